@@ -1,0 +1,63 @@
+"""Compile the job core and the allocation hook where a C compiler exists; install without them elsewhere."""
+
+import os
+import sys
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import BaseError, CCompilerError
+
+FLAGS = [] if sys.platform == "win32" else ["-O2", "-g0"]
+
+# Every module of the core with a .pxd is compiled. _fast.py is not: its .pxd replaces it.
+CORE = [
+    Extension(".".join(pxd.with_suffix("").parts), [pxd.with_suffix(".py").as_posix()], extra_compile_args=FLAGS)
+    for pxd in sorted(Path("kerosene_async/_jobs").glob("*.pxd"))
+    if pxd.stem != "_fast"
+]
+HOOK = Extension(
+    "kerosene_async.memory._hook",
+    ["kerosene_async/memory/_hook.c"],
+    depends=[header.as_posix() for header in Path("kerosene_async/memory").glob("*.h")],
+    extra_compile_args=FLAGS,
+)
+
+
+class BuildIfPossible(build_ext):
+    """Build the core whole or not at all: its compiled modules cannot work with interpreted ones."""
+
+    def build_extensions(self) -> None:
+        core = [extension for extension in self.extensions if extension.name != HOOK.name]
+        hook = [extension for extension in self.extensions if extension.name == HOOK.name]
+        self.parallel = self.parallel or os.cpu_count()
+        self.extensions = self.attempt(core, "jobs will run interpreted") + self.attempt(
+            hook, "memory tracking will be unavailable"
+        )
+
+    def attempt(self, extensions: list[Extension], consequence: str) -> list[Extension]:
+        self.extensions = extensions
+        try:
+            super().build_extensions()
+        except (BaseError, CCompilerError, OSError) as error:
+            if os.environ.get("KEROSENE_REQUIRE_COMPILED"):
+                raise
+            self.warn(f"could not compile ({error}): {consequence}")
+            for extension in extensions:
+                Path(self.get_ext_fullpath(extension.name)).unlink(missing_ok=True)
+            return []
+        return extensions
+
+
+DIRECTIVES = {
+    "language_level": 3,
+    "annotation_typing": False,  # annotations are for mypy; the C types are in the .pxd files
+    "auto_pickle": False,
+    "freethreading_compatible": True,
+}
+
+setup(
+    ext_modules=[*cythonize(CORE, build_dir="build/cython", compiler_directives=DIRECTIVES), HOOK],
+    cmdclass={"build_ext": BuildIfPossible},
+)
