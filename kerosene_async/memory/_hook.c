@@ -7,7 +7,7 @@
 #include "_ledger.h"
 
 #ifndef Py_BEGIN_CRITICAL_SECTION /* before 3.13 the GIL does this */
-#define Py_BEGIN_CRITICAL_SECTION(object) {
+#define Py_BEGIN_CRITICAL_SECTION(object) { (void)(object);
 #define Py_END_CRITICAL_SECTION() }
 #endif
 

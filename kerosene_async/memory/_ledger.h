@@ -15,6 +15,8 @@
  * thread settles up once it is this many bytes out, which bounds the peak's error for each other thread. */
 enum { SLACK = 4096 };
 
+enum { MAX_WALKS = 8 };
+
 typedef struct Ledger {
     struct Ledger *next; /* fixed before the ledger is published */
     void *owner;         /* NULL while vacant */
@@ -82,10 +84,11 @@ HOT void ledger_freed(Ledger *ledger, unsigned tag, int64_t size)
         ledger_settle(ledger);
 }
 
-/* One caller at a time, here and in ledgers_reset_peak. Writers carry on meanwhile. */
-static void ledgers_sum(Totals *totals)
+/* Returns how far `settled` may rightly be from the sum. */
+static int64_t ledgers_walk(Totals *totals)
 {
     Ledger *ledger;
+    int64_t slack = 0;
     memset(totals, 0, sizeof(Totals));
     /* Frees first: each one seen then has its allocation seen too, so frees never exceed allocations. */
     for (ledger = load_pointer(&ledgers); ledger != NULL; ledger = ledger->next)
@@ -93,16 +96,34 @@ static void ledgers_sum(Totals *totals)
     for (ledger = load_pointer(&ledgers); ledger != NULL; ledger = ledger->next) {
         int64_t peak = load(&ledger->peak);
         highest = Py_MAX(highest, peak);
+        slack += SLACK;
         totals->allocations += load(&ledger->allocations);
         for (int tag = 0; tag < TAG_LIMIT; tag++)
             totals->tags[tag] += load(&ledger->live[tag]);
     }
     for (int tag = 0; tag < TAG_LIMIT; tag++) {
-        /* A block that changed threads during the walk can show its free without its allocation. */
         totals->tags[tag] = Py_MAX(totals->tags[tag], 0);
         totals->live += totals->tags[tag];
     }
-    totals->peak = highest = Py_MAX(highest, totals->live);
+    return slack;
+}
+
+/* One caller at a time, here and in ledgers_reset_peak.
+ *
+ * Writers carry on meanwhile, so a block that changes threads during the walk can show its allocation without its
+ * free, or the reverse. If the reader loses its core halfway, that error can be any size. `settled` is read in one
+ * step and gives it away: walk again, and never let such a sum stay on as the peak. */
+static void ledgers_sum(Totals *totals)
+{
+    int64_t least, most;
+    int walks = 0;
+    do {
+        int64_t slack = ledgers_walk(totals);
+        least = load(&settled) - slack;
+        most = least + 2 * slack;
+    } while ((totals->live < least || totals->live > most) && ++walks < MAX_WALKS);
+    highest = Py_MAX(highest, Py_MIN(totals->live, most));
+    totals->peak = Py_MAX(highest, totals->live);
 }
 
 static void ledgers_reset_peak(void)
