@@ -65,7 +65,8 @@ def snapshot() -> Snapshot:
     """Return the figures, whether tracking is on or not. Any thread; never suspends or holds up others."""
     if _tags.why_off() is None:
         return _read(enabled=True)
-    return _dataclasses.replace(_at_disable, tags=dict(_at_disable.tags), resident=_resident.resident())
+    held = _at_disable  # read once: another thread's disable() may replace it
+    return _dataclasses.replace(held, tags=dict(held.tags), resident=_resident.resident())
 
 
 def _read(*, enabled: bool) -> Snapshot:

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -44,7 +45,8 @@ def in_child(test=None, *, compiled=True, options=(), needs=None):
         """
         command = [sys.executable, "-W", "error", "-X", "faulthandler", *options, "-c", program]
         child = subprocess.run(command, capture_output=True, text=True, timeout=50 + ROUNDS / 4)
-        assert (child.returncode, child.stdout, child.stderr) == (0, "passed\n", ""), child.stderr
+        errors = re.sub(r"==\d+==WARNING: AddressSanitizer failed to allocate .*\n", "", child.stderr)
+        assert (child.returncode, child.stdout, errors) == (0, "passed\n", ""), errors
 
     return parent
 

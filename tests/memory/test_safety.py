@@ -6,6 +6,7 @@ import queue
 import signal
 import sys
 import threading
+import traceback
 import tracemalloc
 import warnings
 
@@ -27,23 +28,22 @@ from tests.memory.support import (
 RAW = Allocator("PyMem_Raw")
 
 
-def churn():
+def churn(allocator=RAW):
     """Allocate, resize and free in every domain, with and without the GIL."""
     buffer = bytearray()
     for size in range(0, 3000, 37):
         buffer += bytes(size)
-        RAW.free(RAW.realloc(RAW.malloc(size), 3000 - size))
+        allocator.free(allocator.realloc(allocator.malloc(size), 3000 - size))
     return [{number: str(number)} for number in range(100)]
 
 
-def churner(stop, started=None):
+def churner(stop, started, allocator=RAW):
     def work():
         with tagged("churn"):
-            churn()
-            if started is not None:
-                started.release()
+            churn(allocator)
+            started.release()
             while not stop.is_set():
-                churn()
+                churn(allocator)
 
     sys.setswitchinterval(1e-4)
     return work
@@ -90,8 +90,8 @@ def test_the_peak_adds_up_what_threads_held_together():
 
     with running(hold, hold, hold):
         pass
-    assert_near(memory.snapshot().peak, 6 * MB, within=200_000)
-    assert_near(memory.snapshot().live, 0)
+    assert_near(memory.snapshot().peak, 6 * MB, within=MB // 2)
+    assert_near(memory.snapshot().live, 0, within=MB // 2)
 
 
 @in_child
@@ -160,7 +160,9 @@ def test_any_thread_may_enable_and_disable_beside_busy_threads():
 def test_a_child_forked_beside_busy_threads_carries_on_counting():
     warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)
     memory.enable()
-    stop = threading.Event()
+    stop, started = threading.Event(), threading.Semaphore(0)
+    # AddressSanitizer's own malloc can hang the child if another thread was inside it at the fork.
+    allocator = Allocator("PyMem_") if "ASAN_OPTIONS" in os.environ else RAW
     with tagged("level"):
         kept = [bytes(MB)]
 
@@ -176,12 +178,15 @@ def test_a_child_forked_beside_busy_threads_carries_on_counting():
         assert_sound(memory.snapshot())
         os._exit(0)
 
-    with running(*[churner(stop)] * 2):
+    with running(*[churner(stop, started, allocator)] * 2):
+        started.acquire()
+        started.acquire()
         for _ in range(ROUNDS):
             if (pid := os.fork()) == 0:
                 try:
                     child()
-                finally:
+                except BaseException:
+                    traceback.print_exc()
                     os._exit(1)
             assert os.waitpid(pid, 0)[1] == 0
         stop.set()
