@@ -13,7 +13,9 @@ FLAGS = [] if sys.platform == "win32" else ["-O2", "-g0"]
 
 # Every module of the core with a .pxd is compiled. _fast.py is not: its .pxd replaces it.
 CORE = [
-    Extension(".".join(pxd.with_suffix("").parts), [pxd.with_suffix(".py").as_posix()], extra_compile_args=FLAGS)
+    Extension(
+        ".".join(pxd.with_suffix("").parts), [pxd.with_suffix(".py").as_posix()], extra_compile_args=FLAGS
+    )
     for pxd in sorted(Path("kerosene_async/_jobs").glob("*.pxd"))
     if pxd.stem != "_fast"
 ]

@@ -1,0 +1,36 @@
+# Each target sets up what it needs in .venv, with python3 alone.
+PYTHON ?= python3
+BIN := .venv/bin
+COMPILED := setup.py $(wildcard kerosene_async/_jobs/*.py kerosene_async/_jobs/*.pxd kerosene_async/memory/*.[ch])
+
+.PHONY: demo test lint bench matrix clean
+
+demo: .venv/installed-examples
+	$(BIN)/python -m examples.tower_defence
+
+test: lint
+	$(BIN)/python -c "import kerosene_async as ka; assert ka.COMPILED, 'the tests need a C compiler'"
+	KEROSENE_INTERPRETED=1 $(BIN)/pytest -q tests/jobs tests/threads tests/frames tests/lifecycle
+	$(BIN)/pytest -q
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/installed-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+matrix: .venv/installed-dev
+	$(BIN)/python .ci/matrix.py $(ARGS)
+
+clean:
+	rm -rf .venv build dist *.egg-info kerosene_async/*/*.so
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed-%: pyproject.toml $(COMPILED) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@

@@ -1,0 +1,84 @@
+"""Argument checks. Each error names the value and the way out."""
+
+import inspect
+import math
+import numbers
+import reprlib
+from collections.abc import Coroutine
+from types import FunctionType
+
+
+def describe(value: object) -> str:
+    """A short name for a function or coroutine; a short repr for anything else."""
+    name = getattr(value, "__qualname__", None)
+    return name if isinstance(name, str) else reprlib.repr(value)
+
+
+def whole_number(what: str, value: int, least: int, most: int | None = None) -> int:
+    wanted = f"of at least {least}" if most is None else f"from {least} to {most}"
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{what} must be a whole number {wanted}, not {value!r}")
+    if value < least or (most is not None and value > most):
+        raise ValueError(f"{what} must be a whole number {wanted}, not {value!r}")
+    return int(value)
+
+
+def number(what: str, value: object, *, zero: bool = False, infinite: bool = False) -> float:
+    """Check a duration or a rate: above zero and finite, unless told otherwise."""
+    wanted = f"a {'' if infinite else 'finite '}number {'of at least' if zero else 'above'} 0"
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{what} must be {wanted}, not {value!r}")
+    result = float(value)
+    if not (result >= 0 if zero else result > 0) or (result == math.inf and not infinite):
+        raise ValueError(f"{what} must be {wanted}, not {value!r}")
+    return result
+
+
+def name(what: str, value: str) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"the name of {what} must be a string, not {describe(value)}")
+    if not value:
+        raise ValueError(f"the name of {what} must not be empty")
+    return value
+
+
+def coroutine(where: str, value: object) -> None:
+    if isinstance(value, Coroutine):
+        return
+    shown = describe(value)
+    if inspect.iscoroutinefunction(value):
+        raise TypeError(f"{where} needs a coroutine, not the function {shown}: call it, as in {shown}(...)")
+    if callable(value):
+        raise TypeError(
+            f"{where} needs a coroutine, not the plain function {shown}: "
+            "make it `async def` and call it, or give blocking work to pool.run()"
+        )
+    raise TypeError(f"{where} needs a coroutine, not {shown}: pass the result of calling an `async def`")
+
+
+def function(where: str, value: object) -> None:
+    if isinstance(value, Coroutine):
+        value.close()
+        raise TypeError(
+            f"{where} needs a function, not a coroutine: pass {describe(value)} without calling it, "
+            "or give the coroutine to spawn()"
+        )
+    if not callable(value):
+        raise TypeError(f"{where} needs a function, not {describe(value)}: pass it without calling it")
+
+
+def plain_function(where: str, value: object) -> None:
+    if type(value) is FunctionType and not value.__code__.co_flags & inspect.CO_COROUTINE:
+        return  # the common case; inspect would cost more than a whole pool call
+    function(where, value)
+    if inspect.iscoroutinefunction(value):
+        raise TypeError(
+            f"{where} needs a plain function, but {describe(value)} is `async def`: "
+            "make it a plain `def`, or run it as a job with spawn()"
+        )
+
+
+def discard(value: object) -> None:
+    """Close a refused coroutine, so that the real error is not followed by "never awaited"."""
+    if isinstance(value, Coroutine) and not getattr(value, "cr_suspended", False):
+        value.close()

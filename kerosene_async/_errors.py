@@ -1,0 +1,29 @@
+"""The exceptions of the package, and the logger that reports those nobody catches."""
+
+import logging
+
+log = logging.getLogger("kerosene_async")
+
+
+class ClosedError(RuntimeError):
+    """Work was given to a scheduler, group, module, scope, pool or mailbox that is not open."""
+
+
+class QueueFullError(RuntimeError):
+    """A bounded queue is full and the caller cannot wait for room. The item was not queued."""
+
+
+class WrongThreadError(RuntimeError):
+    """Something that belongs to one thread was used from another."""
+
+
+class ModuleError(RuntimeError):
+    """A module's hook or service failed. `__cause__` is the original exception."""
+
+    def __init__(self, message: str, module: str = "") -> None:
+        super().__init__(message)
+        self.module = module
+
+
+class EngineThreadError(ModuleError):
+    """A managed thread or a ticker crashed. `__cause__` is the original exception."""

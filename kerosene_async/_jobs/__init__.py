@@ -1,0 +1,13 @@
+"""The job core: plain typed Python that Cython also compiles, with the C types in the .pxd files.
+
+KEROSENE_INTERPRETED=1 runs these sources even where compiled modules lie beside them.
+"""
+
+import os
+import sys
+from importlib import machinery
+
+if os.environ.get("KEROSENE_INTERPRETED", "").strip() not in ("", "0"):
+    sys.path_importer_cache[__path__[0]] = machinery.FileFinder(
+        __path__[0], (machinery.SourceFileLoader, machinery.SOURCE_SUFFIXES)
+    )

@@ -1,0 +1,160 @@
+"""Counter: waits for zero and nothing else.
+
+counter = Counter()
+for spec in specs:
+    spawn(load(spec), counter=counter)
+await counter.wait()
+"""
+
+from __future__ import annotations
+
+import threading
+
+from .. import _checks
+from .._errors import WrongThreadError
+from . import _fast
+from ._asyncio_private import running_loop
+from ._failure import Failure, group_of
+from ._latch import Latch
+
+
+class Counter:
+    """Counts unfinished work. It can be used again after it has reached zero."""
+
+    __slots__ = ("__weakref__", "_delivered", "_failures", "_latch", "_lock", "_spawned", "_value")
+
+    def __init__(self) -> None:
+        self._lock = _fast.new_lock()  # guards every field
+        self._value = 0
+        self._spawned = 0  # the part of the value that jobs and pool calls will take off themselves
+        self._latch: Latch | None = None  # opens at the next zero; made by the first waiter
+        self._failures: list[Failure] | None = None
+        self._delivered = False  # a waiter has had the failures, so the next use starts clean
+
+    def __repr__(self) -> str:
+        return f"<Counter value={self._value}>"
+
+    @property
+    def value(self) -> int:
+        """How much work is unfinished. Any thread may read it."""
+        return self._value
+
+    def add(self, n: int = 1) -> None:
+        """Count `n` more pieces of work, each to be ended by `done()`. Any thread; never suspends."""
+        if type(n) is not int or not 0 <= n <= 0x7FFFFFFFFFFF:
+            n = _checks.whole_number("the n of Counter.add(n)", n, 0, 0x7FFFFFFFFFFF)
+        if n:
+            self._increase(n, False)
+
+    def done(self) -> None:
+        """End one piece of work from `add()`; at zero, wake every waiter. Any thread; never suspends."""
+        self._decrease(False, None)
+
+    async def wait(self) -> None:
+        """Suspend until the value is zero. Cancelling the wait cancels no job.
+
+        Raises an ExceptionGroup of its jobs' failures; so does each later wait, until it is used again.
+        """
+        latch = self._next_zero()
+        if latch is not None:
+            promise = latch.join()
+            try:
+                await promise
+            except BaseException:
+                latch.leave(promise)
+                raise
+        self._raise_failures(latch)
+
+    def wait_blocking(self, timeout: float | None = None) -> bool:
+        """`wait()` for a thread that runs no event loop. Returns False if `timeout` seconds pass first."""
+        if timeout is not None:
+            timeout = min(_checks.number("timeout", timeout, zero=True, infinite=True), threading.TIMEOUT_MAX)
+        latch = self._next_zero()
+        if latch is not None:
+            if timeout != 0 and running_loop() is not None:
+                raise WrongThreadError(
+                    "wait_blocking() would freeze this thread's event loop: use `await counter.wait()`"
+                )
+            if not latch.wait_blocking(timeout):
+                return False
+        self._raise_failures(latch)
+        return True
+
+    # Compiled under a GIL the lock is a no-op, so a locked section must run no Python code: it may not
+    # create a container (which can start the collector) or drop the last reference to a failure.
+
+    def _increase(self, n: int, spawned: bool) -> None:
+        stale = None
+        _fast.acquire(self._lock)
+        try:
+            if self._delivered:
+                stale = self._failures
+                self._failures = None
+                self._delivered = False
+            self._value += n
+            if spawned:
+                self._spawned += n
+        finally:
+            _fast.release(self._lock)
+        del stale
+
+    def _decrease(self, spawned: bool, failure: Failure | None) -> None:
+        spare: list[Failure] | None = None if failure is None else []
+        latch = None
+        failures = None
+        _fast.acquire(self._lock)
+        try:
+            if spawned:
+                self._spawned -= 1
+            elif self._value == self._spawned:
+                raise ValueError(
+                    f"Counter.done() has no add() to match (the value is {self._value}): call add() first. "
+                    "A job spawned with counter= is taken off by itself."
+                )
+            self._value -= 1
+            if failure is not None:
+                if self._failures is None:
+                    self._failures = spare
+                self._failures.append(failure)  # type: ignore[union-attr]
+            if self._value == 0 and self._latch is not None:
+                latch = self._latch
+                self._latch = None
+                failures = self._failures
+                self._delivered = failures is not None and bool(latch._waiters)
+        finally:
+            _fast.release(self._lock)
+        if latch is not None:
+            latch.open(failures)
+
+    def _next_zero(self) -> Latch | None:
+        if self._value == 0:
+            return None
+        latch = self._latch
+        if latch is not None:
+            return latch
+        spare = Latch()
+        _fast.acquire(self._lock)
+        try:
+            if self._latch is None and self._value != 0:
+                self._latch = spare
+            return self._latch
+        finally:
+            _fast.release(self._lock)
+
+    def _raise_failures(self, latch: Latch | None) -> None:
+        if latch is not None:
+            failures = latch.value
+        else:
+            _fast.acquire(self._lock)
+            try:
+                failures = self._failures if self._value == 0 else None
+                self._delivered = failures is not None
+            finally:
+                _fast.release(self._lock)
+        if failures is not None:
+            raise group_of("jobs on this counter failed", failures)
+
+
+def check_counter(counter: object) -> None:
+    if not isinstance(counter, Counter):
+        raise TypeError(f"counter must be a kerosene_async.Counter or None, not {_checks.describe(counter)}")

@@ -1,0 +1,56 @@
+"""Primitives of the hot path, in Python. Compiled modules inline their C twins from _fast.pxd instead.
+
+Always write `_fast.name(...)`: Cython finds the twin through the module's name.
+"""
+
+import contextvars
+import threading
+import time
+import types
+from collections.abc import Coroutine
+from typing import Any
+
+now = time.perf_counter
+thread_id = threading.get_ident
+copy_context = contextvars.copy_context
+read_variable = contextvars.ContextVar.get
+
+# A lock for sections that only move pointers and C integers. Compiled under a GIL, such a section
+# cannot be interrupted, so the twins do nothing.
+new_lock = threading.Lock
+acquire = type(threading.Lock()).acquire
+release = type(threading.Lock()).release
+
+
+def is_compiled() -> bool:
+    return False
+
+
+def is_native_coroutine(value: object) -> bool:
+    return type(value) is types.CoroutineType
+
+
+def resume(context: contextvars.Context, coro: Coroutine[Any, Any, Any], box: list[Any]) -> Any:
+    """Step a coroutine. Return its result, or `box`, with what it yielded appended, if it suspended."""
+    try:
+        box.append(context.run(coro.send, None))
+    except StopIteration as stop:
+        return stop.value
+    return box
+
+
+class _Local(threading.local):
+    value: Any = None
+
+
+_local = _Local()
+
+
+def get_local() -> Any:
+    """Read the thread-local slot. Each compiled module has a slot of its own, so only one may use it."""
+    return _local.value
+
+
+def set_local(value: object) -> None:
+    """Write the thread-local slot. The twin borrows the reference: the caller keeps `value` alive."""
+    _local.value = value

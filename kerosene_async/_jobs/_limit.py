@@ -1,0 +1,71 @@
+"""Limit: admission control, as a layer above the ready queue."""
+
+from __future__ import annotations
+
+from .. import _checks
+from .._errors import WrongThreadError
+from . import _fast, _queue
+from ._queue import JobQueue, Node
+
+
+class Limit:
+    """At most `n` jobs spawned with it are under way. The rest wait unstarted, highest priority first.
+
+    What such a job spawns while it runs takes no slot, even with the same limit, so nested loads cannot
+    deadlock. A limit serves one thread at a time.
+    """
+
+    __slots__ = ("__weakref__", "_size", "_taken", "_thread", "_waiting")
+
+    def __init__(self, n: int) -> None:
+        self._size = min(_checks.whole_number("a limit", n, 1), 0x7FFFFFFF)
+        self._taken = 0
+        self._thread = 0
+        self._waiting = JobQueue()
+
+    def __repr__(self) -> str:
+        waiting = self._waiting.high.count + self._waiting.medium.count + self._waiting.low.count
+        return f"<Limit {self._taken} of {self._size} under way, {waiting} waiting>"
+
+    def _claim_thread(self) -> None:
+        if self._taken and self._thread != _fast.thread_id():
+            raise WrongThreadError(
+                "this Limit has jobs under way on another thread: give each thread its own"
+            )
+        self._thread = _fast.thread_id()
+
+    def _admit(self, node: Node) -> None:
+        if self._taken < self._size:
+            self._taken += 1
+            node._wake()
+        else:
+            self._waiting.push(node)
+
+    def _release(self) -> None:
+        # The slot passes straight to the next job, so a newcomer cannot slip in between.
+        level = self._waiting.best_level()
+        if level == _queue.NO_LEVEL:
+            self._taken -= 1
+        else:
+            self._waiting.lane(level).pop()._wake()
+
+
+class Slot:
+    """A job's place under a limit. Its descendants point to it, to know that they are inside that limit."""
+
+    __slots__ = ("holder", "limit", "outer")
+
+    def __init__(self, limit: Limit, holder: Node, outer: Slot | None) -> None:
+        while outer is not None and outer.holder is None:
+            outer = outer.outer
+        self.limit = limit
+        self.holder: Node | None = holder  # None once given up
+        self.outer: Slot | None = outer
+
+    def is_inside(self, limit: Limit) -> bool:
+        slot: Slot | None = self
+        while slot is not None:
+            if slot.limit is limit and slot.holder is not None:
+                return True
+            slot = slot.outer
+        return False

@@ -1,0 +1,92 @@
+"""map: one job per item, a bounded number at a time."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import inspect
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator, Sized
+from typing import Any, TypeVar
+
+from .. import _checks
+from ._group import JobGroup
+from ._job import Job
+from ._latch import Latch
+from ._priority import Priority
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Progress = Callable[[int, int | None], object]
+
+_END: Any = object()
+
+
+async def map(
+    fn: Callable[[Item], Awaitable[Result]],
+    items: Iterable[Item] | AsyncIterable[Item],
+    *,
+    limit: int = 20,
+    priority: Priority | None = None,
+    progress: bool | Progress = False,
+) -> list[Result]:
+    """Run `fn(item)` as a job for each item, `limit` at a time, and return the results in order.
+
+    An item is read only when there is room for it. A failure cancels the rest and raises an
+    ExceptionGroup; cancelling the call cancels its jobs. `progress=True` shows a bar on standard error;
+    a function is called with `(done, total or None)` as each item ends. Scheduler's thread only.
+    """
+    _checks.function("map()", fn)
+    limit = _checks.whole_number("limit", limit, 1)
+    if not isinstance(progress, bool):
+        _checks.plain_function("map(progress=...)", progress)
+    if not isinstance(items, Iterable | AsyncIterable) and not hasattr(items, "__getitem__"):
+        raise TypeError(f"map() needs items to iterate over, not {_checks.describe(items)}")
+    group = JobGroup(priority)
+    name = _checks.describe(fn)
+    total = len(items) if isinstance(items, Sized) else None
+    results: list[Any] = []
+    done = under_way = 0
+    room = Latch()
+
+    async def run(index: int, item: Item) -> None:
+        nonlocal done
+        pending = fn(item)
+        if not inspect.isawaitable(pending):
+            raise TypeError(
+                f"map() needs an async function, but {name} returned {_checks.describe(pending)}: "
+                "make it `async def`, or pass `lambda item: pool.run(fn, item)` for blocking work"
+            )
+        results[index] = await pending
+        done += 1
+        if report is not None:
+            report(done, total)
+
+    def ended(job: Job[None]) -> None:
+        nonlocal under_way
+        under_way -= 1
+        room.open()
+        group._job_ended(job)
+        if job.cancelled():  # its result would be a hole in the list
+            group._abort()
+
+    with contextlib.ExitStack() as stack:
+        report = None if isinstance(progress, bool) else progress
+        if progress is True:
+            from ._progress import progress_bar  # imports rich
+
+            report = stack.enter_context(progress_bar(name, total))
+        source = aiter(items) if isinstance(items, AsyncIterable) else iter(items)
+        async with group:
+            while True:
+                while under_way >= limit:
+                    room = Latch()
+                    await room.wait()
+                item = next(source, _END) if isinstance(source, Iterator) else await anext(source, _END)
+                if item is _END or group._aborting:
+                    break
+                group.spawn(run(len(results), item), name=name)._on_end = ended
+                results.append(None)
+                under_way += 1
+    if group._aborting:
+        raise asyncio.CancelledError(f"a job of map({name}) was cancelled")
+    return results

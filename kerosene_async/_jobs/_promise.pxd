@@ -1,0 +1,24 @@
+cimport cython
+
+from . cimport _fast
+from ._queue cimport Node
+
+cdef int PENDING, RESOLVED, FAILED, CANCELLED
+
+cdef class Promise(Node):
+    cdef object __weakref__
+    cdef readonly object _loop
+    cdef object _value
+    cdef Node _parked
+    cdef readonly list _callbacks
+    cdef unsigned char _state, _blocking, _shared
+
+    cdef void _init_promise(self, object loop) noexcept
+    cpdef _resolve(self, object value)
+    @cython.locals(node=Node, callbacks=list)
+    cdef _settle(self, int state, object value)
+    @cython.locals(oldest=Node)
+    cdef void _park(self, Node node) noexcept
+    cdef void _unpark(self, Node node) noexcept
+
+cdef object cancelled_error(object message)

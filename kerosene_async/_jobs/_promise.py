@@ -1,0 +1,194 @@
+"""A light future on which jobs park directly, with no trip through the event loop."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Generator
+from contextvars import Context
+from types import GenericAlias
+from typing import Any, Self, TypeVar, cast
+
+from . import _fast
+from ._failure import Failure
+from ._generic import Generic
+from ._queue import Node
+
+T_co = TypeVar("T_co", covariant=True)
+
+PENDING = 0
+RESOLVED = 1  # `_value` is the result
+FAILED = 2  # `_value` is a Failure
+CANCELLED = 3  # `_value` is the message
+
+
+class Promise(Node, Generic[T_co]):
+    """Speaks asyncio's future protocol, so plain tasks can await it too. Use it on its loop's thread."""
+
+    __slots__ = ("__weakref__", "_blocking", "_callbacks", "_loop", "_parked", "_shared", "_state", "_value")
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._init_promise(loop)
+
+    def __class_getitem__(cls, item: Any) -> Any:
+        return GenericAlias(cls, item)
+
+    def _init_promise(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._state = PENDING
+        self._value: Any = None
+        self._parked: Any = None  # the oldest in a ring of parked jobs
+        self._callbacks: list[tuple[Callable[[Any], object], Context]] | None = None
+        self._blocking = False
+        self._shared = False  # a cancelled job leaves a shared promise, and cancels any other
+
+    def done(self) -> bool:
+        """Whether it has a result or an exception, or was cancelled."""
+        return self._state != PENDING
+
+    def cancelled(self) -> bool:
+        """Whether it ended by cancellation."""
+        return self._state == CANCELLED
+
+    def result(self) -> T_co:
+        """Return the result or raise the exception. Raises InvalidStateError before it is done."""
+        error = self.exception()
+        if error is not None:
+            raise error
+        return self._value  # type: ignore[no-any-return]
+
+    def exception(self) -> BaseException | None:
+        """Return the exception, or None. Raises CancelledError, or InvalidStateError if not done."""
+        if self._state == RESOLVED:
+            return None
+        if self._state == FAILED:
+            failure: Failure = self._value
+            return failure.take()
+        if self._state == CANCELLED:
+            raise self._make_cancelled_error()
+        raise asyncio.InvalidStateError(f"{self!r} is not done: await it first")
+
+    def cancel(self, msg: object = None) -> bool:
+        """Cancel it, unless it is done. Return whether that happened."""
+        if self._state != PENDING:
+            return False
+        self._settle(CANCELLED, msg)
+        return True
+
+    def get_loop(self) -> asyncio.AbstractEventLoop:
+        """The event loop that it belongs to."""
+        return self._loop
+
+    def add_done_callback(self, fn: Callable[[Self], object], *, context: Context | None = None) -> None:
+        """Have the loop call `fn(self)` once it is done."""
+        if context is None:
+            context = _fast.copy_context()
+        if self._state != PENDING:
+            self._loop.call_soon(fn, self, context=context)
+        elif self._callbacks is None:
+            self._callbacks = [(fn, context)]
+        else:
+            self._callbacks.append((fn, context))
+
+    def remove_done_callback(self, fn: Callable[[Self], object]) -> int:
+        """Undo `add_done_callback`. Return how many callbacks were removed."""
+        before = self._callbacks or []
+        self._callbacks = [entry for entry in before if entry[0] != fn]
+        return len(before) - len(self._callbacks)
+
+    # An await keeps no state of its own, so the promise is its own iterator and allocates nothing.
+
+    def __await__(self) -> Generator[Any, None, T_co]:
+        self._blocking = False
+        return self  # type: ignore[return-value]
+
+    def __iter__(self) -> Self:
+        self._blocking = False
+        return self
+
+    def __next__(self) -> Self:
+        if self._state == PENDING:
+            if self._blocking:
+                raise RuntimeError(f"{self!r} cannot be iterated: await it")
+            self._blocking = True
+            return self
+        if self._state != RESOLVED:
+            self.result()
+        if self._value is None:
+            raise StopIteration
+        raise StopIteration(self._value)
+
+    def _resolve(self, value: object) -> None:
+        if self._state == PENDING:
+            self._settle(RESOLVED, value)
+
+    def _reject(self, failure: Failure) -> None:
+        if self._state == PENDING:
+            self._settle(FAILED, failure)
+
+    def _failure(self) -> Failure | None:
+        """Its failure, if any, without marking that as seen."""
+        return cast(Failure, self._value) if self._state == FAILED else None
+
+    def _settle(self, state: int, value: object) -> None:
+        self._state = state
+        self._value = value
+        while self._parked is not None:
+            node = self._parked
+            self._unpark(node)
+            node._wake()
+        callbacks = self._callbacks
+        if callbacks is not None:
+            self._callbacks = None
+            if not self._loop.is_closed():
+                for fn, context in callbacks:
+                    self._loop.call_soon(fn, self, context=context)
+
+    def _park(self, node: Node) -> None:
+        oldest = self._parked
+        if oldest is None:
+            self._parked = node._prev = node._next = node
+        else:
+            node._prev = oldest._prev
+            node._next = oldest
+            oldest._prev._next = node
+            oldest._prev = node
+
+    def _unpark(self, node: Node) -> None:
+        if node._next is node:
+            self._parked = None
+        else:
+            node._prev._next = node._next
+            node._next._prev = node._prev
+            if self._parked is node:
+                self._parked = node._next
+        node._prev = node._next = None
+
+    # What asyncio and anyio expect of a future beyond its public methods.
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        # anyio keeps the result of a finished wait from a cancel scope only if isinstance() finds a Future.
+        return asyncio.Future
+
+    @property
+    def _asyncio_future_blocking(self) -> bool:
+        return bool(self._blocking)
+
+    @_asyncio_future_blocking.setter
+    def _asyncio_future_blocking(self, value: bool) -> None:
+        self._blocking = value
+
+    @property
+    def _asyncio_awaited_by(self) -> None:
+        return None
+
+    @property
+    def _cancel_message(self) -> object:
+        return self._value if self._state == CANCELLED else None
+
+    def _make_cancelled_error(self) -> asyncio.CancelledError:
+        return cancelled_error(self._cancel_message)
+
+
+def cancelled_error(message: object) -> asyncio.CancelledError:
+    return asyncio.CancelledError() if message is None else asyncio.CancelledError(message)

@@ -1,0 +1,178 @@
+"""A three-level queue, first in, first out within a level. It belongs to one thread and has no lock."""
+
+from __future__ import annotations
+
+from heapq import heappop, heappush
+from typing import Any
+
+from ._priority import Priority
+
+HIGH = 0
+MEDIUM = 1
+LOW = 2
+NO_LEVEL = 3  # sorts after every level
+
+_HIGH, _MEDIUM, _LOW = Priority
+
+
+def level_of(priority: object) -> int:
+    if priority is _HIGH:
+        return HIGH
+    if priority is _LOW:
+        return LOW
+    if priority is _MEDIUM:
+        return MEDIUM
+    kind = ValueError if isinstance(priority, int) else TypeError
+    raise kind(f"priority must be Priority.HIGH, Priority.MEDIUM or Priority.LOW, not {priority!r}")
+
+
+class Node:
+    """The links of a job. They live in the job itself, so to queue, move or remove it allocates nothing.
+
+    `_prev` and `_next` link it into one lane, or into the ring of jobs parked on one promise.
+    `_older` and `_newer` link it to the other live jobs of its owner.
+    """
+
+    __slots__ = ("_age", "_first", "_lane", "_level", "_newer", "_next", "_older", "_prev")
+
+    def _init_links(self, level: int) -> None:
+        self._prev: Any = None
+        self._next: Any = None
+        self._older: Any = None
+        self._newer: Any = None
+        self._lane: Lane | None = None
+        self._level = level
+        self._age = 0
+        self._first = False  # wakes at the front of its lane; for the frame loop
+
+    def _wake(self) -> None:
+        """Become ready: whatever held this node has let it go."""
+        raise NotImplementedError
+
+
+class Lane:
+    """The nodes of one level, oldest first.
+
+    Arrivals join a linked list. A node moved here from another level keeps its age, which may belong in
+    the middle of the list, so it waits in a heap instead, and `pop` takes the older of the two fronts.
+    """
+
+    __slots__ = ("ages", "count", "head", "moved", "owed", "queue", "seconds", "tail")
+
+    def __init__(self, queue: JobQueue) -> None:
+        self.queue = queue
+        self.head: Any = None
+        self.tail: Any = None
+        self.count = 0
+        self.moved: dict[int, Node] = {}
+        self.ages: list[int] = []  # a heap of the keys of `moved`, and of some that have left it
+        self.seconds = 0.0  # time its jobs have run
+        self.owed = 0.0  # time it must still get before the next frame
+
+    def append(self, node: Node) -> None:
+        tail = self.tail
+        if tail is None:
+            self.head = node
+        else:
+            tail._next = node
+            node._prev = tail
+        self.tail = node
+        node._lane = self
+        self.count += 1
+
+    def insert(self, node: Node) -> None:
+        """Add a node at the place that its age gives it."""
+        head = self.head
+        tail = self.tail
+        if tail is None or tail._age < node._age:
+            self.append(node)
+            return
+        if node._age < head._age:
+            node._next = head
+            head._prev = node
+            self.head = node
+        else:
+            if len(self.ages) > 2 * len(self.moved) + 64:
+                self.ages = sorted(self.moved)
+            age = node._age
+            self.moved[age] = node
+            heappush(self.ages, age)
+        node._lane = self
+        self.count += 1
+
+    def remove(self, node: Node) -> None:
+        before = node._prev
+        after = node._next
+        node._lane = None
+        self.count -= 1
+        if before is not None:
+            before._next = after
+            node._prev = None
+        elif self.head is node:
+            self.head = after
+        else:
+            del self.moved[node._age]
+            if not self.moved:
+                self.ages.clear()
+            return
+        if after is None:
+            self.tail = before
+        else:
+            after._prev = before
+            node._next = None
+
+    def pop(self) -> Any:
+        """Take the oldest node. The lane must not be empty."""
+        node = self.head
+        if self.moved:
+            while self.ages[0] not in self.moved:
+                heappop(self.ages)
+            moved = self.moved[self.ages[0]]
+            if node is None or moved._age < node._age:
+                node = moved
+        self.remove(node)
+        return node
+
+
+class JobQueue:
+    """One lane for each priority."""
+
+    __slots__ = ("high", "low", "medium", "pushes")
+
+    def __init__(self) -> None:
+        self.high = Lane(self)
+        self.medium = Lane(self)
+        self.low = Lane(self)
+        self.pushes = 0
+
+    def lane(self, level: int) -> Lane:
+        return self.medium if level == MEDIUM else self.high if level == HIGH else self.low
+
+    def best_level(self) -> int:
+        if self.high.count:
+            return HIGH
+        if self.medium.count:
+            return MEDIUM
+        return LOW if self.low.count else NO_LEVEL
+
+    def push(self, node: Node) -> None:
+        self.pushes += 1
+        node._age = self.pushes
+        level = node._level
+        (self.medium if level == MEDIUM else self.high if level == HIGH else self.low).append(node)
+
+    def push_front(self, node: Node) -> None:
+        self.pushes += 1
+        node._age = -self.pushes
+        self.lane(node._level).insert(node)
+
+
+def set_level(node: Node, level: int) -> None:
+    """Change a node's level. If it is queued, it moves to the new lane and keeps its age."""
+    lane = node._lane
+    if level == node._level:
+        return
+    node._level = level
+    if lane is not None:
+        lane.remove(node)
+        lane.queue.lane(level).insert(node)

@@ -1,0 +1,22 @@
+cimport cython
+
+from . cimport _fast
+from ._queue cimport JobQueue, Node
+
+cdef class ReadyQueue(JobQueue):
+    cdef readonly object loop, context, failures, timer
+    cdef readonly unsigned long thread
+    cdef readonly bint scheduled
+    cdef readonly Node current
+    cdef object on_turn
+    cdef double yield_at
+
+    cpdef double now(self) except? -1.0
+    cdef make_ready(self, Node node)
+    cpdef schedule(self)
+
+cpdef ReadyQueue running()
+cdef void set_running(ReadyQueue ready) noexcept
+@cython.locals(ready=ReadyQueue)
+cpdef Node calling_job()
+cpdef bint is_ready(Node node, ReadyQueue ready) noexcept

@@ -1,0 +1,86 @@
+"""The ready queue of one scheduler, and how running code finds the scheduler that runs it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from contextvars import Context
+from typing import Any
+
+from . import _fast
+from ._asyncio_private import EAGER_TASKS
+from ._failure import FailureBook
+from ._queue import JobQueue, Node
+
+COMPILED = _fast.is_compiled()
+
+
+class ReadyQueue(JobQueue):
+    """The part of the dispatcher that jobs see. Everything in it belongs to the loop's thread."""
+
+    __slots__ = (
+        "context",
+        "current",
+        "failures",
+        "loop",
+        "on_turn",
+        "scheduled",
+        "thread",
+        "timer",
+        "yield_at",
+    )
+
+    def __init__(self, timer: Callable[[], float] | None, on_turn: Callable[[], object]) -> None:
+        JobQueue.__init__(self)
+        self.loop = asyncio.get_running_loop()
+        self.thread = _fast.thread_id()
+        self.timer = timer
+        self.on_turn = on_turn
+        self.context = Context()  # for our loop callbacks, which must keep no caller's variables alive
+        self.scheduled = False  # `on_turn` is waiting in the loop, or running
+        self.current: Any = None  # the job being stepped; the watchdog reads it from its thread
+        self.yield_at = 0.0  # when that job should give way
+        self.failures = FailureBook()
+
+    def now(self) -> float:
+        """The one clock for slices and frames."""
+        if self.timer is None:
+            return _fast.now()
+        return self.timer()
+
+    def make_ready(self, node: Node) -> None:
+        if node._first:
+            self.push_front(node)
+        else:
+            self.push(node)
+        if not self.scheduled:
+            self.schedule()
+
+    def schedule(self) -> None:
+        if not self.scheduled and not self.loop.is_closed():
+            self.scheduled = True
+            self.loop.call_soon(self.on_turn, context=self.context)
+
+    def call_later(self, delay: float, fn: Callable[..., object], *args: object) -> asyncio.TimerHandle:
+        return self.loop.call_later(min(delay, 1e9), fn, *args, context=self.context)
+
+
+def running() -> Any:
+    """The ready queue whose job this thread is stepping, or None."""
+    return _fast.get_local()
+
+
+def set_running(ready: ReadyQueue | None) -> None:
+    _fast.set_local(ready)
+
+
+def calling_job() -> Any:
+    """The job that an `await` here would suspend, or None in a plain task."""
+    ready = running()
+    if ready is None or (EAGER_TASKS and asyncio.current_task(ready.loop) is not ready.current):
+        return None
+    return ready.current
+
+
+def is_ready(node: Node, ready: ReadyQueue) -> bool:
+    return node._lane is not None and node._lane.queue is ready

@@ -1,0 +1,112 @@
+"""Scheduler: opens a dispatcher on the running loop, and closes it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any, Self
+
+from .. import _checks
+from .._errors import ClosedError, WrongThreadError
+from . import _ready
+from ._cancellation import wait_through_cancel
+from ._dispatcher import Dispatcher
+from ._job import Job
+from ._spawn import Spawner, open_here
+from ._stats import SchedulerStats, live_jobs, scheduler_stats
+from ._task_slice import DEFAULT_TIME_SLICE
+
+
+class Scheduler(Spawner):
+    """Runs prioritised jobs on any asyncio loop, in `async with`. It patches nothing, and idles for free.
+
+    A normal exit waits for the jobs; an exception or a cancellation cancels them first. A job that is still
+    there `stop_timeout` seconds after that is logged and left behind. `time_slice` is how long a job runs
+    before `maybe_yield()` suspends it; with 0 that always suspends. `timer` replaces `time.perf_counter`
+    for slices, so that a test can drive them.
+    """
+
+    def __init__(
+        self,
+        time_slice: float = DEFAULT_TIME_SLICE,
+        *,
+        stop_timeout: float = 5.0,
+        timer: Callable[[], float] | None = None,
+    ) -> None:
+        super().__init__(None)
+        self._time_slice = _checks.number("time_slice", time_slice, zero=True)
+        self._stop_timeout = _checks.number("stop_timeout", stop_timeout, zero=True, infinite=True)
+        if timer is not None:
+            _checks.plain_function("timer=", timer)
+        self._timer = timer
+        self._opened: Dispatcher | None = None
+
+    async def __aenter__(self) -> Self:
+        self._open()
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if error is not None:
+            self._cancel_jobs()
+        if not isinstance(error, GeneratorExit):
+            await self._drain()
+
+    async def aclose(self) -> None:
+        """Cancel the jobs and wait for them. Scheduler's thread only; may be called again.
+
+        If it is cancelled, it finishes first. Called from one of the jobs, it cancels that job too.
+        """
+        if self._opened is None:
+            return
+        if asyncio.get_running_loop() is not self._opened.loop:
+            raise WrongThreadError(
+                "close a Scheduler on its own loop: use asyncio.run_coroutine_threadsafe()"
+            )
+        self._cancel_jobs()
+        if _ready.running() is self._opened:
+            await asyncio.sleep(0)  # it cannot wait for itself; this raises its cancellation
+        else:
+            await self._drain()
+
+    def jobs(self) -> list[Job[Any]]:
+        """The jobs that have not ended. Scheduler's thread only."""
+        return [] if self._opened is None else live_jobs(self._opened)
+
+    def stats(self) -> SchedulerStats:
+        """A frozen record of queue lengths and run times. Scheduler's thread only."""
+        return scheduler_stats(self._dispatcher)
+
+    @property
+    def _dispatcher(self) -> Dispatcher:
+        if self._opened is None:
+            raise ClosedError("the scheduler is not open yet: use it inside its `async with` block")
+        return self._opened
+
+    def _open(self) -> Dispatcher:
+        if self._opened is not None:
+            raise RuntimeError("a Scheduler can be entered only once: make a new one")
+        self._opened = Dispatcher(self._time_slice, self._timer)
+        self._owner = self._opened.root
+        # One that was never closed went with its loop.
+        open_here.dispatchers = [other for other in open_here.dispatchers if not other.loop.is_closed()]
+        open_here.dispatchers.append(self._opened)
+        return self._opened
+
+    def _cancel_jobs(self) -> None:
+        self._dispatcher.root.close(self._stop_timeout)
+
+    async def _drain(self) -> None:
+        cancelled = await wait_through_cancel(self._dispatcher.root.wait_idle, self._cancel_jobs)
+        if self._dispatcher.engine is None:  # an engine's scheduler also runs its modules' jobs
+            self._finish()
+        if cancelled is not None:
+            raise cancelled
+
+    def _finish(self) -> None:
+        self._cancel_jobs()
+        if self._dispatcher in open_here.dispatchers:
+            open_here.dispatchers.remove(self._dispatcher)
+        self._dispatcher.failures.report_all()

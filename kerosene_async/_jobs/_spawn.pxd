@@ -1,0 +1,28 @@
+cimport cython
+
+from . cimport _fast, _queue, _ready
+from ._counter cimport Counter
+from ._dispatcher cimport Dispatcher
+from ._job cimport Job
+from ._limit cimport Limit, Slot
+from ._owner cimport Owner
+from ._ready cimport ReadyQueue
+
+cdef object _OWNER
+
+cdef class Spawner:
+    cdef public Owner _owner
+
+@cython.locals(dispatcher=Dispatcher, owner=Owner)
+cpdef Owner current_owner()
+@cython.locals(owner=Owner)
+cdef Owner _callers_owner(Dispatcher dispatcher)
+@cython.locals(ready=ReadyQueue, caller=Job)
+cpdef int default_level() except -1
+@cython.locals(dispatcher=Dispatcher, running=ReadyQueue, caller=Job, job=Job, level=int)
+cpdef Job start(Owner owner, object coro, object priority, object counter, object limit, object name)
+@cython.locals(job=Job)
+cpdef Job start_first(Owner owner, object coro, object name, bint stay_first=*)
+cdef int _checked_level(object priority, object coro) except -1
+@cython.locals(checked=Limit)
+cdef _check(Owner owner, object coro, object counter, object limit)

@@ -1,0 +1,209 @@
+"""Starting jobs: who owns a new job, at what priority, and with which checks."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+from .. import _checks
+from .._errors import ClosedError, WrongThreadError
+from . import _fast, _queue, _ready
+from ._asyncio_private import running_loop
+from ._counter import Counter, check_counter
+from ._dispatcher import Dispatcher
+from ._job import Job
+from ._limit import Limit, Slot
+from ._owner import OWNER, Owner
+from ._priority import Priority
+
+T = TypeVar("T")
+
+_OWNER = OWNER  # bound here so that the compiled module keeps it in a C variable
+
+
+class _Open(threading.local):
+    def __init__(self) -> None:
+        self.dispatchers: list[Dispatcher] = []
+
+
+open_here = _Open()  # the schedulers open on this thread, oldest first
+
+
+class Spawner:
+    """The `spawn` of Scheduler and of Ctx. Inherited, because a forwarding call costs as much as a job."""
+
+    __slots__ = ("_owner",)
+
+    def __init__(self, owner: Owner | None) -> None:
+        self._owner = owner
+
+    def spawn(
+        self,
+        coro: Coroutine[Any, Any, T],
+        *,
+        priority: Priority | None = None,
+        counter: Counter | None = None,
+        limit: Limit | None = None,
+        name: str | None = None,
+    ) -> Job[T]:
+        """Queue `coro` as a job, in a copy of the caller's context variables. It never runs inline.
+
+        The priority defaults to the calling job's; in a hook or outside any job, to MEDIUM.
+        Scheduler's thread only; never suspends. Raises ClosedError once closing has begun.
+        """
+        owner = self._owner
+        if owner is None:
+            _checks.discard(coro)
+            raise ClosedError("the scheduler is not open yet: spawn inside its `async with` block")
+        if owner.account.module is None:
+            owner = _callers_owner(owner.ready)  # type: ignore[arg-type]
+        return start(owner, coro, priority, counter, limit, name)
+
+
+def spawn(
+    coro: Coroutine[Any, Any, T],
+    *,
+    priority: Priority | None = None,
+    counter: Counter | None = None,
+    limit: Limit | None = None,
+    name: str | None = None,
+) -> Job[T]:
+    """`Scheduler.spawn` on the calling job's scheduler, else on the newest one open on this loop.
+
+    What a module's code spawns belongs to that module. Scheduler's thread only; never suspends.
+    """
+    owner = current_owner()
+    if owner is None:
+        _checks.discard(coro)
+        raise no_scheduler("spawn()")
+    return start(owner, coro, priority, counter, limit, name)
+
+
+def current_owner() -> Owner | None:
+    """Who would own a job spawned here; None if no scheduler is open."""
+    dispatcher = _ready.running()
+    if dispatcher is None:
+        loop = running_loop()
+        candidates = [other for other in open_here.dispatchers if other.loop is loop]
+        if not candidates:
+            return None
+        owner = _fast.read_variable(_OWNER)
+        if owner is not None and owner.ready in candidates:
+            return owner  # type: ignore[no-any-return]
+        dispatcher = candidates[-1]
+    return _callers_owner(dispatcher)
+
+
+def _callers_owner(dispatcher: Dispatcher) -> Owner:
+    owner = _fast.read_variable(_OWNER)
+    return owner if owner is not None and owner.ready is dispatcher else dispatcher.root
+
+
+def no_scheduler(what: str) -> RuntimeError:
+    if running_loop() is None:
+        return WrongThreadError(
+            f"{what} was called on a thread with no event loop: call it inside a Scheduler or an Engine; "
+            "from a worker thread, go through mailbox.call()"
+        )
+    return ClosedError(f"{what} needs an open scheduler: use `async with Scheduler()` or an Engine")
+
+
+def default_level() -> int:
+    """The calling job's level; MEDIUM in a hook or outside any job."""
+    ready = _ready.running()
+    if ready is None:
+        return _queue.MEDIUM
+    caller = ready.current
+    return _queue.MEDIUM if caller is None or caller._owner.internal else caller._level
+
+
+def start(owner: Owner, coro: Any, priority: object, counter: Any, limit: Any, name: object) -> Job[Any]:
+    dispatcher: Any = owner.ready
+    if (
+        owner.closed
+        or dispatcher.thread != _fast.thread_id()
+        or not _fast.is_native_coroutine(coro)
+        or not (counter is None or isinstance(counter, Counter))
+        or limit is not None
+    ):
+        _check(owner, coro, counter, limit)
+    running = _ready.running()
+    caller = None if running is None else running.current
+    if priority is not None:
+        level = _checked_level(priority, coro)
+    elif caller is None or caller._owner.internal:
+        level = _queue.MEDIUM
+    else:
+        level = caller._level
+
+    context = _fast.copy_context()
+    inherited = _fast.read_variable(_OWNER)
+    if inherited is not owner and (inherited is not None or owner is not dispatcher.root):
+        context.run(_OWNER.set, owner)
+    job = Job.__new__(Job)
+    job._init_job(owner, coro, context, level)
+    if name is not None:
+        job._name = str(name)
+    # While slices follow each other the last reading is at most a slice old, and costs nothing.
+    if not dispatcher.scheduled:
+        dispatcher.stamp = dispatcher.now()
+    job._spawned_at = dispatcher.stamp
+    dispatcher.spawned += 1
+    owner.add(job)
+    if counter is not None:
+        job._counter = counter
+        job._counter._increase(1, True)
+    if caller is not None:
+        job._slot = caller._slot
+    if limit is None or (job._slot is not None and job._slot.is_inside(limit)):
+        dispatcher.make_ready(job)
+    else:
+        job._slot = Slot(limit, job, job._slot)
+        job._slot.limit._admit(job)
+    return job
+
+
+def start_first(owner: Owner, coro: Coroutine[Any, Any, T], name: str, stay_first: bool = False) -> Job[T]:
+    """Start one of the engine's own jobs, ahead of every other."""
+    job = start(owner, coro, Priority.HIGH, None, None, name)
+    job._slot = None
+    job._detach()
+    job._first = True
+    job._wake()
+    job._first = stay_first
+    return job
+
+
+def _checked_level(priority: object, coro: object) -> int:
+    try:
+        return _queue.level_of(priority)
+    except (TypeError, ValueError):
+        _checks.discard(coro)
+        raise
+
+
+def _check(owner: Owner, coro: object, counter: object, limit: Any) -> None:
+    try:
+        if not _fast.is_native_coroutine(coro):
+            _checks.coroutine("spawn()", coro)
+        if owner.closed:
+            raise ClosedError(
+                f"cannot spawn {_checks.describe(coro)}: {owner.label} is closed. "
+                "Spawn it before closing begins, or await it directly."
+            )
+        if owner.ready.thread != _fast.thread_id():
+            raise WrongThreadError(
+                f"cannot spawn {_checks.describe(coro)} from thread {threading.current_thread().name!r}: "
+                "go through mailbox.call() or loop.call_soon_threadsafe()"
+            )
+        if counter is not None:
+            check_counter(counter)
+        if limit is not None:
+            if not isinstance(limit, Limit):
+                raise TypeError(f"limit must be a Limit, not {limit!r}: make one Limit(n) and share it")
+            checked = limit
+            checked._claim_thread()
+    except Exception:
+        _checks.discard(coro)
+        raise

@@ -1,0 +1,46 @@
+"""Time slices for plain tasks, whose resumes the dispatcher cannot see."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable
+from contextvars import Context
+from typing import Any
+
+from ._asyncio_private import running_loop
+from ._spawn import current_owner
+
+DEFAULT_TIME_SLICE = 0.0005
+
+
+class _Slice(threading.local):
+    """The slice of the task that is running on this thread. A callback ends it when the loop turns."""
+
+    holder: tuple[int, int] | None = None  # ids, so that neither the loop nor the task is kept alive
+    now: Callable[[], float] | None = None
+    ends_at = 0.0
+
+    def end(self) -> None:
+        self.holder = self.now = None
+
+
+_slice = _Slice()
+
+
+def task_should_yield() -> bool:
+    loop = running_loop()
+    if loop is None:
+        return False
+    holder = (id(loop), id(asyncio.current_task(loop)))
+    if holder != _slice.holder or _slice.now is None:
+        if _slice.holder is None or _slice.holder[0] != holder[0]:
+            loop.call_soon(_slice.end, context=Context())
+        _slice.holder = holder
+        if (owner := current_owner()) is None:
+            _slice.now = time.perf_counter
+            _slice.ends_at = time.perf_counter() + DEFAULT_TIME_SLICE
+        else:
+            dispatcher: Any = owner.ready
+            _slice.now = dispatcher.now
+            _slice.ends_at = min(dispatcher.now() + dispatcher.time_slice, dispatcher.alarm.due_at)
+    return _slice.now() >= _slice.ends_at

@@ -1,0 +1,52 @@
+"""The yield that checks elapsed time."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Generator
+from typing import Any
+
+from . import _dispatcher, _ready
+from ._task_slice import task_should_yield
+
+
+def should_yield() -> bool:
+    """Whether the calling job has used up its time slice, or a frame is due. Never suspends.
+
+    A plain task's slice begins at its first check since the loop last turned. On a thread without an
+    event loop the answer is always False.
+    """
+    ready = _ready.running()
+    if ready is None:
+        return task_should_yield()
+    return ready.now() >= ready.yield_at  # type: ignore[no-any-return]
+
+
+def maybe_yield() -> Awaitable[None]:
+    """Await this in long loops. If `should_yield()`, the job goes to the back of its level.
+
+    Otherwise it is nearly free, does not suspend, and so does not notice a cancellation.
+    It works in plain tasks too, where it lets the loop turn.
+    """
+    return _GIVE_WAY if should_yield() else _CARRY_ON
+
+
+class _CarryOn:
+    __slots__ = ()
+
+    def __await__(self) -> Generator[Any, None, None]:
+        # A spent tuple iterator ends the await without making a frame or a StopIteration.
+        return _SPENT  # type: ignore[return-value]
+
+
+class _GiveWay:
+    __slots__ = ()
+
+    def __await__(self) -> Generator[Any, None, None]:
+        return iter(_IN_TASK if _ready.calling_job() is None else _IN_JOB)  # type: ignore[return-value]
+
+
+_SPENT = iter(())
+_IN_JOB = (_dispatcher.GIVE_WAY,)
+_IN_TASK = (None,)
+_CARRY_ON = _CarryOn()
+_GIVE_WAY = _GiveWay()
