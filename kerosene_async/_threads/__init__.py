@@ -1,0 +1,1 @@
+"""Threads: stop tokens, managed threads, pools, the mailbox and registries."""

@@ -1,0 +1,127 @@
+"""A pool call, and the queue that a pool's workers share."""
+
+from __future__ import annotations
+
+import asyncio
+import queue
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from contextvars import Context
+from typing import Any
+
+from .. import _checks
+from .._jobs._counter import Counter
+from .._jobs._job import Job
+from .._jobs._promise import Promise
+
+
+class Call(Promise[Any]):
+    """The future of one call. Whoever takes it out of the queue runs it or drops it, so that happens once."""
+
+    __slots__ = (
+        "args",
+        "context",
+        "counter",
+        "failed",
+        "fn",
+        "job",
+        "level",
+        "on_end",
+        "outcome",
+        "pool",
+        "tag",
+    )
+
+    fn: Callable[..., Any]
+    args: tuple[Any, ...]
+    context: Context
+    tag: int
+    level: int
+    pool: Any
+    counter: Counter | None
+    on_end: Callable[[], object] | None
+    job: Job[None] | None  # runs it, where there are no threads
+    outcome: Any  # written by the worker, then read by the loop
+    failed: bool
+
+    def __repr__(self) -> str:
+        return f"<pool call {_checks.describe(self.fn)} {'done' if self.done() else 'pending'}>"
+
+    def cancel(self, msg: object = None) -> bool:
+        """A queued call never starts. A running one cannot be stopped: its result is dropped."""
+        if self.done():
+            return False
+        Promise.cancel(self, msg)
+        self.pool._withdraw(self)
+        return True
+
+
+def outcome_of(context: Context, fn: Callable[..., Any], args: tuple[Any, ...]) -> tuple[bool, Any]:
+    """Whether the call failed, and its exception or result. The traceback does not lead to the Call."""
+    try:
+        return False, context.run(fn, *args)
+    except (StopIteration, asyncio.CancelledError) as error:
+        # Raised from an await, these two would pass for a result and for the waiter's own cancellation.
+        wrapped = RuntimeError(f"{_checks.describe(fn)} raised {type(error).__name__}")
+        wrapped.__cause__ = error
+        return True, wrapped
+    except BaseException as error:
+        return True, error
+
+
+class CallQueue:
+    """Highest priority first, then first in, first out. `_lock` guards every field."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._lanes: tuple[OrderedDict[Call, None], ...] = (OrderedDict(), OrderedDict(), OrderedDict())
+        self._idle = 0  # workers that are asleep, and that no wake-up has been sent to
+        self._wake_ups: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._closed = False
+        self.size = 0
+
+    def put(self, call: Call) -> bool:
+        """Return whether an idle worker was woken for it."""
+        with self._lock:
+            self._lanes[call.level][call] = None
+            self.size += 1
+            if not self._idle:
+                return False
+            self._idle -= 1
+        self._wake_ups.put(None)
+        return True
+
+    def take(self) -> Call | None:
+        """Block until there is a call; None once closed."""
+        while True:
+            with self._lock:
+                if self.size:
+                    self.size -= 1
+                    high, medium, low = self._lanes
+                    return (high or medium or low).popitem(False)[0]
+                if self._closed:
+                    return None
+                self._idle += 1
+            self._wake_ups.get()
+
+    def remove(self, call: Call) -> bool:
+        """Return False if a worker has it already."""
+        with self._lock:
+            if call not in self._lanes[call.level]:
+                return False
+            del self._lanes[call.level][call]
+            self.size -= 1
+            return True
+
+    def close(self) -> list[Call]:
+        """Send the workers home, and return the calls that never started."""
+        with self._lock:
+            self._closed = True
+            calls = [call for lane in self._lanes for call in lane]
+            for lane in self._lanes:
+                lane.clear()
+            idle, self._idle, self.size = self._idle, 0, 0
+        for _ in range(idle):
+            self._wake_ups.put(None)
+        return calls

@@ -1,0 +1,73 @@
+"""Mailbox: from any thread to the main one."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar, TypeVarTuple
+
+from .. import _checks
+from .._errors import ClosedError, WrongThreadError
+from .._jobs._owner import OWNER, Owner
+from ._post_office import PostOffice
+from ._reply import Reply, Request
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
+
+
+class Mailbox:
+    """Carries messages and calls to the engine's thread, in order for each sender.
+
+    They are delivered when a frame starts, when a frame waits with no job of its own ready, and at once
+    when no frames run. A full mailbox blocks a worker, and raises QueueFullError on the main thread.
+    After the engine has stopped it raises ClosedError. Nothing here suspends.
+    """
+
+    __slots__ = ("_office", "_owner")
+
+    def __init__(self, office: PostOffice, owner: Owner | None) -> None:
+        self._office = office
+        self._owner = owner  # None for the engine's own, which serves whichever module is calling
+
+    def on(self, message_type: type[T], handler: Callable[[T], object]) -> None:
+        """Have `handler(message)` take this type and its subclasses, until its module or scope has stopped.
+
+        Main thread only. A type has one handler. An exception in it is logged, and is not fatal.
+        """
+        if not isinstance(message_type, type):
+            raise TypeError(f"mailbox.on() needs a class first, not {_checks.describe(message_type)}")
+        _checks.plain_function("mailbox.on()", handler)
+        if threading.get_ident() != self._office.thread:
+            raise WrongThreadError("mailbox.on() belongs to the main thread: call it in a start hook")
+        owner = self._acting_owner()
+        if owner.closed:
+            raise ClosedError(f"{owner.label} is closed, so it can take no new handler")
+        self._office.add_handler(message_type, owner, handler)
+
+    def post(self, message: object, *, about: int | None = None) -> None:
+        """Send a message to the handler of its type; LookupError if there never was one. Any thread.
+
+        `about` is a registry id: the message is dropped if that object is unloaded before delivery.
+        """
+        office = self._office
+        if type(message) not in office.routes:
+            office.route(type(message))
+        if about is not None and type(about) is not int:
+            raise TypeError(
+                f"about= needs the id that registry.add() returned, not {_checks.describe(about)}"
+            )
+        office.send(message, about)
+
+    def call(self, fn: Callable[[*Args], T], *args: *Args) -> Future[T]:
+        """Have the main thread run `fn(*args)`. Any thread. A failure that nobody reads is logged."""
+        _checks.plain_function("mailbox.call()", fn)
+        reply: Reply[T] = Reply(self._office.thread, self._office.deliver)
+        self._office.send(Request(self._acting_owner(), fn, args, reply), None)
+        return reply
+
+    def _acting_owner(self) -> Owner:
+        owner = self._owner or OWNER.get()
+        dispatcher = self._office.dispatcher
+        return owner if owner is not None and owner.ready is dispatcher else dispatcher.root

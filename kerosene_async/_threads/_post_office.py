@@ -1,0 +1,180 @@
+"""The queue behind an engine's mailboxes, and its delivery on the main thread."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from .. import _checks
+from .._errors import ClosedError, QueueFullError, log
+from .._jobs._dispatcher import Dispatcher
+from .._jobs._owner import Owner
+from ._doorbell import Doorbell
+from ._meter import Meter
+from ._reply import Request
+
+CAPACITY = 16_384
+
+
+@dataclass(frozen=True, slots=True)
+class MailStats:
+    pending: int
+    delivered: int
+    dropped: int
+    """Mail about an unloaded object, or for a module or scope that had stopped."""
+    per_second: float
+
+
+class PostOffice:
+    """Senders append to `queue` with no lock. Only the main thread takes from it, until it is closed."""
+
+    def __init__(self, dispatcher: Dispatcher, direct: bool, capacity: int) -> None:
+        self.dispatcher = dispatcher
+        self.thread = dispatcher.thread
+        self.direct = direct  # no threads: the main thread's mail is handled as it is posted
+        self.capacity = capacity
+        self.queue: deque[tuple[Any, int | None]] = deque()  # a message, and the id that it is about
+        self.bell = Doorbell(dispatcher.loop, self._answer_bell)
+        self.closed = False
+        self.may_deliver: Callable[[], bool] = lambda: True  # the frame loop holds mail back through this
+        self.loaded: set[int] = set()  # the ids in all of the engine's registries
+        self._last_id = 0
+        self._id_lock = threading.Lock()
+        self.meter = Meter()
+        # By a message's exact type; None once the handler has gone. Replaced when a handler comes or goes.
+        self.routes: dict[type, Callable[[Any], object] | None] = {}
+        self._handlers: dict[type, tuple[Owner, Callable[[Any], object]] | None] = {}
+        self._room = threading.Condition()
+        self._delivering = False
+        self._dropped = 0
+        self.add_handler(Request, dispatcher.root, self._answer)
+
+    def register(self) -> int:
+        with self._id_lock:
+            self._last_id += 1
+            self.loaded.add(self._last_id)
+            return self._last_id
+
+    def add_handler(self, kind: type, owner: Owner, handler: Callable[[Any], object]) -> None:
+        if taken := self._handlers.get(kind):
+            raise ValueError(
+                f"{kind.__qualname__} already has a handler, from {taken[0].label}: "
+                "a message type has one, so give this one a type of its own"
+            )
+        self._handlers[kind] = (owner, owner.bind(handler))
+        self.routes = {}
+
+    def remove_handlers(self, owner: Owner) -> None:
+        for kind, entry in list(self._handlers.items()):
+            if entry is not None and entry[0] is owner:
+                self._handlers[kind] = None
+                self.routes = {}
+
+    def route(self, kind: type) -> Callable[[Any], object] | None:
+        routes = self.routes  # read first: an answer that is stale by the end goes into a discarded table
+        entries = [self._handlers[base] for base in kind.__mro__ if base in self._handlers]
+        if not entries:
+            raise LookupError(
+                f"no handler takes a {kind.__qualname__} message: "
+                f"call mailbox.on({kind.__name__}, handler) before anything can post one"
+            )
+        handler = routes[kind] = next((entry[1] for entry in entries if entry is not None), None)
+        return handler
+
+    def send(self, message: object, about: int | None, *, urgent: bool = False) -> None:
+        """Queue a message. One that is `urgent` is taken even when the queue is full."""
+        if len(self.queue) >= self.capacity and not urgent:
+            self._wait_for_room()
+        self.queue.append((message, about))
+        if self.closed:  # checked after the append, so that close() or this thread sees the message
+            self._refuse_all()
+            raise self._closed_error()
+        if self.direct and threading.get_ident() == self.thread:
+            while self.queue and not self._delivering:
+                self.deliver()
+        elif not self.bell.ringing:
+            self.bell.ring()
+
+    def _wait_for_room(self) -> None:
+        if threading.get_ident() == self.thread:
+            raise QueueFullError(
+                f"the mailbox holds {self.capacity} messages, and the main thread cannot wait for itself: "
+                "call the handler directly, or post fewer per frame"
+            )
+        with self._room:
+            self._room.wait_for(lambda: len(self.queue) < self.capacity or self.closed)
+
+    def _answer_bell(self) -> None:
+        if self.queue and self.may_deliver():
+            self.deliver()
+
+    def deliver(self) -> int:
+        """Handle what is queued now, and no more, so that a busy sender cannot stretch a frame."""
+        queue = self.queue
+        if not queue:
+            return 0
+        started = time.perf_counter()
+        outer, self._delivering = self._delivering, True
+        handled = 0
+        try:
+            for _ in range(len(queue)):
+                if not queue:
+                    break  # a handler waited for a reply, which delivered the rest
+                message, about = queue.popleft()
+                handler = self.routes.get(type(message)) or self.route(type(message))
+                if handler is None or (about is not None and about not in self.loaded):
+                    self._dropped += 1
+                    continue
+                handled += 1
+                try:
+                    handler(message)
+                except BaseException as error:
+                    self._handler_failed(message, error)
+        finally:
+            self._delivering = outer
+        with self._room:
+            self._room.notify_all()
+        ended = time.perf_counter()
+        self.meter.mark(ended, handled)
+        self.dispatcher.report("mail", handled, started, ended)
+        return handled
+
+    def _answer(self, request: Request) -> None:
+        request.answer("the mailbox", self.dispatcher.failures)
+
+    def _handler_failed(self, message: object, error: BaseException) -> None:
+        if isinstance(error, SystemExit | KeyboardInterrupt) and self.dispatcher.on_exit is not None:
+            self.dispatcher.on_exit(error)
+            return
+        source = f"the handler of {_checks.describe(type(message))}"
+        log.error("%s failed", source, exc_info=error)
+        if self.dispatcher.failures.on_unseen is not None:
+            self.dispatcher.failures.on_unseen(source, error)
+
+    def close(self) -> None:
+        self.deliver()
+        self.closed = True
+        self._refuse_all()
+        with self._room:
+            self._room.notify_all()
+
+    def _refuse_all(self) -> None:
+        while True:
+            try:
+                message, _ = self.queue.popleft()
+            except IndexError:
+                return
+            if isinstance(message, Request):
+                message.refuse(self._closed_error())
+
+    def _closed_error(self) -> ClosedError:
+        return ClosedError("the mailbox is closed, because its engine has stopped: return when token.stopped")
+
+    def stats(self) -> MailStats:
+        return MailStats(
+            len(self.queue), self.meter.total, self._dropped, self.meter.rate(time.perf_counter())
+        )

@@ -1,0 +1,71 @@
+"""A function call that one thread asks another to make."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from .. import _checks
+from .._errors import ClosedError
+from .._jobs._failure import Failure, FailureBook
+from .._jobs._owner import Owner
+
+T = TypeVar("T")
+
+
+class Reply(Future[T]):
+    """Its future. A failure that nobody reads is logged.
+
+    Waiting on the very thread that must make the call would deadlock, so there it calls `serve` first.
+    """
+
+    def __init__(self, server: int | None, serve: Callable[[], object]) -> None:
+        super().__init__()
+        self._server = server
+        self._serve = serve
+        self._failure: Failure | None = None
+
+    def result(self, timeout: float | None = None) -> T:
+        self.exception(timeout)
+        return super().result(0)
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        if threading.get_ident() == self._server and not self.done():
+            self._serve()
+        error = super().exception(timeout)
+        if self._failure is not None:
+            self._failure.seen = True
+        return error
+
+
+class Request:
+    __slots__ = ("args", "bound", "fn", "reply")
+
+    def __init__(
+        self, owner: Owner, fn: Callable[..., Any], args: tuple[Any, ...], reply: Reply[Any]
+    ) -> None:
+        self.fn = fn
+        self.bound = owner.bind(fn)
+        self.args = args
+        self.reply: Any = reply
+
+    def answer(self, where: str, failures: FailureBook) -> None:
+        try:
+            if self.reply.set_running_or_notify_cancel():
+                self.reply.set_result(self.bound(*self.args))
+        except (SystemExit, KeyboardInterrupt):
+            self.reply.set_exception(ClosedError(f"{_checks.describe(self.fn)} asked the program to exit"))
+            raise
+        except BaseException as error:
+            self.reply._failure = Failure(
+                f"the call {_checks.describe(self.fn)!r} on {where}", error, failures
+            )
+            self.reply.set_exception(error)
+        finally:
+            self.reply = None  # the traceback leads here, and must not keep an unread failure from the log
+
+    def refuse(self, error: ClosedError) -> None:
+        if self.reply.set_running_or_notify_cancel():
+            self.reply.set_exception(error)
