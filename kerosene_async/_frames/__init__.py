@@ -1,0 +1,1 @@
+"""Frames: the frame loop, its pacing, game time and tickers."""

@@ -1,0 +1,89 @@
+"""Keeps the garbage collector out of frames, and times it. Only run() may: it is a process-wide setting."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import time
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from .._jobs._dispatcher import Dispatcher
+from ._stats import Percentiles, percentiles
+
+
+@dataclass(frozen=True, slots=True)
+class CollectorStats:
+    collections: int
+    full: int
+    full_in_frames: int
+    seconds: float
+    pause: Percentiles
+    """Over the last 600 collections."""
+
+
+class Collector:
+    """Switches automatic collection off for the length of each frame.
+
+    The interpreter's own thresholds still decide what is collected, at the first allocation after the
+    frame, so memory is bounded as usual, plus one frame's garbage. A frame that stalls lets it back in.
+    """
+
+    def __init__(self, dispatcher: Dispatcher, manage: bool) -> None:
+        self._dispatcher = dispatcher
+        self._manage = manage
+        self._holding = self._in_frame = self._frozen = False
+        self._started = self._seconds = 0.0
+        self._collections = self._full = self._full_in_frames = 0
+        self._pauses: deque[float] = deque(maxlen=600)
+
+    @contextlib.contextmanager
+    def installed(self) -> Iterator[None]:
+        gc.callbacks.append(self._time)
+        try:
+            yield
+        finally:
+            gc.callbacks.remove(self._time)
+            self.let_in()
+            if self._frozen:
+                gc.unfreeze()
+
+    def before_first_frame(self) -> None:
+        # What start-up built is mostly there to stay. Frozen, it no longer lengthens full collections.
+        if self._manage and gc.isenabled():
+            gc.collect()
+            gc.freeze()
+            self._frozen = True
+
+    def frame_began(self) -> None:
+        self._in_frame = True
+        if self._manage and gc.isenabled():
+            self._holding = True
+            gc.disable()
+
+    def frame_ended(self) -> None:
+        self._in_frame = False
+        self.let_in()
+
+    def let_in(self) -> None:
+        if self._holding:
+            self._holding = False
+            gc.enable()
+
+    def _time(self, phase: str, info: dict[str, int]) -> None:
+        now = time.perf_counter()
+        if phase == "start":
+            self._started = now
+            return
+        self._collections += 1
+        self._seconds += now - self._started
+        self._pauses.append(now - self._started)
+        if info["generation"] == 2:
+            self._full += 1
+            self._full_in_frames += self._in_frame
+        self._dispatcher.report("gc", info["generation"], self._started, now)
+
+    def stats(self) -> CollectorStats:
+        pause = percentiles(self._pauses.copy())
+        return CollectorStats(self._collections, self._full, self._full_in_frames, self._seconds, pause)

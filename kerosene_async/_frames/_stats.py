@@ -1,0 +1,65 @@
+"""What the last frames cost."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from .._threads._meter import Meter
+
+_KEPT = 600
+
+
+@dataclass(frozen=True, slots=True)
+class Percentiles:
+    """In seconds; all 0 where there are no samples."""
+
+    p50: float
+    p95: float
+    p99: float
+    max: float
+
+
+def percentiles(samples: Iterable[float]) -> Percentiles:
+    ordered = sorted(samples) or [0.0]
+    return Percentiles(*(ordered[math.ceil(share * len(ordered)) - 1] for share in (0.5, 0.95, 0.99, 1.0)))
+
+
+@dataclass(frozen=True, slots=True)
+class FrameStats:
+    count: int
+    fps: float
+    """Frames per real second, over the last two seconds."""
+    time: Percentiles
+    """From the start of a frame to the end of its `render`, over the last 600 frames."""
+    interval: Percentiles
+    """From the start of one frame to the start of the next."""
+    overruns: int
+    """Frames so far that took longer than 1 / fps."""
+    messages_per_frame: float
+    recent: tuple[float, ...]
+    """The samples behind `time`, oldest first."""
+
+
+class FrameLog:
+    def __init__(self) -> None:
+        self._meter = Meter()
+        self.overruns = 0
+        self._frames: deque[tuple[float, float, int]] = deque(maxlen=_KEPT)  # time, interval, messages
+
+    def add(self, started: float, duration: float, interval: float, messages: int) -> None:
+        self._meter.mark(started)
+        self._frames.append((duration, interval, messages))
+
+    def stats(self) -> FrameStats:
+        recent = tuple(frame[0] for frame in self._frames)
+        return FrameStats(
+            count=self._meter.total,
+            fps=self._meter.rate(time.perf_counter()),
+            time=percentiles(recent),
+            interval=percentiles(frame[1] for frame in self._frames),
+            overruns=self.overruns,
+            messages_per_frame=sum(frame[2] for frame in self._frames) / max(1, len(recent)),
+            recent=recent,
+        )
