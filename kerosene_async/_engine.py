@@ -1,0 +1,246 @@
+"""Engine: puts the parts together."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import AbstractAsyncContextManager, ExitStack
+from types import TracebackType
+from typing import Any, Self, TypeVar, overload
+
+from . import _checks
+from ._console._console import Console
+from ._errors import ClosedError, WrongThreadError
+from ._frames._clock import Clock, CountingTimer
+from ._frames._loop import FrameLoop
+from ._jobs._cancellation import wait_through_cancel
+from ._jobs._latch import Latch
+from ._jobs._owner import Account, Owner
+from ._jobs._scheduler import Scheduler
+from ._jobs._task_slice import DEFAULT_TIME_SLICE
+from ._lifecycle._host import Host
+from ._lifecycle._module import Game, Module
+from ._lifecycle._parts import Parts
+from ._lifecycle._plan import find, plan
+from ._lifecycle._settle import settle
+from ._lifecycle._stats import EngineStats, engine_stats
+from ._lifecycle._supervisor import Supervisor
+from ._streaming import Streaming, StreamingModule
+from ._threads._affinity import engine_threads
+from ._threads._mailbox import Mailbox
+from ._threads._post_office import CAPACITY, PostOffice
+from ._threads._workers import MOST_WORKERS, default_workers
+
+T = TypeVar("T")
+
+
+class Engine:
+    """Runs modules, frames and jobs on any asyncio loop, in `async with`. It changes nothing process-wide.
+
+    Entering starts the modules. Any task may leave, which stops them in reverse, and finishes even if it is
+    cancelled. After a fatal error the engine stops, cancels the task that entered it, and raises the error
+    on leaving.
+
+    `fps=None` runs frames only through `step()`; `math.inf` is uncapped. `workers=0` starts no thread.
+    Each priority with work gets `background_minimum` seconds between frames, however late they are.
+    `time_slice` and `timer` are those of Scheduler; the timer also decides when frames are due.
+    """
+
+    def __init__(
+        self,
+        modules: Iterable[AbstractAsyncContextManager[Any]] = (),
+        *,
+        game: Game | None = None,
+        fps: float | None = 60,
+        fixed_hz: float = 60,
+        workers: int | None = None,
+        stop_timeout: float = 5.0,
+        background_minimum: float = 0.001,
+        max_mail: int = CAPACITY,
+        time_slice: float = DEFAULT_TIME_SLICE,
+        timer: Callable[[], float] | None = None,
+    ) -> None:
+        self._fps = None if fps is None else _checks.number("fps", fps, infinite=True)
+        self._fixed_hz = _checks.number("fixed_hz", fixed_hz)
+        self._workers = (
+            default_workers()
+            if workers is None
+            else _checks.whole_number("workers", workers, 0, MOST_WORKERS)
+        )
+        self._stop_timeout = _checks.number("stop_timeout", stop_timeout, zero=True, infinite=True)
+        self._minimum = _checks.number("background_minimum", background_minimum, zero=True)
+        self._max_mail = _checks.whole_number("max_mail", max_mail, 1)
+        if timer is None and fps is None:
+            timer = CountingTimer()
+        self.scheduler = Scheduler(time_slice, stop_timeout=stop_timeout, timer=timer)
+        """Jobs spawned here from outside any module are cancelled first when the engine stops."""
+        self.clock = Clock()
+        self._streaming = Streaming()
+        self._entries = plan(StreamingModule(self._streaming), modules, game, self._stop_timeout)
+        self._provided: dict[Any, Any] = {}  # a test's stand-ins
+        # Context managers made from the parts, and held from before the first preload to after the last stop.
+        self._attachments: list[Callable[[Parts], Any]] = []
+        self._attached = ExitStack()
+        self._opened: Supervisor | None = None
+        self._stop_asked = False
+        self._stopped = Latch()
+
+    async def __aenter__(self) -> Self:
+        if self._opened is not None:
+            raise RuntimeError("an Engine can be entered only once: make a new one")
+        self._host = Host()
+        supervisor = self._assemble()
+        if self._stop_asked:
+            supervisor.request_stop()
+        supervisor.begin()
+        try:
+            await supervisor.started.wait()
+        except asyncio.CancelledError as error:
+            await self.__aexit__(type(error), error, error.__traceback__)
+            raise
+        if self.error is not None:
+            await self.__aexit__(None, None, None)
+        self._host.in_body = True
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._check_thread("leave")
+        self._host.in_body = False
+        fatal_came_first = self.error is not None
+        self.stop()
+        if isinstance(error, GeneratorExit):
+            return
+        cancelled = await wait_through_cancel(self._stopped.wait, self.stop)
+        if (outcome := self._host.outcome(self.error, fatal_came_first, error, cancelled)) is not None:
+            raise outcome
+
+    @property
+    def running(self) -> bool:
+        """True from when every module has started until a stop is asked for. Any thread."""
+        return self._opened is not None and bool(self._opened.started.value) and not self._opened.stopping
+
+    @property
+    def error(self) -> BaseException | None:
+        """The first fatal error or SystemExit, which leaving will raise. Any thread."""
+        return self._opened.errors[0] if self._opened is not None and self._opened.errors else None
+
+    @property
+    def mailbox(self) -> Mailbox:
+        """From any thread to the engine's."""
+        return Mailbox(self._parts.office, None)
+
+    @property
+    def console(self) -> Console:
+        """The commands: `await engine.console.execute(line)`."""
+        if self._opened is None:
+            raise ClosedError("the engine is not open yet: use its console inside its `async with` block")
+        return self._console
+
+    def stop(self) -> None:
+        """Ask the modules to stop; the body of `async with` runs on. Any thread, any number of times."""
+        self._stop_asked = True
+        if self._opened is not None:
+            self._opened.request_stop()
+
+    async def wait_stopped(self) -> None:
+        """Suspend until every module has stopped; then see `error`. Any loop; can be cancelled."""
+        await self._stopped.wait()
+
+    @overload
+    def get(self, key: type[T], /) -> T: ...
+    @overload
+    def get(self, key: str, /) -> Any: ...
+    def get(self, key: type | str, /) -> Any:
+        """What a module provides, as `Ctx.get`. Any thread."""
+        return find(key, self._entries, self._provided, "the engine")
+
+    def stats(self) -> EngineStats:
+        """A frozen record of frames, jobs, modules, threads, pools and mail. Engine's thread only."""
+        self._check_thread("read the statistics of")
+        return engine_stats(self._parts, self._supervisor.runners)
+
+    async def step(self, frames: int = 1, dt: float | None = None) -> None:
+        """With `fps=None`, run frames of `dt` seconds (default: one fixed step), with their background time.
+
+        In real time, it lets a paused game advance by that much. If the engine stops meanwhile it returns
+        early, or raises the fatal error. Engine's thread only. Cancelled, it ends the frame under way.
+        """
+        frames = _checks.whole_number("frames", frames, 0)
+        dt = None if dt is None else _checks.number("dt", dt, zero=True)
+        self._check_thread("step")
+        if self.error is None:
+            if not self.running:
+                raise ClosedError("the engine is not running: step it inside `async with`, before stop()")
+            await self._parts.frames.step(frames, dt)
+        if self.error is not None:
+            raise self.error
+
+    async def settle(self) -> None:
+        """Suspend until ready jobs, pool calls and mail have run out. Engine's thread only; can be cancelled.
+
+        It runs no frame and waits for no timer. It never returns while a job is endlessly busy.
+        """
+        self._check_thread("settle")
+        await settle(self._parts)
+
+    @property
+    def _supervisor(self) -> Supervisor:
+        if self._opened is None:
+            raise ClosedError(
+                "the engine is not open yet: use it inside its `async with` block or its modules"
+            )
+        return self._opened
+
+    @property
+    def _parts(self) -> Parts:
+        return self._supervisor.parts
+
+    def _check_thread(self, action: str) -> None:
+        if threading.get_ident() != self._parts.dispatcher.thread:
+            raise WrongThreadError(f"cannot {action} an engine from another thread: use mailbox.call()")
+
+    def _exit(self, error: BaseException) -> None:
+        self._supervisor.fail(error)
+
+    def _assemble(self) -> Supervisor:
+        dispatcher = self.scheduler._open()
+        office = PostOffice(dispatcher, not self._workers, self._max_mail)
+        frames = FrameLoop(dispatcher, office, self.clock, self._fps, self._fixed_hz, self._minimum)
+        housekeeping = Owner(dispatcher, "the engine", Account(None), True)
+        dispatcher.engine = parts = Parts(
+            self, dispatcher, office, self.clock, frames, housekeeping, self._workers
+        )
+        dispatcher.on_exit = self._exit
+        self._console = Console(parts)
+        self._opened = Supervisor(parts, self._entries, self._provided, self._stop_timeout, self._take_apart)
+        engine_threads.append(dispatcher.thread)
+        try:
+            for attachment in self._attachments:
+                self._attached.enter_context(attachment(parts))
+        except Exception as error:
+            self._opened.fail(error)
+        return self._opened
+
+    def _take_apart(self) -> None:
+        parts = self._parts
+        parts.office.close()
+        parts.frames.waits.close()
+        self.scheduler._finish()
+        engine_threads.remove(parts.dispatcher.thread)
+        try:
+            self._attached.close()
+        except Exception as error:
+            self._supervisor.fail(error)
+        self._stopped.open()  # before the cancellation, so that whoever watches for it is told first
+        if self.error is not None:
+            self._host.interrupt()
+
+
+def engine_for(target: Module) -> Engine:
+    return Engine(game=target) if isinstance(target, Game) else Engine([target])
+
+
+Module._make_engine = engine_for

@@ -1,0 +1,1 @@
+"""Modules, their contexts, and the supervisor that starts and stops them."""

@@ -1,0 +1,31 @@
+"""What an open engine's modules share."""
+
+from __future__ import annotations
+
+import weakref
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from .._frames._clock import Clock
+from .._frames._loop import FrameLoop
+from .._jobs._dispatcher import Dispatcher
+from .._jobs._owner import Owner
+from .._threads._pool import Pool
+from .._threads._post_office import PostOffice
+
+if TYPE_CHECKING:
+    from .._engine import Engine
+
+
+@dataclass(frozen=True, eq=False)
+class Parts:
+    """Also `dispatcher.engine`, through which pools and game-time waits find their engine."""
+
+    engine: Engine
+    dispatcher: Dispatcher
+    office: PostOffice
+    clock: Clock
+    frames: FrameLoop
+    housekeeping: Owner  # of the jobs that close scopes and conduct the start and stop
+    workers: int
+    pools: weakref.WeakKeyDictionary[Pool, None] = field(default_factory=weakref.WeakKeyDictionary)

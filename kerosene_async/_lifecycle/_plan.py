@@ -1,0 +1,175 @@
+"""Checks what was passed as modules, and gives the three kinds one shape."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+
+from .. import _checks
+from .._frames._loop import FRAME_HOOKS
+from ._ctx import Ctx
+from ._module import Game, GeneratorModule, Module, Phase
+
+NOT_YET: Any = object()
+
+
+class Entry:
+    """Any async context manager, as a module."""
+
+    def __init__(self, source: Any, name: str, phase: Phase, stop_timeout: float) -> None:
+        self.source = source
+        self.name = name
+        self.phase = phase
+        self.stop_timeout = stop_timeout
+        self.provides: Any = NOT_YET
+        self.frame_hooks: dict[str, Callable[..., Awaitable[object]]] = {}
+        self._manager: AbstractAsyncContextManager[Any] = source
+
+    def claim(self, ctx: Ctx | None) -> None:
+        """Mark it as in use by an engine, or with None as free again."""
+
+    async def preload(self, ctx: Ctx) -> None:
+        pass
+
+    async def start(self, ctx: Ctx) -> None:
+        self.provides = await self._manager.__aenter__()
+
+    async def stop(self, ctx: Ctx, interruption: BaseException | None) -> None:
+        if interruption is None:
+            await self._manager.__aexit__(None, None, None)
+        else:
+            await self._manager.__aexit__(type(interruption), interruption, interruption.__traceback__)
+
+
+class GeneratorEntry(Entry):
+    async def start(self, ctx: Ctx) -> None:
+        self._manager = contextlib.asynccontextmanager(self.source.body)(ctx)
+        await super().start(ctx)
+
+
+class ClassEntry(Entry):
+    def __init__(self, source: Module, name: str, phase: Phase, stop_timeout: float) -> None:
+        super().__init__(source, name, phase, stop_timeout)
+        self.provides = source
+        for kind in (
+            "preload",
+            "start",
+            "stop",
+            *FRAME_HOOKS,
+            *(("setup", "shutdown") * isinstance(source, Game)),
+        ):
+            hook = getattr(source, kind)
+            if not (inspect.iscoroutinefunction(hook) or inspect.iscoroutinefunction(inspect.unwrap(hook))):
+                raise TypeError(f"{type(source).__name__}.{kind} is a hook, so it must be `async def`")
+            if kind in FRAME_HOOKS and getattr(hook, "__func__", None) is not getattr(Module, kind):
+                self.frame_hooks[kind] = hook
+
+    def claim(self, ctx: Ctx | None) -> None:
+        if ctx is not None and self.source._hosted_in is not None:
+            raise RuntimeError(f"module {self.name!r} is already running in an engine: make another instance")
+        object.__setattr__(self.source, "_hosted_in", ctx)
+
+    async def preload(self, ctx: Ctx) -> None:
+        await self.source.preload(ctx)
+
+    # A subclass may override __aenter__ and __aexit__, so a module is entered like any other. Where it was
+    # entered by itself, those are already on the stack, in the caller's task.
+
+    async def start(self, ctx: Ctx) -> None:
+        await (self.source.start(ctx) if self.source._private_engine else super().start(ctx))
+        self.provides = self.source
+
+    async def stop(self, ctx: Ctx, interruption: BaseException | None) -> None:
+        await (self.source.stop(ctx) if self.source._private_engine else super().stop(ctx, interruption))
+
+
+def plan(own: Module, modules: Iterable[object], game: Game | None, stop_timeout: float) -> list[Entry]:
+    """Every module, in start order."""
+    if game is not None and not isinstance(game, Game):
+        raise TypeError(
+            f"game must be an instance of a Game subclass, not {_checks.describe(game)}{_hint(game)}"
+        )
+    given = _as_list("modules", modules) + (
+        _as_list("Game.modules()", game.modules()) if game is not None else []
+    )
+    sources: list[tuple[object, Phase]] = [
+        (own, Phase.ENGINE),
+        *((source, Phase.MODULES) for source in given),
+    ]
+    if game is not None:
+        sources.append((game, Phase.GAME))
+    entries: dict[str, Entry] = {}
+    for source, phase in sources:
+        entry = _entry(source, phase, stop_timeout, entries)
+        if entry.name in entries or any(other.source is source for other in entries.values()):
+            raise ValueError(
+                f"two modules are named {entry.name!r}: list it once, or give one another `name`"
+            )
+        entries[entry.name] = entry
+    return list(entries.values())
+
+
+def _as_list(what: str, modules: Any) -> list[object]:
+    if not isinstance(modules, Iterable) or isinstance(modules, str):
+        _checks.discard(modules)
+        raise TypeError(f"{what} must be a list of modules, not {_checks.describe(modules)}: write [...]")
+    return list(modules)
+
+
+def _entry(source: Any, phase: Phase, stop_timeout: float, earlier: dict[str, Entry]) -> Entry:
+    if isinstance(source, Game) and phase is not Phase.GAME:
+        raise TypeError(f"{source.name} is a Game, not one of its modules: pass it as Engine(game=...)")
+    if isinstance(source, Module):
+        name = _checks.name("a module", source.name)
+        if source.stop_timeout is not None:
+            stop_timeout = _checks.number(
+                f"{name}.stop_timeout", source.stop_timeout, zero=True, infinite=True
+            )
+        return (GeneratorEntry if isinstance(source, GeneratorModule) else ClassEntry)(
+            source, name, phase, stop_timeout
+        )
+    if not isinstance(source, AbstractAsyncContextManager):
+        _checks.discard(source)
+        raise TypeError(
+            f"{_checks.describe(source)} is not a module or an async context manager{_hint(source)}"
+        )
+    own_name = getattr(source, "name", None)
+    if isinstance(own_name, str) and own_name:
+        return Entry(source, own_name, phase, stop_timeout)
+    # It has no name to choose, so two of a kind are numbered.
+    name = stem = getattr(getattr(source, "gen", None), "__name__", type(source).__name__)
+    number = 1
+    while name in earlier:
+        number += 1
+        name = f"{stem}-{number}"
+    return Entry(source, name, phase, stop_timeout)
+
+
+def _hint(source: object) -> str:
+    if inspect.isasyncgenfunction(source) or inspect.isasyncgen(source):
+        return ": decorate the function with @module, and pass it without calling it"
+    if callable(source):
+        return f": call it, as in {_checks.describe(source)}()"
+    return ": subclass Module or Game, or use @module"
+
+
+def find(key: type | str, visible: list[Entry], provided: dict[Any, Any], asker: str) -> Any:
+    """What `get(key)` gives: a test's stand-in, else the first match among `visible`."""
+    if not isinstance(key, type | str):
+        raise TypeError(f"get() needs a class or a module's name, not {_checks.describe(key)}")
+    if key in provided:
+        return provided[key]
+    for entry in visible:
+        if entry.provides is not NOT_YET and (
+            entry.name == key if isinstance(key, str) else isinstance(entry.provides, key)
+        ):
+            return entry.provides
+    wanted = repr(key) if isinstance(key, str) else key.__qualname__
+    names = [entry.name + " (not started yet)" * (entry.provides is NOT_YET) for entry in visible]
+    raise LookupError(
+        f"{asker} found no module that provides {wanted}, among: {', '.join(names)}. "
+        "A module sees those listed before it, once they have started."
+    )

@@ -1,0 +1,136 @@
+"""run(): the one place that owns the process."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Iterator
+from types import FrameType
+
+from . import _checks
+from ._engine import Engine, engine_for
+from ._errors import log
+from ._frames._collector import Collector
+from ._jobs._asyncio_private import running_loop
+from ._lifecycle._module import Module
+from ._lifecycle._parts import Parts
+
+# Beside a busy Python thread, every loop turn waits this long for the GIL. The default is 5 ms.
+_SWITCH_INTERVAL = 0.0002
+
+
+def run(game_or_engine: Module | Engine, /, *, manage_gc: bool = True) -> None:
+    """Run a game, a module or an engine on uvloop until it stops. Call it outside any event loop.
+
+    It returns after `engine.stop()` or SIGTERM. After Ctrl-C it stops in order and raises KeyboardInterrupt;
+    a second press ends the process at once, and shows where it was. It raises a fatal error or SystemExit.
+
+    Meanwhile it logs through rich unless logging is set up, shortens the thread switch interval and, with
+    `manage_gc`, keeps garbage collections out of frames. It puts all of that back.
+    """
+    if not isinstance(game_or_engine, Module | Engine):
+        _checks.discard(game_or_engine)
+        shown = _checks.describe(game_or_engine)
+        hint = f"call it, as in run({shown}())" if isinstance(game_or_engine, type) else "subclass Game"
+        raise TypeError(f"run() needs a Game, a Module or an Engine, not {shown}: {hint}")
+    if running_loop() is not None:
+        raise RuntimeError("run() cannot be called inside an event loop: use `async with Engine(...)` there")
+    engine = game_or_engine if isinstance(game_or_engine, Engine) else engine_for(game_or_engine)
+    engine._attachments.append(lambda parts: _collector(parts, manage_gc))
+    with (
+        _rich_logging(),
+        _switch_interval(),
+        _signals(engine) as received,
+        asyncio.Runner(loop_factory=_new_loop) as runner,
+    ):
+        exit = runner.run(_until_stopped(engine))
+    if exit is not None:
+        raise exit
+    if signal.SIGINT in received:
+        raise KeyboardInterrupt
+
+
+async def _until_stopped(engine: Engine) -> BaseException | None:
+    try:
+        async with engine:
+            await engine.wait_stopped()
+    except (SystemExit, KeyboardInterrupt) as exit:
+        return exit  # raised from a task, it would break out of the loop
+    return None
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    if sys.platform == "win32":
+        return asyncio.new_event_loop()
+    import uvloop
+
+    return uvloop.new_event_loop()
+
+
+def _collector(parts: Parts, manage: bool) -> contextlib.AbstractContextManager[None]:
+    parts.frames.collector = Collector(parts.dispatcher, manage)
+    return parts.frames.collector.installed()
+
+
+@contextlib.contextmanager
+def _rich_logging() -> Iterator[None]:
+    if log.hasHandlers():
+        yield
+        return
+    from rich.console import Console
+    from rich.logging import RichHandler
+
+    console = Console(stderr=True)
+    # In a pipe or a file, rich would pad and wrap each line to a width that means nothing there.
+    handler = (
+        RichHandler(console=console, show_path=False) if console.is_terminal else logging.StreamHandler()
+    )
+    if not console.is_terminal:
+        handler.setFormatter(logging.Formatter("%(levelname)s %(message)s"))
+    logging.root.addHandler(handler)
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(handler)
+
+
+@contextlib.contextmanager
+def _switch_interval() -> Iterator[None]:
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(min(usual, _SWITCH_INTERVAL))
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(usual)
+
+
+@contextlib.contextmanager
+def _signals(engine: Engine) -> Iterator[list[int]]:
+    """Python handlers, not the loop's: they run even while a job spins without awaiting."""
+    received: list[int] = []
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        if number == signal.SIGINT and received:
+            report = "\nInterrupted again; not waiting any longer. The main thread was at:\n"
+            with contextlib.suppress(OSError):  # os.write, because print() may be what was interrupted
+                os.write(2, (report + "".join(traceback.format_stack(frame))).encode(errors="replace"))
+            for stream in (sys.stdout, sys.stderr):
+                with contextlib.suppress(Exception):
+                    stream.flush()
+            os._exit(128 + number)
+        received.append(number)
+        engine.stop()
+
+    on_main = threading.current_thread() is threading.main_thread()
+    usual = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM) if on_main}
+    try:
+        yield received
+    finally:
+        for number, handler in usual.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)

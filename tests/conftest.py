@@ -1,0 +1,49 @@
+"""Every async test runs on each loop that the package supports, and must leave no thread behind."""
+
+import asyncio
+import sys
+import threading
+
+import pytest
+
+
+def debug_loop():
+    loop = asyncio.new_event_loop()
+    loop.set_debug(True)
+    loop.slow_callback_duration = 3600
+    return loop
+
+
+def eager_loop():
+    loop = asyncio.new_event_loop()
+    loop.set_task_factory(asyncio.eager_task_factory)
+    return loop
+
+
+def pytest_asyncio_loop_factories(config, item):
+    loops = {"stock": asyncio.new_event_loop}
+    if sys.platform != "win32":
+        import uvloop
+
+        loops["uvloop"] = uvloop.new_event_loop
+    if item.get_closest_marker("every_loop"):
+        loops["debug"] = debug_loop
+        if sys.version_info >= (3, 12):
+            loops["eager"] = eager_loop
+    return loops
+
+
+@pytest.fixture(autouse=True)
+def default_threads(monkeypatch):
+    monkeypatch.delenv("KEROSENE_THREADS", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def no_thread_left(request):
+    before = set(threading.enumerate())
+    yield
+    ours = [each for each in threading.enumerate() if each not in before and each.name.startswith("kerosene")]
+    if request.node.get_closest_marker("leaves_threads"):
+        for thread in ours:
+            thread.join(10)
+    assert not [thread.name for thread in ours if thread.is_alive()]
