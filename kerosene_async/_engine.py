@@ -78,6 +78,7 @@ class Engine:
         self.clock = Clock()
         self._streaming = Streaming()
         self._entries = plan(StreamingModule(self._streaming), modules, game, self._stop_timeout)
+        self._allows_threads = bool(self._workers)
         self._provided: dict[Any, Any] = {}  # a test's stand-ins
         # Context managers made from the parts, and held from before the first preload to after the last stop.
         self._attachments: list[Callable[[Parts], Any]] = []
@@ -211,7 +212,7 @@ class Engine:
         frames = FrameLoop(dispatcher, office, self.clock, self._fps, self._fixed_hz, self._minimum)
         housekeeping = Owner(dispatcher, "the engine", Account(None), True)
         dispatcher.engine = parts = Parts(
-            self, dispatcher, office, self.clock, frames, housekeeping, self._workers
+            self, dispatcher, office, self.clock, frames, housekeeping, self._workers, self._allows_threads
         )
         dispatcher.on_exit = self._exit
         self._console = Console(parts)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import threading
 import time
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import Executor
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
@@ -111,7 +111,7 @@ class Ctx(_spawn.Spawner):
         _checks.plain_function("ctx.thread()", fn)
         if stack_size is not None:
             _checks.whole_number("stack_size", stack_size, 32_768)
-        if not self._parts.workers:
+        if not self._parts.allows_threads:
             raise RuntimeError(
                 f"thread {name!r} cannot start, because this engine has no threads (workers=0 or "
                 "KEROSENE_THREADS=0): use ctx.ticker() or ctx.service()"
@@ -243,14 +243,21 @@ class Ctx(_spawn.Spawner):
         for scope in list(self._scopes):
             await scope.wait_closed()
         while self._pools:
-            await self._pools.pop()._wait_stopped(deadline)
+            pool = self._pools.pop()
+            await pool._wait_stopped(deadline)
+            if pool._crew is not None:
+                self._note_left_behind(pool._crew.at_work.copy())
         await self._wait_for_threads(self._threads, deadline)
 
     async def _wait_for_threads(self, threads: list[ManagedThread], deadline: float) -> None:
-        leave_behind(
-            await wait_for_threads([managed.thread for managed in threads], deadline), self._stop_timeout
-        )
+        stuck = await wait_for_threads([managed.thread for managed in threads], deadline)
+        leave_behind(stuck, self._stop_timeout)
+        self._note_left_behind(stuck)
         self._threads = [managed for managed in self._threads if managed not in threads]
+
+    def _note_left_behind(self, threads: Iterable[threading.Thread]) -> None:
+        if self._parts.audit is not None:
+            self._parts.audit.left_behind += [thread.name for thread in threads]
 
     def _clean_up(self) -> None:
         while self._cleanups:
@@ -280,6 +287,8 @@ class Scope(Ctx):
     @property
     def error(self) -> BaseException | None:
         """The ModuleError that closed it, if one did. Any thread."""
+        if self._parts.audit is not None:
+            self._parts.audit.unread.pop(self, None)
         return self._errors[0] if self._errors else None
 
     async def aclose(self) -> None:
@@ -308,10 +317,10 @@ class Scope(Ctx):
             await self.aclose()
 
     def _failed(self, error: BaseException) -> None:
+        if self._parts.audit is not None:
+            self._parts.audit.unread.setdefault(self, (self._jobs.label, error))
         self._errors.append(error)
         self._jobs.closed = True
-        if on_unseen := self._parts.dispatcher.failures.on_unseen:
-            on_unseen(self._jobs.label, error)
         Doorbell(self._parts.dispatcher.loop, self._close).ring()
 
     def _close(self) -> None:

@@ -17,7 +17,16 @@ if TYPE_CHECKING:
     from .._engine import Engine
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass
+class Audit:
+    """What only a test keeps."""
+
+    left_behind: list[str] = field(default_factory=list)  # the names of threads
+    # By scope: its label, and the error that closed it, until someone reads that.
+    unread: dict[object, tuple[str, BaseException]] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
 class Parts:
     """Also `dispatcher.engine`, through which pools and game-time waits find their engine."""
 
@@ -28,4 +37,6 @@ class Parts:
     frames: FrameLoop
     housekeeping: Owner  # of the jobs that close scopes and conduct the start and stop
     workers: int
+    allows_threads: bool  # ctx.thread(); in a test, even without workers
+    audit: Audit | None = None
     pools: weakref.WeakKeyDictionary[Pool, None] = field(default_factory=weakref.WeakKeyDictionary)
