@@ -9,7 +9,11 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import BaseError, CCompilerError
 
-FLAGS = [] if sys.platform == "win32" else ["-O2", "-g0"]
+FLAGS = (
+    []
+    if sys.platform == "win32"
+    else ["-O2", "-g0", "-fvisibility=hidden"] + ["-fno-plt"] * (sys.platform == "linux")
+)
 
 # Every module of the core with a .pxd is compiled. _fast.py is not: its .pxd replaces it.
 CORE = [
@@ -59,7 +63,11 @@ DIRECTIVES = {
     "freethreading_compatible": True,
 }
 
+# force: Cython misses a changed .pxd that is imported relatively, and would mix object layouts.
 setup(
-    ext_modules=[*cythonize(CORE, build_dir="build/cython", compiler_directives=DIRECTIVES), HOOK],
+    ext_modules=[
+        *cythonize(CORE, build_dir="build/cython", force=True, compiler_directives=DIRECTIVES),
+        HOOK,
+    ],
     cmdclass={"build_ext": BuildIfPossible},
 )

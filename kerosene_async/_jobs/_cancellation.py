@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from ._asyncio_private import running_loop
 from ._job import Job
 
 
@@ -22,17 +23,26 @@ async def wait_through_cancel(
             return cancelled
 
 
-def keep_cancellation(task: "asyncio.Task[Any]", cancelling_at_entry: int) -> None:
+def is_finalising(error: BaseException | None) -> bool:
+    """Whether an `__aexit__` may not suspend, because its coroutine is being thrown away with its loop."""
+    return isinstance(error, GeneratorExit) and running_loop() is None
+
+
+def keep_cancellation(
+    task: "asyncio.Task[Any]", cancelling_at_entry: int, cancelled: BaseException | None = None
+) -> None:
     """An error is about to be raised in place of a cancellation: have the task's next wait raise that.
 
     It is renewed a turn later, and only if it still stands. By then an enclosing asyncio.timeout() has
     taken back its own, which before Python 3.13 it could not do once renewed.
     """
 
+    message = cancelled.args[0] if cancelled and cancelled.args else None  # by which anyio knows its own
+
     def renew() -> None:
         if not task.done() and task.cancelling() > cancelling_at_entry:
             task.uncancel()
-            task.cancel()
+            task.cancel(message)
 
     if task.cancelling() > cancelling_at_entry:
         if isinstance(task, Job):

@@ -1,8 +1,10 @@
 cimport cython
 
-from . cimport _fast
+from . cimport _fast, _promise
 from ._latch cimport Latch
 from ._promise cimport Promise
+
+cdef class CounterWait
 
 cdef class Counter:
     cdef object __weakref__
@@ -12,9 +14,20 @@ cdef class Counter:
     cdef list _failures
     cdef bint _delivered
 
+    @cython.locals(wait=CounterWait)
+    cpdef wait(self)
     cpdef _increase(self, long long n, bint spawned)
     @cython.locals(latch=Latch, spare=list, failures=list)
     cpdef _decrease(self, bint spawned, object failure)
     @cython.locals(latch=Latch, spare=Latch)
     cdef Latch _next_zero(self)
     cdef _raise_failures(self, Latch latch)
+
+@cython.final
+cdef class CounterWait:
+    cdef Counter _counter
+    cdef Latch _latch
+    cdef Promise _promise
+
+    @cython.locals(counter=Counter, latch=Latch, promise=Promise)
+    cdef Promise _advance(self)

@@ -9,13 +9,17 @@ await counter.wait()
 from __future__ import annotations
 
 import threading
+import warnings
+from collections.abc import Coroutine
+from typing import TYPE_CHECKING, Any, Self
 
 from .. import _checks
 from .._errors import WrongThreadError
-from . import _fast
+from . import _fast, _promise
 from ._asyncio_private import running_loop
 from ._failure import Failure, group_of
 from ._latch import Latch
+from ._promise import Promise
 
 
 class Counter:
@@ -24,7 +28,7 @@ class Counter:
     __slots__ = ("__weakref__", "_delivered", "_failures", "_latch", "_lock", "_spawned", "_value")
 
     def __init__(self) -> None:
-        self._lock = _fast.new_lock()  # guards every field
+        self._lock = _fast.new_lock()  # guards every field; see there for what a locked section may do
         self._value = 0
         self._spawned = 0  # the part of the value that jobs and pool calls will take off themselves
         self._latch: Latch | None = None  # opens at the next zero; made by the first waiter
@@ -50,20 +54,16 @@ class Counter:
         """End one piece of work from `add()`; at zero, wake every waiter. Any thread; never suspends."""
         self._decrease(False, None)
 
-    async def wait(self) -> None:
-        """Suspend until the value is zero. Cancelling the wait cancels no job.
+    def wait(self) -> Coroutine[Any, Any, None]:
+        """Await this to suspend until the value is zero. Cancelling the wait cancels no job.
 
         Raises an ExceptionGroup of its jobs' failures; so does each later wait, until it is used again.
         """
-        latch = self._next_zero()
-        if latch is not None:
-            promise = latch.join()
-            try:
-                await promise
-            except BaseException:
-                latch.leave(promise)
-                raise
-        self._raise_failures(latch)
+        wait = CounterWait.__new__(CounterWait)
+        wait._counter = self
+        wait._latch = None
+        wait._promise = None
+        return wait
 
     def wait_blocking(self, timeout: float | None = None) -> bool:
         """`wait()` for a thread that runs no event loop. Returns False if `timeout` seconds pass first."""
@@ -79,9 +79,6 @@ class Counter:
                 return False
         self._raise_failures(latch)
         return True
-
-    # Compiled under a GIL the lock is a no-op, so a locked section must run no Python code: it may not
-    # create a container (which can start the collector) or drop the last reference to a failure.
 
     def _increase(self, n: int, spawned: bool) -> None:
         stale = None
@@ -120,7 +117,7 @@ class Counter:
                 latch = self._latch
                 self._latch = None
                 failures = self._failures
-                self._delivered = failures is not None and bool(latch._waiters)
+                self._delivered = failures is not None and latch.has_waiters()
         finally:
             _fast.release(self._lock)
         if latch is not None:
@@ -153,6 +150,86 @@ class Counter:
                 _fast.release(self._lock)
         if failures is not None:
             raise group_of("jobs on this counter failed", failures)
+
+
+class CounterWait:
+    """The coroutine of `Counter.wait`, written out: as an `async def` it would weigh as much as the job."""
+
+    __slots__ = ("_counter", "_latch", "_promise")
+
+    if TYPE_CHECKING:
+        _counter: Counter | None  # None once it has ended
+        _latch: Latch | None  # these two are set while it is suspended
+        _promise: Promise[None] | None
+
+    def __await__(self) -> Self:
+        return self
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Promise[None]:
+        promise = self._advance()
+        if promise is None:
+            raise StopIteration
+        return promise
+
+    def _advance(self) -> Promise[None] | None:
+        counter = self._counter
+        if counter is None:
+            raise RuntimeError("this counter.wait() has already been awaited: call wait() again")
+        latch = self._latch
+        if latch is None:
+            latch = self._latch = counter._next_zero()
+            if latch is not None:
+                promise = self._promise = latch.join()
+                if promise._state == _promise.PENDING:
+                    promise._blocking = True
+                    return promise
+        elif not latch.is_open:
+            raise RuntimeError("this counter.wait() is being awaited already: call wait() for each waiter")
+        self._counter = None
+        self._latch = None
+        self._promise = None
+        counter._raise_failures(latch)
+        return None
+
+    def send(self, value: None) -> Promise[None]:
+        return next(self)
+
+    def throw(self, error: Any, value: Any = None, traceback: Any = None) -> Any:
+        self.close()
+        try:
+            raise value if isinstance(value, BaseException) else error
+        finally:
+            error = value = None
+
+    def close(self) -> None:
+        if self._latch is not None:
+            self._latch.leave(self._promise)
+        self._counter = None
+        self._latch = None
+        self._promise = None
+
+    def __del__(self) -> None:
+        if self._counter is not None and self._latch is None:
+            warnings.warn("coroutine 'Counter.wait' was never awaited", RuntimeWarning, stacklevel=1)
+
+    def __repr__(self) -> str:
+        return "Counter.wait"
+
+    # For inspect.getcoroutinestate(), which anyio asks of each task that it cancels.
+
+    cr_running = False
+    cr_await = None
+
+    @property
+    def cr_suspended(self) -> bool:
+        return self._latch is not None
+
+    @property
+    def cr_frame(self) -> None:
+        return None
 
 
 def check_counter(counter: object) -> None:

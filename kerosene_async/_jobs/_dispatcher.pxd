@@ -9,7 +9,8 @@ from ._queue cimport JobQueue, Lane
 from ._ready cimport ReadyQueue
 
 cdef int BREATHING_TURNS, POLLING_PATIENCE
-cdef object GIVE_WAY, _CancelledError, _leave_task, _set_current_task, _swap_tag
+cdef object GIVE_WAY, _CancelledError, _leave_task, _swap_current_task, _swap_tag
+cdef dict _current_tasks
 
 @cython.final
 cdef class Dispatcher(ReadyQueue):

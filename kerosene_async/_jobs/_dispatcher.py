@@ -14,7 +14,7 @@ from .._errors import log
 from ..memory import _tags
 from . import _fast, _promise, _queue, _ready
 from ._alarm import Alarm
-from ._asyncio_private import leave_task, set_current_task
+from ._asyncio_private import current_tasks, leave_task, swap_current_task
 from ._job import Job
 from ._owner import Account, Owner
 from ._promise import Promise
@@ -146,7 +146,10 @@ class Dispatcher(ReadyQueue):
                 self.stamp = started = now
                 self.yield_at = yield_at
                 self.current = job
-                _set_current_task(self.loop, job)
+                if _current_tasks is None:
+                    _swap_current_task(self.loop, job)
+                else:
+                    _current_tasks[self.loop] = job
                 self._step(job)
 
                 now = self.now()
@@ -280,5 +283,6 @@ _OWN_FILES = ("_jobs/_dispatcher.py", "_jobs/_fast.py", "_jobs\\_dispatcher.py",
 # Bound here so that the compiled module keeps them in C variables.
 _CancelledError = asyncio.CancelledError
 _leave_task = leave_task
-_set_current_task = set_current_task
+_current_tasks = current_tasks
+_swap_current_task = swap_current_task
 _swap_tag = _tags.swap

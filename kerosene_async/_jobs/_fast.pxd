@@ -46,19 +46,68 @@ cdef extern from "Python.h":
     #else
     #define KA_FREE_THREADED 0
     #endif
+
+    /* Copying a blank job skips three constructors and the __dict__, which Python makes if it is ever used.
+       The copy is not yet tracked by the collector. */
+    static inline PyObject *ka_new_job(PyObject *kind) {
+        PyTypeObject *type = (PyTypeObject *)kind;
+        static PyObject *blank;
+        static Py_ssize_t nones;
+    #ifndef Py_GIL_DISABLED
+        if (blank == NULL)
+    #endif
+        {
+            PyObject *no_arguments = PyTuple_New(0);
+            PyObject *made = no_arguments ? type->tp_new(type, no_arguments, NULL) : NULL;
+            Py_XDECREF(no_arguments);
+    #ifdef Py_GIL_DISABLED
+            return made;
+    #endif
+            if (made == NULL) return NULL;
+            PyObject_GC_UnTrack(made);
+            Py_CLEAR(*(PyObject **)((char *)made + type->tp_dictoffset));
+            nones = 0;
+            for (size_t at = 0; at < type->tp_basicsize / sizeof(PyObject *); at++)
+                nones += ((PyObject **)made)[at] == Py_None;
+            blank = made;
+        }
+        PyObject *job = PyObject_GC_New(PyObject, type);
+        if (job == NULL) return NULL;
+        memcpy(job + 1, blank + 1, type->tp_basicsize - sizeof(PyObject));
+    #if PY_VERSION_HEX < 0x030C0000  /* None is immortal from 3.12 */
+        Py_SET_REFCNT(Py_None, Py_REFCNT(Py_None) + nones);
+    #endif
+        return job;
+    }
+
+    static inline void ka_hide(PyObject *coro, PyObject *context) {
+    #ifndef Py_GIL_DISABLED  /* there the collector must see every frame, for its deferred references */
+        PyObject_GC_UnTrack(context);
+        if (PyCoro_CheckExact(coro)) PyObject_GC_UnTrack(coro);
+    #endif
+    }
+
+    static inline void ka_show(PyObject *job, PyObject *coro, PyObject *context) {
+    #ifndef Py_GIL_DISABLED
+        PyObject_GC_Track(job);
+        PyObject_GC_Track(context);
+        /* A coroutine that was spawned twice by mistake is shown by whichever job ends first. */
+        if (PyCoro_CheckExact(coro) && !PyObject_GC_IsTracked(coro)) PyObject_GC_Track(coro);
+    #endif
+    }
     """
     double now "ka_now"() noexcept
     unsigned long thread_id "PyThread_get_thread_ident"() noexcept
     object copy_context "PyContext_CopyCurrent"()
     object read_variable "ka_read_variable"(object variable)
-    bint is_native_coroutine "PyCoro_CheckExact"(object value) noexcept
+    object new_job "ka_new_job"(object kind)
+    const bint COMPILED "1"
+    void hide_from_collector "ka_hide"(object coro, object context) noexcept
+    void show_to_collector "ka_show"(object job, object coro, object context) noexcept
     object resume "ka_resume"(object context, object coro, object box)
     PyObject *ka_local
     const bint KA_FREE_THREADED
 
-
-cdef inline bint is_compiled() noexcept:
-    return True
 
 cdef inline object new_lock():
     return __import__("_thread").allocate_lock() if KA_FREE_THREADED else None

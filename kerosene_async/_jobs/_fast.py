@@ -6,28 +6,35 @@ Always write `_fast.name(...)`: Cython finds the twin through the module's name.
 import contextvars
 import threading
 import time
-import types
 from collections.abc import Coroutine
 from typing import Any
 
+# Compiled objects begin with every field None or zero, and storing that again is not free.
+COMPILED = False
+
+new_job = object.__new__
 now = time.perf_counter
 thread_id = threading.get_ident
 copy_context = contextvars.copy_context
 read_variable = contextvars.ContextVar.get
 
-# A lock for sections that only move pointers and C integers. Compiled under a GIL, such a section
-# cannot be interrupted, so the twins do nothing.
+# A lock for sections that only move pointers and C integers. Compiled under a GIL such a section cannot
+# be interrupted, so the twins do nothing. It must therefore run no Python code: it may not create a
+# container, which can start the collector, nor drop the last reference to anything with a finaliser.
 new_lock = threading.Lock
 acquire = type(threading.Lock()).acquire
 release = type(threading.Lock()).release
 
 
-def is_compiled() -> bool:
-    return False
+def hide_from_collector(coro: object, context: object) -> None:
+    """The twin stops the collector from walking a live job, which its owner keeps reachable anyway.
+
+    Those walks cost as much as everything else that a job does. `show_to_collector` must undo it.
+    """
 
 
-def is_native_coroutine(value: object) -> bool:
-    return type(value) is types.CoroutineType
+def show_to_collector(job: object, coro: object, context: object) -> None:
+    pass
 
 
 def resume(context: contextvars.Context, coro: Coroutine[Any, Any, Any], box: list[Any]) -> Any:

@@ -18,4 +18,5 @@ cdef class JobGroup:
 
     cdef Job _adopt(self, Job job)
     cpdef _job_ended(self, Job job)
+    @cython.locals(job=Job)
     cpdef _abort(self)

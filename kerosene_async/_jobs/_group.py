@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 from .. import _checks
 from .._errors import ClosedError
 from . import _promise, _queue, _spawn
-from ._cancellation import keep_cancellation
+from ._cancellation import is_finalising, keep_cancellation
 from ._counter import Counter
 from ._failure import Failure, group_of
 from ._job import Job
@@ -20,6 +20,8 @@ from ._owner import Owner
 from ._priority import Priority
 
 T = TypeVar("T")
+
+_NO_FAILURE = (asyncio.CancelledError, GeneratorExit)
 
 
 class JobGroup:
@@ -104,18 +106,21 @@ class JobGroup:
         del self._jobs[job]
         if job._state == _promise.FAILED:
             self._failures.append(job._value)
-            if not self._aborting and self._parent is not None:
-                self._cancelled_parent = True
-                self._parent.cancel()
             self._abort()
         if self._emptied is not None and not self._jobs:
             self._emptied.open()
 
     def _abort(self) -> None:
-        if not self._aborting:
-            self._aborting = True
+        """Cancel the jobs, and the body if it is still running."""
+        if self._aborting:
+            return
+        self._aborting = True
+        if not self._owner.is_evicting():  # type: ignore[union-attr]  # a second one would cut their clean-up short
             for job in list(self._jobs):
-                job.cancel()
+                job._cancel_with_others(isinstance(job._fut_waiter, Job) and job._fut_waiter in self._jobs)
+        if self._parent is not None:
+            self._cancelled_parent = True
+            self._parent.cancel()
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
@@ -125,8 +130,8 @@ class JobGroup:
         cancelled = error if isinstance(error, asyncio.CancelledError) else None
         if error is not None:
             self._abort()
-        if isinstance(error, GeneratorExit):
-            return  # the coroutine is being finalised, and may not suspend
+        if is_finalising(error):
+            return
         while self._jobs:
             self._emptied = Latch()
             try:
@@ -145,10 +150,10 @@ class JobGroup:
                 return
             # A body that awaited a failed job raises that job's error, which is already in the list.
             known = [id(failure.error) for failure in failures]
-            if error is not None and not isinstance(error, asyncio.CancelledError) and id(error) not in known:
+            if not (error is None or isinstance(error, _NO_FAILURE) or id(error) in known):
                 failures.append(Failure("the body", error))
             if failures:
-                keep_cancellation(parent, self._cancelling_at_entry)
+                keep_cancellation(parent, self._cancelling_at_entry, cancelled)
                 raise group_of("jobs in this group failed", failures) from None
             if cancelled is not None and cancelled is not error:
                 raise cancelled

@@ -60,14 +60,19 @@ class Job(Promise, Generic[T_co]):  # type: ignore[type-arg]  # Cython needs a b
         raise TypeError("a Job cannot be made directly: use spawn()")
 
     def _init_job(self, owner: Owner, coro: Coroutine[Any, Any, Any], context: Context, level: int) -> None:
-        self._init_links(level)
         self._init_promise(owner.ready.loop)
+        self._level = level
         self._owner = owner
         self._coro = coro
         self._context = context
+        if _fast.COMPILED:
+            _fast.hide_from_collector(coro, context)
+            return
+        self._prev = self._next = self._older = self._newer = self._lane = None
+        self._first = False
         self._name: str | None = None
         self._counter: Counter | None = None
-        self._slot: Slot | None = None  # its own place under a limit, or an ancestor's
+        self._slot: Slot | None = None
         self._on_end: Callable[[Job[Any]], object] | None = None  # called at once, not through the loop
         self._fut_waiter: Any = None
         self._throw: BaseException | None = None  # raised in the coroutine when it next resumes
@@ -233,7 +238,7 @@ class Job(Promise, Generic[T_co]):  # type: ignore[type-arg]  # Cython needs a b
 
     def _detach(self) -> None:
         if self._is_behind_limit():
-            self._slot.holder = None  # type: ignore[union-attr]
+            self._slot.held = False  # type: ignore[union-attr]
         waiter = self._fut_waiter
         self._fut_waiter = None
         if self._lane is not None:
@@ -247,13 +252,15 @@ class Job(Promise, Generic[T_co]):  # type: ignore[type-arg]  # Cython needs a b
     def _evict(self) -> None:
         """Cancel it because its owner closes. At HIGH, or a busy neighbour would starve its clean-up."""
         _queue.set_level(self, _queue.HIGH)
-        if isinstance(self._fut_waiter, Job):
-            awaited = self._fut_waiter
-            if awaited._owner is self._owner:  # which gets a cancellation of its own
-                self._cancels += 1
-                self._interrupt(asyncio.CancelledError())
-                return
-        self._cancel_chain(None)
+        self._cancel_with_others(isinstance(self._fut_waiter, Job) and self._fut_waiter._owner is self._owner)
+
+    def _cancel_with_others(self, awaits_one_of_them: bool) -> None:
+        """Cancel it as one of many. To pass the request on to another of them would cancel that one twice."""
+        if awaits_one_of_them:
+            self._cancels += 1
+            self._interrupt(asyncio.CancelledError())
+        else:
+            self._cancel_chain(None)
 
     def _abandon(self, timeout: float) -> None:
         """Leave it behind: it counts as cancelled, and its coroutine never runs again."""
@@ -277,13 +284,15 @@ class Job(Promise, Generic[T_co]):  # type: ignore[type-arg]  # Cython needs a b
         self._end(_promise.FAILED, Failure(source, error, self._owner.ready.failures))
 
     def _end(self, state: int, value: object) -> None:
+        if _fast.COMPILED:
+            _fast.show_to_collector(self, self._coro, self._context)
         self._cancel_pending = False
         self._settle(state, value)
         slot = self._slot
         if slot is not None:
             self._slot = None
-            if slot.holder is self:
-                slot.holder = None
+            if slot.held:
+                slot.held = False
                 slot.limit._release()
         counter = self._counter
         if counter is not None:

@@ -7,11 +7,19 @@ from ._promise cimport Promise
 cdef class Latch:
     cdef readonly bint is_open
     cdef readonly object value
-    cdef dict _waiters
+    cdef object _lock
     cdef Promise _common
+    cdef unsigned long _common_thread
+    cdef dict _others
 
-    @cython.locals(promise=Promise, here=object)
+    @cython.locals(common=Promise, others=dict)
     cpdef open(self, object value=*)
     @cython.locals(job=Promise, promise=Promise)
     cdef Promise join(self)
-    cdef leave(self, Promise promise)
+    cdef bint _add_other(self, object waiter, object thread) except -1
+    cdef leave(self, object waiter)
+    @cython.locals(common=Promise)
+    cpdef bint has_waiters(self) except -1
+
+@cython.locals(waiter=object)
+cdef _wake(Promise promise, unsigned long thread)

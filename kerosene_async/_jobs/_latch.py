@@ -13,64 +13,91 @@ from ._promise import Promise
 class Latch:
     """Jobs, plain tasks and threads wait on it; any thread opens it.
 
-    It needs no lock. A waiter (1) joins `_waiters`, then (2) reads `is_open`. The opener (a) sets
-    `is_open`, then (b) reads `_waiters`. Either 2 follows a, or b follows 1, so no wake-up is lost; when
-    both hold, the second wake-up finds its promise done and does nothing.
+    A waiter is added only under `_lock` and while it is shut, and the opener takes all waiters under
+    `_lock`, so each is woken exactly once. See `_fast.new_lock` for what a locked section may do.
     """
 
-    __slots__ = ("_common", "_waiters", "is_open", "value")
+    __slots__ = ("_common", "_common_thread", "_lock", "_others", "is_open", "value")
 
     def __init__(self) -> None:
         self.is_open = False
         self.value: Any = None
-        self._waiters: dict[Any, int | None] = {}  # a promise and its thread, or a threading.Event
-        self._common: Promise[None] | None = None  # all jobs of one loop park on the same promise
+        self._lock = _fast.new_lock()
+        self._common: Promise[None] | None = None  # the jobs of one loop all park on this
+        self._common_thread = 0
+        self._others: dict[Any, int | None] | None = None  # a promise and its thread, or a threading.Event
 
     def open(self, value: object = None) -> None:
-        if self.is_open:
-            return
-        self.value = value
-        self.is_open = True
-        if not self._waiters:
-            return
-        here = _fast.thread_id()
-        for waiter, thread in self._waiters.copy().items():
-            if thread is None:
-                waiter.set()
-                continue
-            promise = waiter
-            if thread == here:
-                promise._resolve(None)
-                continue
-            try:  # noqa: SIM105
-                promise._loop.call_soon_threadsafe(waiter._resolve, None)
-            except RuntimeError:
-                pass  # its loop has closed, so nothing waits there
-        self._waiters.clear()
+        _fast.acquire(self._lock)
+        try:
+            if self.is_open:
+                return
+            self.value = value
+            self.is_open = True
+            common = self._common
+            others = self._others
+            self._common = None
+            self._others = None
+        finally:
+            _fast.release(self._lock)
+        if common is not None:
+            _wake(common, self._common_thread)
+        if others is not None:
+            for waiter, thread in others.items():
+                if thread is None:
+                    waiter.set()
+                else:
+                    _wake(waiter, thread)
 
     def join(self) -> Promise[None]:
         """A promise to await at once. Pass it to `leave` if the wait is cancelled."""
         job = _ready.calling_job()
         promise = self._common
-        if job is None or promise is None or promise._loop is not job._loop:
-            promise = Promise.__new__(Promise)
-            promise._init_promise(asyncio.get_running_loop() if job is None else job._loop)
-            self._waiters[promise] = _fast.thread_id()
-            if job is not None:
-                promise._shared = True
-                self._common = promise
-        if self.is_open:
+        if job is not None and promise is not None and promise._loop is job._loop:
+            return promise
+        promise = Promise.__new__(Promise)
+        promise._init_promise(asyncio.get_running_loop() if job is None else job._loop)
+        if job is not None:
+            _fast.acquire(self._lock)
+            try:
+                if self._common is None and not self.is_open:
+                    promise._shared = True
+                    self._common = promise
+                    self._common_thread = _fast.thread_id()
+                    return promise
+            finally:
+                _fast.release(self._lock)
+        if not self._add_other(promise, _fast.thread_id()):
             promise._resolve(None)
         return promise
 
-    def leave(self, promise: Promise[None]) -> None:
-        if promise._parked is None:
-            self._waiters.pop(promise, None)
-            if self._common is promise:
-                self._common = None
+    def _add_other(self, waiter: object, thread: int | None) -> bool:
+        spare: dict[Any, int | None] = {}
+        _fast.acquire(self._lock)
+        try:
+            if self.is_open:
+                return False
+            if self._others is None:
+                self._others = spare
+            self._others[waiter] = thread
+            return True
+        finally:
+            _fast.release(self._lock)
+
+    def leave(self, waiter: object) -> None:
+        _fast.acquire(self._lock)
+        try:
+            if self._common is not None and self._common is waiter:
+                if self._common._parked is None:
+                    self._common = None
+            elif self._others is not None:
+                self._others.pop(waiter, None)
+        finally:
+            _fast.release(self._lock)
 
     def has_waiters(self) -> bool:
-        return bool(self._waiters)
+        common = self._common
+        return (common is not None and common._parked is not None) or bool(self._others)
 
     async def wait(self) -> Any:
         """Suspend until it is open, and return its value."""
@@ -84,8 +111,18 @@ class Latch:
 
     def wait_blocking(self, timeout: float | None) -> bool:
         event = threading.Event()
-        self._waiters[event] = None
         try:
-            return self.is_open or event.wait(timeout)
+            return not self._add_other(event, None) or event.wait(timeout) or self.is_open
         finally:
-            self._waiters.pop(event, None)
+            self.leave(event)
+
+
+def _wake(promise: Promise[None], thread: int) -> None:
+    if thread == _fast.thread_id():
+        promise._resolve(None)
+        return
+    waiter: object = promise
+    try:  # noqa: SIM105
+        promise._loop.call_soon_threadsafe(waiter._resolve, None)  # type: ignore[attr-defined]
+    except RuntimeError:
+        pass  # its loop has closed, so nothing waits there

@@ -17,8 +17,8 @@ cdef class Limit:
 @cython.final
 cdef class Slot:
     cdef Limit limit
-    cdef Node holder
+    cdef bint held
     cdef Slot outer
 
-    @cython.locals(slot=Slot)
-    cdef bint is_inside(self, Limit limit) noexcept
+@cython.locals(slot=Slot, innermost=Slot)
+cdef Slot take_slot(Limit limit, object context)

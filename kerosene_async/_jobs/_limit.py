@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextvars import Context, ContextVar
+
 from .. import _checks
 from .._errors import WrongThreadError
 from . import _fast, _queue
@@ -51,21 +53,30 @@ class Limit:
 
 
 class Slot:
-    """A job's place under a limit. Its descendants point to it, to know that they are inside that limit."""
+    """A job's place under a limit."""
 
-    __slots__ = ("holder", "limit", "outer")
+    __slots__ = ("held", "limit", "outer")
 
-    def __init__(self, limit: Limit, holder: Node, outer: Slot | None) -> None:
-        while outer is not None and outer.holder is None:
+    def __init__(self, limit: Limit, outer: Slot | None) -> None:
+        while outer is not None and not outer.held:
             outer = outer.outer
         self.limit = limit
-        self.holder: Node | None = holder  # None once given up
-        self.outer: Slot | None = outer
+        self.held: bool = True
+        self.outer: Slot | None = outer  # that of the nearest ancestor with one
 
-    def is_inside(self, limit: Limit) -> bool:
-        slot: Slot | None = self
-        while slot is not None:
-            if slot.limit is limit and slot.holder is not None:
-                return True
-            slot = slot.outer
-        return False
+
+# The innermost slot that the running code is under. A context variable, so that it reaches a job's
+# descendants through plain tasks too.
+SLOT: ContextVar[Slot | None] = ContextVar("kerosene_async.slot", default=None)
+
+
+def take_slot(limit: Limit, context: Context) -> Slot | None:
+    """A slot for a job that will run in `context`; None if an ancestor still holds one of this limit."""
+    slot = innermost = context.get(SLOT)
+    while slot is not None:
+        if slot.limit is limit and slot.held:
+            return None
+        slot = slot.outer
+    slot = Slot(limit, innermost)
+    context.run(SLOT.set, slot)
+    return slot

@@ -40,6 +40,7 @@ async def map(
     if not isinstance(progress, bool):
         _checks.plain_function("map(progress=...)", progress)
     if not isinstance(items, Iterable | AsyncIterable) and not hasattr(items, "__getitem__"):
+        _checks.discard(items)
         raise TypeError(f"map() needs items to iterate over, not {_checks.describe(items)}")
     group = JobGroup(priority)
     name = _checks.describe(fn)
@@ -78,9 +79,11 @@ async def map(
         source = aiter(items) if isinstance(items, AsyncIterable) else iter(items)
         async with group:
             while True:
-                while under_way >= limit:
+                while under_way >= limit and not group._aborting:
                     room = Latch()
                     await room.wait()
+                if group._aborting:
+                    break
                 item = next(source, _END) if isinstance(source, Iterator) else await anext(source, _END)
                 if item is _END or group._aborting:
                     break

@@ -110,6 +110,10 @@ class Owner:
             for job in sorted(self.jobs(), key=_level):
                 job._evict()
 
+    def is_evicting(self) -> bool:
+        """Whether `close` has cancelled every job that it has now."""
+        return self._deadline is not None
+
     def _leave_behind(self, timeout: float) -> None:
         for job in self.jobs():
             job._abandon(timeout)

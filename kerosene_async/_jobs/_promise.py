@@ -34,6 +34,8 @@ class Promise(Node, Generic[T_co]):
 
     def _init_promise(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
+        if _fast.COMPILED:
+            return
         self._state = PENDING
         self._value: Any = None
         self._parked: Any = None  # the oldest in a ring of parked jobs

@@ -8,6 +8,7 @@ cpdef int level_of(object priority) except -1
 cdef class Lane
 cdef class JobQueue
 
+@cython.no_gc
 cdef class Node:
     cdef Node _prev, _next, _older, _newer
     cdef readonly Lane _lane
@@ -15,8 +16,6 @@ cdef class Node:
     cdef readonly unsigned char _level
     cdef public unsigned char _first
 
-    @cython.final
-    cdef void _init_links(self, int level) noexcept
     cdef _wake(self)
 
 @cython.final
@@ -42,8 +41,10 @@ cdef class JobQueue:
     cdef readonly Lane high, medium, low
     cdef long long pushes
 
+    @cython.final
     cdef Lane lane(self, int level)
-    cpdef int best_level(self) noexcept
+    @cython.final
+    cdef int best_level(self) noexcept
     @cython.locals(level=int)
     cdef void push(self, Node node) noexcept
     cdef push_front(self, Node node)

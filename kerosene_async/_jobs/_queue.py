@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from heapq import heappop, heappush
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ._priority import Priority
 
@@ -35,15 +35,15 @@ class Node:
 
     __slots__ = ("_age", "_first", "_lane", "_level", "_newer", "_next", "_older", "_prev")
 
-    def _init_links(self, level: int) -> None:
-        self._prev: Any = None
-        self._next: Any = None
-        self._older: Any = None
-        self._newer: Any = None
-        self._lane: Lane | None = None
-        self._level = level
-        self._age = 0
-        self._first = False  # wakes at the front of its lane; for the frame loop
+    if TYPE_CHECKING:
+        _prev: Any
+        _next: Any
+        _older: Any
+        _newer: Any
+        _lane: Lane | None
+        _level: int
+        _age: int
+        _first: bool  # wakes at the front of its lane; for the frame loop
 
     def _wake(self) -> None:
         """Become ready: whatever held this node has let it go."""

@@ -12,7 +12,7 @@ from ._asyncio_private import EAGER_TASKS
 from ._failure import FailureBook
 from ._queue import JobQueue, Node
 
-COMPILED = _fast.is_compiled()
+COMPILED = bool(_fast.COMPILED)
 
 
 class ReadyQueue(JobQueue):

@@ -10,7 +10,7 @@ from typing import Any, Self
 from .. import _checks
 from .._errors import ClosedError, WrongThreadError
 from . import _ready
-from ._cancellation import wait_through_cancel
+from ._cancellation import is_finalising, wait_through_cancel
 from ._dispatcher import Dispatcher
 from ._job import Job
 from ._spawn import Spawner, open_here
@@ -51,7 +51,7 @@ class Scheduler(Spawner):
     ) -> None:
         if error is not None:
             self._cancel_jobs()
-        if not isinstance(error, GeneratorExit):
+        if not is_finalising(error):
             await self._drain()
 
     async def aclose(self) -> None:
@@ -66,7 +66,7 @@ class Scheduler(Spawner):
                 "close a Scheduler on its own loop: use asyncio.run_coroutine_threadsafe()"
             )
         self._cancel_jobs()
-        if _ready.running() is self._opened:
+        if _ready.running() is self._opened and _ready.calling_job() is not None:
             await asyncio.sleep(0)  # it cannot wait for itself; this raises its cancellation
         else:
             await self._drain()

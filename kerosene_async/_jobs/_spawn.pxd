@@ -1,26 +1,25 @@
 cimport cython
 
-from . cimport _fast, _queue, _ready
+from . cimport _fast, _limit, _queue, _ready
 from ._counter cimport Counter
 from ._dispatcher cimport Dispatcher
 from ._job cimport Job
-from ._limit cimport Limit, Slot
+from ._limit cimport Limit
 from ._owner cimport Owner
 from ._ready cimport ReadyQueue
 
-cdef object _OWNER
+cdef object _OWNER, _NATIVE
 
 cdef class Spawner:
     cdef public Owner _owner
 
 @cython.locals(dispatcher=Dispatcher, owner=Owner)
 cpdef Owner current_owner()
-@cython.locals(owner=Owner)
-cdef Owner _callers_owner(Dispatcher dispatcher)
 @cython.locals(ready=ReadyQueue, caller=Job)
 cpdef int default_level() except -1
-@cython.locals(dispatcher=Dispatcher, running=ReadyQueue, caller=Job, job=Job, level=int)
 cpdef Job start(Owner owner, object coro, object priority, object counter, object limit, object name)
+@cython.locals(dispatcher=Dispatcher, inherited=Owner, running=ReadyQueue, caller=Job, job=Job, level=int)
+cdef Job _start(Owner owner, bint or_callers, object coro, object priority, object counter, object limit, object name)
 @cython.locals(job=Job)
 cpdef Job start_first(Owner owner, object coro, object name, bint stay_first=*)
 cdef int _checked_level(object priority, object coro) except -1

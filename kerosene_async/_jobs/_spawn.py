@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Coroutine
+from types import CoroutineType
 from typing import Any, TypeVar
 
 from .. import _checks
 from .._errors import ClosedError, WrongThreadError
-from . import _fast, _queue, _ready
+from . import _fast, _limit, _queue, _ready
 from ._asyncio_private import running_loop
 from ._counter import Counter, check_counter
 from ._dispatcher import Dispatcher
 from ._job import Job
-from ._limit import Limit, Slot
+from ._limit import Limit
 from ._owner import OWNER, Owner
 from ._priority import Priority
 
 T = TypeVar("T")
 
-_OWNER = OWNER  # bound here so that the compiled module keeps it in a C variable
+# Bound here so that the compiled module keeps them in C variables.
+_OWNER = OWNER
+_NATIVE = CoroutineType
 
 
 class _Open(threading.local):
@@ -56,9 +59,7 @@ class Spawner:
         if owner is None:
             _checks.discard(coro)
             raise ClosedError("the scheduler is not open yet: spawn inside its `async with` block")
-        if owner.account.module is None:
-            owner = _callers_owner(owner.ready)  # type: ignore[arg-type]
-        return start(owner, coro, priority, counter, limit, name)
+        return _start(owner, owner.account.module is None, coro, priority, counter, limit, name)
 
 
 def spawn(
@@ -82,7 +83,7 @@ def spawn(
 
 def current_owner() -> Owner | None:
     """Who would own a job spawned here; None if no scheduler is open."""
-    dispatcher = _ready.running()
+    dispatcher: Dispatcher | None = _ready.running()
     if dispatcher is None:
         loop = running_loop()
         candidates = [other for other in open_here.dispatchers if other.loop is loop]
@@ -91,11 +92,7 @@ def current_owner() -> Owner | None:
         owner = _fast.read_variable(_OWNER)
         if owner is not None and owner.ready in candidates:
             return owner  # type: ignore[no-any-return]
-        dispatcher = candidates[-1]
-    return _callers_owner(dispatcher)
-
-
-def _callers_owner(dispatcher: Dispatcher) -> Owner:
+        dispatcher = ([other for other in candidates if not other.root.closed] or candidates)[-1]
     owner = _fast.read_variable(_OWNER)
     return owner if owner is not None and owner.ready is dispatcher else dispatcher.root
 
@@ -119,17 +116,28 @@ def default_level() -> int:
 
 
 def start(owner: Owner, coro: Any, priority: object, counter: Any, limit: Any, name: object) -> Job[Any]:
+    return _start(owner, False, coro, priority, counter, limit, name)
+
+
+def _start(
+    owner: Owner, or_callers: bool, coro: Any, priority: object, counter: Any, limit: Any, name: object
+) -> Job[Any]:
     dispatcher: Any = owner.ready
+    inherited = _fast.read_variable(_OWNER)
+    if or_callers and inherited is not None and inherited.ready is dispatcher:
+        owner = inherited
     if (
         owner.closed
         or dispatcher.thread != _fast.thread_id()
-        or not _fast.is_native_coroutine(coro)
+        or type(coro) is not _NATIVE
         or not (counter is None or isinstance(counter, Counter))
         or limit is not None
     ):
         _check(owner, coro, counter, limit)
-    running = _ready.running()
-    caller = None if running is None else running.current
+    caller = dispatcher.current
+    if caller is None:  # not one of this scheduler's jobs, but it may be another's
+        running = _ready.running()
+        caller = None if running is None else running.current
     if priority is not None:
         level = _checked_level(priority, coro)
     elif caller is None or caller._owner.internal:
@@ -138,10 +146,9 @@ def start(owner: Owner, coro: Any, priority: object, counter: Any, limit: Any, n
         level = caller._level
 
     context = _fast.copy_context()
-    inherited = _fast.read_variable(_OWNER)
     if inherited is not owner and (inherited is not None or owner is not dispatcher.root):
         context.run(_OWNER.set, owner)
-    job = Job.__new__(Job)
+    job = _fast.new_job(Job)
     job._init_job(owner, coro, context, level)
     if name is not None:
         job._name = str(name)
@@ -154,12 +161,11 @@ def start(owner: Owner, coro: Any, priority: object, counter: Any, limit: Any, n
     if counter is not None:
         job._counter = counter
         job._counter._increase(1, True)
-    if caller is not None:
-        job._slot = caller._slot
-    if limit is None or (job._slot is not None and job._slot.is_inside(limit)):
+    if limit is not None:
+        job._slot = _limit.take_slot(limit, context)
+    if job._slot is None:
         dispatcher.make_ready(job)
     else:
-        job._slot = Slot(limit, job, job._slot)
         job._slot.limit._admit(job)
     return job
 
@@ -167,7 +173,6 @@ def start(owner: Owner, coro: Any, priority: object, counter: Any, limit: Any, n
 def start_first(owner: Owner, coro: Coroutine[Any, Any, T], name: str, stay_first: bool = False) -> Job[T]:
     """Start one of the engine's own jobs, ahead of every other."""
     job = start(owner, coro, Priority.HIGH, None, None, name)
-    job._slot = None
     job._detach()
     job._first = True
     job._wake()
@@ -185,7 +190,7 @@ def _checked_level(priority: object, coro: object) -> int:
 
 def _check(owner: Owner, coro: object, counter: object, limit: Any) -> None:
     try:
-        if not _fast.is_native_coroutine(coro):
+        if type(coro) is not _NATIVE:
             _checks.coroutine("spawn()", coro)
         if owner.closed:
             raise ClosedError(
