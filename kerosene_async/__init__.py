@@ -1,6 +1,7 @@
 """A prioritised job system, frame loop and module supervisor for Python games and asyncio apps."""
 
 from . import memory
+from ._diagnostics._trace import trace
 from ._engine import Engine
 from ._errors import ClosedError, EngineThreadError, ModuleError, QueueFullError, WrongThreadError
 from ._frames._frame import Frame
@@ -62,5 +63,6 @@ __all__ = [
     "should_yield",
     "sleep",
     "spawn",
+    "trace",
     "wait_frames",
 ]
