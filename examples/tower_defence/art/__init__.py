@@ -1,0 +1,1 @@
+"""Every picture in the game is drawn here, from circles and polygons."""

@@ -1,0 +1,95 @@
+"""The game: its modules, its save and its console commands."""
+
+import logging
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import Any
+
+import kerosene_async as ka
+
+from . import autopilot, orders, saves
+from .campaign import Campaign
+from .controls import Controls
+from .hud import Hud
+from .progress import Progress
+from .rules import TOWERS, WAVES
+from .simulation import Simulation
+from .stage import Stage
+from .view import View
+from .window import Window, window
+from .world import World
+
+log = logging.getLogger("tower_defence")
+
+
+class TowerDefence(ka.Game):
+    """With `autoplay`, or with no display, it plays itself, and uses a save only if given `save`."""
+
+    name = "tower-defence"
+
+    def __init__(self, save: Path | None = None, *, autoplay: bool = False) -> None:
+        self.save, self.autoplay = save, autoplay
+
+    def modules(self) -> list[AbstractAsyncContextManager[Any]]:
+        return [window, Stage(), Simulation(), Campaign(), Controls(), View(), Hud()]
+
+    async def setup(self, ctx: ka.Ctx) -> None:
+        self._stage, self._simulation, self._campaign = ctx.get(Stage), ctx.get(Simulation), ctx.get(Campaign)
+        self.autoplay |= ctx.get(Window).headless
+        progress = await self._resume(ctx)
+        ctx.engine.clock.paused = progress.wave > 0 and not self.autoplay
+        await self._campaign.open(progress)
+        if self.autoplay:
+            ctx.service("autopilot", autopilot.play(self._campaign, self._stage))
+        ctx.command("battle", self.battle)
+        ctx.command("gold", self.gold)
+        ctx.command("build", self.build)
+
+    async def shutdown(self, ctx: ka.Ctx) -> None:
+        """Runs after Esc, Ctrl-C and SIGTERM alike. The ticker has halted, so the world is ours to read."""
+        if self.save is not None:
+            try:
+                await ctx.streaming.run(saves.write, self.save, self._simulation.world.progress())
+            except saves.SaveError as error:
+                log.error("The game was not saved: %s", error)
+
+    async def _resume(self, ctx: ka.Ctx) -> Progress:
+        try:
+            if self.save is None and not self.autoplay:
+                self.save = saves.default_path()
+            if self.save is not None:
+                return await ctx.streaming.run(saves.read, self.save) or Progress.fresh()
+        except saves.SaveError as error:
+            self.save = None
+            log.warning(
+                "This game will not be saved: %s. Move that away, or choose another with --save.", error
+            )
+            self._stage.announce("The save cannot be read, so this game will not be saved", 8)
+        return Progress.fresh()
+
+    async def battle(self) -> str:
+        """Show how the battle stands."""
+        return describe(await self._simulation.ask(World.progress))
+
+    async def gold(self, amount: int = 100) -> str:
+        """Cheat: add gold."""
+        if not 0 < amount <= 1_000_000:
+            raise ValueError(f"the amount must be from 1 to 1000000, not {amount}")
+        return f"{await self._simulation.ask(orders.grant, amount)} gold"
+
+    async def build(self, kind: str, column: int, row: int) -> str:
+        """Build a bolt, mortar, frost or wall. The top left cell is 0 0."""
+        if kind not in TOWERS:
+            raise ValueError(f"the kind must be one of {', '.join(TOWERS)}, not {kind!r}")
+        try:
+            await self._campaign.build(kind, (column, row))
+        except orders.Refused as refusal:
+            return str(refusal)
+        return f"Built a {kind} at {column} {row}"
+
+
+def describe(progress: Progress) -> str:
+    return (
+        f"level {progress.level}, wave {progress.wave} of {len(WAVES)}: {len(progress.towers)} towers, "
+        f"{len(progress.creeps)} creeps, {progress.lives} lives, {progress.gold} gold, score {progress.score}"
+    )
