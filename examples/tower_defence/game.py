@@ -37,7 +37,8 @@ class TowerDefence(ka.Game):
         self._stage, self._simulation, self._campaign = ctx.get(Stage), ctx.get(Simulation), ctx.get(Campaign)
         self.autoplay |= ctx.get(Window).headless
         progress = await self._resume(ctx)
-        ctx.engine.clock.paused = progress.wave > 0 and not self.autoplay
+        if progress.wave and not self.autoplay:
+            ctx.engine.clock.paused = True  # let the player find their bearings
         await self._campaign.open(progress)
         if self.autoplay:
             ctx.service("autopilot", autopilot.play(self._campaign, self._stage))

@@ -17,7 +17,7 @@ from .messages import TURNS, Look
 from .stage import Stage
 from .window import CARDS, FIELD, SHOP, TOP_BAR, WAVE_BUTTON, Window
 
-HELP = "Click to build or upgrade  ·  Right-click to sell  ·  P pause  ·  F fast  ·  Tab overlay  ·  Esc save and quit"
+HELP = "Click to build or upgrade  ·  Right-click to sell  ·  P pause  ·  F fast  ·  Tab overlay  ·  Esc quit"
 
 
 class Hud(ka.Module):
@@ -108,7 +108,7 @@ class Hud(ka.Module):
         if stage.notice_for > 0:
             self._pill(stage.notice, 28, midtop=(FIELD.centerx, FIELD.top + 16))
         if clock.paused or not stage.status.wave:
-            self._pill(HELP, 20, midbottom=(FIELD.centerx, FIELD.bottom - 10))
+            self._pill(HELP, 20, bottomleft=(10, FIELD.bottom - 10))
         elif clock.scale != 1:
             self._pill(f"speed x{clock.scale:g}", 20, "gold", bottomleft=(10, FIELD.bottom - 10))
 
@@ -127,7 +127,8 @@ class Hud(ka.Module):
         ]
 
     def _draw_overlay(self) -> None:
-        box = self._put(_panel(176, 14 + 17 * len(self._readings)), topright=(FIELD.right - 8, FIELD.top + 8))
+        panel = _panel(176, 14 + 17 * len(self._readings))
+        box = self._put(panel, bottomright=FIELD.move(-8, -8).bottomright)
         for line, (name, value) in enumerate(self._readings):
             self._put(text(name, 18, "dim"), topleft=(box.left + 10, box.top + 9 + 17 * line))
             self._put(text(value, 18), topright=(box.right - 10, box.top + 9 + 17 * line))

@@ -8,7 +8,7 @@ from .levels import Point
 from .messages import Add, AddAt, Call, Pose, Redraw, Status, Unload
 from .sparks import Sparks
 
-LAG = 1 / 60  # the stage shows the world as it was a tick ago, so that it has two poses to draw between
+LAG = 0.5 / 60  # the stage runs half a tick behind the news, so that it has two poses to draw between
 
 
 @dataclass(eq=False, slots=True)
@@ -38,7 +38,7 @@ class Stage(ka.Module):
         self.time = 0.0  # the moment of the world that is on show
         self.notice, self.notice_for = "", 0.0
         self.shaking_for = 0.0
-        self._newest = 0.0
+        self._newest: float | None = None  # the world's time in this frame's mail
         ctx.mailbox.on(Add, lambda message: self._insert(len(self.sprites), message))
         ctx.mailbox.on(AddAt, lambda message: self._insert(message.index, message))
         ctx.mailbox.on(Redraw, self._redraw)
@@ -50,8 +50,9 @@ class Stage(ka.Module):
 
     async def update(self, frame: ka.Frame) -> None:
         self.time += frame.dt
-        drift = self._newest - LAG / 2 - self.time
-        self.time += drift if abs(drift) > 4 * LAG else drift * 0.05
+        if self._newest is not None:
+            drift, self._newest = self._newest - LAG - self.time, None
+            self.time += drift if abs(drift) > 0.1 else drift * 0.05  # jump to a new world; else ease
         self.notice_for -= frame.real_dt
         self.shaking_for -= frame.real_dt
 

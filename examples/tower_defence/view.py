@@ -29,6 +29,7 @@ class View(ka.Module):
     async def render(self, frame: ka.Frame) -> None:
         self._surface.blit(self._campaign.field.ground)
         self._draw_trail()
+        self._draw_lantern()
         self._draw_sprites()
         self._draw_sparks(frame.alpha)
         self._draw_pointer()
@@ -44,6 +45,12 @@ class View(ka.Module):
         first, share = divmod(self._clock.time * 2 % 2, 1)
         for index in range(2 + int(first), len(trail) - 3, 2):
             self._put(_dot(), pygame.Vector2(trail[index]).lerp(trail[index + 1], share))
+
+    def _draw_lantern(self) -> None:
+        """It flickers, and shrinks as lives are lost."""
+        radius = 70 * self._stage.status.lives / rules.LIVES + 3 * math.sin(self._clock.time * 3)
+        if self._stage.status.lives:
+            self._put(_glow(20 + round(radius)), centre(self._campaign.field.level.keep))
 
     def _draw_sprites(self) -> None:
         placed = [(sprite.position(self._stage.time), sprite.pose) for sprite in self._stage.sprites]
@@ -80,8 +87,17 @@ class View(ka.Module):
 
 @functools.cache
 def _dot() -> pygame.Surface:
-    canvas = Canvas(8, 8, faded("white", 0))
-    canvas.disc(faded("white", 0.6), (0, 0), 2.8)
+    canvas = Canvas(12, 12)
+    canvas.disc(faded(COLOURS["ink"], 0.3), (0, 0.8), 4.4)
+    canvas.disc(faded(COLOURS["paper"], 0.9), (0, 0), 3.2)
+    return canvas.finish()
+
+
+@functools.cache
+def _glow(radius: int) -> pygame.Surface:
+    canvas = Canvas(2 * radius, 2 * radius, faded(COLOURS["gold"], 0), zoom=1)
+    for ring in range(radius, 0, -2):
+        canvas.disc(faded(COLOURS["gold"], 0.6 * (1 - ring / radius) ** 2), (0, 0), ring)
     return canvas.finish()
 
 

@@ -1,6 +1,7 @@
 """The display, which only the main thread may touch, and where things are on it."""
 
 import os
+import sys
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
@@ -26,11 +27,9 @@ class Window:
 
 @ka.module
 async def window(ctx: ka.Ctx) -> AsyncIterator[Window]:
-    try:
-        pygame.display.init()
-    except pygame.error:
-        os.environ["SDL_VIDEODRIVER"] = "dummy"
-        pygame.display.init()
+    if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    pygame.display.init()
     try:
         pygame.display.set_caption("Lantern Keep")
         screen = pygame.display.set_mode((WIDTH, SHOP.bottom))
