@@ -1,0 +1,25 @@
+import asyncio
+
+import pytest
+
+import kerosene_async as ka
+from tests.support import FakeTimer
+
+
+@pytest.fixture
+def timer():
+    return FakeTimer()
+
+
+@pytest.fixture
+async def jobs(timer):
+    """An open scheduler with a slice of 1 on the fake timer: a slice ends only when a test says so."""
+    async with ka.Scheduler(1, timer=timer) as scheduler:
+        yield scheduler
+        await scheduler.aclose()
+
+
+@pytest.fixture(params=["job", "task"])
+def start(request, jobs):
+    """Starts a job, or a plain task: a test that takes this proves that both follow one rule."""
+    return jobs.spawn if request.param == "job" else lambda coro: asyncio.Task(coro)

@@ -1,0 +1,218 @@
+"""Which job runs next."""
+
+import asyncio
+
+import pytest
+
+import kerosene_async as ka
+from tests.jobs.support import HIGH, LOW, MEDIUM, give, note, wait_on
+from tests.support import turns
+
+pytestmark = pytest.mark.every_loop
+
+
+def test_sorting_priorities_puts_high_first():
+    assert sorted([LOW, HIGH, MEDIUM]) == [ka.Priority.HIGH, ka.Priority.MEDIUM, ka.Priority.LOW]
+
+
+async def test_higher_priority_runs_first_and_a_level_is_first_in_first_out(jobs):
+    log = []
+    spawned = [
+        jobs.spawn(note(log, (priority, index)), priority=priority)
+        for index, priority in enumerate([LOW, MEDIUM, HIGH] * 5)
+    ]
+    await asyncio.gather(*spawned)
+    assert len(log) == 15
+    assert log == sorted(log)
+
+
+async def test_a_new_high_job_overtakes_the_queue_but_not_the_running_job(jobs):
+    log = []
+
+    async def first():
+        ka.spawn(note(log, "high"), priority=HIGH)
+        log.append("first")
+
+    jobs.spawn(first(), priority=LOW)
+    await jobs.spawn(note(log, "second"), priority=LOW)
+    assert log == ["first", "high", "second"]
+
+
+@pytest.mark.parametrize("waits_for", ["counter", "job", "future", "event"])
+async def test_priority_holds_at_every_resume(jobs, waits_for):
+    log = []
+    counter, future, event = ka.Counter(), asyncio.Future(), asyncio.Event()
+    counter.add()
+    job = jobs.spawn(wait_on(future))
+    wait = {"counter": counter.wait, "job": lambda: job, "future": lambda: future, "event": event.wait}
+
+    async def waiter(priority):
+        await wait[waits_for]()
+        log.append(priority)
+
+    waiters = []
+    for priority in (LOW, MEDIUM, HIGH):
+        waiters.append(jobs.spawn(waiter(priority), priority=priority))
+        await turns()
+    counter.done()
+    future.set_result(None)
+    event.set()
+    await asyncio.gather(*waiters)
+    assert log == [HIGH, MEDIUM, LOW]
+
+
+async def test_a_job_woken_by_a_foreign_future_overtakes_busy_lower_jobs_on_the_next_turn(jobs, timer):
+    log = []
+    future = asyncio.Future()
+
+    async def urgent():
+        await future
+        log.append("urgent")
+
+    async def busy():
+        future.set_result(None)
+        for step in range(3):
+            log.append(step)
+            timer.advance(1)
+            await ka.maybe_yield()
+
+    await asyncio.gather(jobs.spawn(urgent(), priority=HIGH), jobs.spawn(busy(), priority=LOW))
+    assert log == [0, "urgent", 1, 2]
+
+
+async def test_a_busy_level_starves_those_below_it(jobs, timer):
+    log = []
+
+    async def busy():
+        for _ in range(500):
+            timer.advance(1)
+            await ka.maybe_yield()
+        log.append("busy")
+
+    jobs.spawn(busy())
+    await jobs.spawn(note(log, "low"), priority=LOW)
+    assert log == ["busy", "low"]
+
+
+async def test_what_a_job_waits_for_does_not_inherit_its_priority(jobs):
+    log = []
+    load = jobs.spawn(note(log, "load"), priority=LOW)
+    jobs.spawn(note(log, "other"))
+    await jobs.spawn(wait_on(load), priority=HIGH)
+    assert log == ["other", "load"]
+    assert load.priority is LOW
+
+
+@pytest.mark.parametrize("moved", range(5))
+@pytest.mark.parametrize("origin", [HIGH, LOW])
+async def test_a_queued_job_keeps_its_age_when_its_priority_changes(jobs, moved, origin):
+    log = []
+    spawned = [jobs.spawn(note(log, n), priority=origin if n == moved else MEDIUM) for n in range(5)]
+    spawned[moved].priority = MEDIUM
+    await asyncio.gather(*spawned)
+    assert log == [0, 1, 2, 3, 4]
+
+
+async def test_a_job_keeps_its_age_through_any_number_of_changes(jobs):
+    log = []
+    spawned = [jobs.spawn(note(log, n)) for n in range(6)]
+    spawned[3].priority = LOW
+    spawned[3].priority = MEDIUM
+    for _ in range(200):
+        for job in (spawned[4], spawned[1]):
+            job.priority = HIGH
+            job.priority = MEDIUM
+    await asyncio.gather(*spawned)
+    assert log == [0, 1, 2, 3, 4, 5]
+
+
+async def test_priority_can_be_set_while_waiting_running_or_done(jobs, timer):
+    log = []
+    counter = ka.Counter()
+    counter.add()
+
+    async def changing():
+        await counter.wait()
+        log.append("raised")
+        asyncio.current_task().priority = LOW
+        timer.advance(1)
+        await ka.maybe_yield()
+        log.append("lowered")
+
+    job = jobs.spawn(changing(), priority=LOW)
+    await turns()
+    job.priority = HIGH
+    jobs.spawn(note(log, "medium"))
+    counter.done()
+    await job
+    assert log == ["raised", "medium", "lowered"]
+    job.priority = HIGH
+    assert job.priority is HIGH
+
+
+async def test_sleep_zero_waits_for_a_real_loop_turn(start):
+    async def body():
+        log = []
+        asyncio.get_running_loop().call_soon(log.append, "callback")
+        await asyncio.sleep(0)
+        return list(log)
+
+    assert await start(body()) == ["callback"]
+
+
+async def test_lower_levels_do_not_run_during_a_few_sleep_zeros(jobs):
+    log = []
+
+    async def poller():
+        await turns(20)
+        log.append("poller")
+
+    low = jobs.spawn(note(log, "low"), priority=LOW)
+    await asyncio.gather(jobs.spawn(poller()), low)
+    assert log == ["poller", "low"]
+
+
+@pytest.mark.parametrize("levels", [(HIGH,), (MEDIUM,), (HIGH, MEDIUM), (HIGH, HIGH, MEDIUM, LOW)])
+async def test_jobs_that_poll_for_a_lower_job_do_not_hang(jobs, levels):
+    async def poll():
+        while not low.done():
+            await asyncio.sleep(0)
+        return low.result()
+
+    pollers = [jobs.spawn(poll(), priority=level) for level in levels]
+    low = jobs.spawn(give("loaded"), priority=LOW)
+    assert await asyncio.gather(*pollers) == ["loaded"] * len(levels)
+
+
+async def test_a_polling_job_gives_lower_levels_one_slice_at_a_time(jobs, timer):
+    log = []
+
+    async def busy():
+        for _ in range(3):
+            log.append("low")
+            timer.advance(1)
+            await ka.maybe_yield()
+
+    async def poll():
+        while not low.done():
+            log.append(".")
+            await asyncio.sleep(0)
+
+    low = jobs.spawn(busy(), priority=LOW)
+    await jobs.spawn(poll(), priority=HIGH)
+    polls = "".join(log).split("low")
+    assert len(polls) == 4
+    assert min(len(run) for run in polls) >= 20
+
+
+@pytest.mark.parametrize("priority", ka.Priority)
+async def test_busy_jobs_leave_the_host_a_turn_after_every_slice(jobs, timer, priority):
+    async def costly():
+        timer.advance(1)
+
+    spawned = [jobs.spawn(costly(), priority=priority) for _ in range(20)]
+    seen = {timer.now}
+    while not spawned[-1].done():
+        await asyncio.sleep(0)
+        seen.add(timer.now)
+    assert seen == set(range(21))
