@@ -1,0 +1,77 @@
+"""Where a side's coroutine runs. A host turns an async function and its arguments into a Side.run."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+import uvloop
+
+import kerosene_async as ka
+
+from .model import Sample
+
+Main = Callable[..., Coroutine[Any, Any, Sample]]
+Run = Callable[[], Sample]
+
+
+def on_uvloop(main: Main, *args: object) -> Run:
+    return lambda: uvloop.run(main(*args))
+
+
+def on_stock_loop(main: Main, *args: object) -> Run:
+    return lambda: asyncio.run(main(*args))
+
+
+def with_eager_tasks(main: Main, *args: object) -> Run:
+    async def eager() -> Sample:
+        asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
+        return await main(*args)
+
+    return on_uvloop(eager)
+
+
+def on_trio(main: Main, *args: object) -> Run:
+    def run() -> Sample:
+        import trio
+
+        return trio.run(main, *args)
+
+    return run
+
+
+def on_priority_loop(main: Main, *args: object) -> Run:
+    def run() -> Sample:
+        from asynkit.experimental.priority import DefaultPriorityEventLoop
+
+        with asyncio.Runner(loop_factory=DefaultPriorityEventLoop) as runner:
+            return runner.run(main(*args))
+
+    return run
+
+
+def in_scheduler(main: Main, *args: object, **options: Any) -> Run:
+    """As a job of a bare Scheduler, on uvloop."""
+
+    async def scheduled() -> Sample:
+        async with ka.Scheduler(**options) as scheduler:
+            return await scheduler.spawn(main(*args))
+
+    return on_uvloop(scheduled)
+
+
+def in_engine(main: Main, *args: object) -> Run:
+    """As a job of a module, in an Engine that is running 60 frames a second on uvloop."""
+
+    class Host(ka.Module):
+        async def start(self, ctx: ka.Ctx) -> None:
+            self.ctx = ctx
+
+        async def update(self, frame: ka.Frame) -> None:
+            """An engine runs frames only if something has a use for them."""
+
+    async def hosted() -> Sample:
+        host = Host()
+        async with ka.Engine([host]):
+            return await host.ctx.spawn(main(*args))
+
+    return on_uvloop(hosted)

@@ -1,0 +1,72 @@
+"""The sides that spawn_join and fork_join share: every scheduler, and what each lacks."""
+
+from collections.abc import Awaitable, Callable
+
+from . import hosts
+from .model import Side
+from .timing import timed
+
+Once = Callable[[], Awaitable[None]]
+
+OURS = "kerosene"
+IN_ENGINE = "kerosene in an Engine"
+TASK_GROUP = "TaskGroup"
+
+
+def every_scheduler(
+    jobs: int,
+    *,
+    counter: Once,
+    job_group: Once,
+    task_group: Once,
+    create_task: Once,
+    trio: Once,
+    anyio: Once,
+    aiojobs: Once,
+    asynkit: Once,
+    panda3d: Once,
+    asyncgui: Once,
+    floor: Once,
+) -> list[Side]:
+    def side(name: str, host: Callable[..., hosts.Run], once: Once, **options: object) -> Side:
+        return Side(name, host(timed, once, jobs, "jobs"), **options)
+
+    eager = {"python": (3, 12), "note": "a job that never waits runs inside the spawn, and is never queued"}
+    return [
+        side(OURS, hosts.in_scheduler, counter, role="ours"),
+        side(IN_ENGINE, hosts.in_engine, counter, role="ours"),
+        side("kerosene JobGroup", hosts.in_scheduler, job_group, role="ours"),
+        side(TASK_GROUP, hosts.on_uvloop, task_group),
+        side("create_task", hosts.on_uvloop, create_task),
+        side("TaskGroup, stock loop", hosts.on_stock_loop, task_group),
+        side("create_task, stock loop", hosts.on_stock_loop, create_task),
+        side("TaskGroup, eager", hosts.with_eager_tasks, task_group, **eager),
+        side("create_task, eager", hosts.with_eager_tasks, create_task, **eager),
+        side("trio", hosts.on_trio, trio, needs=["trio"]),
+        side("anyio", hosts.on_uvloop, anyio, needs=["anyio"]),
+        side("aiojobs", hosts.on_uvloop, aiojobs, needs=["aiojobs"]),
+        side(
+            "asynkit priority loop",
+            hosts.on_priority_loop,
+            asynkit,
+            needs=["asynkit"],
+            note="has priorities, but replaces the loop, so it cannot use uvloop",
+        ),
+        side(
+            "Panda3D tasks",
+            hosts.on_uvloop,
+            panda3d,
+            needs=["panda3d"],
+            note="has priorities, but cannot await asyncio code",
+        ),
+        side(
+            "asyncgui",
+            hosts.on_uvloop,
+            asyncgui,
+            needs=["asyncgui"],
+            note="runs a job inside the spawn; has no queue, and cannot await asyncio code",
+        ),
+        side(
+            "bare coroutines", hosts.on_uvloop, floor, role="reference", note="the floor, with no scheduler"
+        ),
+    ]

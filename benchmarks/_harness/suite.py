@@ -1,0 +1,29 @@
+"""The scripts of the suite, by group, in the order in which they run."""
+
+import difflib
+from collections.abc import Sequence
+
+GROUPS = {
+    "jobs": (
+        "spawn_join",
+        "fork_join",
+        "yield_cost",
+        "hand_over",
+        "queue_ping_pong",
+        "parked_memory",
+        "million_jobs",
+    ),
+}
+NAMES = [name for names in GROUPS.values() for name in names]
+
+
+def select(words: Sequence[str]) -> list[str]:
+    """The scripts that these names of scripts and groups stand for; all of them if there are none."""
+    chosen: list[str] = []
+    for word in words:
+        if word not in GROUPS and word not in NAMES:
+            nearest = difflib.get_close_matches(word, [*NAMES, *GROUPS], 1)
+            hint = f"did you mean {nearest[0]}?" if nearest else "--list shows them"
+            raise LookupError(f"no benchmark or group is called {word!r}: {hint}")
+        chosen += GROUPS.get(word, [word])
+    return list(dict.fromkeys(chosen or NAMES))

@@ -1,0 +1,158 @@
+"""Results as rich tables. Everything is passed as Text, so that nothing in a file is taken for markup."""
+
+from collections import Counter
+
+from rich import box
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from . import wording
+from .model import Metric
+from .results import Outcome, Result, Run, SideResult
+
+_VERDICTS = {"met": "bold green", "missed": "bold red"}
+_ROLES = {"ours": "cyan", "reference": "dim"}
+
+
+def show_setting(console: Console, run: Run) -> None:
+    console.print(Text(wording.setting(run), "bold"))
+    if run.quick:
+        console.print(Text(wording.QUICK_WARNING, "yellow"))
+        return
+    console.print(Text("Each figure is a median, ± half the range of its rounds.", "dim"))
+    if (load := run.environment.load_average) > run.environment.cores / 2:
+        console.print(Text(f"The load average was {load} at the start: expect noisy figures.", "yellow"))
+
+
+def show_result(console: Console, result: Result) -> None:
+    _title(console, result)
+    sides = [side for side in result.sides if side.samples]
+    if sides and result.error is None:
+        console.print(_figures(result, sides))
+        console.print(Text(f"Same work on every side: {result.work}.", "dim"))
+    notes: dict[tuple[str, str], list[str]] = {}  # sides with the same note share a line
+    for side in result.sides:
+        if side.skipped is not None:
+            notes.setdefault((f"skipped, {side.skipped}", "yellow"), []).append(side.name)
+        elif side.note:
+            notes.setdefault((side.note, "dim"), []).append(side.name)
+    for (note, style), names in notes.items():
+        console.print(Text(f"{'; '.join(names)}: {note}.", style))
+    for side in result.sides:
+        if side.error is not None:
+            console.print(Text(f"{side.name} failed:", "bold red"))
+            console.print(Padding.indent(Text(side.error), 2))
+    if result.error is not None:
+        console.print(Text(f"Failed: {result.error}", "bold red"))
+    if result.targets:
+        console.print(_targets([(outcome.text, outcome) for outcome in result.targets]))
+
+
+def show_summary(console: Console, run: Run) -> None:
+    outcomes = [(f"{result.name}: {each.text}", each) for result in run.results for each in result.targets]
+    console.print()
+    if len(run.results) > 1 and (missed := [pair for pair in outcomes if pair[1].verdict == "missed"]):
+        console.print(Text("Missed targets", "bold"))
+        console.print(_targets(missed))
+    if counts := Counter(outcome.verdict for _, outcome in outcomes):
+        told = ", ".join(f"{count} {verdict}" for verdict, count in sorted(counts.items()))
+        console.print(Text(f"Targets: {told}.", "bold"))
+    if failed := [result.name for result in run.results if result.failed]:
+        console.print(Text(f"Failed: {', '.join(failed)}.", "bold red"))
+
+
+def show_comparison(console: Console, before: Run, after: Run) -> None:
+    console.print(Text(f"Before: {wording.setting(before)}\nAfter:  {wording.setting(after)}", "bold"))
+    console.print(Text("A change is called better or worse only if the runs' ranges do not overlap.", "dim"))
+    if before.quick or after.quick:
+        console.print(Text(wording.QUICK_WARNING, "yellow"))
+    if before.environment.hardware != after.environment.hardware:
+        console.print(Text("The runs are from different machines.", "yellow"))
+    for new in after.results:
+        if (old := before.result(new.name)) is not None:
+            _compare(console, old, new)
+    names = [{result.name for result in run.results} for run in (before, after)]
+    if alone := sorted(names[0] ^ names[1]):
+        console.print(Text(f"\nIn only one of the runs: {', '.join(alone)}.", "yellow"))
+
+
+def _compare(console: Console, old: Result, new: Result) -> None:
+    _title(console, new)
+    if old.error or new.error or old.work != new.work:
+        works = " against ".join(result.error or result.work or "nothing" for result in (old, new))
+        console.print(Text(f"Not comparable, because the work differs: {works}.", "yellow"))
+        return
+    table = _table(["", ""], ["before", "after", "change", ""])
+    for side in new.sides:
+        earlier = old.side(side.name) or SideResult(side.name, side.role, "")
+        metrics = [each for each in new.metrics if each.name in side.samples or each.name in earlier.samples]
+        for metric in metrics:
+            name = Text(side.name if metric is metrics[0] else "", _ROLES.get(side.role, ""))
+            cells = [wording.heading(metric), wording.median(earlier, metric), wording.median(side, metric)]
+            table.add_row(name, *map(Text, cells), *_change(earlier, side, metric))
+    console.print(table)
+    earlier_targets = {(each.text, each.build): each for each in old.targets}
+    table = _table(["target", "goal"], ["before", "after"])
+    for outcome in new.targets:
+        if (was := earlier_targets.get((outcome.text, outcome.build))) is not None:
+            cells = [Text.assemble(wording.measured(each), " ", _verdict(each)) for each in (was, outcome)]
+            table.add_row(Text(outcome.text), Text(wording.goal(outcome)), *cells)
+    if table.rows:
+        console.print(table)
+
+
+def _change(old: SideResult, new: SideResult, metric: Metric) -> tuple[Text, Text]:
+    before, after = old.samples.get(metric.name), new.samples.get(metric.name)
+    if not before or not after:
+        return Text("-"), Text()
+    start, end = old.medians()[metric.name], new.medians()[metric.name]
+    change = Text(f"{(end - start) / abs(start):+.0%}" if start else "-")
+    rose, fell = min(after) > max(before), max(after) < min(before)
+    if metric.better == "neither" or min(len(before), len(after)) < 2 or not (rose or fell):
+        return change, Text()
+    return change, Text("better", "green") if rose == (metric.better == "higher") else Text("worse", "red")
+
+
+def _title(console: Console, result: Result) -> None:
+    console.print(Text.assemble("\n", (result.name, "bold magenta"), "  ", (result.title, "bold")))
+
+
+def _figures(result: Result, sides: list[SideResult]) -> Table:
+    first = result.metrics[0]
+    base = sides[0].medians().get(first.name) if len(result.metrics) == 1 else None
+    table = _table([""], [*map(wording.heading, result.metrics), *(["relative"] if base else [])])
+    for side in sides:
+        cells = [
+            Text.assemble(wording.median(side, metric), (_padded(wording.spread(side, metric)), "dim"))
+            for metric in result.metrics
+        ]
+        if base:
+            cells.append(Text(f"{wording.number(side.medians()[first.name] / base)}x"))
+        table.add_row(Text(side.name), *cells, style=_ROLES.get(side.role))
+    return table
+
+
+def _padded(spread: str) -> str:
+    return f" {spread:>4}" if spread else ""
+
+
+def _targets(outcomes: list[tuple[str, Outcome]]) -> Table:
+    table = _table(["target", "goal"], ["measured", ""])
+    for text, each in outcomes:
+        table.add_row(Text(text), Text(wording.goal(each)), Text(wording.measured(each)), _verdict(each))
+    return table
+
+
+def _verdict(outcome: Outcome) -> Text:
+    return Text(outcome.verdict, _VERDICTS.get(outcome.verdict, "dim"))
+
+
+def _table(words: list[str], figures: list[str]) -> Table:
+    table = Table(box=box.ROUNDED, border_style="dim")
+    for heading in words:
+        table.add_column(Text(heading), overflow="fold")
+    for heading in figures:
+        table.add_column(Text(heading), justify="right", overflow="fold")
+    return table

@@ -1,0 +1,53 @@
+"""Two jobs pass a number back and forth through a pair of asyncio.Queues.
+
+A job that waits on asyncio's own futures is woken by the loop, and then queued by its scheduler. This shows
+what that extra step costs code that was written for tasks.
+"""
+
+import asyncio
+import sys
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+
+if not __package__:  # run as a file
+    sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+import kerosene_async as ka
+from benchmarks._harness import TALLY, Benchmark, Metric, Side, Target, ratio, run_script, timed
+from benchmarks._harness.hosts import in_scheduler, on_stock_loop, on_uvloop
+
+MESSAGES = 2000
+
+
+async def play(inbox: asyncio.Queue[int], outbox: asyncio.Queue[int]) -> None:
+    for _ in range(MESSAGES // 2):
+        outbox.put_nowait(await inbox.get() + 1)
+
+
+async def ping_pong(spawn: Callable[..., Awaitable[None]]) -> None:
+    ping: asyncio.Queue[int] = asyncio.Queue()
+    pong: asyncio.Queue[int] = asyncio.Queue()
+    ping.put_nowait(0)
+    await asyncio.gather(spawn(play(ping, pong)), spawn(play(pong, ping)))
+    TALLY.count = ping.get_nowait()
+
+
+IN_JOBS = (partial(ping_pong, ka.spawn), MESSAGES, "messages")
+IN_TASKS = (partial(ping_pong, asyncio.create_task), MESSAGES, "messages")
+
+BENCHMARK = Benchmark(
+    "asyncio.Queue ping-pong",
+    [Metric("time", "ns per message")],
+    [
+        Side("kerosene jobs", in_scheduler(timed, *IN_JOBS), "ours"),
+        Side("tasks", on_uvloop(timed, *IN_TASKS)),
+        Side("tasks, stock loop", on_stock_loop(timed, *IN_TASKS)),
+    ],
+    [Target("speed against tasks", ratio("tasks", "kerosene jobs"), "at least", 0.85, build="compiled")],
+    rounds=9,
+    warm_up=True,
+)
+
+if __name__ == "__main__":
+    run_script(__file__)
