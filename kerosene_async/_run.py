@@ -10,10 +10,15 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
 from types import FrameType
+from typing import TYPE_CHECKING
 
 from . import _checks
+from ._diagnostics._trace import claim
+from ._diagnostics._watchdog import DEFAULT_LIMIT, Watchdog
 from ._engine import Engine, engine_for
 from ._errors import log
 from ._frames._collector import Collector
@@ -21,15 +26,45 @@ from ._jobs._asyncio_private import running_loop
 from ._lifecycle._module import Module
 from ._lifecycle._parts import Parts
 
+if TYPE_CHECKING:
+    from ._console._session import Session
+
 # Beside a busy Python thread, every loop turn waits this long for the GIL. The default is 5 ms.
 _SWITCH_INTERVAL = 0.0002
 
 
-def run(game_or_engine: Module | Engine, /, *, manage_gc: bool = True) -> None:
+@dataclass(frozen=True, slots=True)
+class Tools:
+    console: bool
+    dashboard: bool
+    trace: str | os.PathLike[str] | None
+    watchdog: float | None
+
+
+# How the `kerosene` command gives its options to a run() that the user's own file calls.
+ADJUST: ContextVar[Callable[[Engine, Tools], Tools] | None] = ContextVar(
+    "kerosene_async.adjust", default=None
+)
+
+
+def run(
+    game_or_engine: Module | Engine,
+    /,
+    *,
+    console: bool = False,
+    dashboard: bool = False,
+    trace: str | os.PathLike[str] | None = None,
+    watchdog: float | None = DEFAULT_LIMIT,
+    manage_gc: bool = True,
+) -> None:
     """Run a game, a module or an engine on uvloop until it stops. Call it outside any event loop.
 
     It returns after `engine.stop()` or SIGTERM. After Ctrl-C it stops in order and raises KeyboardInterrupt;
     a second press ends the process at once, and shows where it was. It raises a fatal error or SystemExit.
+
+    `console` takes commands from standard input, and `dashboard` draws live figures on standard output.
+    `trace` is a file to write a trace to, however the run ends. `watchdog` is how many seconds the main
+    thread may be held before that is logged; None turns the watchdog off.
 
     Meanwhile it logs through rich unless logging is set up, shortens the thread switch interval and, with
     `manage_gc`, keeps garbage collections out of frames. It puts all of that back.
@@ -41,28 +76,71 @@ def run(game_or_engine: Module | Engine, /, *, manage_gc: bool = True) -> None:
         raise TypeError(f"run() needs a Game, a Module or an Engine, not {shown}: {hint}")
     if running_loop() is not None:
         raise RuntimeError("run() cannot be called inside an event loop: use `async with Engine(...)` there")
+    for name, flag in (("console", console), ("dashboard", dashboard), ("manage_gc", manage_gc)):
+        if not isinstance(flag, bool):
+            raise TypeError(f"{name} must be True or False, not {flag!r}")
+    if watchdog is not None:
+        watchdog = _checks.number("watchdog, unless it is None,", watchdog)
     engine = game_or_engine if isinstance(game_or_engine, Engine) else engine_for(game_or_engine)
-    engine._attachments.append(lambda parts: _collector(parts, manage_gc))
+    tools = Tools(console, dashboard, trace, watchdog)
+    if (adjust := ADJUST.get()) is not None:
+        tools = adjust(engine, tools)
+    _fill_standard_descriptors()
+    last_acts: list[Callable[[], object]] = []  # before a second Ctrl-C ends the process
+    _attach(engine, tools, manage_gc, last_acts)
+    session = None
+    if tools.console or tools.dashboard:
+        from ._console._session import Session
+
+        session = Session(tools.console, tools.dashboard)
+        last_acts.insert(0, session.restore_terminal)
     with (
         _rich_logging(),
         _switch_interval(),
-        _signals(engine) as received,
+        _signals(engine, last_acts) as received,
         asyncio.Runner(loop_factory=_new_loop) as runner,
     ):
-        exit = runner.run(_until_stopped(engine))
+        exit = runner.run(_until_stopped(engine, session))
     if exit is not None:
         raise exit
     if signal.SIGINT in received:
         raise KeyboardInterrupt
 
 
-async def _until_stopped(engine: Engine) -> BaseException | None:
+def _attach(engine: Engine, tools: Tools, manage_gc: bool, last_acts: list[Callable[[], object]]) -> None:
+    path = None if tools.trace is None else claim(tools.trace)
+
+    def tracing(parts: Parts) -> contextlib.AbstractContextManager[None]:
+        commands = parts.engine.console._builtins  # the console's own, so that `trace save` works on it
+        last_acts.append(commands._finish_trace)
+        if path is not None:
+            commands._start_trace(path)
+        return contextlib.nullcontext()
+
+    engine._attachments += [tracing, lambda parts: _collector(parts, manage_gc)]
+    if (limit := tools.watchdog) is not None:
+        engine._attachments.append(lambda parts: Watchdog(parts, limit))
+
+
+async def _until_stopped(engine: Engine, session: Session | None) -> BaseException | None:
     try:
         async with engine:
+            if session is not None and engine.running:
+                session.start(engine._parts)
             await engine.wait_stopped()
     except (SystemExit, KeyboardInterrupt) as exit:
         return exit  # raised from a task, it would break out of the loop
+    finally:
+        if session is not None:
+            await session.aclose()
     return None
+
+
+def _fill_standard_descriptors() -> None:
+    """If one is closed, the loop would be given its number, and uvloop aborts when it closes that."""
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(fd, True)
+    os.close(fd)
 
 
 def _new_loop() -> asyncio.AbstractEventLoop:
@@ -111,12 +189,15 @@ def _switch_interval() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _signals(engine: Engine) -> Iterator[list[int]]:
+def _signals(engine: Engine, last_acts: list[Callable[[], object]]) -> Iterator[list[int]]:
     """Python handlers, not the loop's: they run even while a job spins without awaiting."""
     received: list[int] = []
 
     def handle(number: int, frame: FrameType | None) -> None:
         if number == signal.SIGINT and received:
+            for act in last_acts:
+                with contextlib.suppress(Exception):
+                    act()
             report = "\nInterrupted again; not waiting any longer. The main thread was at:\n"
             with contextlib.suppress(OSError):  # os.write, because print() may be what was interrupted
                 os.write(2, (report + "".join(traceback.format_stack(frame))).encode(errors="replace"))

@@ -1,0 +1,8 @@
+"""`python -m kerosene_async` is the `kerosene` command."""
+
+import sys
+
+from ._cli._main import main
+
+if __name__ == "__main__":
+    sys.exit(main())

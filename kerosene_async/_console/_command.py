@@ -1,0 +1,245 @@
+"""A command: a function, and how the words of a line become its arguments."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import inspect
+import re
+import sys
+import types
+import typing
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from .. import _checks
+
+MAX_LINE = 65_536
+
+# A quote counts only at the start of a word or after `name=`, and a backslash is never special, so that
+# don't and C:\saves need no escaping.
+_WORD = re.compile(r"""(?:(?P<key>\w+)=)?(?:(?P<quote>["'])(?P<quoted>.*?)(?P=quote)(?!\S)|(?P<bare>\S*))""")
+_TRUTH = {
+    "on": True,
+    "off": False,
+    "true": True,
+    "false": False,
+    "yes": True,
+    "no": False,
+    "1": True,
+    "0": False,
+}
+
+Parameter = inspect.Parameter
+
+
+class UsageError(Exception):
+    """What was typed cannot be done. The message is the whole answer: nothing is logged."""
+
+
+@dataclass(frozen=True, slots=True)
+class Word:
+    key: str | None  # what came before `=`
+    value: str
+
+    @property
+    def text(self) -> str:
+        return self.value if self.key is None else f"{self.key}={self.value}"
+
+
+def split(line: str) -> list[Word]:
+    """The words of a line; none if it is blank or a comment."""
+    if len(line) > MAX_LINE:
+        raise UsageError(f"a line may have at most {MAX_LINE:,} characters")
+    line = line.lstrip("\ufeff").strip()
+    if line.startswith("#"):
+        return []
+    if "\ufffd" in line or "\0" in line:
+        raise UsageError("this line is not UTF-8 text: save the script as UTF-8")
+    words = []
+    for match in _WORD.finditer(line):
+        if match["quote"]:
+            words.append(Word(match["key"], match["quoted"]))
+        elif match["bare"].startswith(("'", '"')):
+            raise UsageError(f"the quote before {match['bare'][1:]!r} is never closed")
+        elif match[0]:
+            words.append(Word(match["key"], match["bare"]))
+    return words
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest of `known`, or nothing."""
+    import difflib
+
+    folded = {each.casefold(): each for each in known}
+    word = word.casefold()
+    nearest = difflib.get_close_matches(word, folded, 1) or [each for each in folded if each.startswith(word)]
+    return f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
+
+
+@dataclass(frozen=True, slots=True)
+class Reader:
+    """Turns a word into a value of one type."""
+
+    wanted: str
+    convert: Callable[[str], object]
+    choices: tuple[str, ...] = ()
+
+
+def _one_of(values: dict[str, Any], shown: Iterable[str]) -> Reader:
+    folded = {name.casefold(): value for name, value in values.items()}
+    choices = tuple(shown)
+    return Reader(
+        " or ".join(choices),
+        lambda text: values[text] if text in values else folded[text.casefold()],
+        choices,
+    )
+
+
+def _any_of(readers: list[Reader]) -> Reader:
+    def convert(text: str) -> object:
+        for reader in readers[:-1]:
+            try:
+                return reader.convert(text)
+            except (ValueError, LookupError, ArithmeticError):
+                continue
+        return readers[-1].convert(text)
+
+    choices = tuple(choice for reader in readers for choice in reader.choices)
+    return Reader(" or ".join(reader.wanted for reader in readers), convert, choices)
+
+
+def _reader(kind: Any) -> Reader | None:
+    origin, members = typing.get_origin(kind), typing.get_args(kind)
+    if origin is typing.Annotated:
+        return _reader(members[0])
+    if origin is typing.Literal:
+        return _one_of({str(member): member for member in members}, map(str, members))
+    if origin in (typing.Union, types.UnionType):
+        readers = [reader for member in members if (reader := _reader(member))]
+        return _any_of(readers) if len(readers) > 1 else next(iter(readers), None)
+    if hasattr(kind, "__supertype__") or hasattr(kind, "__value__"):  # NewType, or a `type` statement
+        return _reader(getattr(kind, "__supertype__", None) or kind.__value__)
+    if kind in (str, Any, object):
+        return Reader("text", str)
+    if kind is bool:
+        return _one_of(_TRUTH, ("on", "off"))
+    if not isinstance(kind, type) or kind in (list, tuple, set, frozenset, dict, bytes, type(None)):
+        return None
+    if issubclass(kind, enum.Enum):
+        return _one_of(dict(kind.__members__), (name.lower() for name in kind.__members__))
+    return Reader({int: "a whole number", float: "a number"}.get(kind, f"a {kind.__name__}"), kind)
+
+
+def _kind_of(parameter: Parameter, fn: Any) -> Any:
+    kind = parameter.annotation
+    if isinstance(kind, str):
+        while isinstance(fn, functools.partial):
+            fn = fn.func
+        fn = inspect.unwrap(fn)
+        scope = getattr(fn, "__globals__", None) or getattr(type(fn).__call__, "__globals__", {})
+        holder = types.SimpleNamespace(__annotations__={"it": kind})
+        try:  # one at a time: another annotation may name what only a type checker imports
+            return typing.get_type_hints(holder, scope)["it"]
+        except (NameError, AttributeError):
+            kind = Parameter.empty
+    if kind is Parameter.empty:
+        return str if parameter.default is None or parameter.default is kind else type(parameter.default)
+    return kind
+
+
+class Command:
+    def __init__(self, name: str, fn: Callable[..., object], module: str | None = None) -> None:
+        self.name = name
+        self.fn = fn
+        self.module = module
+        described = fn.func if isinstance(fn, functools.partial) else fn
+        self.help = inspect.getdoc(described) or ""
+        self._signature = _signature(fn)
+        self._readers: dict[str, Reader] = {}
+        self._parameters: list[Parameter] = []
+        for parameter in self._signature.parameters.values():
+            if (reader := _reader(_kind_of(parameter, fn))) is not None:
+                self._readers[parameter.name] = reader
+                self._parameters.append(parameter)
+            elif parameter.default is Parameter.empty:
+                raise TypeError(
+                    f"command {name!r} cannot read {parameter} of {_checks.describe(fn)} from a word: "
+                    "use str, int, float, bool, an Enum, a Literal or a class made from one string; "
+                    "for several values, use *args"
+                )
+        self._positional = [each for each in self._parameters if each.kind <= Parameter.POSITIONAL_OR_KEYWORD]
+        self._rest = next((each for each in self._parameters if each.kind is Parameter.VAR_POSITIONAL), None)
+
+    @property
+    def usage(self) -> str:
+        words = [self.name]
+        for parameter in self._parameters:
+            word = "|".join(self._readers[parameter.name].choices) or parameter.name.upper()
+            if parameter.kind is Parameter.KEYWORD_ONLY:
+                word = f"{parameter.name}={word}"
+            if parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD):
+                word = f"[{word}...]" if parameter is self._rest else f"[NAME={word}...]"
+            words.append(word if parameter.default is Parameter.empty else f"[{word}]")
+        return " ".join(words)
+
+    def choices(self, position: int) -> list[str]:
+        """What could be typed as the argument at `position`."""
+        parameter = self._positional[position] if position < len(self._positional) else self._rest
+        keywords = [f"{each.name}=" for each in self._parameters if each.kind is Parameter.KEYWORD_ONLY]
+        return [*(self._readers[parameter.name].choices if parameter else ()), *keywords]
+
+    def parse(self, words: list[Word]) -> Callable[[], object]:
+        """The call that `words` ask for."""
+        extra = next((each for each in self._parameters if each.kind is Parameter.VAR_KEYWORD), None)
+        by_name = {each.name.casefold(): each for each in self._parameters if each not in (self._rest, extra)}
+        values: dict[str, Any] = {}
+        unnamed = []
+        for word in words:
+            if word.key is not None and (parameter := by_name.get(word.key.casefold())):
+                if parameter.name in values:
+                    raise self._misuse(f"{parameter.name} is given twice")
+                values[parameter.name] = self._read(parameter, word.value)
+            elif word.key is not None and extra is not None:
+                values.setdefault(extra.name, {})[word.key] = self._read(extra, word.value)
+            else:
+                unnamed.append(word.text)
+        for parameter in self._positional:
+            if unnamed and parameter.name not in values:
+                values[parameter.name] = self._read(parameter, unnamed.pop(0))
+        if self._rest is not None:
+            values[self._rest.name] = tuple(self._read(self._rest, text) for text in unnamed)
+        elif unnamed:
+            raise self._misuse(f"{unnamed[0]!r} is one word too many")
+        for parameter in by_name.values():
+            if parameter.name not in values and parameter.default is Parameter.empty:
+                raise self._misuse(f"{parameter.name} is missing")
+        bound = self._signature.bind_partial()
+        bound.arguments.update(values)
+        bound.apply_defaults()
+        return functools.partial(self.fn, *bound.args, **bound.kwargs)
+
+    def _read(self, parameter: Parameter, text: str) -> object:
+        reader = self._readers[parameter.name]
+        try:
+            return reader.convert(text)
+        except Exception:  # any class may stand here, and refuse a word in its own way
+            raise self._misuse(f"{parameter.name} must be {reader.wanted}, not {text!r}") from None
+
+    def _misuse(self, problem: str) -> UsageError:
+        return UsageError(f"{problem}. Usage: {self.usage}")
+
+
+def _signature(fn: Callable[..., object]) -> inspect.Signature:
+    try:
+        if sys.version_info >= (3, 14):
+            from annotationlib import Format
+
+            try:
+                return inspect.signature(fn)
+            except NameError:
+                return inspect.signature(fn, annotation_format=Format.STRING)
+        return inspect.signature(fn)
+    except ValueError:  # some built-in functions have none
+        return inspect.Signature([Parameter("words", Parameter.VAR_POSITIONAL)])

@@ -1,0 +1,1 @@
+"""Why did that frame hitch? The watchdog and traces."""
