@@ -37,9 +37,7 @@ class Demo(TowerDefence):
         frames, world = stats.frames, stats.tickers[0]
         where = "on its own thread" if world.threaded else "inside the frame"
         print(f"battle  {await self.battle()}")
-        print(
-            f"frames  {frames.count}, at {frames.fps:.1f} fps; the median took {frames.time.p50 * 1000:.1f} ms"
-        )
+        print(f"frames  {frames.count}, at {frames.fps:.1f} fps; median {frames.time.p50 * 1000:.1f} ms each")
         print(f"world   {world.ticks} ticks, at {world.rate:.1f} Hz, {where}")
         print(f"mail    {stats.mail.delivered:,} messages, {stats.mail.per_second:,.0f} a second")
         engine.stop()

@@ -57,7 +57,7 @@ def starting_gold(level: int) -> int:
 
 def toughness(level: int, wave: int) -> float:
     """What a creep's health is multiplied by. Levels and waves count from 1."""
-    return (1 + 0.28 * (wave - 1)) * (1 + 0.35 * (level - 1))
+    return (1 + 0.28 * (wave - 1)) * (1 + 0.45 * (level - 1))
 
 
 def reach(kind: str, rank: int) -> float:

@@ -31,7 +31,7 @@ class Simulation(ka.Module):
         self._ctx = ctx
         self._actors: ka.Registry[Actor] = ctx.registry()
         self._begun = False
-        self._ticker = ctx.ticker("world", self._tick, hz=HZ)
+        self.ticker = ctx.ticker("world", self._tick, hz=HZ)
 
     async def begin(self, level: Level, routes: Routes, progress: Progress) -> None:
         """Replace the world."""
@@ -43,7 +43,7 @@ class Simulation(ka.Module):
             self.world.publish()
             self._begun = True
 
-        await asyncio.wrap_future(self._ticker.call(replace))
+        await asyncio.wrap_future(self.ticker.call(replace))
 
     async def ask(self, fn: Callable[[World, *Args], T], *args: *Args) -> T:
         """Run `fn(world, *args)` on the world's thread, between two ticks. It works while paused."""
@@ -53,7 +53,7 @@ class Simulation(ka.Module):
             self.world.publish()
             return result
 
-        return await asyncio.wrap_future(self._ticker.call(answer))
+        return await asyncio.wrap_future(self.ticker.call(answer))
 
     def _tick(self, dt: float) -> None:
         if not self._begun or not dt:

@@ -41,7 +41,8 @@ def lighter(colour: ColorLike, share: float = 0.3) -> Color:
 
 
 def faded(colour: ColorLike, opacity: float) -> Color:
-    return Color(*Color(colour)[:3], round(255 * opacity))
+    solid = Color(colour)
+    return Color(solid.r, solid.g, solid.b, round(255 * opacity))
 
 
 @functools.cache
