@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from .model import Benchmark, Medians, Metric, Sample, Side, Target, ratio
+from .model import Benchmark, Medians, Metric, Sample, Side, Target, figure, ratio
 from .timing import TALLY, percentile, sized, timed
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "Sample",
     "Side",
     "Target",
+    "figure",
     "percentile",
     "ratio",
     "run_script",

@@ -73,3 +73,8 @@ class Benchmark:
 def ratio(above: str, below: str, metric: str = "time") -> Callable[[Medians], float]:
     """One side's median over another's."""
     return lambda medians: medians[above][metric] / medians[below][metric]
+
+
+def figure(side: str, metric: str) -> Callable[[Medians], float]:
+    """One side's median."""
+    return lambda medians: medians[side][metric]

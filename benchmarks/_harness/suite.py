@@ -13,6 +13,10 @@ GROUPS = {
         "parked_memory",
         "million_jobs",
     ),
+    "threads": ("pool_calls", "mailbox_messages", "pool_scaling"),
+    "latency": ("wake_up", "host_latency"),
+    "frames": ("frame_pacing", "pacing_with_ticker", "idle_frames", "sprites", "most_sprites", "collector"),
+    "memory": ("memory_hook",),
 }
 NAMES = [name for names in GROUPS.values() for name in names]
 

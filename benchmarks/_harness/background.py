@@ -1,0 +1,101 @@
+"""The background load of the latency benchmarks, and three ways to run it."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+import kerosene_async as ka
+
+from .timing import sized
+
+WORKERS = sized(200, quick=10)
+CHUNK = 0.0001  # seconds of work between two chances to yield
+SLICE = 0.0005  # the hand-written worker's; the same as a Scheduler's default
+
+
+def burn(seconds: float) -> None:
+    """Use this much of the thread's own CPU time, so that a wait for the GIL is never counted as work."""
+    until = time.thread_time() + seconds
+    while time.thread_time() < until:
+        pass
+
+
+class Background:
+    """200 pieces of work that never end, each done in chunks of 0.1 ms."""
+
+    def __init__(self) -> None:
+        self.chunks = 0
+        self.after_chunk: Callable[[], object] | None = None
+        self._started: set[int] = set()
+        self._running: list[Any] = []
+
+    @property
+    def seconds(self) -> float:
+        """The work done so far."""
+        return self.chunks * CHUNK
+
+    @property
+    def all_started(self) -> bool:
+        return not self._running or len(self._started) == WORKERS
+
+    def as_jobs(self) -> None:
+        async def work(worker: int) -> None:
+            while True:
+                self._chunk(worker)
+                await ka.maybe_yield()
+
+        self._running = [ka.spawn(work(n), priority=ka.Priority.LOW) for n in range(WORKERS)]
+
+    def as_tasks(self, create_task: Callable[[Coroutine[Any, Any, None]], Any] = asyncio.create_task) -> None:
+        """Each yields after every chunk, which is the kindest that a task can be to its neighbours."""
+
+        async def work(worker: int) -> None:
+            while True:
+                self._chunk(worker)
+                await asyncio.sleep(0)
+
+        self._running = [create_task(work(n)) for n in range(WORKERS)]
+
+    def as_one_worker(self) -> None:
+        """What a careful user writes by hand: one task on a PriorityQueue, with a time-checked sleep(0)."""
+        queue: asyncio.PriorityQueue[tuple[int, int, int]] = asyncio.PriorityQueue()
+        arrivals = itertools.count()
+        for worker in range(WORKERS):
+            queue.put_nowait((2, next(arrivals), worker))
+
+        async def work() -> None:
+            while True:
+                priority, _, worker = await queue.get()
+                due = time.perf_counter() + SLICE
+                while time.perf_counter() < due:
+                    self._chunk(worker)
+                queue.put_nowait((priority, next(arrivals), worker))
+                await asyncio.sleep(0)
+
+        self._running = [asyncio.create_task(work())]
+
+    def as_nothing(self) -> None:
+        """No load, for reference."""
+
+    def stop(self) -> None:
+        """Cancel the load, having checked that all of it ran, and to the end."""
+        if not self.all_started or any(each.done() for each in self._running):
+            raise AssertionError(f"part of the background load did not run: {len(self._started)} began")
+        for each in self._running:
+            each.cancel()
+
+    def _chunk(self, worker: int) -> None:
+        burn(CHUNK)
+        self.chunks += 1
+        self._started.add(worker)
+        if self.after_chunk is not None:
+            self.after_chunk()
+
+
+Load = Callable[[Background], None]
+"""One of the `as_` methods."""
+
+HAND_WRITTEN = "hand-written PriorityQueue worker"
+HAND_WRITTEN_NOTE = "its work is plain functions, which cannot await or be awaited"

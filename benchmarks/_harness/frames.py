@@ -1,0 +1,74 @@
+"""What the frame benchmarks share: a log of frame times, and frame loops made of plain asyncio."""
+
+import asyncio
+import contextlib
+import itertools
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+from .timing import percentile
+
+HZ = 60
+PERIOD = 1 / HZ
+
+
+class Beats:
+    """When each frame or tick began, leaving out the first few, in which things are still starting."""
+
+    def __init__(self) -> None:
+        self.times: list[float] = []
+        self.marks = 0
+
+    def mark(self) -> None:
+        self.marks += 1
+        if self.marks > 3:
+            self.times.append(time.perf_counter())
+
+    @property
+    def seconds(self) -> float:
+        return self.times[-1] - self.times[0] if self.times else 0.0
+
+    @property
+    def rate(self) -> float:
+        return (len(self.times) - 1) / self.seconds if self.seconds else 0.0
+
+    def error(self, rank: float) -> float:
+        """A percentile of how far the intervals are from 1/60 s, in milliseconds."""
+        return percentile((abs(b - a - PERIOD) for a, b in itertools.pairwise(self.times)), rank) * 1000
+
+
+def _next_due(due: float) -> float:
+    """Absolute deadlines, so no drift; and no burst after a stall."""
+    return max(due + PERIOD, time.perf_counter())
+
+
+async def plain_frames(frame: Callable[[], bool]) -> None:
+    """Call `frame` 60 times a second from a plain task, for as long as it returns True."""
+    due = time.perf_counter()
+    while frame():
+        due = _next_due(due)
+        await asyncio.sleep(due - time.perf_counter())
+
+
+@contextlib.contextmanager
+def plain_ticker(tick: Callable[[float], object]) -> Iterator[None]:
+    """Call `tick` 60 times a second on a plain thread, with the switch interval that `ka.run` would set."""
+
+    def run() -> None:
+        due = time.perf_counter() + PERIOD
+        while not stop.wait(due - time.perf_counter()):
+            tick(PERIOD)
+            due = _next_due(due)
+
+    stop, usual = threading.Event(), sys.getswitchinterval()
+    sys.setswitchinterval(0.0002)
+    thread = threading.Thread(target=run)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+        sys.setswitchinterval(usual)

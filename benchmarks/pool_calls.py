@@ -1,0 +1,111 @@
+"""10,000 calls of a function that does next to nothing, on two worker threads, and their results.
+
+All at once, this is the cost of a call. One at a time, it is the round trip to a sleeping worker.
+"""
+
+import asyncio
+import sys
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+if not __package__:  # run as a file
+    sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+import kerosene_async as ka
+from benchmarks._harness import (
+    TALLY,
+    Benchmark,
+    Metric,
+    Sample,
+    Side,
+    Target,
+    ratio,
+    run_script,
+    sized,
+    timed,
+)
+from benchmarks._harness.hosts import in_scheduler, on_stock_loop, on_uvloop
+
+CALLS = sized(10_000, quick=200)
+ROUND_TRIPS = sized(500, quick=20)
+WORKERS = 2
+
+Call = Callable[[int], Awaitable[int]]
+
+
+def double(number: int) -> int:
+    return 2 * number
+
+
+async def in_turn(call: Call, numbers: range) -> None:
+    for number in numbers:
+        result = await call(number)
+        TALLY.count += result == 2 * number
+
+
+async def submit_all(submit: Call) -> None:
+    futures = [submit(number) for number in range(CALLS)]
+    await futures[-1]  # by then nearly all are done, so it is woken once and not for each
+    for number, future in enumerate(futures):
+        TALLY.count += await future == 2 * number
+
+
+async def measure(all_at_once: Callable[[], Awaitable[None]], call: Call) -> Sample:
+    await asyncio.gather(*map(call, range(4 * WORKERS)))  # starts the threads
+    batch = await timed(all_at_once, CALLS, "right results")
+    single = await timed(partial(in_turn, call, range(ROUND_TRIPS)), ROUND_TRIPS, "right results")
+    values = {"all at once": batch.values["time"] / 1000, "one at a time": single.values["time"] / 1000}
+    return Sample(values, batch.work)
+
+
+async def with_pool() -> Sample:
+    async with ka.Pool("calls", WORKERS) as pool:
+        return await measure(partial(submit_all, partial(pool.submit, double)), partial(pool.run, double))
+
+
+async def with_executor() -> Sample:
+    with ThreadPoolExecutor(WORKERS) as executor:
+        submit = partial(asyncio.get_running_loop().run_in_executor, executor, double)
+        return await measure(partial(submit_all, submit), submit)
+
+
+async def with_anyio() -> Sample:
+    import anyio.to_thread
+
+    call = partial(anyio.to_thread.run_sync, double, limiter=anyio.CapacityLimiter(WORKERS))
+
+    async def all_at_once() -> None:
+        async with anyio.create_task_group() as group:
+            for first in range(WORKERS):
+                group.start_soon(in_turn, call, range(first, CALLS, WORKERS))
+
+    return await measure(all_at_once, call)
+
+
+OURS, EXECUTOR, ANYIO = "kerosene Pool", "run_in_executor", "anyio.to_thread"
+
+BENCHMARK = Benchmark(
+    "10,000 small calls on worker threads",
+    [Metric("all at once", "µs per call"), Metric("one at a time", "µs per call")],
+    [
+        Side(OURS, in_scheduler(with_pool), "ours"),
+        Side(EXECUTOR, on_uvloop(with_executor)),
+        Side("run_in_executor, stock loop", on_stock_loop(with_executor)),
+        Side(
+            ANYIO,
+            on_uvloop(with_anyio),
+            needs=["anyio"],
+            note="has no submit, so one task feeds each worker, which is cheaper than a task per call",
+        ),
+    ],
+    [
+        Target(f"speed against {peer}", ratio(peer, OURS, "all at once"), "at least", times, build="compiled")
+        for peer, times in ((EXECUTOR, 5), (ANYIO, 15))
+    ],
+    rounds=5,
+)
+
+if __name__ == "__main__":
+    run_script(__file__)

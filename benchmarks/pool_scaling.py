@@ -1,0 +1,62 @@
+"""Pure-Python arithmetic on one worker thread, and on two. Only a free-threaded Python can gain."""
+
+import asyncio
+import sys
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+if not __package__:  # run as a file
+    sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+import kerosene_async as ka
+from benchmarks._harness import Benchmark, Metric, Sample, Side, Target, ratio, run_script, sized
+from benchmarks._harness.hosts import in_scheduler, on_uvloop
+
+CALLS = sized(100, quick=4)
+
+
+def crunch(state: int) -> int:
+    for _ in range(40_000):
+        state = (state * 75 + 74) % 65_537
+    return state
+
+
+async def measure(submit: Callable[..., Awaitable[int]]) -> Sample:
+    started = time.perf_counter()
+    results = await asyncio.gather(*[submit(crunch, seed) for seed in range(CALLS)])
+    elapsed = time.perf_counter() - started
+    return Sample(
+        {"time": elapsed / CALLS * 1000}, f"{len(results)} calls whose results sum to {sum(results):,}"
+    )
+
+
+async def with_pool(workers: int) -> Sample:
+    async with ka.Pool("crunch", workers) as pool:
+        return await measure(pool.submit)
+
+
+async def with_executor(workers: int) -> Sample:
+    with ThreadPoolExecutor(workers) as executor:
+        return await measure(partial(asyncio.get_running_loop().run_in_executor, executor))
+
+
+ONE, TWO = "kerosene Pool, 1 worker", "kerosene Pool, 2 workers"
+
+BENCHMARK = Benchmark(
+    "CPU-bound calls on one worker and on two",
+    [Metric("time", "ms per call")],
+    [
+        Side(ONE, in_scheduler(with_pool, 1), "ours"),
+        Side(TWO, in_scheduler(with_pool, 2), "ours"),
+        Side("run_in_executor, 1 worker", on_uvloop(with_executor, 1)),
+        Side("run_in_executor, 2 workers", on_uvloop(with_executor, 2)),
+    ],
+    [Target("speed of two workers against one", ratio(ONE, TWO), "at least", 1.7, build="free-threaded")],
+    rounds=5,
+)
+
+if __name__ == "__main__":
+    run_script(__file__)
