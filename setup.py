@@ -12,7 +12,7 @@ from setuptools.errors import BaseError, CCompilerError
 FLAGS = (
     []
     if sys.platform == "win32"
-    else ["-O2", "-g0", "-fvisibility=hidden"] + ["-fno-plt"] * (sys.platform == "linux")
+    else ["-O3", "-g0", "-fvisibility=hidden"] + ["-fno-plt"] * (sys.platform == "linux")
 )
 
 # Every module of the core with a .pxd is compiled. _fast.py is not: its .pxd replaces it.

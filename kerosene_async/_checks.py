@@ -5,7 +5,7 @@ import math
 import numbers
 import reprlib
 from collections.abc import Coroutine
-from types import FunctionType
+from types import BuiltinFunctionType, FunctionType, MethodType
 
 
 def describe(value: object) -> str:
@@ -68,8 +68,12 @@ def function(where: str, value: object) -> None:
 
 
 def plain_function(where: str, value: object) -> None:
-    if type(value) is FunctionType and not value.__code__.co_flags & inspect.CO_COROUTINE:
-        return  # the common case; inspect would cost more than a whole pool call
+    # The common cases first: inspect would cost more than a whole pool call.
+    inner = value.__func__ if type(value) is MethodType else value
+    if type(inner) is FunctionType and not inner.__code__.co_flags & inspect.CO_COROUTINE:
+        return
+    if type(inner) is BuiltinFunctionType:
+        return
     function(where, value)
     if inspect.iscoroutinefunction(value):
         raise TypeError(

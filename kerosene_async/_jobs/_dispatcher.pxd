@@ -9,7 +9,7 @@ from ._queue cimport JobQueue, Lane
 from ._ready cimport ReadyQueue
 
 cdef int BREATHING_TURNS, POLLING_PATIENCE
-cdef object GIVE_WAY, _CancelledError, _leave_task, _swap_current_task, _swap_tag
+cdef object GIVE_WAY, _CancelledError, _Future, _leave_task, _swap_current_task, _swap_tag
 cdef dict _current_tasks
 
 @cython.final
@@ -45,4 +45,4 @@ cdef class Dispatcher(ReadyQueue):
     cdef _suspend(self, Job job, object yielded)
     cdef _refuse(self, Job job, object yielded)
 
-cdef object _take_throw(Job job)
+cdef bint _is_future_of(object yielded, object loop) except -1

@@ -77,7 +77,7 @@ class Dispatcher(ReadyQueue):
         """Run one slice. `scheduled` stays set meanwhile, so jobs that become ready add no callback."""
         now = self.now()
         if self._breaths > 0 and self._keeps_breathing(now):
-            self.loop.call_soon(self.on_turn, context=self.context)
+            self.call_soon(self.on_turn, context=self.context)
             return
         self.scheduled = True
         self._breaths = 0
@@ -92,7 +92,7 @@ class Dispatcher(ReadyQueue):
             # A job that began to await a foreign future has often just completed another. The loop runs
             # that wake-up on its next turn; being in line behind it saves the woken job a turn.
             if self._expects_wake or not self.is_idle():
-                self.loop.call_soon(self.on_turn, context=self.context)
+                self.call_soon(self.on_turn, context=self.context)
             else:
                 self.scheduled = False
                 self._breaths = 0
@@ -170,7 +170,10 @@ class Dispatcher(ReadyQueue):
             if account is not self.root.account:
                 _swap_tag(0)
             if job is not None:
-                _leave_task(self.loop, job)
+                if _current_tasks is None:
+                    _leave_task(self.loop, job)
+                else:
+                    del _current_tasks[self.loop]
                 job = None
 
     def _requeue_polling(self) -> None:
@@ -181,13 +184,13 @@ class Dispatcher(ReadyQueue):
             self.push(self._polling.lane(level).pop())
 
     def _step(self, job: Job[Any]) -> None:
-        job._fut_waiter = None
         box = self._box
         try:
             if job._throw is None and not job._cancel_pending:
+                job._fut_waiter = None
                 value = _fast.resume(job._context, job._coro, box)
             else:
-                box.append(job._context.run(job._coro.throw, _take_throw(job)))
+                box.append(job._context.run(job._coro.throw, job._take_throw()))
                 value = box
         except StopIteration as stop:
             value = stop.value
@@ -231,7 +234,7 @@ class Dispatcher(ReadyQueue):
                 self._refuse(job, yielded)
                 return
             promise._park(job)
-        elif getattr(yielded, "_asyncio_future_blocking", None) and yielded.get_loop() is self.loop:
+        elif _is_future_of(yielded, self.loop):
             yielded._asyncio_future_blocking = False
             yielded.add_done_callback(job._future_done, context=self.context)
             self._expects_wake = True
@@ -269,19 +272,17 @@ class Dispatcher(ReadyQueue):
         self.listeners = tuple([other for other in self.listeners if other != listener])
 
 
-def _take_throw(job: Job[Any]) -> BaseException:
-    error = job._throw
-    job._throw = None
-    if error is None or (job._cancel_pending and not isinstance(error, _CancelledError)):
-        error = _promise.cancelled_error(job._value)
-    job._cancel_pending = False
-    return error
+def _is_future_of(yielded: Any, loop: object) -> bool:
+    if type(yielded) is _Future:
+        return yielded._loop is loop
+    return bool(getattr(yielded, "_asyncio_future_blocking", None)) and yielded.get_loop() is loop
 
 
 _OWN_FILES = ("_jobs/_dispatcher.py", "_jobs/_fast.py", "_jobs\\_dispatcher.py", "_jobs\\_fast.py")
 
 # Bound here so that the compiled module keeps them in C variables.
 _CancelledError = asyncio.CancelledError
+_Future = asyncio.Future
 _leave_task = leave_task
 _current_tasks = current_tasks
 _swap_current_task = swap_current_task

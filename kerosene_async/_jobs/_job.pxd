@@ -6,6 +6,8 @@ from ._limit cimport Slot
 from ._owner cimport Owner
 from ._promise cimport Promise
 
+cdef object _Future
+
 cdef class Job(Promise):
     cdef dict __dict__
     cdef readonly Owner _owner
@@ -13,7 +15,7 @@ cdef class Job(Promise):
     cdef public object _on_end
     cdef readonly double _spawned_at
     cdef object _name, _throw
-    cdef Counter _counter
+    cdef readonly Counter _counter
     cdef Slot _slot
     cdef int _cancels
     cdef bint _cancel_pending
@@ -22,6 +24,8 @@ cdef class Job(Promise):
     cdef _check_thread(self, str action)
     cdef bint _is_behind_limit(self) noexcept
     cdef _wake(self)
+    cdef _read_outcome(self)
+    cdef _take_throw(self)
     @cython.locals(job=Job, awaited=Job, passed=set)
     cdef _cancel_chain(self, object message)
     cdef _deliver_cancel(self, object message)

@@ -33,6 +33,8 @@ from ._promise import Promise
 
 T_co = TypeVar("T_co", covariant=True)
 
+_Future = asyncio.Future  # bound here so that the compiled module keeps it in a C variable
+
 
 class Job(Promise, Generic[T_co]):  # type: ignore[type-arg]  # Cython needs a bare first base
     """A spawned coroutine, with the methods and the cancellation rules of asyncio.Task.
@@ -187,13 +189,27 @@ class Job(Promise, Generic[T_co]):  # type: ignore[type-arg]  # Cython needs a b
         self._owner.ready.make_ready(self)
 
     def _future_done(self, future: Any) -> None:
-        if self._fut_waiter is not future:
-            return  # abandoned meanwhile
+        if self._fut_waiter is future:  # else it was interrupted or abandoned meanwhile
+            if type(future) is not _Future:  # whose `await` reads the outcome by itself
+                self._read_outcome()
+            self._owner.ready.make_ready(self)
+
+    def _read_outcome(self) -> None:
+        """As a task does, prepare to raise the exception of the future that woke it."""
         try:
-            future.result()
+            self._fut_waiter.result()
         except BaseException as error:
             self._throw = error.with_traceback(error.__traceback__.tb_next)  # type: ignore[union-attr]
-        self._owner.ready.make_ready(self)
+
+    def _take_throw(self) -> BaseException:
+        if self._throw is None and type(self._fut_waiter) is _Future:
+            self._read_outcome()
+        error = self._throw
+        if error is None or (self._cancel_pending and not isinstance(error, asyncio.CancelledError)):
+            error = _promise.cancelled_error(self._value)
+        self._throw = self._fut_waiter = None
+        self._cancel_pending = False
+        return error
 
     def _cancel_chain(self, message: object) -> None:
         # As with tasks, the request goes to whatever the job awaits. A loop, not recursion: jobs can await

@@ -8,7 +8,7 @@ cdef class ReadyQueue(JobQueue):
     cdef readonly unsigned long thread
     cdef readonly bint scheduled
     cdef readonly Node current
-    cdef object on_turn
+    cdef object call_soon, on_turn
     cdef double yield_at
 
     cpdef double now(self) except? -1.0

@@ -19,6 +19,7 @@ class ReadyQueue(JobQueue):
     """The part of the dispatcher that jobs see. Everything in it belongs to the loop's thread."""
 
     __slots__ = (
+        "call_soon",
         "context",
         "current",
         "failures",
@@ -33,6 +34,7 @@ class ReadyQueue(JobQueue):
     def __init__(self, timer: Callable[[], float] | None, on_turn: Callable[[], object]) -> None:
         JobQueue.__init__(self)
         self.loop = asyncio.get_running_loop()
+        self.call_soon = self.loop.call_soon
         self.thread = _fast.thread_id()
         self.timer = timer
         self.on_turn = on_turn
@@ -59,7 +61,7 @@ class ReadyQueue(JobQueue):
     def schedule(self) -> None:
         if not self.scheduled and not self.loop.is_closed():
             self.scheduled = True
-            self.loop.call_soon(self.on_turn, context=self.context)
+            self.call_soon(self.on_turn, context=self.context)
 
     def call_later(self, delay: float, fn: Callable[..., object], *args: object) -> asyncio.TimerHandle:
         return self.loop.call_later(min(delay, 1e9), fn, *args, context=self.context)
