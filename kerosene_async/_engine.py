@@ -14,12 +14,13 @@ from ._console._console import Console
 from ._errors import ClosedError, WrongThreadError
 from ._frames._clock import Clock, CountingTimer
 from ._frames._loop import FrameLoop
+from ._jobs import _ready
 from ._jobs._cancellation import wait_through_cancel
 from ._jobs._latch import Latch
 from ._jobs._owner import Account, Owner
 from ._jobs._scheduler import Scheduler
 from ._jobs._task_slice import DEFAULT_TIME_SLICE
-from ._lifecycle._host import Host
+from ._lifecycle._host import Host, can_wait
 from ._lifecycle._module import Game, Module
 from ._lifecycle._parts import Parts
 from ._lifecycle._plan import find, plan
@@ -78,7 +79,7 @@ class Engine:
         self.clock = Clock()
         self._streaming = Streaming()
         self._entries = plan(StreamingModule(self._streaming), modules, game, self._stop_timeout)
-        self._allows_threads = bool(self._workers)
+        self._threads_without_workers = False  # a test's: pool calls are jobs, yet ctx.thread() works
         self._provided: dict[Any, Any] = {}  # a test's stand-ins
         # Context managers made from the parts, and held from before the first preload to after the last stop.
         self._attachments: list[Callable[[Parts], Any]] = []
@@ -109,13 +110,14 @@ class Engine:
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         self._check_thread("leave")
-        self._host.in_body = False
-        fatal_came_first = self.error is not None
+        self._host.leave(error, self.error, self._supervisor.stopping)
         self.stop()
-        if isinstance(error, GeneratorExit):
+        if not can_wait(error):
             return
+        if (job := _ready.calling_job()) is not None and job._owner.ready is self._parts.dispatcher:
+            await self._stopped.wait()  # the stop waits for this job, so its cancellation must get through
         cancelled = await wait_through_cancel(self._stopped.wait, self.stop)
-        if (outcome := self._host.outcome(self.error, fatal_came_first, error, cancelled)) is not None:
+        if (outcome := self._host.outcome(self.error, cancelled)) is not None:
             raise outcome
 
     @property
@@ -211,8 +213,9 @@ class Engine:
         office = PostOffice(dispatcher, not self._workers, self._max_mail)
         frames = FrameLoop(dispatcher, office, self.clock, self._fps, self._fixed_hz, self._minimum)
         housekeeping = Owner(dispatcher, "the engine", Account(None), True)
+        allows_threads = bool(self._workers) or self._threads_without_workers
         dispatcher.engine = parts = Parts(
-            self, dispatcher, office, self.clock, frames, housekeeping, self._workers, self._allows_threads
+            self, dispatcher, office, self.clock, frames, housekeeping, self._workers, allows_threads
         )
         dispatcher.on_exit = self._exit
         self._console = Console(parts)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import inspect
 import threading
 import time
 from collections.abc import Callable, Coroutine, Iterable, Iterator
@@ -23,6 +24,7 @@ from .._threads._mailbox import Mailbox
 from .._threads._managed import ManagedThread, StopToken, leave_behind, wait_for_threads
 from .._threads._pool import MAX_QUEUED, Pool
 from .._threads._registry import Registry
+from ._host import can_wait
 from ._parts import Parts
 
 if TYPE_CHECKING:
@@ -58,6 +60,7 @@ class Ctx(_spawn.Spawner):
         self._stop_timeout = stop_timeout
         self._find = find
         self._on_fatal = on_fatal  # any thread
+        self._errors: list[ModuleError] = []  # any thread appends
         self._threads: list[ManagedThread] = []
         self._tickers: list[Ticker] = []
         self._pools: list[Pool] = []
@@ -108,7 +111,7 @@ class Ctx(_spawn.Spawner):
         It should return once `token.stopped`; after the stop timeout it is logged and left running.
         """
         self._check("a thread", name)
-        _checks.plain_function("ctx.thread()", fn)
+        _check_takes("ctx.thread()", fn, "token")
         if stack_size is not None:
             _checks.whole_number("stack_size", stack_size, 32_768)
         if not self._parts.allows_threads:
@@ -127,7 +130,7 @@ class Ctx(_spawn.Spawner):
         It rests while the game is paused. Without threads, and on virtual time, it runs inside the frame.
         """
         self._check("a ticker", name)
-        _checks.plain_function("ctx.ticker()", fn)
+        _check_takes("ctx.ticker()", fn, "dt")
         args = (
             f"{self._path}-{name}",
             self._jobs,
@@ -144,6 +147,8 @@ class Ctx(_spawn.Spawner):
         else:
             ticker = ThreadTicker(*args)
             self._keep(ticker._start(self._parts.clock))
+        if self._parts.halted:
+            ticker.stop()
         self._tickers = [*(other for other in self._tickers if not other._stopped), ticker]
         return ticker
 
@@ -214,9 +219,12 @@ class Ctx(_spawn.Spawner):
         if isinstance(cause, SystemExit | KeyboardInterrupt):
             self.engine._exit(cause)
             return
-        error = kind(f"{what} of {self._jobs.label} failed: {cause!r}", self._jobs.account.module or "")
+        if any(error.__cause__ is cause for error in self._errors):
+            return  # a hook or a service passed on the failure of a service that it awaited
+        error = kind(f"{what} of {self._jobs.label} failed: {_show(cause)}", self._jobs.account.module or "")
         error.__cause__ = cause
         log.error("%s", error, exc_info=cause)
+        self._errors.append(error)
         self._on_fatal(error)
 
     def _with_scopes(self) -> Iterator[Ctx]:
@@ -251,6 +259,8 @@ class Ctx(_spawn.Spawner):
 
     async def _wait_for_threads(self, threads: list[ManagedThread], deadline: float) -> None:
         stuck = await wait_for_threads([managed.thread for managed in threads], deadline)
+        # A closing scope and a halting engine can both be waiting for one ticker; the first reports it.
+        stuck = [managed.thread for managed in self._threads if managed.thread in stuck]
         leave_behind(stuck, self._stop_timeout)
         self._note_left_behind(stuck)
         self._threads = [managed for managed in self._threads if managed not in threads]
@@ -275,7 +285,6 @@ class Scope(Ctx):
             parts, name, f"{parent._path}-{name}", owner, parent._stop_timeout, parent._find, self._failed
         )
         self._parent = parent
-        self._errors: list[BaseException] = []
         self._closing = False
         self._closed = Latch()
 
@@ -285,7 +294,7 @@ class Scope(Ctx):
         return self._jobs.closed
 
     @property
-    def error(self) -> BaseException | None:
+    def error(self) -> ModuleError | None:
         """The ModuleError that closed it, if one did. Any thread."""
         if self._parts.audit is not None:
             self._parts.audit.unread.pop(self, None)
@@ -313,13 +322,14 @@ class Scope(Ctx):
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        if not isinstance(error, GeneratorExit):
+        if can_wait(error):
             await self.aclose()
+        else:
+            Doorbell(self._parts.dispatcher.loop, self._close).ring()
 
     def _failed(self, error: BaseException) -> None:
         if self._parts.audit is not None:
             self._parts.audit.unread.setdefault(self, (self._jobs.label, error))
-        self._errors.append(error)
         self._jobs.closed = True
         Doorbell(self._parts.dispatcher.loop, self._close).ring()
 
@@ -339,3 +349,22 @@ class Scope(Ctx):
             self._parts.office.remove_handlers(self._jobs)
             del self._parent._scopes[self]
             self._closed.open()
+
+
+def _check_takes(where: str, fn: Callable[..., object], argument: str) -> None:
+    _checks.plain_function(where, fn)
+    try:
+        inspect.signature(fn, follow_wrapped=False).bind(None)
+    except ValueError:
+        pass  # a built-in with no signature to read
+    except TypeError:
+        raise TypeError(f"{where} needs {_checks.describe(fn)} to take one argument, {argument}") from None
+
+
+def _show(cause: BaseException) -> str:
+    if isinstance(cause, asyncio.CancelledError):
+        return "it was cancelled, or awaited something that was"
+    try:
+        return repr(cause)
+    except Exception:
+        return type(cause).__name__

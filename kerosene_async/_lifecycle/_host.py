@@ -1,8 +1,11 @@
 """What a fatal error means for the task that entered the engine, and for the one that leaves it."""
 
 import asyncio
+import inspect
+import traceback
 
 from .._errors import ClosedError, log
+from .._jobs._asyncio_private import running_loop
 from .._jobs._cancellation import keep_cancellation
 
 
@@ -11,6 +14,8 @@ class Host:
         self._task = asyncio.current_task()
         self._cancelling_at_entry = 0 if self._task is None else self._task.cancelling()
         self._cancelled = False
+        self._body_came_first = False
+        self._body_cancelled: BaseException | None = None
         self.in_body = False
 
     def interrupt(self) -> None:
@@ -18,27 +23,49 @@ class Host:
         if self.in_body and self._task is not None:
             self._cancelled = self._task.cancel()
 
+    def leave(self, from_body: BaseException | None, fatal: BaseException | None, stopping: bool) -> None:
+        """The body has ended, perhaps with an exception. `fatal` and `stopping` are the engine's just now."""
+        self.in_body = False
+        if isinstance(from_body, asyncio.CancelledError):
+            self._body_cancelled = asyncio.CancelledError(*from_body.args)  # without its frames
+        body_failed = not (
+            from_body is None
+            or from_body is fatal
+            or isinstance(from_body, asyncio.CancelledError | GeneratorExit)
+            or (stopping and isinstance(from_body, ClosedError))  # a result of the stop, not a cause
+        )
+        self._body_came_first = body_failed and fatal is None
+        if body_failed and fatal is not None:
+            log.error("the body of `async with Engine` failed too", exc_info=from_body)
+
     def outcome(
-        self,
-        fatal: BaseException | None,
-        fatal_came_first: bool,
-        from_body: BaseException | None,
-        cancelled: asyncio.CancelledError | None,
+        self, fatal: BaseException | None, cancelled: asyncio.CancelledError | None
     ) -> BaseException | None:
-        """What leaving should raise in place of `from_body`, if anything."""
+        """Once the engine has stopped: what leaving should raise in place of the body's exception."""
         leaver = asyncio.current_task()
         if self._cancelled and leaver is not None and leaver is self._task:
             leaver.uncancel()
         base = self._cancelling_at_entry if leaver is self._task else 0
         self._task = None
-        body_failed = from_body is not None and not isinstance(
-            from_body, asyncio.CancelledError | ClosedError
-        )
-        if body_failed and from_body is not fatal and fatal_came_first:
-            log.error("the body of `async with Engine` failed too", exc_info=from_body)
-        if fatal is None and not body_failed:
+        if fatal is None and not self._body_came_first:
             return cancelled
-        if leaver is not None and (cancelled is not None or fatal is not None):
-            keep_cancellation(leaver, base)
-        # A fatal error that only came from stopping has been logged, and must not hide why the body ended.
-        return None if body_failed and not fatal_came_first else fatal
+        if leaver is not None and (cancelled is not None or not self._body_came_first):
+            keep_cancellation(leaver, base, cancelled or self._body_cancelled)
+        if not self._body_came_first:
+            return fatal
+        log_lost_exit(fatal)  # any other kind has been logged, and must not hide why the body ended
+        return None
+
+
+def log_lost_exit(error: BaseException | None) -> None:
+    if isinstance(error, SystemExit | KeyboardInterrupt):
+        log.warning("%r came while the engine was stopping for an earlier reason, which is raised", error)
+
+
+def can_wait(error: BaseException | None) -> bool:
+    """Whether an `__aexit__` may suspend: in a generator's `aclose()`, but not in a discarded coroutine."""
+    if not isinstance(error, GeneratorExit):
+        return True
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    in_generator = bool(frames and frames[-1].f_code.co_flags & inspect.CO_ASYNC_GENERATOR)
+    return in_generator and running_loop() is not None

@@ -10,6 +10,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, ClassVar, Self, overload
 
 from .. import _checks
+from .._errors import ClosedError
 from .._frames._frame import Frame
 from ._ctx import Ctx
 
@@ -69,10 +70,10 @@ class Module:
         """Runs once a frame, after the jobs that the frame waits for."""
 
     async def __aenter__(self) -> Self:
-        if self._hosted_in is not None:
-            if self._hosted_in._is_entering():  # an override called us, inside an engine
-                await self.start(self._hosted_in)
-                return self
+        if self._hosted_in is not None and self._hosted_in._is_entering():  # an override called us
+            await self.start(self._hosted_in)
+            return self
+        if self._hosted_in is not None or self._private_engine is not None:
             raise RuntimeError(f"module {self.name!r} is already running: make another instance")
         engine = Module._make_engine(self)
         object.__setattr__(self, "_private_engine", engine)
@@ -132,7 +133,7 @@ class GeneratorModule(Module):
         except TypeError:
             raise TypeError(f"@module needs {_checks.describe(body)} to take one argument, ctx") from None
         self.body = body
-        self.name = getattr(body, "__name__", "module") if name is None else name
+        self.name = getattr(getattr(body, "func", body), "__name__", "module") if name is None else name
         self.stop_timeout = stop_timeout
         self.__doc__ = body.__doc__
 
@@ -143,7 +144,11 @@ class GeneratorModule(Module):
             )
         await super().__aenter__()
         assert self._private_engine is not None
-        return self._private_engine.get(self.name)
+        try:
+            return self._private_engine.get(self.name)
+        except LookupError:
+            await self.__aexit__(None, None, None)
+            raise ClosedError(f"module {self.name!r} was stopped before its `yield`") from None
 
 
 @overload

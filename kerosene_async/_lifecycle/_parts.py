@@ -38,5 +38,6 @@ class Parts:
     housekeeping: Owner  # of the jobs that close scopes and conduct the start and stop
     workers: int
     allows_threads: bool  # ctx.thread(); in a test, even without workers
+    halted: bool = False  # the world stands still, for the modules to stop
     audit: Audit | None = None
     pools: weakref.WeakKeyDictionary[Pool, None] = field(default_factory=weakref.WeakKeyDictionary)

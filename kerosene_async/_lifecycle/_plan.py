@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
@@ -11,6 +10,7 @@ from typing import Any
 from .. import _checks
 from .._frames._loop import FRAME_HOOKS
 from ._ctx import Ctx
+from ._generator import Halves
 from ._module import Game, GeneratorModule, Module, Phase
 
 NOT_YET: Any = object()
@@ -46,7 +46,7 @@ class Entry:
 
 class GeneratorEntry(Entry):
     async def start(self, ctx: Ctx) -> None:
-        self._manager = contextlib.asynccontextmanager(self.source.body)(ctx)
+        self._manager = Halves(self.source.body(ctx))
         await super().start(ctx)
 
 
@@ -62,6 +62,10 @@ class ClassEntry(Entry):
             *(("setup", "shutdown") * isinstance(source, Game)),
         ):
             hook = getattr(source, kind)
+            if inspect.isasyncgenfunction(hook):
+                raise TypeError(
+                    f"{type(source).__name__}.{kind} is a hook, so it cannot `yield`: use @module"
+                )
             if not (inspect.iscoroutinefunction(hook) or inspect.iscoroutinefunction(inspect.unwrap(hook))):
                 raise TypeError(f"{type(source).__name__}.{kind} is a hook, so it must be `async def`")
             if kind in FRAME_HOOKS and getattr(hook, "__func__", None) is not getattr(Module, kind):
@@ -95,21 +99,20 @@ def plan(own: Module, modules: Iterable[object], game: Game | None, stop_timeout
     given = _as_list("modules", modules) + (
         _as_list("Game.modules()", game.modules()) if game is not None else []
     )
-    sources: list[tuple[object, Phase]] = [
-        (own, Phase.ENGINE),
-        *((source, Phase.MODULES) for source in given),
-    ]
+    sources: list[tuple[object, Phase]] = [(source, Phase.MODULES) for source in given]
     if game is not None:
         sources.append((game, Phase.GAME))
     entries: dict[str, Entry] = {}
     for source, phase in sources:
         entry = _entry(source, phase, stop_timeout, entries)
-        if entry.name in entries or any(other.source is source for other in entries.values()):
-            raise ValueError(
-                f"two modules are named {entry.name!r}: list it once, or give one another `name`"
-            )
+        twin = next((other for other in entries.values() if other.source is source), entry)
+        if twin.name in entries:
+            raise ValueError(f"two modules are named {twin.name!r}: list it once, or give one another `name`")
         entries[entry.name] = entry
-    return list(entries.values())
+    name = own.name
+    while name in entries:  # no name is reserved
+        name = f"engine-{name}"
+    return [ClassEntry(own, name, Phase.ENGINE, stop_timeout), *entries.values()]
 
 
 def _as_list(what: str, modules: Any) -> list[object]:

@@ -88,11 +88,12 @@ class Runner:
 
     async def stop(self) -> None:
         ctx, office = self.ctx, self._parts.office
+        if started := self.state == "running":
+            self.state = "stopping"
         await ctx._wind_down()
-        if self.state == "running":
+        if started:
             ctx._jobs.closed = False  # `stop` can use jobs
             office.deliver()  # the last words of its threads
-            self._set_deadline()
             await self._resume("stopping", True)
             await ctx._wind_down()
         else:
@@ -142,7 +143,11 @@ class Runner:
         if not await self._attempt("preload", self._claim_and_preload()):
             return
         self._rest("preloaded")
-        if await wait_through_cancel(self._resumed.wait, stop) or not self._resumed.value:
+        if interruption := await wait_through_cancel(self._resumed.wait, stop):
+            if not self._interrupted:
+                ctx._fail(ModuleError, "the body", interruption)
+            return
+        if not self._resumed.value:
             return
         if not await self._attempt("start", entry.start(ctx)):
             return
@@ -150,7 +155,7 @@ class Runner:
         # A task group or a timeout around a generator's `yield` cancels this job when it fails. The module
         # still stops in its turn, and is then handed the cancellation, which it turns into the real error.
         interruption = await wait_through_cancel(self._resumed.wait, stop)
-        self._interrupted = False
+        self._set_deadline()  # only now, so that `stop` begins however short its timeout
         if await self._attempt("stop", entry.stop(ctx, interruption)) and interruption is not None:
             ctx._fail(ModuleError, "the body", interruption)
 
@@ -160,6 +165,7 @@ class Runner:
         await self.entry.preload(self.ctx)
 
     async def _attempt(self, kind: str, hook: Awaitable[None]) -> bool:
+        starting = kind != "stop"
         if self.entry.phase is Phase.GAME:
             kind = {"start": "setup", "stop": "shutdown"}.get(kind, kind)
         assert self._job is not None
@@ -169,9 +175,12 @@ class Runner:
         except GeneratorExit:
             raise
         except BaseException as error:
-            if not (self._interrupted and isinstance(error, asyncio.CancelledError)):
+            # A stop cancels a start, or a job that it awaits; either way that is no failure.
+            if not (starting and self._parts.frames.stopping and isinstance(error, asyncio.CancelledError)):
                 self.ctx._fail(ModuleError, f"{kind}()", error)
             return False
+        if starting and self._interrupted:
+            self._job.uncancel()  # it finished regardless, and `stop` must not take itself for cancelled
         self._job.set_name(self.entry.name)
         return True
 

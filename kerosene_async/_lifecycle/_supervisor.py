@@ -14,6 +14,7 @@ from .._jobs._cancellation import wait_through_cancel
 from .._jobs._latch import Latch
 from .._jobs._priority import Priority
 from .._threads._doorbell import Doorbell
+from ._host import log_lost_exit
 from ._parts import Parts
 from ._plan import Entry, find
 from ._runner import Runner
@@ -72,6 +73,8 @@ class Supervisor:
         """Any thread."""
         self.errors.append(error)
         self.request_stop()
+        if error is not self.errors[0]:
+            log_lost_exit(error)
 
     def _begin_stop(self) -> None:
         self._stop_asked.open()
@@ -122,6 +125,7 @@ class Supervisor:
         await self.parts.frames.halt(self._stop_timeout)
         root = self.parts.dispatcher.root
         root.close(self._stop_timeout)
+        self.parts.halted = True
         began = time.monotonic()
         contexts = [ctx for runner in self.runners for ctx in runner.ctx._with_scopes()]
         for ctx in contexts:

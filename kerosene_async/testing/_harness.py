@@ -44,16 +44,16 @@ def engine(
     games = [*(each for each in modules if isinstance(each, Game)), *([] if game is None else [game])]
     if len(games) > 1:
         raise TypeError(f"an engine runs one Game, not {len(games)}: open an engine for each")
+    engine_options.setdefault("fps", None)
     if always_yield or defaults.always_yield:
         engine_options["time_slice"] = 0
     made = Engine(
         [each for each in modules if not isinstance(each, Game)],
         game=games[0] if games else None,
         workers=0 if workers is None else workers,
-        **{"fps": None, **engine_options},
+        **engine_options,
     )
-    if workers is None:
-        made._allows_threads = True
+    made._threads_without_workers = workers is None
     if provide is not None:
         _stand_in(made, provide)
     return Harness(made)

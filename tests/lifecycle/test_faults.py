@@ -1,0 +1,145 @@
+"""Whatever goes wrong, and wherever, an engine stops in order, reports each error once and leaks nothing.
+
+KEROSENE_FAULT_SEEDS=10000 runs more seeds. A seed fixes the modules and their faults, not the thread timing.
+"""
+
+import asyncio
+import gc
+import logging
+import os
+import re
+import sys
+import threading
+import weakref
+
+import pytest
+
+import kerosene_async as ka
+from tests.lifecycle.faults import FRAME_HOOKS, Injected, World
+
+SEEDS = int(os.environ.get("KEROSENE_FAULT_SEEDS", "400"))
+BATCH = 100
+
+
+def new_loop(seed):
+    if seed % 2 and sys.platform != "win32":
+        import uvloop
+
+        return uvloop.new_event_loop()
+    loop = asyncio.new_event_loop()
+    if seed % 4 == 2 and sys.version_info >= (3, 12):
+        loop.set_task_factory(asyncio.eager_task_factory)
+    return loop
+
+
+@pytest.fixture
+def records(monkeypatch):
+    """The package's log, kept from pytest, which would hold on to every traceback."""
+    kept = []
+    monkeypatch.setattr(logging.getLogger("kerosene_async"), "filters", [kept.append])
+    return kept
+
+
+def check_order(world):
+    every = [part.name for part in world.parts]
+    of = {
+        hook: [name for kind, name in world.events if kind == hook] for hook in ("start", "started", "stop")
+    }
+    assert of["start"] == every[: len(of["start"])]
+    assert of["stop"] == of["started"][::-1]
+    kinds = [kind for kind, _ in world.events if kind != "started"]
+    assert kinds == sorted(kinds, key=("preload", "start", "stop").index)
+    for site in world.busy_at_stop:
+        assert site.module in world.hasty or (world.engine_is_hasty and site.kind in FRAME_HOOKS)
+
+
+def check_reports(world, records):
+    logged = [record.exc_info[1] for record in records if record.exc_info]
+    texts = [record.getMessage() for record in records if not record.exc_info]
+    for site, error, _ in world.raised:
+        if isinstance(error, SystemExit):
+            count = sum(repr(error) in text for text in texts) + (error is world.outcome)
+        else:
+            count = logged.count(error)
+        assert count == 1 or (count == 0 and may_come_too_late(world, site)), site
+    if world.body_error is not None:
+        assert logged.count(world.body_error) + (world.outcome is world.body_error) == 1
+
+    cancellations = [error for error in logged if not isinstance(error, Injected)]
+    assert all(isinstance(error, asyncio.CancelledError) for error in cancellations), cancellations
+    assert len(cancellations) <= sum(site.fired and site.fault == "cancelled" for site in world.sites)
+    for text in texts:
+        if not text.startswith("SystemExit"):
+            assert "left behind" in text
+            module = re.search(r"m\d", text.partition("\n")[0])
+            assert world.engine_is_hasty or (module and module[0] in world.hasty), text
+
+
+def may_come_too_late(world, site):
+    return site.kind in ("thread", "ticker", "call") and site.module in world.hasty
+
+
+def check_outcome(world):
+    fatal = [each for each in world.raised if each[0].fatal or isinstance(each[1], SystemExit)]
+    outcome = world.outcome
+    if outcome is None:
+        assert all(may_come_too_late(world, site) for site, _, _ in fatal)
+    elif outcome is world.body_error:
+        assert world.body_came_first
+    else:
+        assert outcome is world.engine.error
+        cause = outcome.__cause__ if isinstance(outcome, ka.ModuleError) else outcome
+        if not isinstance(cause, asyncio.CancelledError):
+            # An error on another thread can overtake, or be overtaken, before it is recorded.
+            first_on_loop = [error for _, error, on_loop in fatal if on_loop][:1]
+            assert cause in first_on_loop + [error for _, error, on_loop in fatal if not on_loop]
+        if isinstance(cause, Injected):
+            assert isinstance(outcome, ka.EngineThreadError) == (cause.site.kind in ("thread", "ticker"))
+    assert world.host.cancelled() == bool(world.cancels)
+    assert world.host.cancelling() == world.cancels
+
+
+async def play(world, threads_before):
+    complaints = []
+    asyncio.get_running_loop().set_exception_handler(lambda loop, context: complaints.append(context))
+    await world.play()
+    assert world.host.done(), "it hangs"
+    assert asyncio.all_tasks() == {asyncio.current_task()}
+    assert world.engine.scheduler.jobs() == []
+    assert {module.state for module in world.engine.stats().modules.values()} == {"stopped"}
+    for thread in set(threading.enumerate()) - threads_before:
+        module = re.search(r"m\d", thread.name)
+        assert module[0] in world.hasty if module else world.hasty, thread
+    return complaints
+
+
+def run_seed(seed, records):
+    world, threads_before = World(seed), set(threading.enumerate())
+    records.clear()
+    try:
+        try:
+            with asyncio.Runner(loop_factory=lambda: new_loop(seed)) as runner:
+                complaints = runner.run(play(world, threads_before))
+        finally:
+            world.release.set()
+            for thread in set(threading.enumerate()) - threads_before:
+                thread.join()
+        assert not complaints
+        check_order(world)
+        check_reports(world, records)
+        check_outcome(world)
+    except BaseException as error:
+        error.add_note("\n".join([f"seed {seed}: {world}", *(record.getMessage() for record in records)]))
+        raise
+    # A job that is left behind is never finalised, on purpose, and so keeps its engine.
+    left_behind = any("left behind" in record.getMessage() for record in records)
+    records.clear()
+    return None if left_behind else weakref.ref(world.engine)
+
+
+@pytest.mark.parametrize("first", range(0, SEEDS, BATCH))
+def test_random_faults_end_in_one_orderly_stop(first, records):
+    engines = {seed: run_seed(seed, records) for seed in range(first, min(first + BATCH, SEEDS))}
+    gc.collect()
+    assert [seed for seed, engine in engines.items() if engine is not None and engine() is not None] == []
+    assert records == []

@@ -1,0 +1,133 @@
+import asyncio
+import gc
+import threading
+import weakref
+
+import pytest
+
+import kerosene_async as ka
+from tests.lifecycle.support import Boom, Noted, boom, context, crash, forever
+from tests.support import errors, turns
+
+
+@pytest.mark.every_loop
+async def test_closing_a_scope_ends_all_that_it_started_and_nothing_else():
+    unloaded = []
+    async with context() as ctx:
+        outside = ctx.spawn(forever())
+        async with ctx.scope("level") as level:
+            inner = level.scope("room")
+            jobs = [level.spawn(forever()), inner.service("s", forever())]
+            thread = inner.thread("t", lambda token: token.sleep(3600))
+            pool = level.pool("p")
+            level.ticker("k", float)
+            level.registry().add("crate", unloaded.append)
+            level.mailbox.on(int, crash)
+        assert thread.name == "kerosene-m-level-room-t"
+        assert (level.closed, inner.closed, thread.is_alive()) == (True, True, False)
+        assert all(job.cancelled() for job in jobs)
+        with pytest.raises(ka.ClosedError):
+            pool.submit(int)
+        ctx.mailbox.on(int, print)
+        await ctx.engine.settle()
+        stats = ctx.engine.stats()
+        assert (stats.tickers, stats.threads, stats.modules["m"].scopes) == ((), (), 0)
+        assert unloaded == ["crate"]
+        assert not outside.done()
+
+
+async def test_a_modules_scopes_close_before_its_stop():
+    seen = []
+
+    async def stop(ctx):
+        seen.append((room.closed, job.done()))
+
+    async with Noted([], "a", stop=stop) as module:
+        room = module.ctx.scope("room")
+        job = room.spawn(forever())
+    assert seen == [(True, True)]
+
+
+@pytest.mark.parametrize(
+    "begin",
+    [
+        lambda room: room.service("x", boom()),
+        lambda room: room.thread("x", crash),
+        lambda room: room.ticker("x", crash),
+    ],
+    ids=["service", "thread", "ticker"],
+)
+async def test_what_would_be_fatal_closes_only_that_scope_and_is_logged(begin, caplog):
+    async with context() as ctx:
+        level = ctx.scope("level")
+        room, neighbour = level.scope("room"), level.scope("other")
+        job = room.spawn(forever())
+        begin(room)
+        await room.wait_closed()
+        assert job.cancelled()
+        assert isinstance(room.error.__cause__, Boom)
+        assert (level.closed, neighbour.closed, level.error, ctx.engine.running) == (False, False, None, True)
+    (record,) = errors(caplog)
+    assert "'x' of scope 'room' of scope 'level' of module 'm'" in record.message
+
+
+async def test_what_a_scopes_job_spawns_belongs_to_the_scope():
+    async def parent():
+        return ka.spawn(forever())
+
+    async with context() as ctx:
+        async with ctx.scope("room") as room:
+            child = await room.spawn(parent())
+        assert child.cancelled()
+
+
+async def test_a_job_can_close_its_own_scope(caplog):
+    async with context(stop_timeout=3600) as ctx:
+        room = ctx.scope("room")
+        job = room.spawn(room.aclose())
+        await room.wait_closed()
+        await room.aclose()
+    assert job.cancelled()
+    assert not errors(caplog)
+
+
+async def test_closing_goes_on_when_its_wait_is_cancelled():
+    release = threading.Event()
+    async with context() as ctx:
+        room = ctx.scope("room")
+        thread = room.thread("t", lambda token: release.wait())
+        closing = asyncio.create_task(room.aclose())
+        await turns()
+        closing.cancel()
+        await asyncio.wait([closing])
+        release.set()
+        await room.wait_closed()
+        assert not thread.is_alive()
+
+
+async def test_a_scope_in_a_discarded_coroutine_still_closes():
+    async def holder(room):
+        async with room:
+            await asyncio.sleep(0)
+
+    async with context() as ctx:
+        room = ctx.scope("room")
+        coro = holder(room)
+        coro.send(None)
+        coro.close()
+        await turns()
+        assert room.closed
+
+
+async def test_a_closed_scope_is_not_kept_alive():
+    async with context() as ctx:
+        async with ctx.scope("room") as room:
+            room.spawn(forever())
+            room.thread("t", lambda token: token.sleep(3600))
+            room.mailbox.on(int, print)
+            await room.pool("p").run(int)
+        gone = weakref.ref(room)
+        del room
+        await turns()
+        gc.collect()
+        assert gone() is None

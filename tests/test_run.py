@@ -1,0 +1,317 @@
+"""ka.run, signals and the exit of the process, each in a child process."""
+
+import contextlib
+import signal
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+import kerosene_async as ka
+from tests.support import python_command, run_python
+
+posix = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
+
+HEAD = """
+import asyncio, contextlib, gc, logging, os, signal, sys, threading, time
+import kerosene_async as ka
+
+def say(text):
+    os.write(1, f"{text}\\n".encode())
+
+async def forever():
+    await asyncio.Event().wait()
+
+async def stubborn():
+    while True:
+        with contextlib.suppress(BaseException):
+            await forever()
+
+class Part(ka.Module):
+    def __init__(self, name):
+        self.name = name
+
+    async def stop(self, ctx):
+        await asyncio.sleep(0)
+        say(f"stop-{self.name}")
+
+class Base(ka.Game):
+    def modules(self):
+        return [Part("a"), Part("b")]
+
+    async def shutdown(self, ctx):
+        say("shutdown")
+"""
+ROLLBACK = ["stop-b", "stop-a"]
+ORDERLY = ["shutdown", *ROLLBACK]
+
+
+def run(source):
+    done = run_python(HEAD + textwrap.dedent(source))
+    return done.returncode, done.stdout.split(), done.stderr
+
+
+class Child:
+    def __init__(self, process):
+        self.process = process
+
+    def signal_after(self, line, number):
+        assert self.process.stdout.readline().decode().strip() == line
+        self.process.send_signal(number)
+
+    def end(self):
+        out, err = self.process.communicate(timeout=45)
+        return self.process.returncode, out.decode().split(), err.decode()
+
+
+@contextlib.contextmanager
+def child(source):
+    # A shell starts background commands with SIGINT ignored, and their children inherit that.
+    head = HEAD + "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(python_command(head + textwrap.dedent(source)), bufsize=0, **pipes) as process:
+        try:
+            yield Child(process)
+        finally:
+            process.kill()
+
+
+def test_it_runs_on_uvloop_returns_after_stop_and_puts_the_process_back():
+    source = """
+        def settings():
+            handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+            collector = gc.isenabled(), gc.get_threshold(), gc.callbacks[:]
+            return handlers, collector, round(sys.getswitchinterval(), 5), logging.root.handlers[:]
+
+        class Game(Base):
+            async def setup(self, ctx):
+                self.engine = ctx.engine
+                say(type(asyncio.get_running_loop()).__module__.split(".")[0])
+
+            async def update(self, frame):
+                if frame.index == 2:
+                    self.engine.stop()
+
+        before = settings()
+        ka.run(Game())
+        say(settings() == before)
+        say(threading.active_count())
+    """
+    loop = "asyncio" if sys.platform == "win32" else "uvloop"
+    assert run(source) == (0, [loop, *ORDERLY, "True", "1"], "")
+
+
+def test_it_takes_a_module_or_an_engine_again_and_again_on_any_thread():
+    source = """
+        @ka.module
+        async def brief(ctx):
+            ctx.engine.stop()
+            yield
+            say("stopped")
+
+        ka.run(brief)
+        ka.run(ka.Engine([brief]))
+        threading.Thread(target=ka.run, args=(brief,)).start()
+    """
+    assert run(source) == (0, ["stopped"] * 3, "")
+
+
+@pytest.mark.parametrize(("target", "message"), [(ka.Game, r"run\(Game\(\)\)"), (3, "not 3")])
+def test_it_refuses_what_it_cannot_run(target, message):
+    with pytest.raises(TypeError, match=message):
+        ka.run(target)
+
+
+async def test_inside_a_loop_it_points_to_async_with():
+    with pytest.raises(RuntimeError, match="async with Engine"):
+        ka.run(ka.Game())
+
+
+def test_a_fatal_error_is_logged_and_raised_after_an_orderly_stop():
+    code, out, err = run("""
+        class Game(Base):
+            async def setup(self, ctx):
+                ctx.ticker("physics", lambda dt: 1 / 0)
+        try:
+            ka.run(Game())
+        except ka.EngineThreadError as error:
+            say(type(error.__cause__).__name__)
+    """)
+    assert (code, out) == (0, [*ORDERLY, "ZeroDivisionError"])
+    assert err.count("ticker 'physics' of module 'Game' failed") == 1
+
+
+@pytest.mark.parametrize(
+    ("hook", "statement", "expected"),
+    [
+        ("preload", "sys.exit(3)", []),
+        ("setup", "sys.exit(3)", ROLLBACK),
+        ("update", "sys.exit(3)", ORDERLY),
+        ("setup", "ctx.spawn(leave())", ORDERLY),
+        ("setup", "ctx.thread('t', lambda token: ctx.mailbox.call(sys.exit, 3))", ORDERLY),
+    ],
+)
+def test_sys_exit_stops_in_order_and_sets_the_exit_code(hook, statement, expected):
+    source = f"""
+        async def leave():
+            await ka.next_frame()
+            sys.exit(3)
+
+        class Game(Base):
+            async def {hook}(self, ctx):
+                {statement}
+        ka.run(Game())
+    """
+    assert run(source) == (3, expected, "")
+
+
+@posix
+@pytest.mark.parametrize(("number", "ending"), [(signal.SIGTERM, "returned"), (signal.SIGINT, "interrupted")])
+@pytest.mark.parametrize(
+    ("hook", "statement", "expected"),
+    [
+        ("preload", "say('ready'); await forever()", []),
+        ("setup", "say('ready'); await forever()", ROLLBACK),
+        ("setup", "say('ready')", ORDERLY),
+        ("update", "ctx.index or say('ready')", ORDERLY),
+        ("update", "say('ready'); await forever()", ORDERLY),
+        ("setup", "ctx.mailbox.on(int, int); ctx.thread('t', lambda token: flood(ctx, token))", ORDERLY),
+    ],
+    ids=["preload", "setup", "idle", "frames", "stalled frame", "flood of mail"],
+)
+def test_a_signal_stops_in_order_whenever_it_arrives(hook, statement, expected, number, ending):
+    source = f"""
+        def flood(ctx, token):
+            ctx.mailbox.call(int).result()
+            for count in range(sys.maxsize):
+                ctx.mailbox.post(count)
+                if count == 20_000:
+                    say("ready")
+                if token.stopped:
+                    return
+
+        class Game(Base):
+            async def {hook}(self, ctx):
+                {statement}
+        try:
+            ka.run(Game())
+            say("returned")
+        except KeyboardInterrupt:
+            say("interrupted")
+    """
+    with child(source) as game:
+        game.signal_after("ready", number)
+        code, out, err = game.end()
+    assert (code, out) == (0, [*expected, ending])
+    assert "Traceback" not in err
+
+
+@posix
+@pytest.mark.parametrize("where", ["job", "update", "shutdown"])
+def test_a_second_ctrl_c_ends_a_spinning_process_and_shows_where(where):
+    source = f"""
+        def spin_here(engine):
+            say("ready")
+            while engine.running:
+                pass
+            say("asked")
+            while True:
+                pass
+
+        class Game(Base):
+            async def setup(self, ctx):
+                self.engine = ctx.engine
+                ctx.spawn(self.later())
+
+            async def later(self):
+                await ka.wait_frames(2)
+                await self.job(None)
+
+            async def job(self, _):
+                say("ready")
+
+            async def {where}(self, _):
+                spin_here(self.engine)
+        ka.run(Game())
+    """
+    with child(source) as game:
+        game.signal_after("ready", signal.SIGINT)
+        if where == "shutdown":
+            assert game.process.stdout.readline() == b"ready\n"
+        game.signal_after("asked", signal.SIGINT)
+        code, _, err = game.end()
+    assert code == 130
+    assert "in spin_here" in err.partition("Interrupted again")[2]
+
+
+@posix
+def test_a_second_sigterm_does_not_cut_a_save_short():
+    source = """
+        class Game(Base):
+            async def setup(self, ctx):
+                say("ready")
+
+            async def shutdown(self, ctx):
+                signal.raise_signal(signal.SIGTERM)
+                await super().shutdown(ctx)
+        ka.run(Game())
+    """
+    with child(source) as game:
+        game.signal_after("ready", signal.SIGTERM)
+        assert game.end() == (0, ORDERLY, "")
+
+
+@posix
+@pytest.mark.parametrize(("statement", "expected"), [("await forever()", ROLLBACK), ("pass", ORDERLY)])
+def test_ctrl_c_under_a_hosts_asyncio_run_stops_in_order(statement, expected):
+    source = f"""
+        class Game(Base):
+            async def setup(self, ctx):
+                say("ready")
+                {statement}
+
+        async def main():
+            async with Game():
+                await forever()
+        try:
+            asyncio.run(main())
+        except KeyboardInterrupt:
+            say("interrupted")
+    """
+    with child(source) as game:
+        game.signal_after("ready", signal.SIGINT)
+        assert game.end() == (0, [*expected, "interrupted"], "")
+
+
+@pytest.mark.parametrize("runner", ["ka.run(engine)", "asyncio.run(host())"])
+def test_nothing_left_behind_delays_the_exit_or_adds_noise_to_it(runner):
+    source = f"""
+        asleep = threading.Semaphore(0)
+
+        def sleep(_):
+            asleep.release()
+            time.sleep(3600)
+
+        @ka.module(stop_timeout=0.2)
+        async def stuck(ctx):
+            ctx.spawn(stubborn(), priority=ka.Priority.HIGH)
+            ctx.thread("thread", sleep)
+            ctx.pool("pool").submit(sleep, None)
+            for _ in range(2):
+                await asyncio.to_thread(asleep.acquire)
+            ctx.engine.stop()
+            yield
+            await stubborn()
+
+        async def host():
+            async with engine:
+                await engine.wait_stopped()
+
+        engine = ka.Engine([Part("a"), stuck], workers=1)
+        {runner}
+    """
+    code, out, err = run(source)
+    assert (code, out) == (0, ["stop-a"])
+    assert err.count("is left behind") == 4
+    assert "Error" not in err
