@@ -14,6 +14,7 @@ FLAGS = (
     if sys.platform == "win32"
     else ["-O3", "-g0", "-fvisibility=hidden"] + ["-fno-plt"] * (sys.platform == "linux")
 )
+FLAGS += os.environ.get("KEROSENE_CFLAGS", "").split()  # these come last, so they can override -O3
 
 # Every module of the core with a .pxd is compiled. _fast.py is not: its .pxd replaces it.
 CORE = [

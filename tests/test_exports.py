@@ -1,0 +1,52 @@
+"""The public names are a promise: one may be added, and none taken away."""
+
+import inspect
+import sysconfig
+
+import pytest
+
+import kerosene_async as ka
+from kerosene_async import testing
+from tests.support import run_python
+
+PUBLIC = {
+    ka: """
+        COMPILED ClosedError Counter Ctx Engine EngineThreadError Frame Game Job JobGroup Limit Mailbox Module
+        ModuleError Phase Pool Priority QueueFullError Registry Scheduler Scope StopToken Ticker
+        WrongThreadError default_workers main_thread_only map maybe_yield memory module next_frame run
+        should_yield sleep spawn trace wait_frames
+    """,
+    ka.memory: "Snapshot disable enable reset_peak snapshot",
+    testing: "engine",
+}
+
+
+@pytest.mark.parametrize("module", PUBLIC, ids=lambda module: module.__name__)
+def test_the_public_names_are_these(module):
+    assert sorted(module.__all__) == sorted(PUBLIC[module].split())
+
+
+def test_the_package_shows_nothing_else():
+    assert {name for name in vars(ka) if not name.startswith("_")} == {*ka.__all__, "testing"}
+
+
+@pytest.mark.parametrize("name", [name for name in ka.__all__ if name != "COMPILED"])
+def test_each_public_name_and_method_is_documented(name):
+    exported = getattr(ka, name)
+    assert exported.__doc__
+    if inspect.isclass(exported) and not issubclass(exported, BaseException | int):
+        members = {key: getattr(exported, key) for key in dir(exported) if not key.startswith("_")}
+        assert [
+            key for key, member in members.items() if callable(member) and not inspect.getdoc(member)
+        ] == []
+
+
+@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="needs free-threaded Python")
+def test_importing_leaves_the_gil_off():
+    result = run_python("import sys, kerosene_async; print(sys._is_gil_enabled())")
+    assert (result.stdout, result.stderr) == ("False\n", "")
+
+
+def test_the_interpreted_core_can_be_chosen(monkeypatch):
+    monkeypatch.setenv("KEROSENE_INTERPRETED", "1")
+    assert run_python("import kerosene_async as ka; print(ka.COMPILED)").stdout == "False\n"
