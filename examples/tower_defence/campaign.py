@@ -30,6 +30,7 @@ class Battlefield:
 class Campaign(ka.Module):
     name = "campaign"
 
+    # Set by `open`. The towers and the trail are the main thread's copies, renewed after each order.
     field: Battlefield
     upcoming: ka.Job[Battlefield]
     towers: dict[Cell, TowerRecord]

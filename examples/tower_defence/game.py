@@ -75,13 +75,13 @@ class TowerDefence(ka.Game):
     async def gold(self, amount: int = 100) -> str:
         """Cheat: add gold."""
         if not 0 < amount <= 1_000_000:
-            raise ValueError(f"the amount must be from 1 to 1000000, not {amount}")
+            return f"The amount must be from 1 to 1000000, not {amount}"
         return f"{await self._simulation.ask(orders.grant, amount)} gold"
 
     async def build(self, kind: str, column: int, row: int) -> str:
         """Build a bolt, mortar, frost or wall. The top left cell is 0 0."""
         if kind not in TOWERS:
-            raise ValueError(f"the kind must be one of {', '.join(TOWERS)}, not {kind!r}")
+            return f"The kind must be one of {', '.join(TOWERS)}, not {kind!r}"
         try:
             await self._campaign.build(kind, (column, row))
         except orders.Refused as refusal:

@@ -99,14 +99,14 @@ class Hud(ka.Module):
 
     def _draw_notices(self) -> None:
         stage, clock = self._stage, self._engine.clock
-        if clock.paused:
-            self._pill("Paused  ·  P to play on", 40, center=FIELD.center)
-        elif stage.status.outcome == "won":
+        if stage.status.outcome == "won":
             self._pill(f"{self._campaign.field.level.name} is safe!", 56, "gold", center=FIELD.center)
         elif stage.status.outcome == "lost":
             self._pill("The lantern is out. Try again!", 56, "danger", center=FIELD.center)
         if stage.notice_for > 0:
             self._pill(stage.notice, 28, midtop=(FIELD.centerx, FIELD.top + 16))
+        elif clock.paused:
+            self._pill("Paused  ·  P to play on", 36, "gold", midtop=(FIELD.centerx, FIELD.top + 16))
         if clock.paused or not stage.status.wave:
             self._pill(HELP, 20, bottomleft=(10, FIELD.bottom - 10))
         elif clock.scale != 1:

@@ -45,8 +45,9 @@ class World:
         for tower in progress.towers:
             self.add(Tower(tower.kind, Vec2d(*centre(tower.cell)), rank=tower.rank))
         for kind, x, y, health, full_health in progress.creeps:
-            place = (x, y) if routes.reaches((x, y)) else centre(level.burrow)
-            self.add(Creep(kind, Vec2d(*place), health=health, full_health=full_health))
+            place = Vec2d(x, y) if routes.reaches((x, y)) else Vec2d(*centre(level.burrow))
+            heading = ((routes.waypoint(place) or place) - place).angle
+            self.add(Creep(kind, place, heading, health=health, full_health=full_health))
 
     def add(self, actor: Actor, *, index: int | None = None) -> None:
         """Bring an actor into the world, and its sprite onto the stage: on top, or at `index`."""

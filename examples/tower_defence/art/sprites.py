@@ -30,7 +30,7 @@ def picture(look: Look) -> pygame.Surface:
 
 def _creep(canvas: Canvas, look: Look) -> None:
     r = CREEPS[look.name].radius
-    shell = COLOURS[look.name].lerp(COLOURS["frost"], 0.6 * look.variant)
+    shell = COLOURS[look.name].lerp(COLOURS["frost"], 0.85 * look.variant)
     canvas.disc(SHADOW, (2, 4), r)
     canvas.angle = look.turn * 360 / TURNS
     stride = (0, 0.3, 0, -0.3)[look.frame]

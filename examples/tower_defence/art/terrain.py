@@ -72,8 +72,9 @@ def _pool(canvas: Canvas, level: Level, cell: Cell, colour: pygame.typing.ColorL
                 canvas.slab(
                     colour, (dx * CELL / 2, dy * CELL / 2), CELL if dx else size, CELL if dy else size
                 )
-        if wet(1, 0) and wet(0, 1) and wet(1, 1):
-            canvas.slab(colour, (CELL / 2, CELL / 2), CELL, CELL)
+        for dy in (1, -1):
+            if wet(1, 0) and wet(0, dy) and wet(1, dy):
+                canvas.slab(colour, (CELL / 2, dy * CELL / 2), CELL, CELL)
 
 
 def _shore(canvas: Canvas, level: Level, cell: Cell, season: Season) -> None:
