@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import TypeVar, TypeVarTuple
 
+from . import _checks
 from ._errors import ClosedError
 from ._jobs import _queue, _spawn
 from ._jobs._latch import Latch
@@ -36,7 +37,7 @@ class Streaming:
         self._loads: dict[Hashable, _Load] = {}
 
     async def run(self, fn: Callable[[*Args], T], *args: *Args, priority: Priority | None = None) -> T:
-        """`Pool.run` on the streaming pool."""
+        """`Pool.run` on the streaming pool: it suspends; cancelled, it drops a queued call."""
         return await self._pool.run(fn, *args, priority=priority)
 
     async def load(
@@ -47,19 +48,29 @@ class Streaming:
         The call has the highest priority among them. Cancelling one request leaves the others; when all
         are cancelled, a call that has not started is dropped.
         """
-        pool = self._pool
-        if (load := self._loads.get(key)) is None:
-            load = self._loads[key] = _Load(pool._enqueue(fn, args, priority, None))
+        workshop = self._pool._workshop
+        _checks.plain_function("streaming.load()", fn)
+        workshop.check_caller()
+        try:
+            load = self._loads.get(key)
+        except TypeError:
+            raise TypeError(
+                f"streaming.load() needs a hashable key, not {_checks.describe(key)}: use a string or a tuple"
+            ) from None
+        if load is None:
+            load = self._loads[key] = _Load(workshop.add(fn, args, priority, None))
             load.call.on_end = lambda: self._loads.pop(key).ended.open()
         else:
-            pool._hasten(load.call, _spawn.default_level() if priority is None else _queue.level_of(priority))
+            workshop.hasten(
+                load.call, _spawn.default_level() if priority is None else _queue.level_of(priority)
+            )
         load.wanted_by += 1
         try:
             await load.ended.wait()
         finally:
             load.wanted_by -= 1
             if not load.wanted_by and not load.ended.is_open:
-                pool._withdraw(load.call)
+                workshop.withdraw(load.call)
         return load.call.result()  # type: ignore[no-any-return]
 
     @property

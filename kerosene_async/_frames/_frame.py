@@ -49,6 +49,10 @@ class Ties:
         self.medium = Batch()
         self.last_medium = Batch()  # the previous frame's, which this one waits for
 
+    def open(self, index: int) -> None:
+        self.open_index = index
+        self.last_medium, self.medium = self.medium, Batch()
+
     def awaited(self) -> list[Job[Any]]:
         """What the frame under way cannot end without."""
         return [*self.hook.jobs, *self.high.jobs, *self.last_medium.jobs]

@@ -1,40 +1,31 @@
-"""The frame loop: what happens in one frame, and when the next begins."""
+"""The frame loop: when a frame begins and ends, and what goes on around it."""
 
 from __future__ import annotations
 
 import asyncio
+import itertools
 import time
 from collections.abc import Awaitable, Callable, Coroutine
-from dataclasses import dataclass
 from typing import Any
 
 from .._jobs import _ready, _spawn
 from .._jobs._dispatcher import Dispatcher
 from .._jobs._job import Job
 from .._jobs._latch import Latch
-from .._jobs._owner import OWNER, Account, Owner
-from .._jobs._priority import Priority
+from .._jobs._owner import Account, Owner
 from .._threads._post_office import PostOffice
-from ._clock import MAX_DT, Clock, Stepper, next_due
+from ._clock import MAX_DT, Clock, next_due
 from ._collector import Collector
-from ._frame import Batch, Frame, Ties
+from ._frame import Frame, Ties
 from ._pacer import Pacer
+from ._sequence import FRAME_HOOKS, Sequence
 from ._stats import FrameLog
 from ._ticker import FrameTicker
 from ._waits import Waits
 
-FRAME_HOOKS = ("fixed_update", "update", "render")
+__all__ = ["FRAME_HOOKS", "FrameLoop"]
 
 _STALL = 0.25  # a frame this long has stalled: the collector is let back in, and a stop cuts it short
-
-
-@dataclass(frozen=True, slots=True)
-class Hook:
-    name: str
-    fn: Callable[[Frame], Awaitable[object]]
-    owner: Owner  # of what the hook spawns
-    runner: Owner  # of the hook's own job
-    on_error: Callable[[BaseException], object]
 
 
 class FrameLoop:
@@ -65,9 +56,7 @@ class FrameLoop:
         self._fixed_hz = fixed_hz
         self._minimum = minimum
         self._pacer = Pacer(dispatcher, minimum, self.virtual)
-        self._stepper = Stepper(fixed_hz, not self.virtual)
-        self._hooks: dict[str, list[Hook]] = {kind: [] for kind in FRAME_HOOKS}
-        self._tickers: list[FrameTicker] = []
+        self._sequence = Sequence(self.ties, fixed_hz, self.virtual)
         self._owner = Owner(dispatcher, "the frame loop", Account(None), True)
         self._driver: Job[None] | None = None
         self._demand = Latch()
@@ -75,7 +64,11 @@ class FrameLoop:
         self._ticking = False
         self._single_steps: list[tuple[float, Latch]] = []
         self._late_timer: asyncio.Handle | None = None
+        self._late_checks = 0  # in a row, with none of the frame's own jobs ready
         self._mail_seen = 0
+        self._step_ended = Latch()
+        self._step_abandoned = False
+        self._spawned_before = 0  # the dispatcher's count when the last step() ended
         office.may_deliver = self._may_deliver
 
     def add_hook(
@@ -85,11 +78,15 @@ class FrameLoop:
         fn: Callable[[Frame], Awaitable[object]],
         on_error: Callable[[BaseException], object],
     ) -> None:
-        runner = Owner(self._dispatcher, owner.label, owner.account, True)
-        self._hooks[kind].append(Hook(f"{owner.account.module}.{kind}", fn, owner, runner, on_error))
+        def failed(error: BaseException) -> None:
+            if not (self.stopping and isinstance(error, asyncio.CancelledError)):
+                on_error(error)
+
+        self._sequence.add_hook(kind, owner, fn, failed)
 
     def add_ticker(self, ticker: FrameTicker) -> None:
-        self._tickers.append(ticker)
+        ticker._fit(self.period)
+        self._sequence.tickers.append(ticker)
         self.demand()
 
     def demand(self) -> None:
@@ -99,12 +96,17 @@ class FrameLoop:
         if not self.virtual:
             self._start_driver(self._drive())
 
-    def _start_driver(self, coro: Coroutine[Any, Any, None]) -> Job[None]:
+    def _start_driver(self, coro: Coroutine[Any, Any, None]) -> None:
         self._driver = _spawn.start_first(self._owner, coro, "frames", True)
-        return self._driver
+        self._driver._on_end = self._driver_ended
+
+    def _driver_ended(self, driver: Job[None]) -> None:
+        self._step_ended.open()
+        if (failure := driver._failure()) and self._dispatcher.on_exit is not None:
+            self._dispatcher.on_exit(failure.take())  # an engine may not run on without its frames
 
     def _is_needed(self) -> bool:
-        return bool(any(self._hooks.values()) or self._tickers or self.waits or self._single_steps)
+        return bool(self._sequence.has_work() or self.waits or self._single_steps)
 
     async def _drive(self) -> None:
         dispatcher = self._dispatcher
@@ -117,8 +119,9 @@ class FrameLoop:
                 self._set_ticking(False)
                 self._demand = Latch()
                 await self._demand.wait()
-                last = dispatcher.now()
-                due = last + self.period
+                # A job that asks for one frame after another asks between them, and keeps the beat.
+                if (now := dispatcher.now()) >= due:
+                    last, due = now, now + self.period
             self._set_ticking(True)
             await self._pacer.wait_until(due)
             if self.stopping:
@@ -139,14 +142,7 @@ class FrameLoop:
                 f"{caller.get_name()!r} cannot await step(): call it from outside hooks and frames"
             )
         if self.virtual:
-            if self._driver is not None and not self._driver.done():
-                raise RuntimeError("another step() is under way: await that one first")
-            done = Latch()
-            self._start_driver(self._drive_virtual(frames, dt, done))._on_end = done.open
-            try:
-                await done.wait()
-            finally:
-                done.open()  # if the wait was cancelled, the frame under way is the last
+            await self._step_virtual(frames, dt)
             return
         if not self._clock.paused:
             raise RuntimeError(
@@ -159,24 +155,48 @@ class FrameLoop:
                 self.demand()
                 await done.wait()
 
-    async def _drive_virtual(self, frames: int, dt: float, done: Latch) -> None:
-        self._set_ticking(True)
+    async def _step_virtual(self, frames: int, dt: float) -> None:
+        while self._driver is not None and not self._driver.done():
+            if not self._step_abandoned:
+                raise RuntimeError("another step() is under way: await that one first")
+            await self._step_ended.wait()
+        if not frames or self.stopping:
+            return
+        dispatcher = self._dispatcher
+        head_start = dispatcher.spawned != self._spawned_before and not dispatcher.is_idle()
+        self._step_abandoned = False
+        self._step_ended = ended = Latch()
+        self._start_driver(self._drive_virtual(frames, dt, head_start))
         try:
+            await ended.wait()
+        finally:
+            if not ended.is_open:
+                self._step_abandoned = True  # the wait was cancelled, so the frame under way is the last
+
+    async def _drive_virtual(self, frames: int, dt: float, head_start: bool) -> None:
+        dispatcher = self._dispatcher
+        span = min(dt, MAX_DT)
+        try:
+            # Jobs spawned just before step() get to their first wait, whether or not the loop has turned.
+            if head_start:
+                await self._pacer.wait_until(dispatcher.now() + span)
+            self._set_ticking(True)
             for _ in range(frames):
-                if self.stopping or done.is_open:
+                if self.stopping or self._step_abandoned:
                     break
-                due = self._dispatcher.now() + min(dt, MAX_DT)
+                due = dispatcher.now() + span
                 await self._run_frame(dt)
                 await self._pacer.wait_until(due)
         finally:
+            self._spawned_before = dispatcher.spawned
             self._set_ticking(False)
 
     async def _run_frame(self, real_dt: float) -> None:
-        ties, clock = self.ties, self._clock
+        clock = self._clock
         self.began_at = began_at = time.perf_counter()
-        ties.open_index = self.index
-        ties.last_medium, ties.medium = ties.medium, Batch()
+        self.ties.open(self.index)
         self._frame_ended = Latch()
+        self._late_checks = 0
         self._watch_lateness()
         if self.collector is not None:
             self.collector.frame_began()
@@ -196,22 +216,8 @@ class FrameLoop:
                 clock._time += dt
                 self.waits.frames.advance(1)
                 self.waits.seconds.advance(dt)
-                await self._run_tickers(min(elapsed, MAX_DT), dt)
-            steps = self._stepper.advance(dt)
-            alpha = self._stepper.remainder
-            for _ in range(steps if self._hooks["fixed_update"] else 0):
-                await self._run_hooks(
-                    "fixed_update", Frame(ties, self.index, 1 / self._fixed_hz, real_dt, alpha)
-                )
-            frame = Frame(ties, self.index, dt, real_dt, alpha)
-            await self._run_hooks("update", frame)
-            await ties.high.wait()
-            for job in ties.last_medium.jobs:  # needed next frame then, so needed this frame now
-                job.priority = Priority.HIGH
-            await ties.last_medium.wait()
-            await ties.high.wait()
-            await self._run_hooks("render", frame)
-            await ties.high.wait()
+                await self._sequence.run_tickers(min(elapsed, MAX_DT), dt)
+            await self._sequence.run_hooks(self.index, dt, real_dt)
         finally:
             self._end_frame(began_at, real_dt)
             if stepped is not None:
@@ -233,35 +239,10 @@ class FrameLoop:
         if self.collector is not None:
             self.collector.frame_ended()
 
-    async def _run_tickers(self, real_dt: float, dt: float) -> None:
-        if self._tickers:
-            self._tickers = [ticker for ticker in self._tickers if not ticker._stopped]
-        for ticker in self._tickers.copy():
-            await self._run_as_hook(ticker._runner, ticker._advance(real_dt, dt), ticker.name)
-
-    async def _run_hooks(self, kind: str, frame: Frame) -> None:
-        for hook in self._hooks[kind]:
-            await self._run_as_hook(hook.runner, self._call(hook, frame), hook.name)
-
-    async def _run_as_hook(self, runner: Owner, coro: Coroutine[Any, Any, None], name: str) -> None:
-        self.ties.hook.add(_spawn.start_first(runner, coro, name))
-        await self.ties.hook.wait()
-
-    async def _call(self, hook: Hook, frame: Frame) -> None:
-        OWNER.set(hook.owner)
-        try:
-            await hook.fn(frame)
-        except GeneratorExit:
-            raise
-        except BaseException as error:
-            if not (self.stopping and isinstance(error, asyncio.CancelledError)):
-                hook.on_error(error)
-
     def _has_own_job_ready(self) -> bool:
-        return any(
-            job is not None and _ready.is_ready(job, self._dispatcher)
-            for job in (self._driver, *self.ties.awaited())
-        )
+        ties, driver = self.ties, () if self._driver is None else (self._driver,)
+        jobs = itertools.chain(driver, ties.hook.jobs, ties.high.jobs, ties.last_medium.jobs)
+        return any(_ready.is_ready(job, self._dispatcher) for job in jobs)
 
     def _set_ticking(self, ticking: bool) -> None:
         self._ticking = ticking
@@ -278,14 +259,16 @@ class FrameLoop:
 
     def _watch_lateness(self) -> None:
         # On virtual time a real timer would make runs differ, so there it only guards against a hang.
-        self._late_timer = self._dispatcher.call_later(
-            1.0 if self.virtual else max(self.period, 0.004), self._on_late
-        )
+        delay = 1.0 if self.virtual else min(max(self.period, 0.004), _STALL)
+        self._late_timer = self._dispatcher.call_later(delay, self._on_late, delay)
 
-    def _on_late(self) -> None:
-        if not self._has_own_job_ready():
+    def _on_late(self, delay: float) -> None:
+        if self._has_own_job_ready():
+            self._late_checks = 0
+        else:
+            self._late_checks += 1
             self._dispatcher.alarm.grant(self._minimum)  # it may wait for a job that higher levels starve
-            self.waits.break_deadlocks()
+            self.waits.break_deadlocks(self._late_checks * delay)
         if self.collector is not None and time.perf_counter() - (self.began_at or 0.0) > _STALL:
             self.collector.let_in()
         self._watch_lateness()

@@ -108,12 +108,15 @@ class Ticker:
         self._dispatcher.report("tick", self.name, started, time.perf_counter())
 
     def _crash(self, error: BaseException) -> None:
+        self._refuse_calls()
         self.stop()
-        while self._calls:
-            self._calls.popleft().refuse(
-                ClosedError(f"ticker {self.name!r} crashed before it made this call")
-            )
         self._on_crash(error)
+
+    def _refuse_calls(self) -> None:
+        with self._lock:
+            self._stopped = True
+        while self._calls:
+            self._calls.popleft().refuse(ClosedError(f"ticker {self.name!r} ended before it made this call"))
 
 
 class ThreadTicker(Ticker):
@@ -126,12 +129,18 @@ class ThreadTicker(Ticker):
 
     def _run(self, token: StopToken) -> None:
         self._server = threading.get_ident()
+        try:
+            self._tick_until_stopped()
+        finally:
+            self._refuse_calls()  # a tick may raise ClosedError during a stop, which is no crash
+
+    def _tick_until_stopped(self) -> None:
         clock, period = self._clock, 1 / self._hz
         due = time.perf_counter() + period
         last, single_steps = clock._flowing_time(), clock._single_steps
         while not self._stopped:
             if (remaining := due - time.perf_counter()) > 0:
-                self._wake.wait(remaining)
+                self._wake.wait(min(remaining, threading.TIMEOUT_MAX))
                 self._wake.clear()
             self._serve()
             if (now := time.perf_counter()) < due or self._stopped:
@@ -151,25 +160,43 @@ class FrameTicker(Ticker):
         self._server = self._dispatcher.thread
         self._runner = Owner(self._dispatcher, self._owner.label, self._owner.account, True)
         self._nudge = Doorbell(self._dispatcher.loop, self._serve_now).ring
-        most = math.ceil(self._hz * MAX_DT) if virtual else math.ceil(self._hz / 30)
-        self._stepper = Stepper(self._hz, not virtual, max(MAX_STEPS, most))
+        self._virtual = virtual
+        self._busy = False  # a tick or a call is on the stack
         self._game_time = 0.0  # since the last tick
 
+    def _fit(self, period: float) -> None:
+        """Allow two frames' ticks in one: enough to keep the rate, too few for a burst after a stall."""
+        span = MAX_DT if self._virtual else min(max(2 * period, 1 / 30), MAX_DT)
+        self._stepper = Stepper(self._hz, not self._virtual, max(MAX_STEPS, math.ceil(self._hz * span)))
+
+    def stop(self) -> None:
+        super().stop()
+        # No thread is waited for, so its last calls are made now, before a game's shutdown saves the world.
+        if threading.get_ident() == self._server and not self._busy:
+            self._serve_now()
+
     def _serve_now(self) -> None:
+        self._busy = True
         try:
             self._serve()
         except BaseException as error:
             self._crash(error)
+        finally:
+            self._busy = False
 
     async def _advance(self, real_dt: float, dt: float) -> None:
         OWNER.set(self._owner)
         self._game_time += dt
         if ticks := self._stepper.advance(real_dt):
             share, self._game_time = self._game_time / ticks, 0.0
+            self._busy = True
             try:
                 for _ in range(ticks):
                     self._serve()
                     if not self._stopped:
                         self._tick(share)
             except BaseException as error:
-                self._crash(error)
+                if not (isinstance(error, ClosedError) and self._stopped):
+                    self._crash(error)
+            finally:
+                self._busy = False

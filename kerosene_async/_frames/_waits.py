@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import heapq
 from collections.abc import Callable
 from typing import Any
@@ -10,14 +11,18 @@ from .. import _checks
 from .._errors import ClosedError
 from .._jobs import _ready, _spawn
 from .._jobs._asyncio_private import running_loop
+from .._jobs._failure import Failure
 from .._jobs._job import Job
 from .._jobs._latch import Latch
 from ._clock import EPSILON
 from ._frame import Ties
+from ._sequence import BORN_IN
 
 DEADLOCK = (
     "so that frame would wait for ever. Spawn the work with ctx.spawn(), and do not await it in a frame."
 )
+
+SUSPICION = 2.0  # seconds that a frame must stand still before what it started is taken for the cause
 
 
 class Timeline:
@@ -59,7 +64,7 @@ class Waits:
         self.seconds = Timeline()
         self._ties = ties
         self._on_demand = on_demand
-        self._jobs: set[Job[Any]] = set()
+        self._waiters: dict[Any, int | None] = {}  # a job or task, and the frame that it descends from
         self._closed = False
 
     def __bool__(self) -> bool:
@@ -76,29 +81,52 @@ class Waits:
             raise RuntimeError(f"{job.get_name()!r} cannot await {what}: it is part of a frame, {DEADLOCK}")
         if not self._closed:
             self._on_demand()
-            self._jobs.add(job)
+            waiter = job or asyncio.current_task()
+            self._waiters[waiter] = BORN_IN.get()
             try:
                 if await timeline.wait(distance):
                     return
             finally:
-                self._jobs.discard(job)
+                self._waiters.pop(waiter, None)
         raise ClosedError(f"{what} cannot return, because the engine has stopped")
 
-    def break_deadlocks(self) -> None:
-        """Raise in any job that waits for a later frame while this frame, through other jobs, awaits it."""
+    def break_deadlocks(self, stalled: float) -> None:
+        """Raise in whatever waits for a later frame while this frame, which has stalled, waits for it."""
+        if not self._waiters:
+            return
         for job in self._ties.awaited():
             chain = set()
             while job not in chain and isinstance(job._fut_waiter, Job):
                 chain.add(job)
                 job = job._fut_waiter
-            if job in self._jobs and job._describe_state() == "waiting":
-                problem = f"{job.get_name()!r} waits for a later frame, but a frame's own job awaits it"
-                job._interrupt(RuntimeError(f"{problem}, {DEADLOCK}"))
+            if job in self._waiters:
+                _raise_in(job, "a frame's own job awaits it")
+        # A wait through a group, a counter or gather() cannot be followed from this end. What gives it away
+        # is a frame that stands still, while something is joined to a waiter that this frame started.
+        if stalled >= SUSPICION and (index := self._ties.open_index) is not None:
+            frames = (index, index - 1) if self._ties.last_medium.jobs else (index,)
+            for waiter, born_in in list(self._waiters.items()):
+                if born_in in frames and any(getattr(waiter, link, None) for link in _JOINS):
+                    _raise_in(waiter, "the frame that started it has stalled, waiting for it")
 
     def close(self) -> None:
         self._closed = True
         self.frames.close()
         self.seconds.close()
+
+
+_JOINS = ("_callbacks", "_counter", "_on_end")  # how others learn that a job or task has ended
+
+
+def _raise_in(waiter: Any, why: str) -> None:
+    promise = waiter._fut_waiter
+    if promise is None or promise.done():
+        return  # it is on its way out already
+    error = RuntimeError(f"{waiter.get_name()!r} waits for a later frame, but {why}, {DEADLOCK}")
+    if isinstance(waiter, Job):
+        waiter._interrupt(error)
+    else:
+        promise._reject(Failure("", error))  # a task has a promise to itself
 
 
 def _waits(what: str) -> Waits:

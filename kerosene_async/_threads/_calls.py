@@ -11,6 +11,7 @@ from contextvars import Context
 from typing import Any
 
 from .. import _checks
+from .._errors import WrongThreadError
 from .._jobs._counter import Counter
 from .._jobs._job import Job
 from .._jobs._promise import Promise
@@ -29,16 +30,17 @@ class Call(Promise[Any]):
         "level",
         "on_end",
         "outcome",
-        "pool",
         "tag",
+        "workshop",
     )
 
-    fn: Callable[..., Any]
-    args: tuple[Any, ...]
-    context: Context
+    # These three are None once it has ended, so that a future which is kept does not keep them.
+    fn: Any
+    args: Any
+    context: Any
     tag: int
     level: int
-    pool: Any
+    workshop: Any
     counter: Counter | None
     on_end: Callable[[], object] | None
     job: Job[None] | None  # runs it, where there are no threads
@@ -46,14 +48,19 @@ class Call(Promise[Any]):
     failed: bool
 
     def __repr__(self) -> str:
-        return f"<pool call {_checks.describe(self.fn)} {'done' if self.done() else 'pending'}>"
+        state = "done" if self.done() else f"{_checks.describe(self.fn)} pending"
+        return f"<call on pool {self.workshop.name!r}: {state}>"
 
     def cancel(self, msg: object = None) -> bool:
         """A queued call never starts. A running one cannot be stopped: its result is dropped."""
         if self.done():
             return False
+        if threading.get_ident() != self.workshop.dispatcher.thread:
+            raise WrongThreadError(
+                "a pool call can be cancelled only on its loop's thread: use mailbox.call()"
+            )
         Promise.cancel(self, msg)
-        self.pool._withdraw(self)
+        self.workshop.withdraw(self)
         return True
 
 

@@ -22,18 +22,17 @@ class Crew:
     """
 
     def __init__(
-        self, name: str, work: Callable[[], None], on_error: Callable[[BaseException], object]
+        self, name: str, work: Callable[[], None], on_error: Callable[[BaseException, bool], object]
     ) -> None:
         self._name = name
         self._work = work
-        self._on_error = on_error  # a worker could not be started; called on the keeper
+        self._on_error = on_error  # on the keeper: a worker could not start, and whether no other has
+        self._borrowed = 0
         self._loop = asyncio.SelectorEventLoop()
         self._orders: asyncio.Queue[int | None] = asyncio.Queue()  # a worker's number, or None to finish
         self.workers: list[threading.Thread] = []
         self.at_work: set[threading.Thread] = set()  # those whose `work` has not returned
-        self.keeper = threading.Thread(
-            target=Context().run, args=(self._keep,), name="kerosene-keeper", daemon=True
-        )
+        self.keeper = threading.Thread(target=self._keep, name="kerosene-keeper", daemon=True)
         try:
             self.keeper.start()
         except RuntimeError:
@@ -42,7 +41,7 @@ class Crew:
 
     def order(self, number: int | None) -> None:
         with contextlib.suppress(RuntimeError):  # the keeper has gone
-            self._loop.call_soon_threadsafe(self._orders.put_nowait, number)
+            self._loop.call_soon_threadsafe(self._orders.put_nowait, number, context=Context())
 
     def _keep(self) -> None:
         try:
@@ -59,10 +58,12 @@ class Crew:
                 group.create_task(self._borrow(number, limiter))
 
     async def _borrow(self, number: int, limiter: anyio.CapacityLimiter) -> None:
+        self._borrowed += 1
         try:
             await anyio.to_thread.run_sync(self._on_worker, number, limiter=limiter)
         except RuntimeError as error:
-            self._on_error(error)
+            self._borrowed -= 1
+            self._on_error(error, not self._borrowed)
 
     def _on_worker(self, number: int) -> None:
         thread = threading.current_thread()

@@ -58,14 +58,24 @@ class Mailbox:
             raise TypeError(
                 f"about= needs the id that registry.add() returned, not {_checks.describe(about)}"
             )
-        office.send(message, about)
+        # `send` has the whole story. This is its common case, which a further call would make a third slower.
+        queue = office.queue
+        if len(queue) >= office.capacity or office.direct:
+            office.send(message, about)
+            return
+        queue.append(message if about is None and type(message) is not tuple else (message, about))
+        if office.closed or not office.bell.ringing:
+            office.announce()
 
     def call(self, fn: Callable[[*Args], T], *args: *Args) -> Future[T]:
         """Have the main thread run `fn(*args)`. Any thread. A failure that nobody reads is logged."""
         _checks.plain_function("mailbox.call()", fn)
         reply: Reply[T] = Reply(self._office.thread, self._office.deliver)
         self._office.send(Request(self._acting_owner(), fn, args, reply), None)
-        return reply
+        try:
+            return reply
+        finally:
+            del reply  # without threads a traceback leads here, and must not keep a failure from the log
 
     def _acting_owner(self) -> Owner:
         owner = self._owner or OWNER.get()

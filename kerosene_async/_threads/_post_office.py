@@ -6,6 +6,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from contextvars import Context, copy_context
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,11 +14,23 @@ from .. import _checks
 from .._errors import ClosedError, QueueFullError, log
 from .._jobs._dispatcher import Dispatcher
 from .._jobs._owner import Owner
+from ..memory import _tags
 from ._doorbell import Doorbell
 from ._meter import Meter
 from ._reply import Request
 
 CAPACITY = 16_384
+
+# Without threads, what handlers post is handled before the first post() returns, to this depth. The rest
+# waits like any other mail, so that a handler which posts to itself cannot hang the loop.
+_DIRECT_ROUNDS = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    owner: Owner
+    handler: Callable[[Any], object]
+    context: Context  # as at registration, and marked as the owner's
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +50,8 @@ class PostOffice:
         self.thread = dispatcher.thread
         self.direct = direct  # no threads: the main thread's mail is handled as it is posted
         self.capacity = capacity
-        self.queue: deque[tuple[Any, int | None]] = deque()  # a message, and the id that it is about
+        # Bare messages, or pairs of a message and the id that it is about. A tuple always comes in a pair.
+        self.queue: deque[Any] = deque()
         self.bell = Doorbell(dispatcher.loop, self._answer_bell)
         self.closed = False
         self.may_deliver: Callable[[], bool] = lambda: True  # the frame loop holds mail back through this
@@ -46,9 +60,10 @@ class PostOffice:
         self._id_lock = threading.Lock()
         self.meter = Meter()
         # By a message's exact type; None once the handler has gone. Replaced when a handler comes or goes.
-        self.routes: dict[type, Callable[[Any], object] | None] = {}
-        self._handlers: dict[type, tuple[Owner, Callable[[Any], object]] | None] = {}
+        self.routes: dict[type, Route | None] = {}
+        self._handlers: dict[type, Route | None] = {}
         self._room = threading.Condition()
+        self._blocked = 0  # senders that wait for room; guarded by `_room`
         self._delivering = False
         self._dropped = 0
         self.add_handler(Request, dispatcher.root, self._answer)
@@ -62,19 +77,19 @@ class PostOffice:
     def add_handler(self, kind: type, owner: Owner, handler: Callable[[Any], object]) -> None:
         if taken := self._handlers.get(kind):
             raise ValueError(
-                f"{kind.__qualname__} already has a handler, from {taken[0].label}: "
+                f"{kind.__qualname__} already has a handler, from {taken.owner.label}: "
                 "a message type has one, so give this one a type of its own"
             )
-        self._handlers[kind] = (owner, owner.bind(handler))
+        self._handlers[kind] = Route(owner, handler, owner.bind(copy_context)())
         self.routes = {}
 
     def remove_handlers(self, owner: Owner) -> None:
         for kind, entry in list(self._handlers.items()):
-            if entry is not None and entry[0] is owner:
+            if entry is not None and entry.owner is owner:
                 self._handlers[kind] = None
                 self.routes = {}
 
-    def route(self, kind: type) -> Callable[[Any], object] | None:
+    def route(self, kind: type) -> Route | None:
         routes = self.routes  # read first: an answer that is stale by the end goes into a discarded table
         entries = [self._handlers[base] for base in kind.__mro__ if base in self._handlers]
         if not entries:
@@ -82,22 +97,27 @@ class PostOffice:
                 f"no handler takes a {kind.__qualname__} message: "
                 f"call mailbox.on({kind.__name__}, handler) before anything can post one"
             )
-        handler = routes[kind] = next((entry[1] for entry in entries if entry is not None), None)
-        return handler
+        route = routes[kind] = next((entry for entry in entries if entry is not None), None)
+        return route
 
     def send(self, message: object, about: int | None, *, urgent: bool = False) -> None:
         """Queue a message. One that is `urgent` is taken even when the queue is full."""
         if len(self.queue) >= self.capacity and not urgent:
             self._wait_for_room()
         self.queue.append((message, about))
+        self.announce()
+
+    def announce(self) -> None:
+        """See to it that what has just been queued is delivered or refused."""
         if self.closed:  # checked after the append, so that close() or this thread sees the message
             self._refuse_all()
             raise self._closed_error()
-        if self.direct and threading.get_ident() == self.thread:
-            while self.queue and not self._delivering:
+        if self.direct and threading.get_ident() == self.thread and not self._delivering:
+            for _ in range(_DIRECT_ROUNDS):
                 self.deliver()
-        elif not self.bell.ringing:
-            self.bell.ring()
+                if not self.queue:
+                    return
+        self.bell.ring()
 
     def _wait_for_room(self) -> None:
         if threading.get_ident() == self.thread:
@@ -106,7 +126,13 @@ class PostOffice:
                 "call the handler directly, or post fewer per frame"
             )
         with self._room:
-            self._room.wait_for(lambda: len(self.queue) < self.capacity or self.closed)
+            # This thread (1) counts itself, then (2) looks at the queue. The main thread (a) takes from the
+            # queue, then (b) reads the count. If b finds zero, then 2 follows a and sees the room.
+            self._blocked += 1
+            try:
+                self._room.wait_for(lambda: len(self.queue) < self.capacity or self.closed)
+            finally:
+                self._blocked -= 1
 
     def _answer_bell(self) -> None:
         if self.queue and self.may_deliver():
@@ -114,33 +140,52 @@ class PostOffice:
 
     def deliver(self) -> int:
         """Handle what is queued now, and no more, so that a busy sender cannot stretch a frame."""
-        queue = self.queue
-        if not queue:
+        if not self.queue:
             return 0
         started = time.perf_counter()
         outer, self._delivering = self._delivering, True
-        handled = 0
+        outer_tag = _tags.swap(_tags.MISC)
         try:
-            for _ in range(len(queue)):
-                if not queue:
-                    break  # a handler waited for a reply, which delivered the rest
-                message, about = queue.popleft()
-                handler = self.routes.get(type(message)) or self.route(type(message))
-                if handler is None or (about is not None and about not in self.loaded):
-                    self._dropped += 1
-                    continue
-                handled += 1
-                try:
-                    handler(message)
-                except BaseException as error:
-                    self._handler_failed(message, error)
+            handled = self._hand_out(len(self.queue))
         finally:
+            _tags.swap(outer_tag)
             self._delivering = outer
-        with self._room:
-            self._room.notify_all()
+        if self._blocked:
+            with self._room:
+                self._room.notify_all()
         ended = time.perf_counter()
         self.meter.mark(ended, handled)
         self.dispatcher.report("mail", handled, started, ended)
+        return handled
+
+    def _hand_out(self, count: int) -> int:
+        # Messages of one type tend to come in a row, and then share a route, a tag and a context.
+        queue, loaded = self.queue, self.loaded
+        kind = routes = route = None
+        handled = 0
+        for _ in range(count):
+            if not queue:
+                break  # a handler waited for a reply, which delivered the rest
+            message = queue.popleft()
+            if type(message) is tuple:
+                message, about = message
+                if about is not None and about not in loaded:
+                    self._dropped += 1
+                    continue
+            if type(message) is not kind or routes is not self.routes:
+                kind, routes = type(message), self.routes
+                route = routes.get(kind) or self.route(kind)
+                if route is not None:
+                    handler, run = route.handler, route.context.copy().run
+                    _tags.swap(route.owner.account.tag)
+            if route is None:
+                self._dropped += 1
+                continue
+            handled += 1
+            try:
+                run(handler, message)
+            except BaseException as error:
+                self._handler_failed(message, error)
         return handled
 
     def _answer(self, request: Request) -> None:
@@ -165,11 +210,11 @@ class PostOffice:
     def _refuse_all(self) -> None:
         while True:
             try:
-                message, _ = self.queue.popleft()
+                item = self.queue.popleft()
             except IndexError:
                 return
-            if isinstance(message, Request):
-                message.refuse(self._closed_error())
+            if type(item) is tuple and isinstance(item[0], Request):
+                item[0].refuse(self._closed_error())
 
     def _closed_error(self) -> ClosedError:
         return ClosedError("the mailbox is closed, because its engine has stopped: return when token.stopped")

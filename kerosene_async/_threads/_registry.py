@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from .. import _checks
 from .._errors import ClosedError
@@ -63,9 +63,9 @@ class Registry(Generic[T]):
             obj = self._objects.pop(id)
             on_unload = self._on_unload.pop(id, None)
         if on_unload is not None:
-            reply: Reply[Any] = Reply(None, self._office.deliver)
+            request = Request(self._owner, on_unload, (obj,), Reply(None, self._office.deliver))
             # Urgent: it is hidden already, so a full mailbox may not lose its clean-up.
-            self._office.send(Request(self._owner, on_unload, (obj,), reply), None, urgent=True)
+            self._office.send(request, None, urgent=True)
         return True
 
     def items(self) -> Iterator[tuple[int, T]]:

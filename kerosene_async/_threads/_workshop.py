@@ -1,0 +1,241 @@
+"""The way of a pool's calls: into the queue, through a worker or a job, and back to their futures."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from contextvars import Context, copy_context
+from typing import Any
+
+from .. import _checks
+from .._errors import ClosedError, WrongThreadError, log
+from .._jobs import _queue, _spawn
+from .._jobs._counter import Counter
+from .._jobs._dispatcher import Dispatcher
+from .._jobs._failure import Failure, FailureBook
+from .._jobs._latch import Latch
+from .._jobs._limit import Limit
+from .._jobs._owner import OWNER, Account, Owner
+from .._jobs._priority import PRIORITIES, Priority
+from ..memory import _tags
+from ._calls import Call, CallQueue, outcome_of
+from ._crew import Crew
+from ._doorbell import Doorbell
+
+
+class Workshop:
+    """Workers touch only `queue`, `finished` and the bell. The rest belongs to the loop's thread.
+
+    A call is in `pending` from `add` until `_end`, which happens once: after it ran, or when it is dropped.
+    """
+
+    def __init__(self, name: str, executor: Executor | None) -> None:
+        self.name = name
+        self.queue = CallQueue()
+        self.finished: deque[Call] = deque()
+        self.pending: dict[Call, None] = {}
+        self.failures = FailureBook()
+        self.crew: Crew | None = None  # made for the first call
+        self.jobs: Owner | None = None  # of the jobs that run the calls, where there are no threads
+        self.workers = self.completed = self.failed = 0
+        self.opened = False
+        self._executor = executor
+        self._hired = 0
+        self._thread: int | None = None  # set while it takes calls
+        self._idle: Latch | None = None
+
+    def open(self, dispatcher: Dispatcher, account: Account, at_once: int, threaded: bool) -> None:
+        self.opened = True
+        self.dispatcher = dispatcher
+        self.failures.on_unseen = dispatcher.failures.on_unseen
+        if threaded:
+            self.workers = at_once
+        else:
+            self.jobs = Owner(dispatcher, f"pool {self.name!r}", account, True)
+            self._limit = None if self._executor is None else Limit(max(1, at_once))
+        self._loop = dispatcher.loop
+        self._bell = Doorbell(self._loop, self.collect)
+        self._thread = threading.get_ident()
+
+    def check_caller(self) -> None:
+        if self._thread is None:
+            state = "is closed" if self.opened else "is not open yet"
+            raise ClosedError(
+                f"pool {self.name!r} {state}: use it inside its `async with` block or its module"
+            )
+        if self._thread != threading.get_ident():
+            raise WrongThreadError(f"pool {self.name!r} belongs to its loop's thread: use mailbox.call()")
+
+    def add(
+        self,
+        fn: Callable[..., Any],
+        args: tuple[Any, ...],
+        priority: Priority | None,
+        counter: Counter | None,
+    ) -> Call:
+        _checks.plain_function("a pool", fn)
+        if self._thread != threading.get_ident():
+            self.check_caller()
+        call = Call(self._loop)
+        call.level = _spawn.default_level() if priority is None else _queue.level_of(priority)
+        call.fn = fn
+        call.args = args
+        call.context = copy_context()
+        owner = OWNER.get()
+        call.tag = 0 if owner is None else owner.account.tag
+        call.workshop = self
+        call.counter = counter
+        call.on_end = call.job = None
+        # Whatever can fail comes before the call is counted anywhere.
+        if self.jobs is not None:
+            self._start_job(self.jobs, call)
+        elif self.crew is None:
+            # In an empty context, or its loop and threads would keep the first caller's variables alive.
+            self.crew = Context().run(Crew, self.name, self._work, self._hiring_failed)
+        if counter is not None:
+            counter._increase(1, True)
+        self.pending[call] = None
+        if not self.queue.put(call) and self._hired < self.workers and self.crew is not None:
+            self._hired += 1
+            self.crew.order(self._hired)
+        return call
+
+    def _work(self) -> None:
+        while (call := self.queue.take()) is not None:
+            self._execute(call)
+            self.finished.append(call)
+            call = None  # an idle worker keeps nothing alive
+            if not self._bell.ringing:
+                self._bell.ring()
+
+    def _execute(self, call: Call) -> None:
+        started = time.perf_counter() if self.dispatcher.listeners else None
+        outer = _tags.swap(call.tag)
+        if self._executor is None:
+            call.failed, call.outcome = outcome_of(call.context, call.fn, call.args)
+        else:
+            call.failed, call.outcome = outcome_of(
+                call.context, self._through, (self._executor, call.fn, call.args)
+            )
+        _tags.swap(outer)
+        if started is not None:
+            self.dispatcher.report("pool", _checks.describe(call.fn), started, time.perf_counter())
+        del call  # a traceback leads back to this frame
+
+    def _through(self, executor: Executor, fn: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        return self._result_of(executor.submit(fn, *args))
+
+    def _result_of(self, future: Future[Any]) -> Any:
+        try:
+            return future.result()
+        except concurrent.futures.CancelledError:
+            if not future.cancelled():
+                raise
+            raise ClosedError(
+                f"the executor of pool {self.name!r} cancelled the call: close the pool before the executor"
+            ) from None
+        finally:
+            del future  # it holds the exception, whose traceback leads back to this frame
+
+    def _hiring_failed(self, error: BaseException, none_left: bool) -> None:
+        log.error("pool %r could not start a worker: %s", self.name, error)
+        if none_left:
+            Doorbell(self._loop, self.close).ring()  # its calls would wait for ever
+
+    def _start_job(self, jobs: Owner, call: Call) -> None:
+        run = self._run_as_job(call)
+        call.job = _spawn.start(jobs, run, PRIORITIES[call.level], None, self._limit, self.name)
+
+    async def _run_as_job(self, call: Call) -> None:
+        if not self.queue.remove(call):
+            return
+        if self._executor is None:
+            self._execute(call)
+        else:
+            call.failed, call.outcome = outcome_of(call.context, self._executor.submit, (call.fn, *call.args))
+            if not call.failed:
+                ended = Latch()
+                call.outcome.add_done_callback(lambda _: ended.open())
+                try:
+                    await ended.wait()
+                except asyncio.CancelledError:
+                    call.outcome.cancel()
+                    self.give_up(call, "closed while the call still ran")
+                    raise
+                call.failed, call.outcome = outcome_of(call.context, self._result_of, (call.outcome,))
+        self.finished.append(call)
+        del call
+        self.collect()
+
+    def collect(self) -> None:
+        """Hand over the outcomes that are in now, and no more, so that workers cannot hold the loop."""
+        finished = self.finished
+        for _ in range(len(finished)):
+            call = finished.popleft()
+            outcome, call.outcome = call.outcome, None
+            if call.failed:
+                self.failed += 1
+                source = f"the call {_checks.describe(call.fn)!r} on pool {self.name!r}"
+                self._end(call, Failure(source, outcome, self.failures))
+            else:
+                self.completed += 1
+                call._resolve(outcome)
+                self._end(call, None)
+
+    def _end(self, call: Call, failure: Failure | None, running: bool = False) -> None:
+        if not running:  # a worker that has just taken the call has yet to read these
+            call.fn = call.args = call.context = None
+        if self.pending.pop(call, True):
+            return  # it was given up for lost, and ended after all
+        call.job = None
+        if failure is not None:
+            call._reject(failure)
+        if call.counter is not None:
+            call.counter._decrease(True, failure)
+            call.counter = None
+        if call.on_end is not None:
+            on_end, call.on_end = call.on_end, None
+            on_end()
+        if self._idle is not None and not self.pending:
+            self._idle.open()
+
+    def withdraw(self, call: Call) -> None:
+        """Drop a call, unless it has started."""
+        if self.queue.remove(call):
+            if call.job is not None:
+                call.job.cancel()
+            self._end(call, None)
+
+    def hasten(self, call: Call, level: int) -> None:
+        """Raise a call to `level`, unless it has started."""
+        if level < call.level and self.queue.remove(call):
+            call.level = level
+            self.queue.put(call)
+            if call.job is not None:
+                call.job.priority = PRIORITIES[level]
+
+    def give_up(self, call: Call, why: str, running: bool = True) -> None:
+        error = ClosedError(f"pool {self.name!r} {why}: await its calls before it closes")
+        self._end(call, Failure("", error), running)
+
+    def close(self) -> None:
+        """Refuse new calls, drop the queued ones, and send each worker home after its call."""
+        self._thread = None
+        for call in self.queue.close():
+            self.give_up(call, "closed before the call started", running=False)
+        if self.crew is not None:
+            self.crew.order(None)
+
+    async def wait_idle(self, timeout: float) -> None:
+        if self.pending:
+            self._idle = Latch()
+            timer = self.dispatcher.call_later(timeout, self._idle.open)
+            try:
+                await self._idle.wait()
+            finally:
+                timer.cancel()

@@ -1,0 +1,226 @@
+"""Real-time frames, on a fake timer wherever threads are not the subject."""
+
+import asyncio
+import itertools
+import math
+
+import pytest
+
+import kerosene_async as ka
+from kerosene_async import Priority
+from tests.frames.support import FPS, PERIOD, advance, busy, frames_done, hooks, recorder, timed
+from tests.support import turns, until
+from tests.threads.support import stopped_by
+
+COST = 1 / 8192
+
+
+def gaps(times):
+    return [later - earlier for earlier, later in itertools.pairwise(times)]
+
+
+async def test_late_frames_do_not_drift():
+    frames = []
+    engine, timer = timed(hooks(update=recorder(frames)))
+    async with engine:
+        await frames_done(engine, 1)
+        for _ in range(3):
+            await advance(engine, timer, PERIOD * 1.25)
+            await advance(engine, timer, PERIOD * 0.75)
+    assert [frame.index for frame in frames] == list(range(7))
+    assert [frame.real_dt / PERIOD for frame in frames] == [1, *[1.25, 0.75] * 3]
+
+
+async def test_a_suspension_gives_one_capped_dt_and_no_burst():
+    frames, fixed = [], []
+    engine, timer = timed(hooks(update=recorder(frames), fixed_update=recorder(fixed)))
+    async with engine:
+        await frames_done(engine, 1)
+        await advance(engine, timer, 10)
+        timer.advance(PERIOD / 2)
+        await asyncio.sleep(3 * PERIOD)
+        assert len(frames) == 2
+        await advance(engine, timer, PERIOD / 2)
+    assert [(frame.dt, frame.real_dt) for frame in frames[1:]] == [(0.25, 10), (PERIOD, PERIOD)]
+    assert [frame.index for frame in fixed] == [0, *[1] * 8, 2]
+
+
+async def test_jitter_does_not_upset_one_fixed_step_a_frame():
+    fixed = []
+    engine, timer = timed(hooks(fixed_update=recorder(fixed)))
+    async with engine:
+        await frames_done(engine, 1)
+        for share in (1.25, 0.75, 1.125, 0.875):
+            await advance(engine, timer, PERIOD * share)
+    assert [frame.index for frame in fixed] == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.every_loop
+async def test_an_endless_job_and_a_load_leave_the_full_frame_rate_and_the_load_finishes():
+    starts = []
+
+    async def load():
+        for _ in range(100):
+            timer.advance(COST)
+            await ka.maybe_yield()
+        engine.stop()
+
+    async def update(frame):
+        starts.append(timer.now)
+        if frame.index == 0:
+            ka.spawn(busy(timer, COST))
+            ka.spawn(load(), priority=Priority.LOW)
+
+    engine, timer = timed(hooks(update=update))
+    await stopped_by(engine)
+    assert len(starts) > 5
+    assert gaps(starts) == [PERIOD] * (len(starts) - 1)
+
+
+@pytest.mark.parametrize("minimum", [4 * COST, 16 * COST])
+@pytest.mark.parametrize(("fps", "render_takes"), [(FPS, PERIOD), (FPS, 3 * PERIOD), (math.inf, 0)])
+async def test_each_level_gets_its_minimum_between_late_frames(fps, render_takes, minimum):
+    progress, seen = [[] for _ in Priority], []
+
+    async def render(frame):
+        timer.advance(render_takes)
+        seen.append([len(each) for each in progress])
+        if frame.index == 0:
+            for priority in Priority:
+                ka.spawn(busy(timer, COST, progress[priority]), priority=priority)
+        if frame.index == 5:
+            engine.stop()
+
+    engine, timer = timed(hooks(render=render), fps=fps, background_minimum=minimum)
+    await stopped_by(engine)
+    for level in zip(*seen, strict=True):
+        assert all(minimum <= rounds * COST <= minimum + 0.001 for rounds in gaps(level))
+
+
+async def test_a_frame_that_awaits_a_starved_low_job_still_ends():
+    async def update(frame):
+        ka.spawn(busy(timer, COST))
+        await ka.spawn(asyncio.sleep(0), priority=Priority.LOW)
+        engine.stop()
+
+    engine, timer = timed(hooks(update=update))
+    await stopped_by(engine)
+    assert engine.stats().frames.count == 1
+
+
+async def test_a_due_frame_makes_a_job_yield_before_its_slice_is_over():
+    starts = []
+
+    async def update(frame):
+        starts.append(timer.now)
+        if frame.index == 0:
+            ka.spawn(busy(timer, COST), priority=Priority.LOW)
+        if frame.index == 3:
+            engine.stop()
+
+    engine, timer = timed(hooks(update=update), time_slice=10)
+    await stopped_by(engine)
+    assert gaps(starts) == [PERIOD] * 3
+
+
+async def test_uncapped_frames_let_the_loop_turn():
+    engine, _ = timed(hooks(update=recorder([])), fps=math.inf)
+    async with engine:
+        await frames_done(engine, 50)
+        assert engine.stats().frames.overruns == 0
+
+
+async def test_an_engine_that_nobody_needs_frames_from_does_not_tick_or_read_its_clock():
+    readings = []
+
+    def timer():
+        readings.append(None)
+        return len(readings) * PERIOD
+
+    async with ka.Engine([hooks()], timer=timer) as engine:
+        await engine.settle()
+        assert engine.stats().frames.count == 0
+        await ka.wait_frames(3)
+        await engine.settle()
+        before = len(readings)
+        await asyncio.sleep(3 * PERIOD)
+        assert len(readings) == before
+        assert engine.stats().frames.count == 3
+
+
+async def test_a_lone_job_that_awaits_every_frame_keeps_the_beat():
+    async def animate():
+        starts = []
+        for _ in range(5):
+            await ka.next_frame()
+            starts.append(timer.now)
+            timer.advance(PERIOD / 4)
+        return starts
+
+    engine, timer = timed()
+    async with engine:
+        job = engine.scheduler.spawn(animate())
+        engine.scheduler.spawn(busy(timer, COST), priority=Priority.LOW)
+        assert gaps(await job)[1:] == pytest.approx([PERIOD] * 3, abs=2 * COST)
+
+
+async def test_idle_time_does_not_count_towards_a_sleep():
+    engine, timer = timed()
+    async with engine:
+        await engine.settle()
+        timer.advance(100)
+        job = engine.scheduler.spawn(ka.sleep(2 * PERIOD))
+        await turns()
+        await advance(engine, timer, PERIOD)
+        await engine.settle()
+        assert not job.done()
+        await advance(engine, timer, PERIOD)
+        await job
+
+
+async def test_mail_between_frames_waits_for_the_next():
+    events = []
+    engine, timer = timed(hooks(update=recorder(events)), workers=1)
+    async with engine:
+        await frames_done(engine, 1)
+        reply = engine.mailbox.call(len, events)
+        await turns()
+        assert not reply.done()
+        await advance(engine, timer, PERIOD)
+        assert reply.done()
+        assert reply.result() == 1
+
+
+async def test_background_jobs_a_busy_thread_and_frames_all_progress():
+    rounds, spins = [], [0]
+
+    def spin(token):
+        while not token.stopped:
+            spins[0] += 1
+
+    async with ka.Engine([world := hooks(update=recorder([]))], workers=1) as engine:
+        world.ctx.thread("spin", spin)
+        world.ctx.spawn(busy(progress=rounds), priority=Priority.LOW)
+        await frames_done(engine, 2)
+        before = len(rounds), spins[0]
+        await frames_done(engine, engine.stats().frames.count + 3)
+        assert len(rounds) > before[0]
+        await until(lambda: spins[0] > before[1])
+
+
+async def test_a_paused_game_can_be_stepped_in_real_time():
+    frames = []
+    async with ka.Engine([hooks(update=recorder(frames))], fps=500) as engine:
+        with pytest.raises(RuntimeError, match=r"fps=None.*paused"):
+            await engine.step()
+        engine.clock.paused = True
+        frames.clear()
+        await engine.step(2, dt=0.125)
+    assert [frame.dt for frame in frames if frame.dt] == [0.125, 0.125]
+
+
+@pytest.mark.parametrize("value", [math.nan, 0, -1, "60", True])
+@pytest.mark.parametrize("setting", ["fps", "fixed_hz"])
+def test_a_bad_rate_is_named(setting, value):
+    with pytest.raises((TypeError, ValueError), match=f"{setting} must be.*not {value!r}"):
+        ka.Engine(**{setting: value})

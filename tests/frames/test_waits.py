@@ -1,0 +1,213 @@
+import asyncio
+import math
+
+import pytest
+
+import kerosene_async as ka
+from kerosene_async import Priority
+from kerosene_async._frames import _waits
+from tests.frames.support import hooks, recorder
+from tests.support import errors, turns, until
+from tests.threads.support import hosted, on_thread, stopped_by
+
+WAITS = pytest.mark.parametrize(
+    "wait", [ka.next_frame, lambda: ka.wait_frames(2), lambda: ka.sleep(1)], ids=["next", "frames", "sleep"]
+)
+
+
+@pytest.mark.every_loop
+@pytest.mark.parametrize("as_task", [False, True])
+@pytest.mark.parametrize(
+    ("wait", "argument", "scale", "frames"),
+    [
+        (ka.wait_frames, 1, 1, 1),
+        (ka.wait_frames, 5, 0, 5),
+        (ka.sleep, 0, 1, 1),
+        (ka.sleep, 1, 1, 60),
+        (ka.sleep, 1, 4, 15),
+        (ka.sleep, 0.02, 1, 2),
+    ],
+)
+async def test_a_wait_ends_in_the_right_frame(wait, argument, scale, frames, as_task):
+    async with hosted(fps=None) as ctx:
+        ctx.engine.clock.scale = scale
+        waiter = (asyncio.create_task if as_task else ctx.spawn)(wait(argument))
+        if as_task:
+            await turns()
+        await ctx.engine.step(frames - 1)
+        assert not waiter.done()
+        await ctx.engine.step()
+        assert waiter.result() is None
+
+
+async def test_a_job_sees_every_frame_and_zero_frames_do_not_suspend():
+    seen = []
+
+    async def animate():
+        while True:
+            await ka.wait_frames(0)
+            await ka.next_frame()
+            seen.append(frames[-1].index)
+
+    frames = []
+    async with ka.Engine([hooks(update=recorder(frames))], fps=None) as engine:
+        engine.scheduler.spawn(animate())
+        await engine.step(5)
+    assert seen == [0, 1, 2, 3, 4]
+
+
+async def test_cancelled_waits_leave_nothing_behind_and_spare_the_others():
+    async with hosted(fps=None) as ctx:
+        kept = ctx.spawn(ka.sleep(0.1))
+        for _ in range(5):
+            jobs = [ctx.spawn(ka.sleep(seconds)) for seconds in (0.1, math.inf, *range(1, 100))]
+            await ctx.engine.step()
+            for job in jobs:
+                job.cancel()
+        await ctx.engine.step()
+        assert kept.result() is None
+        waits = ctx._parts.frames.waits
+        assert not (waits or waits._waiters)
+        assert len(waits.seconds._heap) < 400
+
+
+@WAITS
+@pytest.mark.parametrize("who", ["hook", Priority.HIGH, Priority.MEDIUM])
+async def test_part_of_a_frame_cannot_wait_for_a_later_one(wait, who):
+    refused = []
+
+    async def attempt():
+        with pytest.raises(RuntimeError, match=r"part of a frame.*ctx\.spawn"):
+            await wait()
+        refused.append(True)
+
+    async def update(frame):
+        await attempt() if who == "hook" else frame.spawn(attempt(), priority=who)
+
+    async with ka.Engine([hooks(update=update)], fps=None) as engine:
+        await engine.step()
+    assert refused
+
+
+async def through_a_job():
+    await ka.spawn(ka.next_frame())
+
+
+async def through_two_jobs():
+    await ka.spawn(through_a_job())
+
+
+async def through_a_group():
+    async with ka.JobGroup() as group:
+        group.spawn(ka.next_frame())
+
+
+async def through_a_counter():
+    counter = ka.Counter()
+    ka.spawn(ka.next_frame(), counter=counter)
+    await counter.wait()
+
+
+async def through_map():
+    await ka.map(ka.wait_frames, [1, 2])
+
+
+async def through_gather():
+    await asyncio.gather(ka.next_frame(), ka.spawn(asyncio.sleep(0)))
+
+
+async def through_a_task_group():
+    async with asyncio.TaskGroup() as group:
+        group.create_task(ka.sleep(1))
+
+
+@pytest.mark.parametrize("who", ["hook", Priority.HIGH, Priority.MEDIUM])
+@pytest.mark.parametrize(
+    "wait",
+    [
+        through_a_job,
+        through_two_jobs,
+        through_a_group,
+        through_a_counter,
+        through_map,
+        through_gather,
+        through_a_task_group,
+    ],
+)
+async def test_an_indirect_wait_for_a_later_frame_is_an_error_too(wait, who, monkeypatch):
+    monkeypatch.setattr(_waits, "SUSPICION", 0.01)
+    caught, in_frame = [], asyncio.Event()
+
+    async def attempt():
+        await in_frame.wait()
+        try:
+            await wait()
+        except Exception as error:
+            caught.append(repr(error))
+        engine.stop()
+
+    async def update(frame):
+        if frame.index == (who is Priority.MEDIUM):
+            in_frame.set()
+        if frame.index == 0:
+            await attempt() if who == "hook" else frame.spawn(attempt(), priority=who)
+
+    engine = ka.Engine([hooks(update=update)], fps=1000)
+    await stopped_by(engine)
+    assert "waits for a later frame" in caught[0]
+
+
+async def test_a_slow_frame_does_not_blame_waiters_that_it_is_not_waiting_for(monkeypatch, caplog):
+    monkeypatch.setattr(_waits, "SUSPICION", 0.01)
+    counter, jobs = ka.Counter(), []
+
+    async def update(frame):
+        if frame.index == 0:
+            jobs.append(ka.spawn(ka.wait_frames(3), counter=counter))
+        if frame.index == 1:
+            jobs.append(ka.spawn(ka.next_frame()))
+            await asyncio.sleep(0.1)
+
+    async with ka.Engine([hooks(update=update)], fps=1000):
+        await until(lambda: len(jobs) == 2)
+        assert await asyncio.gather(*jobs) == [None, None]
+    assert not errors(caplog)
+
+
+@pytest.mark.parametrize("hook", ["start", "stop"])
+async def test_a_lifecycle_hook_cannot_wait_for_a_frame(hook):
+    async def wait(ctx):
+        await ka.next_frame()
+
+    with pytest.raises(ka.ModuleError, match="no frames run while modules start or stop"):
+        async with ka.Engine([hooks(**{hook: wait})]):
+            pass
+
+
+@WAITS
+async def test_a_plain_task_is_told_when_the_engine_stops(wait):
+    async with ka.Engine(fps=None):
+        task = asyncio.create_task(wait())
+        await turns()
+    with pytest.raises(ka.ClosedError, match="engine has stopped"):
+        await task
+
+
+@WAITS
+async def test_a_wait_needs_an_engine_on_this_loop(wait):
+    async with ka.Scheduler():
+        with pytest.raises(ka.ClosedError, match=r"asyncio\.sleep"):
+            await wait()
+    async with ka.Engine(fps=None):
+        with pytest.raises(ka.ClosedError, match="needs a running Engine"):
+            await on_thread(lambda: asyncio.run(wait()))
+
+
+@pytest.mark.parametrize(
+    ("wait", "value"),
+    [(ka.sleep, -1), (ka.sleep, math.nan), (ka.sleep, "1"), (ka.wait_frames, -1), (ka.wait_frames, 1.5)],
+)
+async def test_a_bad_length_is_named(wait, value):
+    async with ka.Engine(fps=None):
+        with pytest.raises((TypeError, ValueError), match=f"not {value!r}"):
+            await wait(value)

@@ -1,0 +1,63 @@
+"""Tools for the tests of threads and frames."""
+
+import asyncio
+import contextlib
+import threading
+
+import kerosene_async as ka
+
+
+class Host(ka.Module):
+    """Hands its Ctx to the test."""
+
+    name = "host"
+
+    async def start(self, ctx):
+        self.ctx = ctx
+
+
+@contextlib.asynccontextmanager
+async def hosted(*modules, **options):
+    """An engine with two workers, and the Ctx of its last module."""
+    host = Host()
+    async with ka.Engine([*modules, host], **{"workers": 2, **options}):
+        yield host.ctx
+
+
+class Gate:
+    """A blocking function that tells when it has been entered, and returns when it is opened."""
+
+    def __init__(self):
+        self.entered = []
+        self._opened = threading.Event()
+
+    def __call__(self, value=None):
+        self.entered.append(value)
+        assert self._opened.wait(50)
+        return value
+
+    def open(self):
+        self._opened.set()
+
+
+async def on_thread(fn, *args):
+    """Run `fn` on a foreign thread."""
+    return await asyncio.to_thread(fn, *args)
+
+
+async def stopped_by(engine):
+    """Run an engine until it stops by itself."""
+    async with engine:
+        await engine.wait_stopped()
+
+
+class Thing:
+    """Something that can be weakly referenced."""
+
+
+def fail(*args):
+    raise ValueError("on purpose")
+
+
+async def coroutine_function(*args):
+    pass

@@ -1,0 +1,565 @@
+import asyncio
+import contextvars
+import functools
+import sys
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import kerosene_async as ka
+from kerosene_async import Priority
+from tests.support import errors, run_python, turns, until
+from tests.threads.support import Gate, Thing, coroutine_function, fail, hosted, on_thread
+
+SIZES = pytest.mark.parametrize("workers", [0, 1, 2, 8])
+VARIABLE = contextvars.ContextVar("variable", default=None)
+
+
+async def occupy(pool, gate, workers=1):
+    calls = [pool.submit(gate) for _ in range(workers)]
+    await until(lambda: len(gate.entered) == workers)
+    return calls
+
+
+@SIZES
+@pytest.mark.every_loop
+async def test_every_call_gives_its_own_result(workers):
+    async with ka.Pool("p", workers) as pool:
+        assert await pool.run(pow, 2, 5) == 32
+        assert await pool.run(lambda: (1, 2)) == (1, 2)
+        assert await asyncio.gather(*[pool.submit(abs, -n) for n in range(500)]) == list(range(500))
+        assert pool.stats().completed == 502
+
+
+@pytest.mark.parametrize("workers", [1, 2, 8])
+async def test_it_uses_as_many_named_anyio_workers_as_asked_and_no_more(workers):
+    together = threading.Barrier(workers)
+
+    def work():
+        together.wait(50)
+        return threading.current_thread()
+
+    async with hosted() as ctx:
+        pool = ctx.pool("io", workers)
+        threads = set(await asyncio.gather(*[pool.submit(work) for _ in range(workers * 5)]))
+    assert {each.name for each in threads} == {f"kerosene-host-io-{n + 1}" for n in range(workers)}
+    assert all(type(each).__module__.startswith("anyio") and each.daemon for each in threads)
+
+
+async def test_an_unused_pool_starts_no_thread():
+    before = set(threading.enumerate())
+    async with ka.Pool("p", 4):
+        assert set(threading.enumerate()) <= before
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+async def test_calls_run_by_priority_then_in_order(workers):
+    gate, order = Gate(), []
+    async with ka.Pool("p", workers) as pool:
+        await occupy(pool, gate, workers)
+        for n, priority in enumerate([Priority.LOW, None, Priority.HIGH] * 2):
+            pool.submit(order.append, n, priority=priority)
+        gate.open()
+    assert order == [2, 5, 1, 4, 0, 3]
+
+
+async def test_a_call_takes_the_priority_of_the_calling_job():
+    gate, order = Gate(), []
+    async with ka.Scheduler() as jobs, ka.Pool("p", 1) as pool:
+        await occupy(pool, gate)
+        for priority in reversed(Priority):
+            jobs.spawn(pool.run(order.append, priority), priority=priority)
+            await turns()
+        gate.open()
+    assert order == list(Priority)
+
+
+@SIZES
+@pytest.mark.parametrize("kind", [ValueError, SystemExit, GeneratorExit, KeyboardInterrupt])
+async def test_a_failing_call_never_costs_a_worker(workers, kind, caplog):
+    def work():
+        raise kind
+
+    async with ka.Pool("p", workers) as pool:
+        calls = [pool.submit(work) for _ in range(20)]
+        await asyncio.wait(calls)
+        assert all(type(call.exception()) is kind for call in calls)
+        assert await pool.run(abs, -1) == 1
+        assert pool.stats().failed == 20
+    assert not errors(caplog)
+
+
+@SIZES
+@pytest.mark.parametrize("kind", [StopIteration, asyncio.CancelledError])
+async def test_an_exception_that_an_await_would_misread_is_wrapped(workers, kind):
+    def work():
+        raise kind
+
+    async with ka.Pool("p", workers) as pool:
+        with pytest.raises(RuntimeError, match=kind.__name__) as caught:
+            await pool.run(work)
+    assert type(caught.value.__cause__) is kind
+
+
+@SIZES
+async def test_a_failure_that_nobody_can_read_is_logged_at_once(workers, caplog):
+    async with ka.Pool("p", workers) as pool:
+        pool.submit(fail)
+        await until(lambda: errors(caplog))
+    (record,) = errors(caplog)
+    assert "'fail' on pool 'p'" in record.getMessage()
+    assert record.exc_info[0] is ValueError
+
+
+@SIZES
+async def test_a_failure_that_is_kept_but_never_read_is_logged_at_close(workers, caplog):
+    async with ka.Pool("p", workers) as pool:
+        call = pool.submit(fail)
+        await until(call.done)
+        assert not errors(caplog)
+    assert len(errors(caplog)) == 1
+
+
+@SIZES
+async def test_a_counter_counts_calls_however_they_end(workers, caplog):
+    counter = ka.Counter()
+    async with ka.Pool("p", workers) as pool:
+        pool.submit(int, counter=counter)
+        pool.submit(fail, counter=counter)
+        assert counter.value == 2
+        pool.submit(int, counter=counter).cancel()
+        with pytest.raises(ExceptionGroup) as caught:
+            await counter.wait()
+    assert [type(each) for each in caught.value.exceptions] == [ValueError]
+    assert not errors(caplog)
+
+
+@SIZES
+async def test_a_call_runs_in_a_copy_of_its_callers_context(workers):
+    def work():
+        seen = VARIABLE.get()
+        VARIABLE.set("changed")
+        return seen
+
+    async def request(value):
+        VARIABLE.set(value)
+        return await pool.run(work), VARIABLE.get()
+
+    async with ka.Pool("p", workers) as pool:
+        assert await asyncio.gather(request(1), request(2)) == [(1, 1), (2, 2)]
+
+
+async def test_a_full_queue_refuses_submit_and_makes_run_wait():
+    gate, counter = Gate(), ka.Counter()
+    async with ka.Pool("p", 1, max_queued=2) as pool:
+        await occupy(pool, gate)
+        queued = [pool.submit(abs, n) for n in range(2)]
+        with pytest.raises(ka.QueueFullError, match=r"2 calls queued.*pool\.run"):
+            pool.submit(int, counter=counter)
+        assert counter.value == 0
+        waiting = asyncio.create_task(pool.run(abs, 2))
+        await turns()
+        stats = pool.stats()
+        assert (stats.workers, stats.running, stats.queued, stats.waiting) == (1, 1, 2, 1)
+        gate.open()
+        assert await asyncio.gather(*queued, waiting) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("as_jobs", [False, True])
+async def test_cancelled_callers_never_free_a_busy_worker_and_their_queued_calls_never_start(as_jobs):
+    gate = Gate()
+    async with ka.Scheduler() as jobs, ka.Pool("p", 2) as pool:
+        spawn = jobs.spawn if as_jobs else asyncio.create_task
+        for _ in range(20):
+            callers = [spawn(pool.run(gate)) for _ in range(5)]
+            await turns()
+            await until(lambda: len(gate.entered) >= 2)
+            for caller in callers:
+                caller.cancel()
+            await asyncio.wait(callers)
+            assert all(caller.cancelled() for caller in callers)
+            assert (pool.stats().running, pool.stats().queued) == (2, 0)
+        gate.open()
+    assert len(gate.entered) == 2
+
+
+async def test_a_cancelled_call_never_starts_without_threads():
+    ran = []
+    async with ka.Pool("p", 0) as pool:
+        call = pool.submit(ran.append, 1)
+        assert call.cancel()
+        assert not call.cancel()
+    assert call.cancelled()
+    assert not ran
+
+
+async def test_a_call_that_fails_after_its_caller_left_is_logged(caplog):
+    gate = Gate()
+    async with ka.Pool("p", 1) as pool:
+        call = pool.submit(lambda: fail(gate()))
+        await until(lambda: gate.entered)
+        call.cancel()
+        gate.open()
+    assert len(errors(caplog)) == 1
+
+
+@SIZES
+async def test_finished_work_keeps_no_argument_function_context_or_result(workers):
+    async def request():
+        argument, captured, variable = Thing(), Thing(), Thing()
+        VARIABLE.set(variable)
+        kept.append(pool.submit(lambda _: bool(captured), argument))
+        kept.append(pool.submit(id, argument))
+        kept[-1].cancel()
+        result = await pool.run(Thing)
+        return [weakref.ref(each) for each in (argument, captured, variable, result)]
+
+    kept = []
+    async with ka.Pool("p", workers) as pool:
+        references = await asyncio.create_task(request())
+        await asyncio.wait(kept)
+        await until(lambda: not any(each() for each in references))
+        assert kept[0].result() is True
+
+
+async def test_a_call_queued_as_the_worker_falls_asleep_is_not_lost():
+    """The worker has counted itself idle, but has not yet blocked."""
+    dozing = Gate()
+    async with ka.Pool("p", 1) as pool:
+        queue = pool._workshop.queue
+        wake_ups = queue._wake_ups
+
+        class Slow:
+            put = wake_ups.put
+
+            def get(self):
+                dozing()
+                wake_ups.get()
+
+        queue._wake_ups = Slow()
+        await pool.run(int)
+        await until(lambda: dozing.entered)
+        call = pool.submit(abs, -3)
+        dozing.open()
+        assert await call == 3
+
+
+async def test_a_call_that_ends_while_the_loop_collects_another_is_not_lost():
+    """The loop has answered the bell and counted the finished calls."""
+    first, second = Gate(), Gate()
+    async with ka.Pool("p", 2) as pool:
+        early, late = pool.submit(first), pool.submit(second, "late")
+
+        def finish_the_second():
+            second.open()
+            while not pool._workshop.finished:
+                threading.Event().wait(0.001)
+
+        early.on_end = finish_the_second
+        first.open()
+        assert await late == "late"
+
+
+async def test_a_call_given_up_just_as_a_worker_takes_it_still_gets_its_arguments(caplog):
+    taken, seen = Gate(), []
+    async with ka.Pool("p", 1, stop_timeout=0) as pool:
+        take = pool._workshop.queue.take
+        pool._workshop.queue.take = lambda: taken(take())
+        call = pool.submit(seen.append, "argument")
+        await until(lambda: taken.entered)
+    taken.open()
+    await until(lambda: not pool._crew.keeper.is_alive())
+    assert seen == ["argument"]
+    assert isinstance(call.exception(), ka.ClosedError)
+    assert ["left behind" in each.getMessage() for each in errors(caplog)] == [True]
+
+
+@pytest.mark.parametrize("workers", [1, 2, 8])
+async def test_racing_cancellations_end_each_call_exactly_once(workers):
+    ran, counter, calls = [], ka.Counter(), []
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        async with ka.Pool("p", workers) as pool:
+            for n in range(3000):
+                calls.append(pool.submit(ran.append, n, counter=counter, priority=Priority(n % 3)))
+                if n % 2:
+                    calls[n // 2 + n // 3].cancel()
+                if n % 50 == 0:
+                    await asyncio.sleep(0)
+            await counter.wait()
+            assert pool.stats().completed == len(ran) == len(set(ran))
+    finally:
+        sys.setswitchinterval(usual)
+    assert {n for n, call in enumerate(calls) if not call.cancelled()} <= set(ran)
+
+
+async def test_an_exception_in_the_block_drops_queued_calls_and_waits_for_running_ones():
+    gate = Gate()
+    with pytest.raises(KeyError):
+        async with ka.Pool("p", 1) as pool:
+            (running,) = await occupy(pool, gate)
+            queued = pool.submit(gate)
+            queued.add_done_callback(lambda _: gate.open())
+            raise KeyError
+    assert running.result() is None
+    with pytest.raises(ka.ClosedError, match="before the call started"):
+        queued.result()
+    assert len(gate.entered) == 1
+
+
+async def test_closing_an_async_generator_sees_the_workers_of_its_pool_out():
+    async def threads():
+        async with ka.Pool("p", 1) as pool:
+            yield await pool.run(threading.current_thread)
+
+    generator = threads()
+    worker = await anext(generator)
+    await generator.aclose()
+    assert not worker.is_alive()
+
+
+async def test_a_cancelled_exit_still_sees_the_workers_out():
+    gate = Gate()
+
+    async def use():
+        async with pool:
+            await occupy(pool, gate)
+            queued.append(pool.submit(gate))
+
+    pool, queued = ka.Pool("p", 1), []
+    task = asyncio.create_task(use())
+    await until(lambda: queued)
+    task.cancel()
+    await until(queued[0].done)
+    assert not task.done()
+    gate.open()
+    await asyncio.wait([task])
+    assert task.cancelled()
+
+
+@pytest.mark.leaves_threads
+async def test_a_stuck_worker_is_logged_with_its_stack_and_left_behind(caplog):
+    gate = Gate()
+    async with hosted(stop_timeout=0.05) as ctx:
+        (call,) = await occupy(ctx.pool("io", 1), gate)
+    gate.open()
+    (record,) = errors(caplog)
+    assert "kerosene-host-io-1" in record.getMessage()
+    assert "_opened.wait" in record.getMessage()
+    assert isinstance(call.exception(), ka.ClosedError)
+
+
+async def test_a_pool_whose_threads_cannot_start_fails_its_calls(monkeypatch, caplog):
+    start = threading.Thread.start
+
+    def refuse_workers(thread):
+        if thread.name != "kerosene-keeper":
+            raise RuntimeError("can't start new thread")
+        start(thread)
+
+    async with ka.Pool("p", 2) as pool:
+        with monkeypatch.context() as patch:
+            patch.setattr(threading.Thread, "start", refuse_workers)
+            with pytest.raises(ka.ClosedError):
+                await pool.run(int)
+    assert "could not start a worker" in errors(caplog)[0].getMessage()
+
+
+async def test_a_pool_carries_on_with_the_workers_that_could_start(monkeypatch, caplog):
+    start, started, gate = threading.Thread.start, [], Gate()
+
+    def allow_one_worker(thread):
+        if len(started) == 2:
+            raise RuntimeError("can't start new thread")
+        started.append(thread)
+        start(thread)
+
+    async with ka.Pool("p", 3) as pool:
+        with monkeypatch.context() as patch:
+            patch.setattr(threading.Thread, "start", allow_one_worker)
+            calls = [pool.submit(gate, n) for n in range(3)]
+            await until(lambda: len(errors(caplog)) == 2)
+        gate.open()
+        assert await asyncio.gather(*calls) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("threads", ["0", "2"])
+async def test_an_executor_gets_the_calls_and_stays_open(threads, monkeypatch, caplog):
+    monkeypatch.setenv("KEROSENE_THREADS", threads)
+    with ThreadPoolExecutor(2, "foreign") as executor:
+        async with ka.Pool("p", executor=executor) as pool:
+            assert await pool.run(lambda: threading.current_thread().name.startswith("foreign"))
+            with pytest.raises(ValueError, match="on purpose"):
+                await pool.run(fail)
+            with pytest.raises(RuntimeError, match="StopIteration"):
+                await pool.run(next, iter(()))
+            with pytest.raises(SystemExit):
+                await pool.run(sys.exit)
+        assert executor.submit(abs, -1).result() == 1
+    assert not errors(caplog)
+
+
+@pytest.mark.parametrize("threads", ["0", "1"])
+async def test_a_standard_executor_is_used_to_the_full_by_default(threads, monkeypatch):
+    monkeypatch.setenv("KEROSENE_THREADS", threads)
+    together = threading.Barrier(4)
+    with ThreadPoolExecutor(4) as executor:
+        async with ka.Pool("p", executor=executor) as pool:
+            places = await asyncio.gather(*[pool.submit(together.wait, 50) for _ in range(4)])
+    assert sorted(places) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("threads", ["0", "2"])
+async def test_priority_and_the_worker_limit_hold_in_front_of_an_executor(threads, monkeypatch):
+    monkeypatch.setenv("KEROSENE_THREADS", threads)
+    gate, order = Gate(), []
+    with ThreadPoolExecutor(4) as executor:
+        async with ka.Pool("p", 1, executor=executor) as pool:
+            await occupy(pool, gate)
+            for priority in reversed(Priority):
+                pool.submit(order.append, priority, priority=priority)
+            pool.submit(order.append, "cancelled").cancel()
+            await turns()
+            gate.open()
+    assert order == list(Priority)
+
+
+@pytest.mark.parametrize("threads", ["0", "2"])
+async def test_an_executor_that_shuts_down_fails_the_calls(threads, monkeypatch):
+    monkeypatch.setenv("KEROSENE_THREADS", threads)
+    gate = Gate()
+    with ThreadPoolExecutor(1) as executor:
+        async with ka.Pool("p", 2, executor=executor) as pool:
+            await occupy(pool, gate)
+            call = pool.submit(int)
+            await until(executor._work_queue.qsize)
+            executor.shutdown(wait=False, cancel_futures=True)
+            gate.open()
+            with pytest.raises(ka.ClosedError, match="executor of pool 'p' cancelled"):
+                await call
+            with pytest.raises(RuntimeError, match="after shutdown"):
+                await pool.run(int)
+
+
+async def test_a_call_stuck_in_an_executor_is_left_behind_without_threads_too(caplog):
+    gate = Gate()
+    with ThreadPoolExecutor(1) as executor:
+        async with ka.Pool("p", 0, executor=executor, stop_timeout=0.05) as pool:
+            (call,) = await occupy(pool, gate)
+        gate.open()
+    assert isinstance(call.exception(), ka.ClosedError)
+    assert ["behind" in each.getMessage() for each in errors(caplog)] == [True]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "kind", "text"),
+    [
+        ({"name": 3}, TypeError, "string, not 3"),
+        ({"name": ""}, ValueError, "empty"),
+        ({"workers": -1}, ValueError, "0 to 1024, not -1"),
+        ({"workers": 100_000}, ValueError, "100000"),
+        ({"workers": 1.5}, TypeError, "1.5"),
+        ({"workers": True}, TypeError, "True"),
+        ({"executor": ThreadPoolExecutor}, TypeError, "Executor, not ThreadPoolExecutor"),
+        ({"max_queued": 0}, ValueError, "max_queued.*0"),
+        ({"stop_timeout": float("nan")}, ValueError, "stop_timeout.*nan"),
+    ],
+)
+def test_a_bad_setting_is_named(arguments, kind, text):
+    with pytest.raises(kind, match=text):
+        ka.Pool(**{"name": "p", **arguments})
+
+
+@SIZES
+async def test_a_refused_call_leaves_nothing_half_done(workers):
+    counter = ka.Counter()
+    async with ka.Pool("p", workers) as pool:
+        for fn, text in [
+            (coroutine_function, "async def"),
+            (functools.partial(coroutine_function), "async def"),
+            (coroutine_function(), "not a coroutine"),
+            (3, "not 3"),
+        ]:
+            with pytest.raises(TypeError, match=text):
+                pool.submit(fn, counter=counter)
+        with pytest.raises(ValueError, match="not 7"):
+            pool.submit(int, priority=7, counter=counter)
+        with pytest.raises(TypeError, match="Counter"):
+            pool.submit(int, counter=1)
+        with pytest.raises(ka.WrongThreadError, match="mailbox"):
+            await on_thread(lambda: pool.submit(int, counter=counter))
+        stats = pool.stats()
+    assert (counter.value, stats.running, stats.queued, stats.completed) == (0, 0, 0, 0)
+
+
+async def test_a_call_cannot_be_cancelled_from_another_thread():
+    gate = Gate()
+    async with ka.Pool("p", 1) as pool:
+        call = pool.submit(gate, 1)
+        with pytest.raises(ka.WrongThreadError, match="mailbox"):
+            await on_thread(call.cancel)
+        gate.open()
+        assert await call == 1
+
+
+async def test_a_pool_works_only_while_it_is_open_and_opens_once():
+    pool = ka.Pool("p", 1)
+    with pytest.raises(ka.ClosedError, match="not open yet"):
+        pool.submit(int)
+    async with pool:
+        pass
+    with pytest.raises(ka.ClosedError, match="is closed"):
+        await pool.run(int)
+    with pytest.raises(RuntimeError, match="only once"):
+        await pool.__aenter__()
+
+
+@pytest.mark.parametrize("runner", ["asyncio", "uvloop"])
+def test_a_worker_that_finishes_after_the_loop_has_closed_is_quiet(runner):
+    pytest.importorskip(runner)
+    child = run_python(f"""
+        import asyncio, logging, threading, {runner}, kerosene_async as ka
+        logging.getLogger("kerosene_async").addHandler(logging.NullHandler())
+        entered, release = threading.Event(), threading.Event()
+
+        async def main():
+            async with ka.Pool("p", 1, stop_timeout=0.01) as pool:
+                pool.submit(lambda: (entered.set(), release.wait()))
+                entered.wait()
+
+        {runner}.run(main())
+        release.set()
+        for thread in threading.enumerate():
+            if thread.name.startswith("kerosene"):
+                thread.join()
+    """)
+    assert (child.returncode, child.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("start", ["ka.run(engine)", "asyncio.run(host())"])
+def test_a_worker_and_a_thread_that_sleep_for_an_hour_do_not_delay_exit(start):
+    child = run_python(f"""
+        import asyncio, threading, time, kerosene_async as ka
+
+        @ka.module
+        async def sleepy(ctx):
+            entered = threading.Event()
+            ctx.pool("io", 1).submit(lambda: (entered.set(), time.sleep(3600)))
+            ctx.thread("deaf", lambda token: time.sleep(3600))
+            entered.wait()
+            asyncio.get_running_loop().call_soon(engine.stop)
+            yield
+
+        async def host():
+            async with engine:
+                await engine.wait_stopped()
+
+        engine = ka.Engine([sleepy], workers=1, stop_timeout=0.05)
+        {start}
+    """)
+    assert child.returncode == 0
+    assert "kerosene-sleepy-io-1" in child.stderr
+    assert "kerosene-sleepy-deaf" in child.stderr
