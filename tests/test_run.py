@@ -284,6 +284,28 @@ def test_ctrl_c_under_a_hosts_asyncio_run_stops_in_order(statement, expected):
         assert game.end() == (0, [*expected, "interrupted"], "")
 
 
+def test_a_generator_that_a_job_left_behind_holds_open_does_not_delay_run():
+    code, out, err = run("""
+        @contextlib.asynccontextmanager
+        async def dead_link():
+            try:
+                yield
+            finally:
+                await forever()
+
+        @ka.module(stop_timeout=0.1)
+        async def lobby(ctx):
+            async with dead_link():
+                ctx.engine.stop()
+                yield
+                await forever()
+
+        ka.run(ka.Engine([Part("a"), lobby], stop_timeout=1))
+    """)
+    assert (code, out) == (0, ["stop-a"])
+    assert "'lobby.stop' of module 'lobby' did not stop" in err
+
+
 @pytest.mark.parametrize("runner", ["ka.run(engine)", "asyncio.run(host())"])
 def test_nothing_left_behind_delays_the_exit_or_adds_noise_to_it(runner):
     source = f"""

@@ -190,7 +190,10 @@ class Ctx(_spawn.Spawner):
         return registry
 
     def scope(self, name: str) -> Scope:
-        """A child Ctx for a level or a room, closed by `async with`, `await aclose()` or this one."""
+        """A child Ctx for a level or a room, closed by `async with`, `await aclose()` or this one.
+
+        It closes, and its registries empty, before the module's `stop`: keep what that saves in the module.
+        """
         self._check("a scope", name)
         scope = Scope(self, name)
         self._scopes[scope] = None
@@ -296,9 +299,11 @@ class Scope(Ctx):
     @property
     def error(self) -> ModuleError | None:
         """The ModuleError that closed it, if one did. Any thread."""
+        if not self._errors:
+            return None
         if self._parts.audit is not None:
-            self._parts.audit.unread.pop(self, None)
-        return self._errors[0] if self._errors else None
+            self._parts.audit.unread[self] = None
+        return self._errors[0]
 
     async def aclose(self) -> None:
         """Stop all that it started, and wait for that. Closing goes on even if the wait is cancelled.

@@ -107,7 +107,10 @@ class Game(Module):
         """The game's `start`: every module is running, and frames begin when it returns."""
 
     async def shutdown(self, ctx: Ctx) -> None:
-        """The game's `stop`: frames and tickers have halted, and every module is still running."""
+        """The game's `stop`: frames and tickers have halted, and every module is still running.
+
+        The game's own jobs have ended and its scopes have closed; its own registries are still full.
+        """
 
     async def start(self, ctx: Ctx) -> None:
         await self.setup(ctx)

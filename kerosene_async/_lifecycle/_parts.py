@@ -22,8 +22,8 @@ class Audit:
     """What only a test keeps."""
 
     left_behind: list[str] = field(default_factory=list)  # the names of threads
-    # By scope: its label, and the error that closed it, until someone reads that.
-    unread: dict[object, tuple[str, BaseException]] = field(default_factory=dict)
+    # By scope: its label, and the error that closed it; None once someone has read that.
+    unread: dict[object, tuple[str, BaseException] | None] = field(default_factory=dict)
 
 
 @dataclass(eq=False)

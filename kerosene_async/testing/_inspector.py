@@ -89,7 +89,7 @@ class Inspector:
         deadline = time.monotonic() + _GRACE
         while (strays := [*self._stray_tasks(), *self._stray_threads()]) and time.monotonic() < deadline:
             await asyncio.sleep(0.001)
-        unseen = self._unseen + list(self._audit.unread.values())
+        unseen = [*self._unseen, *filter(None, self._audit.unread.values())]
         findings = [
             *(f"{source} failed unseen: {error!r}" for source, error in unseen),
             *(

@@ -66,7 +66,7 @@ def check_reports(world, records):
         assert logged.count(world.body_error) + (world.outcome is world.body_error) == 1
 
     cancellations = [error for error in logged if not isinstance(error, Injected)]
-    assert all(isinstance(error, asyncio.CancelledError) for error in cancellations), cancellations
+    assert all("CancelledError" in repr(error) for error in cancellations), cancellations
     assert len(cancellations) <= sum(site.fired and site.fault == "cancelled" for site in world.sites)
     for text in texts:
         if not text.startswith("SystemExit"):

@@ -36,16 +36,20 @@ async def test_closing_a_scope_ends_all_that_it_started_and_nothing_else():
         assert not outside.done()
 
 
-async def test_a_modules_scopes_close_before_its_stop():
+async def test_a_modules_scopes_close_before_its_stop_and_its_own_registry_after():
     seen = []
 
     async def stop(ctx):
-        seen.append((room.closed, job.done()))
+        seen.append((room.closed, job.done(), [list(each) for each in registries]))
 
     async with Noted([], "a", stop=stop) as module:
         room = module.ctx.scope("room")
         job = room.spawn(forever())
-    assert seen == [(True, True)]
+        registries = [room.registry(), module.ctx.registry()]
+        for registry in registries:
+            registry.add("crate")
+    assert seen == [(True, True, [[], ["crate"]])]
+    assert not registries[1]
 
 
 @pytest.mark.parametrize(

@@ -151,6 +151,14 @@ async def test_a_modules_own_stop_timeout_replaces_the_engines(kind, caplog):
     assert "within 0.01 s" in errors(caplog)[0].message
 
 
+@every_kind
+async def test_stop_begins_even_with_no_time_for_it(kind):
+    events = []
+    async with ka.Engine([kind(events, "a"), kind(events, "b")], stop_timeout=0, time_slice=0):
+        pass
+    assert names(events, "stop") == "ba"
+
+
 @pytest.mark.leaves_threads
 @pytest.mark.parametrize("how", ["thread", "ticker", "pool", "ticker of a closing scope"])
 async def test_a_stuck_thread_is_logged_once_with_its_stack_and_stop_still_runs(how, caplog):
