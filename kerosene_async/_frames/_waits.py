@@ -11,18 +11,11 @@ from .. import _checks
 from .._errors import ClosedError
 from .._jobs import _ready, _spawn
 from .._jobs._asyncio_private import running_loop
-from .._jobs._failure import Failure
-from .._jobs._job import Job
 from .._jobs._latch import Latch
 from ._clock import EPSILON
+from ._deadlocks import DEADLOCK, break_deadlocks
 from ._frame import Ties
 from ._sequence import BORN_IN
-
-DEADLOCK = (
-    "so that frame would wait for ever. Spawn the work with ctx.spawn(), and do not await it in a frame."
-)
-
-SUSPICION = 2.0  # seconds that a frame must stand still before what it started is taken for the cause
 
 
 class Timeline:
@@ -92,41 +85,13 @@ class Waits:
 
     def break_deadlocks(self, stalled: float) -> None:
         """Raise in whatever waits for a later frame while this frame, which has stalled, waits for it."""
-        if not self._waiters:
-            return
-        for job in self._ties.awaited():
-            chain = set()
-            while job not in chain and isinstance(job._fut_waiter, Job):
-                chain.add(job)
-                job = job._fut_waiter
-            if job in self._waiters:
-                _raise_in(job, "a frame's own job awaits it")
-        # A wait through a group, a counter or gather() cannot be followed from this end. What gives it away
-        # is a frame that stands still, while something is joined to a waiter that this frame started.
-        if stalled >= SUSPICION and (index := self._ties.open_index) is not None:
-            frames = (index, index - 1) if self._ties.last_medium.jobs else (index,)
-            for waiter, born_in in list(self._waiters.items()):
-                if born_in in frames and any(getattr(waiter, link, None) for link in _JOINS):
-                    _raise_in(waiter, "the frame that started it has stalled, waiting for it")
+        if self._waiters:
+            break_deadlocks(self._ties, self._waiters, stalled)
 
     def close(self) -> None:
         self._closed = True
         self.frames.close()
         self.seconds.close()
-
-
-_JOINS = ("_callbacks", "_counter", "_on_end")  # how others learn that a job or task has ended
-
-
-def _raise_in(waiter: Any, why: str) -> None:
-    promise = waiter._fut_waiter
-    if promise is None or promise.done():
-        return  # it is on its way out already
-    error = RuntimeError(f"{waiter.get_name()!r} waits for a later frame, but {why}, {DEADLOCK}")
-    if isinstance(waiter, Job):
-        waiter._interrupt(error)
-    else:
-        promise._reject(Failure("", error))  # a task has a promise to itself
 
 
 def _waits(what: str) -> Waits:

@@ -1,11 +1,12 @@
 import asyncio
 import math
+import time
 
 import pytest
 
 import kerosene_async as ka
 from kerosene_async import Priority
-from kerosene_async._frames import _waits
+from kerosene_async._frames import _deadlocks
 from tests.frames.support import hooks, recorder
 from tests.support import errors, turns, until
 from tests.threads.support import hosted, on_thread, stopped_by
@@ -116,6 +117,10 @@ async def through_gather():
     await asyncio.gather(ka.next_frame(), ka.spawn(asyncio.sleep(0)))
 
 
+async def through_a_task():
+    await asyncio.create_task(ka.next_frame())
+
+
 async def through_a_task_group():
     async with asyncio.TaskGroup() as group:
         group.create_task(ka.sleep(1))
@@ -131,11 +136,12 @@ async def through_a_task_group():
         through_a_counter,
         through_map,
         through_gather,
+        through_a_task,
         through_a_task_group,
     ],
 )
 async def test_an_indirect_wait_for_a_later_frame_is_an_error_too(wait, who, monkeypatch):
-    monkeypatch.setattr(_waits, "SUSPICION", 0.01)
+    monkeypatch.setattr(_deadlocks, "SUSPICION", 0.01)
     caught, in_frame = [], asyncio.Event()
 
     async def attempt():
@@ -157,20 +163,21 @@ async def test_an_indirect_wait_for_a_later_frame_is_an_error_too(wait, who, mon
     assert "waits for a later frame" in caught[0]
 
 
-async def test_a_slow_frame_does_not_blame_waiters_that_it_is_not_waiting_for(monkeypatch, caplog):
-    monkeypatch.setattr(_waits, "SUSPICION", 0.01)
+@pytest.mark.parametrize("slow", ["timer", "load"])
+async def test_a_slow_frame_does_not_blame_waiters_that_it_is_not_waiting_for(slow, monkeypatch, caplog):
+    monkeypatch.setattr(_deadlocks, "SUSPICION", 0.01)
     counter, jobs = ka.Counter(), []
 
     async def update(frame):
         if frame.index == 0:
-            jobs.append(ka.spawn(ka.wait_frames(3), counter=counter))
-        if frame.index == 1:
             jobs.append(ka.spawn(ka.next_frame()))
-            await asyncio.sleep(0.1)
+            jobs.append(ka.spawn(ka.next_frame(), counter=counter))
+            jobs.append(asyncio.create_task(ka.next_frame()))
+            await (asyncio.sleep(0.1) if slow == "timer" else world.ctx.streaming.load(1, time.sleep, 0.1))
 
-    async with ka.Engine([hooks(update=update)], fps=1000):
-        await until(lambda: len(jobs) == 2)
-        assert await asyncio.gather(*jobs) == [None, None]
+    async with ka.Engine([world := hooks(update=update)], fps=1000, workers=1):
+        await until(lambda: jobs)
+        assert await asyncio.gather(*jobs) == [None] * 3
     assert not errors(caplog)
 
 

@@ -292,7 +292,7 @@ async def test_delivered_mail_and_removed_handlers_are_not_kept(workers):
         things = [Thing() for _ in range(3)]
         references = [weakref.ref(each) for each in things]
         async with ctx.scope("room") as room:
-            room.mailbox.on(Thing, lambda message, captured=things.pop(): None)
+            room.mailbox.on(Thing, [things.pop()].count)
             ctx.mailbox.post(things.pop())
             reply = ctx.mailbox.call(bool, things.pop())
             await ctx.engine.settle()
