@@ -1,6 +1,8 @@
 """Finishing a clean-up under cancellation, without losing that cancellation."""
 
 import asyncio
+import inspect
+import traceback
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -24,8 +26,16 @@ async def wait_through_cancel(
 
 
 def is_finalising(error: BaseException | None) -> bool:
-    """Whether an `__aexit__` may not suspend, because its coroutine is being thrown away with its loop."""
-    return isinstance(error, GeneratorExit) and running_loop() is None
+    """Whether an `__aexit__` may not suspend, because its coroutine is being closed or collected.
+
+    An async generator's `aclose()` raises GeneratorExit too, but may suspend.
+    """
+    if not isinstance(error, GeneratorExit):
+        return False
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return running_loop() is None or not any(
+        frame.f_code.co_flags & inspect.CO_ASYNC_GENERATOR for frame in frames
+    )
 
 
 def keep_cancellation(

@@ -105,7 +105,7 @@ class Owner:
     def close(self, timeout: float) -> None:
         """Refuse new jobs, cancel those it has, and leave behind any that outlast `timeout`."""
         self.closed = True
-        if self.count and self._deadline is None:
+        if self.count and self._deadline is None and not self.ready.loop.is_closed():
             self._deadline = self.ready.call_later(timeout, self._leave_behind, timeout)
             for job in sorted(self.jobs(), key=_level):
                 job._evict()

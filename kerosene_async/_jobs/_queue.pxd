@@ -8,7 +8,6 @@ cpdef int level_of(object priority) except -1
 cdef class Lane
 cdef class JobQueue
 
-@cython.no_gc
 cdef class Node:
     cdef Node _prev, _next, _older, _newer
     cdef readonly Lane _lane

@@ -51,7 +51,9 @@ class Scheduler(Spawner):
     ) -> None:
         if error is not None:
             self._cancel_jobs()
-        if not is_finalising(error):
+        if is_finalising(error):
+            self._leave_thread()
+        else:
             await self._drain()
 
     async def aclose(self) -> None:
@@ -107,6 +109,9 @@ class Scheduler(Spawner):
 
     def _finish(self) -> None:
         self._cancel_jobs()
+        self._leave_thread()
+        self._dispatcher.failures.report_all()
+
+    def _leave_thread(self) -> None:
         if self._dispatcher in open_here.dispatchers:
             open_here.dispatchers.remove(self._dispatcher)
-        self._dispatcher.failures.report_all()

@@ -1,10 +1,11 @@
 """Where a suspended coroutine stands, and how to let go of one that will not end."""
 
 import ctypes
+import gc
 import os
 import sysconfig
 import traceback
-from types import FrameType
+from types import AsyncGeneratorType, FrameType
 
 _PLUMBING = (
     os.path.dirname(os.path.dirname(__file__)) + os.sep,
@@ -18,6 +19,10 @@ def await_chain(coro: object) -> list[FrameType]:
     """The frames of a coroutine and of all that it awaits, outermost first."""
     frames = []
     while coro is not None:
+        if type(coro).__name__ in ("async_generator_asend", "async_generator_athrow"):  # these show no frame
+            coro = next(
+                (each for each in gc.get_referents(coro) if isinstance(each, AsyncGeneratorType)), None
+            )
         kind = next((kind for kind in ("cr", "gi", "ag") if hasattr(coro, f"{kind}_frame")), None)
         if kind is None:
             break
