@@ -2,6 +2,9 @@
 
 The game builds a world of 300,000 objects. Each frame then makes 1,000 reference cycles, which live for half
 a second: long enough to grow old, so that only a full collection can free them.
+
+A collection that is kept out of a frame still takes its time between two. So beside the worst frame this
+shows the worst error, how far the time between two frames was from 1/60 s, which is what a player sees.
 """
 
 import sys
@@ -87,9 +90,8 @@ BENCHMARK = Benchmark(
     [Side(MANAGED, partial(play, True), "ours"), Side(UNMANAGED, partial(play, False), "reference")],
     [
         Target("full collections in frames", figure(MANAGED, "full collections in frames"), "at most", 0, ""),
-        Target(
-            "worst frame without it against with", ratio(UNMANAGED, MANAGED, "worst frame"), "at least", 1
-        ),
+        Target("worst frame, without against with", ratio(UNMANAGED, MANAGED, "worst frame"), "at least", 1),
+        Target("worst error, without against with", ratio(UNMANAGED, MANAGED, "worst error"), "at least", 1),
         Target("peak memory, second half against first", growth, "at most", 1.1),
     ],
     fresh=True,

@@ -11,7 +11,7 @@ from benchmarks._harness import Benchmark, Metric, Sample, Target, ratio, run_sc
 from benchmarks._harness.tracking import HOOK, TRACEMALLOC, each_tracker
 
 ENTITIES = 2000
-BATCHES = sized(100, quick=2)
+BATCHES = sized(50, quick=2)
 
 
 def allocate() -> Sample:

@@ -30,6 +30,7 @@ def draw(run: Run, path: Path) -> None:
         )
     heights = [[len(result.sides) + 1 for result, _, _ in column] for column in columns]
     figure = Figure(figsize=(6.2 * len(columns), 1.2 + 0.27 * max(map(sum, heights))), layout="constrained")
+    figure.get_layout_engine().set(w_pad=0.15, h_pad=0.08)
     parts = figure.subfigures(1, len(columns), squeeze=False)[0]
     for part, column, ratios in zip(parts, columns, heights, strict=True):
         panels = part.subplots(len(column), squeeze=False, height_ratios=ratios)[:, 0]

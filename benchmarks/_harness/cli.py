@@ -84,9 +84,9 @@ def _measure(console: Console, names: list[str], quick: bool, file: Path | None)
     terminal.show_setting(console, run)
     for place, name in enumerate(names, 1):
         run.results.append(_with_progress(console, run, name, f"{place}/{len(names)} {name}"))
-        terminal.show_result(console, run.results[-1])
         if file is not None:
             save(run, file)  # each time, so that an interrupted run keeps what it has
+        terminal.show_result(console, run.results[-1])
     terminal.show_summary(console, run)
     saved = "" if file is None else f" Saved in {file}."
     console.print(f"It took {time.monotonic() - started:.0f} s.{saved}", markup=False, emoji=False)

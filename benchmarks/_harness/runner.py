@@ -53,7 +53,7 @@ class Worker:
         code = self._process.wait()
         self._output.seek(0)
         printed = self._output.read().decode(errors="replace").strip()
-        raise SideFailed(printed or f"its process ended with code {code}")
+        raise SideFailed(f"{printed}\nIts process ended with code {code}.".lstrip())
 
 
 def run_benchmark(
