@@ -17,7 +17,7 @@ from .._jobs._job import Job
 from .._jobs._stats import job_info, live_jobs
 from ..memory import _tags
 from . import _views
-from ._command import Command, UsageError, suggestion
+from ._command import Command, CommandError, suggestion
 
 if TYPE_CHECKING:
     from .._lifecycle._parts import Parts
@@ -28,16 +28,16 @@ NAMES = (
 )
 
 
-def unknown(name: str, commands: Mapping[str, Command]) -> UsageError:
+def unknown(name: str, commands: Mapping[str, Command]) -> CommandError:
     nearest = suggestion(name, (each.name for each in commands.values()))
-    return UsageError(f"unknown command {name!r}.{nearest or ' Type help for a list.'}")
+    return CommandError(f"unknown command {name!r}.{nearest or ' Type help for a list.'}")
 
 
 def _checked(check: Callable[..., Any], *args: Any, **options: Any) -> Any:
     try:
         return check(*args, **options)
     except (ValueError, OSError) as error:
-        raise UsageError(str(error)) from None
+        raise CommandError(str(error)) from None
 
 
 class Builtins:
@@ -106,9 +106,9 @@ class Builtins:
         )
         if not found:
             nearest = "" if job.isdigit() else suggestion(job, self._job_names())
-            raise UsageError(f"no job is called {job!r}.{nearest or ' Type jobs for a list.'}")
+            raise CommandError(f"no job is called {job!r}.{nearest or ' Type jobs for a list.'}")
         if len(found) > 1 and which is None:
-            raise UsageError(
+            raise CommandError(
                 f"{len(found):,} jobs are called {job!r}: give an id, or add `all`.\n{self._list(found, 10)}"
             )
         for each in found:
@@ -146,11 +146,14 @@ class Builtins:
         _checked(_checks.whole_number, "frames", frames, 1)
         parts = self._parts
         if not parts.engine.running:
-            raise UsageError("no frames run while the engine starts or stops")
+            raise CommandError("no frames run while the engine starts or stops")
         was_paused = parts.clock.paused
-        if not parts.frames.virtual:
-            parts.clock.paused = True
-        await parts.engine.step(frames)
+        parts.clock.paused = not parts.frames.virtual  # on virtual time, a paused step would not advance
+        try:
+            await parts.engine.step(frames)
+        finally:
+            if parts.frames.virtual and was_paused:
+                parts.clock.paused = True
         note = " It stays paused until resume." if parts.clock.paused and not was_paused else ""
         return f"Stepped {counted(frames, 'frame')}, to {parts.clock.time:.3f} s of game time.{note}"
 
@@ -175,11 +178,11 @@ class Builtins:
         if recorder is None:
             if action is None:
                 return "No trace is being recorded. Type trace start [FILE]."
-            raise UsageError("no trace is being recorded. Type trace start [FILE].")
+            raise CommandError("no trace is being recorded. Type trace start [FILE].")
         if action is None:
             return f"Recording for {one_line(recorder.path)}: {counted(len(recorder.spans), 'event')} so far."
         if action == "start":
-            raise UsageError(f"already recording for {one_line(recorder.path)}. Type trace stop first.")
+            raise CommandError(f"already recording for {one_line(recorder.path)}. Type trace stop first.")
         path = _checked(claim, file or recorder.path)
         if action == "stop":
             self._recorder = None
@@ -189,7 +192,7 @@ class Builtins:
         except OSError as error:
             if self._recorder is None:
                 self._recorder = recorder  # so that it can still be saved elsewhere
-            raise UsageError(f"{error}. Type trace {action} FILE to write it elsewhere.") from None
+            raise CommandError(f"{error}. Type trace {action} FILE to write it elsewhere.") from None
         return f"Wrote {counted(count, 'event')} to {one_line(path)}. Open it at https://ui.perfetto.dev"
 
     async def wait(self, seconds: float) -> None:

@@ -34,8 +34,8 @@ _TRUTH = {
 Parameter = inspect.Parameter
 
 
-class UsageError(Exception):
-    """What was typed cannot be done. The message is the whole answer: nothing is logged."""
+class CommandError(Exception):
+    """Raise it in a console command to refuse what was typed. The message is shown; nothing is logged."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,18 +51,18 @@ class Word:
 def split(line: str) -> list[Word]:
     """The words of a line; none if it is blank or a comment."""
     if len(line) > MAX_LINE:
-        raise UsageError(f"a line may have at most {MAX_LINE:,} characters")
+        raise CommandError(f"a line may have at most {MAX_LINE:,} characters")
     line = line.lstrip("\ufeff").strip()
     if line.startswith("#"):
         return []
     if "\ufffd" in line or "\0" in line:
-        raise UsageError("this line is not UTF-8 text: save the script as UTF-8")
+        raise CommandError("this line is not UTF-8 text: save the script as UTF-8")
     words = []
     for match in _WORD.finditer(line):
         if match["quote"]:
             words.append(Word(match["key"], match["quoted"]))
         elif match["bare"].startswith(("'", '"')):
-            raise UsageError(f"the quote before {match['bare'][1:]!r} is never closed")
+            raise CommandError(f"the quote before {match['bare'][1:]!r} is never closed")
         elif match[0]:
             words.append(Word(match["key"], match["bare"]))
     return words
@@ -227,8 +227,8 @@ class Command:
         except Exception:  # any class may stand here, and refuse a word in its own way
             raise self._misuse(f"{parameter.name} must be {reader.wanted}, not {text!r}") from None
 
-    def _misuse(self, problem: str) -> UsageError:
-        return UsageError(f"{problem}. Usage: {self.usage}")
+    def _misuse(self, problem: str) -> CommandError:
+        return CommandError(f"{problem}. Usage: {self.usage}")
 
 
 def _signature(fn: Callable[..., object]) -> inspect.Signature:

@@ -9,16 +9,17 @@ import inspect
 import io
 import threading
 from collections.abc import Awaitable, Callable
+from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from .. import _checks
 from .._diagnostics._text import many_lines
 from .._errors import WrongThreadError, log
-from .._jobs import _spawn
+from .._jobs import _spawn, _stacks
 from .._jobs._owner import Owner
 from .._jobs._priority import Priority
 from ._builtins import NAMES, Builtins, unknown
-from ._command import Command, UsageError, split
+from ._command import Command, CommandError, split
 
 if TYPE_CHECKING:
     from .._lifecycle._parts import Parts
@@ -75,20 +76,20 @@ class Console:
         name = ""
         try:
             if len([each for each in line.split("\n") if each.strip()]) > 1:
-                raise UsageError("give one line at a time")
+                raise CommandError("give one line at a time")
             if not (words := split(line)):
                 return True, ""
             name = words[0].text
             if (command := self._commands.get(name.casefold())) is None:
                 raise unknown(name, self._commands)
             return True, _as_text(await self._call(command, command.parse(words[1:])))
-        except UsageError as error:
+        except CommandError as error:
             return False, many_lines(f"error: {error}")
         except (SystemExit, KeyboardInterrupt) as exit:
             self._parts.engine._exit(exit)
             return True, "Stopping."
         except Exception as error:
-            log.exception("the command %r failed", name)
+            log.error("the command %r failed", name, exc_info=(type(error), error, _users_part(error)))
             return False, many_lines(f"error: {name} failed: {error!r}")
 
     async def _call(self, command: Command, call: Callable[[], object]) -> object:
@@ -97,7 +98,7 @@ class Console:
             result = call()
             return await result if inspect.isawaitable(result) else result
         if owner.closed:
-            raise UsageError(f"{command.name} cannot run, because {owner.label} is stopping")
+            raise CommandError(f"{command.name} cannot run, because {owner.label} is stopping")
         result = owner.bind(call)()
         if not inspect.isawaitable(result):
             return result
@@ -111,7 +112,7 @@ class Console:
         except asyncio.CancelledError:
             if caller is not None and caller.cancelling() > cancels:
                 raise
-            raise UsageError(f"{command.name} was cancelled") from None
+            raise CommandError(f"{command.name} was cancelled") from None
 
     def _complete(self, before: str) -> list[str]:
         """The words that could stand at the end of `before`, where the last one is still being typed."""
@@ -126,6 +127,13 @@ class Console:
             elif name != "help":
                 options = self._commands[name].choices(len(done) - 1)
         return [each for each in options if each.lstrip('"').casefold().startswith(last[:-1].casefold())]
+
+
+def _users_part(error: Exception) -> TracebackType | None:
+    trace = error.__traceback__
+    while trace is not None and not _stacks.users_line([trace.tb_frame]):
+        trace = trace.tb_next
+    return trace or error.__traceback__
 
 
 async def _awaiting(result: Awaitable[Any]) -> Any:

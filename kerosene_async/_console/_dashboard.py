@@ -53,7 +53,7 @@ class Dashboard:
         rest = height - _FRAMES_HEIGHT - _TRIM
         if width >= _TWO_COLUMNS:
             left_width, right_width = width // 2, width - width // 2
-            thread_rows, module_rows = rest - _JOBS_HEIGHT, rest - _MAIL_HEIGHT
+            thread_rows, module_rows = rest - _JOBS_HEIGHT, rest
         else:
             left_width = right_width = width
             thread_rows = module_rows = (rest - _TRIM - _JOBS_HEIGHT - _MAIL_HEIGHT) // 2
@@ -61,9 +61,14 @@ class Dashboard:
         yield top
         left += self._lines(_threads(before, now, span, thread_rows), left_width)
         yield top
+        if len(left) + _MAIL_HEIGHT > height - _FRAMES_HEIGHT and width >= _TWO_COLUMNS:
+            module_rows -= _MAIL_HEIGHT  # mail goes below the shorter column
         right = self._lines(_modules(before, now, span, module_rows), right_width)
         yield top
-        right += self._lines(_mail(now), right_width)
+        if len(left) <= len(right):
+            left += self._lines(_mail(now), left_width)
+        else:
+            right += self._lines(_mail(now), right_width)
         pairs = itertools.zip_longest(left, right, fillvalue=" " * left_width)
         below = [(one + other).rstrip() for one, other in pairs] if width >= _TWO_COLUMNS else left + right
         yield (top + below)[:height]

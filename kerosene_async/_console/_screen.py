@@ -6,9 +6,10 @@ import asyncio
 import contextlib
 import logging
 import os
+import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol, TextIO
 
 from .._threads._doorbell import Doorbell
@@ -49,6 +50,7 @@ class Screen:
         self._open = True
         self._bell = Doorbell(asyncio.get_running_loop(), self.redraw)
         self._undo = contextlib.ExitStack()
+        self._set_modes: Callable[[], object] = lambda: None
 
     @property
     def size(self) -> os.terminal_size:
@@ -71,7 +73,10 @@ class Screen:
     def open(self) -> None:
         """Send standard output, and log handlers that write to the terminal, through here."""
         if is_terminal(sys.stdin):
-            self._undo.enter_context(_keys_unechoed(sys.stdin.fileno()))
+            self._set_modes = self._undo.enter_context(_keys_unechoed(sys.stdin.fileno()))
+        if sys.platform != "win32" and threading.current_thread() is threading.main_thread():
+            usual = signal.signal(signal.SIGCONT, self._resumed)
+            self._undo.callback(signal.signal, signal.SIGCONT, usual or signal.SIG_DFL)
         loggers = [logging.root, *list(logging.root.manager.loggerDict.values())]
         handlers = [each for logger in loggers for each in getattr(logger, "handlers", ())]
         for name in ("stdout", "stderr"):
@@ -125,6 +130,12 @@ class Screen:
             if self.prompt is not None:
                 self.prompt.draw()
 
+    def _resumed(self, *signal_and_frame: object) -> None:
+        """After Ctrl-Z, the shell has written below the foot and set its own modes."""
+        self._drawn = 0
+        self._set_modes()
+        self._bell.ring()
+
     def _erase(self) -> None:
         if self.prompt is not None:
             self.prompt.erase()
@@ -168,10 +179,10 @@ class Relay:
 
 
 @contextlib.contextmanager
-def _keys_unechoed(fd: int) -> Iterator[None]:
-    """An echoed key would move the cursor behind our back. Ctrl-C stays a signal."""
+def _keys_unechoed(fd: int) -> Iterator[Callable[[], object]]:
+    """An echoed key would move the cursor behind our back. Yields the way to set the modes again."""
     if sys.platform == "win32":
-        yield
+        yield lambda: None
         return
     import termios
 
@@ -187,6 +198,6 @@ def _keys_unechoed(fd: int) -> Iterator[None]:
 
     apply(modes)
     try:
-        yield
+        yield lambda: apply(modes)
     finally:
         apply(usual)

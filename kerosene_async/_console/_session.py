@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 _REFRESH = 0.5
 _REFRESH_IN_A_PIPE = 5.0
-_ROOM_FOR_PROMPT = 5
+_ROOM_FOR_PROMPT = 6
 _PANEL_COST = 0.004  # the spare time that one panel is drawn in
 _COMMAND_PATIENCE = 0.3  # then the prompt comes back, and the output follows when it is ready
 _MOST_COMMANDS = 16  # that a prompt has under way

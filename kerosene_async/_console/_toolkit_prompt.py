@@ -16,7 +16,6 @@ from prompt_toolkit.history import FileHistory
 from prompt_toolkit.input import Input, create_input
 from prompt_toolkit.output import create_output
 from prompt_toolkit.output.vt100 import Vt100_Output
-from prompt_toolkit.shortcuts import CompleteStyle
 
 from ._plain_prompt import LEAD
 from ._screen import Screen
@@ -98,8 +97,7 @@ class ToolkitPrompt:
             history=_History(),
             completer=_Words(complete),
             complete_while_typing=False,
-            complete_style=CompleteStyle.MULTI_COLUMN,
-            reserve_space_for_menu=4,
+            reserve_space_for_menu=6,
             enable_suspend=True,
             erase_when_done=True,
         )

@@ -57,6 +57,7 @@ class Recorder:
         self._origin = time.perf_counter()
         self._tag = _tags.tag_for("(trace)")
         self._last_step = (-1.0, self._origin, time.thread_time())
+        self._under_way: Iterator[None] = iter(())
         dispatcher.add_listener(self._record)
 
     def stop(self) -> None:
@@ -85,20 +86,23 @@ class Recorder:
         return (last_now if start == last_end else max(last_now, now - (cpu - last_cpu))), now
 
     def write(self) -> None:
-        for _ in self._writing(self.path, self.spans.copy()):
-            pass
+        _finish(self._begin(self.path, self.spans.copy()))
 
     async def save(self, path: str) -> int:
         """Write a little at a time, so that frames go on. If cancelled, write the rest at once."""
         spans = self.spans.copy()
-        writing = self._writing(path, spans)
+        writing = self._begin(path, spans)
         try:
             for _ in writing:
                 await maybe_yield()
         finally:
-            for _ in writing:
-                pass
+            _finish(writing)
         return len(spans)
+
+    def _begin(self, path: str, spans: deque[Span]) -> Iterator[None]:
+        _finish(self._under_way)  # two writers of one file would leave a mixture
+        self._under_way = self._writing(path, spans)
+        return self._under_way
 
     def _writing(self, path: str, spans: deque[Span]) -> Iterator[None]:
         events = _events(spans, self._dispatcher.thread)
@@ -109,6 +113,11 @@ class Recorder:
                 file.write(",\n" + json.dumps(some, separators=(",", ":"))[1:-1])
                 yield
             file.write(f'],\n"displayTimeUnit":"ms","otherData":{json.dumps(about)}}}\n')
+
+
+def _finish(writing: Iterator[None]) -> None:
+    for _ in writing:
+        pass
 
 
 def _events(spans: Iterable[Span], main_thread: int) -> Iterator[dict[str, Any]]:

@@ -72,7 +72,8 @@ class Watchdog:
         self._timer: asyncio.Handle
         self._beat_due = math.inf  # the thread reads it
         self._was_running = False  # at the last beat
-        self._explained = False  # a long step has been seen since the last beat
+        self._cpu = 0.0  # the main thread's processor time then
+        self._explained = False  # a hitch has been seen since the last beat; the thread sets it too
         self._seconds = dict.fromkeys(Priority, 0.0)
         self._starved_beats = dict.fromkeys(Priority, 0)
         self._frame = -1
@@ -121,7 +122,9 @@ class Watchdog:
             if now - before - nap - (cpu - cpu_before) > self._period:
                 awake_since = now
             job, stamp, due = dispatcher.current, dispatcher.stamp, self._beat_due
-            began = stamp if job is not None and dispatcher.timer is None else due
+            began = due
+            if dispatcher.timer is None:  # the stamp is when this step began, or the last one ended
+                began = max(due, stamp) if job is None else stamp
             held = now - max(began, awake_since)
             remaining = self._allowance() - held
             nap = min(self._period, max(remaining, 0.001)) if remaining > 0 else self._period
@@ -137,11 +140,13 @@ class Watchdog:
     def _report_hold(
         self, job: Job[Any] | None, stack: list[tuple[FrameType, int]], now: float, held: float, *, new: bool
     ) -> None:
-        if not stack:
-            return  # the loop is between callbacks, and only waits for a processor
+        users = [each for each in stack if _stacks.users_line([each[0]])]
+        if not (users or (stack and job is not None)):
+            return  # between callbacks: if one of them was at fault, the beat will say so
+        self._explained = True
         if any(_module_of(frame) in ("bdb", "pydevd") for frame, _ in stack):
             return  # stopped in a debugger
-        stack = [each for each in stack if _stacks.users_line([each[0]])] or stack
+        stack = users or stack
         frame, line = stack[-1]
         where = place(f"{frame.f_code.co_filename}:{line}")
         who = "a task or callback" if job is None else _describe(job)
@@ -170,19 +175,27 @@ class Watchdog:
     def _set_timer(self) -> None:
         self._beat_due = time.perf_counter() + self._period
         self._was_running = self._parts.engine.running
+        self._cpu = time.thread_time()
         self._timer = self._dispatcher.call_later(self._period, self._beat)
 
     def _beat(self) -> None:
         late = time.perf_counter() - self._beat_due
         allowance = self._allowance() if self._was_running else self._limit * _PATIENCE
-        unexplained = self._thread is None and late >= allowance and not self._explained
-        if unexplained and (note := self._admit("late")) is not None:
-            text = "the main thread was held for at least %s by a task or callback, or was suspended%s. %s"
-            log.warning(text, duration(late), note, _ADVICE)
+        if late >= allowance and not self._explained:
+            if self._thread is None:
+                self._report_late(late, "by a task or callback, or was suspended")
+            elif time.thread_time() - self._cpu >= allowance:
+                self._report_late(late, "by one operation that kept the GIL; a trace will show where")
         self._explained = False
         self._set_timer()
         self._check_queues()
         self._check_frame()
+
+    def _report_late(self, late: float, cause: str) -> None:
+        if (note := self._admit("late")) is not None:
+            log.warning(
+                "the main thread was held for at least %s %s%s. %s", duration(late), cause, note, _ADVICE
+            )
 
     def _check_queues(self) -> None:
         dispatcher = self._dispatcher

@@ -1,0 +1,41 @@
+import ast
+import os
+import subprocess
+import sys
+
+import pytest
+
+from kerosene_async._cli._main import main
+
+
+@pytest.fixture(autouse=True)
+def inside(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_the_new_game_runs_and_its_tests_pass(kerosene, tmp_path):
+    assert kerosene("new", "space-siege").returncode == 0
+    assert "ka.memory.enable()" in (tmp_path / "space-siege" / "game.py").read_text()
+    child = kerosene("run", "space-siege", "--console", input="wave 2\nquit\n")
+    assert child.returncode == 0 and "SpaceSiege is running" in child.stdout and "2 enemies" in child.stdout
+    env = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    tests = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q"], cwd="space-siege", env=env, capture_output=True, check=False
+    )
+    assert tests.returncode == 0 and b"2 passed" in tests.stdout, tests.stdout
+
+
+@pytest.mark.parametrize("name", ["2048", "waves", "none", "my game!", "größe", "a/b", "___", "."])
+def test_any_directory_name_gives_a_valid_game(name, tmp_path):
+    assert main(["new", name]) == 0
+    tree = ast.parse((tmp_path / name / "game.py").read_bytes())
+    assert len({each.name for each in tree.body if isinstance(each, ast.ClassDef)}) == 2
+
+
+@pytest.mark.parametrize("taken", ["siege/game.py", "siege/pytest.ini", "siege"])
+def test_it_overwrites_nothing_and_writes_nothing_by_halves(taken, tmp_path, capsys):
+    (tmp_path / taken).parent.mkdir(exist_ok=True)
+    (tmp_path / taken).write_text("mine")
+    assert main(["new", "siege"]) == 2
+    assert len(capsys.readouterr().err.splitlines()) == 1
+    assert [each.read_text() for each in tmp_path.rglob("*") if each.is_file()] == ["mine"]

@@ -1,0 +1,114 @@
+"""A program on a pseudo-terminal, and what a person would see on it."""
+
+import codecs
+import contextlib
+import os
+import re
+import select
+import struct
+import subprocess
+import textwrap
+import time
+
+import pytest
+
+from tests.support import python_command
+
+_TOKEN = re.compile(r"\x1b\[([0-?]*)[ -/]*([@-~])|([^\x1b])")
+
+# A session of its own with the terminal as its controlling one, so that Ctrl-C is a signal.
+_TAKE_TERMINAL = "import fcntl, termios; fcntl.ioctl(0, termios.TIOCSCTTY, 0)\n"
+WITHOUT_TOOLKIT = "import sys; sys.modules['prompt_toolkit'] = None\n"
+
+
+def show(output):
+    """The lines that `output` leaves on a terminal of endless height and width."""
+    lines, row, column = [""], 0, 0
+    for count, action, character in _TOKEN.findall(output):
+        steps = int(count) if count.isdigit() else 1
+        if character == "\n" or action == "B":
+            row += steps
+        elif character == "\r":
+            column = 0
+        elif character == "\b" or action == "D":
+            column = max(0, column - steps)
+        elif action == "A":
+            row = max(0, row - steps)
+        elif action == "C":
+            column += steps
+        elif action in ("J", "K"):
+            lines[row] = "" if count == "2" else lines[row][:column]
+            lines = lines[: row + 1] if action == "J" else lines
+        elif character and character.isprintable():
+            lines[row] = lines[row][:column].ljust(column) + character + lines[row][column + 1 :]
+            column += 1
+        lines += [""] * (row + 1 - len(lines))
+    return "\n".join(line.rstrip() for line in lines).rstrip()
+
+
+class Terminal:
+    def __init__(self, source, home, prelude="", **env):
+        self._termios, self._fcntl = pytest.importorskip("termios"), pytest.importorskip("fcntl")
+        self._master, self._slave = os.openpty()
+        self._fcntl.ioctl(self._slave, self._termios.TIOCSWINSZ, struct.pack("4H", 40, 120, 0, 0))
+        self.state_before = self.state()
+        self.output = ""
+        self._decoder = codecs.getincrementaldecoder("utf-8")()
+        usual = {name: value for name, value in os.environ.items() if name not in ("NO_COLOR", "COLUMNS")}
+        self.process = subprocess.Popen(
+            python_command(_TAKE_TERMINAL + prelude + textwrap.dedent(source)),
+            stdin=self._slave,
+            stdout=self._slave,
+            stderr=self._slave,
+            start_new_session=True,
+            env={**usual, "TERM": "xterm", "PYTHONUTF8": "1", "XDG_STATE_HOME": str(home), **env},
+        )
+
+    def state(self):
+        return self._termios.tcgetattr(self._slave), self._fcntl.fcntl(self._slave, self._fcntl.F_GETFL)
+
+    @property
+    def screen(self):
+        return show(self.output)
+
+    def type(self, keys):
+        os.write(self._master, keys.encode())
+
+    def _pump(self):
+        if not select.select([self._master], [], [], 0.02)[0]:
+            return False
+        self.output += self._decoder.decode(os.read(self._master, 65536))
+        return True
+
+    def expect(self, pattern):
+        deadline = time.monotonic() + 30
+        while not re.search(pattern, self.screen):
+            assert time.monotonic() < deadline, f"never saw {pattern!r} in:\n{self.screen}"
+            self._pump()
+
+    def wait(self):
+        while self.process.poll() is None:
+            self._pump()
+        while self._pump():
+            pass
+        return self.process.returncode
+
+    def ends_within(self, seconds):
+        deadline = time.monotonic() + seconds
+        while self.process.poll() is None and time.monotonic() < deadline:
+            self._pump()
+        return self.process.poll() is not None
+
+    def hang_up(self):
+        os.close(self._master)
+        self._master = -1
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.process.kill()
+        self.process.wait()
+        for fd in (self._master, self._slave):
+            with contextlib.suppress(OSError):
+                os.close(fd)

@@ -1,0 +1,130 @@
+"""Standard input that is no terminal."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from kerosene_async._console import _stdin
+from tests.support import python_command, run_python
+
+posix = pytest.mark.skipif(sys.platform == "win32", reason="descriptors and signals")
+
+GAME = """
+    import sys, threading, kerosene_async as ka
+
+    class Game(ka.Game):
+        async def setup(self, ctx):
+            self.engine = ctx.engine
+            ctx.command("say", lambda *words: " ".join(words))
+            ctx.command("count", threading.active_count)
+
+        async def update(self, frame):
+            if frame.index == {last}:
+                self.engine.stop()
+
+    ka.run(Game(), console=True, dashboard={dashboard}, watchdog=30)
+"""
+SCRIPT = "say Größe\n\n# a comment\ntimescale 2\nquit"
+
+
+def game(last=-1, dashboard=False):
+    return GAME.format(last=last, dashboard=dashboard)
+
+
+def start(source, **options):
+    return subprocess.Popen(python_command(source), stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options)
+
+
+@pytest.mark.parametrize("source", ["file", "pipe"])
+def test_a_script_runs_in_order_up_to_quit(source, tmp_path):
+    script = tmp_path / "script"
+    script.write_bytes(b"\xef\xbb\xbfSAY  a\r\nsya\r\nwait 0.01\r\nsay b\r\nquit\r\nsay c\r\n")
+    with script.open() as file:
+        given = {"stdin": file} if source == "file" else {"stdin": None, "input": script.read_text("utf-8")}
+        child = run_python(game(), encoding="utf-8", **given)
+    assert (child.returncode, child.stdout) == (0, "a\nb\nStopping.\n")
+    assert child.stderr == "line 2: error: unknown command 'sya'. Did you mean 'say'?\n"
+
+
+@pytest.mark.parametrize("chunk", [1, 4096])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32"])
+async def test_every_line_end_and_marked_encoding_reads_the_same(encoding, end, chunk, tmp_path, monkeypatch):
+    monkeypatch.setattr(_stdin, "_CHUNK", chunk)
+    (tmp_path / "script").write_bytes(SCRIPT.replace("\n", end).encode(encoding))
+    with (tmp_path / "script").open("rb") as file:
+        assert [line async for line in _stdin.lines(file.fileno())] == SCRIPT.split("\n")
+
+
+def test_an_endless_or_undecodable_line_costs_only_itself(tmp_path):
+    (tmp_path / "script").write_bytes(b"say " + b"x" * 300_000 + b"\nsay Gr\xf6\xdfe\nsay ok\nquit\n")
+    with (tmp_path / "script").open() as file:
+        child = run_python(game(), stdin=file)
+    assert child.stdout == "ok\nStopping.\n"
+    assert "line 1: error: a line may have at most" in child.stderr
+    assert "line 2: error: this line is not UTF-8" in child.stderr
+
+
+@posix
+@pytest.mark.parametrize("redirection", ["</dev/null", "<&-", "0>/dev/null", "<&- >&-"])
+def test_with_nothing_to_read_the_game_runs_quietly(redirection):
+    command = ["sh", "-c", f'exec "$@" {redirection}', "sh", *python_command(game(last=3))]
+    child = subprocess.run(command, capture_output=True, timeout=45, check=False)
+    assert (child.returncode, child.stdout, child.stderr) == (0, b"", b"")
+
+
+@posix
+@pytest.mark.parametrize("blocking", [True, False])
+def test_a_silent_pipe_delays_no_exit_and_keeps_its_flags(blocking):
+    reader, writer = os.pipe()
+    os.set_blocking(reader, blocking)
+    with open(reader, "rb") as stdin, open(writer, "wb", 0) as pipe, start(game(), stdin=stdin) as child:
+        pipe.write(b"wait 0.01\nsay ready\nsay never entered")
+        assert child.stdout.readline() == b"ready\n"
+        child.send_signal(signal.SIGTERM)
+        assert child.communicate(timeout=45) == (b"", b"")
+        assert (child.returncode, os.get_blocking(reader)) == (0, blocking)
+
+
+@posix
+def test_when_the_reader_goes_away_the_game_stops_without_a_traceback():
+    with start(game(), stdin=subprocess.PIPE) as child:
+        child.stdout.close()
+        child.stdin.write(b"help\n")
+        child.stdin.flush()
+        assert (child.wait(45), child.stderr.read()) == (0, b"")
+
+
+@posix
+def test_with_no_threads_no_tool_starts_one():
+    env = {**os.environ, "KEROSENE_THREADS": "0"}
+    child = run_python(game(dashboard=True), stdin=None, input="count\nquit\n", env=env)
+    assert child.stdout == "1\nStopping.\n"
+
+
+def test_the_dashboard_is_plain_text_in_a_pipe():
+    env = {**os.environ, "PYTHONIOENCODING": "ascii", "FORCE_COLOR": "1"}
+    with start(game(dashboard=True), stdin=subprocess.PIPE, env=env) as child:
+        seen = b""
+        while b"mail" not in seen:
+            seen += (line := child.stdout.readline())
+            assert line
+        seen += child.communicate(b"quit\n", timeout=45)[0]
+    assert b"fps" in seen and seen.isascii() and b"\x1b" not in seen
+
+
+def test_importing_the_package_and_running_a_command_imports_no_terminal_library():
+    child = run_python("""
+        import asyncio, sys, kerosene_async as ka
+
+        async def main():
+            async with ka.Engine() as engine:
+                await engine.console.execute("frame")
+
+        asyncio.run(main())
+        print([name for name in ("rich", "prompt_toolkit", "argparse") if name in sys.modules])
+    """)
+    assert child.stdout == "[]\n"

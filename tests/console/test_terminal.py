@@ -1,0 +1,138 @@
+"""The prompt and the dashboard on a pseudo-terminal."""
+
+import re
+import signal
+
+import pytest
+
+from tests.console.support import WITHOUT_TOOLKIT, Terminal
+
+GAME = """
+    import logging, os, signal, threading, kerosene_async as ka
+
+    {setup}
+    class Game(ka.Game):
+        async def setup(self, ctx):
+            self.engine = ctx.engine
+            ctx.command("say", lambda *words: "said " + " ".join(words))
+            ctx.command("count", lambda: f"{{threading.active_count()}} threads, {{os.get_blocking(1)}}")
+            ctx.command("spin", self.spin)
+            ctx.command("crash", lambda: setattr(self, "engine", None))
+            signal.signal(signal.SIGUSR1, lambda *_: threading.Thread(target=self.chatter).start())
+
+        async def update(self, frame):
+            self.engine.running
+
+        async def spin(self):
+            while True: pass
+
+        def chatter(self):
+            print("printed", end=" ")
+            print("text")
+            logging.warning("logged text")
+
+    try:
+        ka.run(Game(), console={console}, dashboard={dashboard}, watchdog={watchdog})
+    except KeyboardInterrupt:
+        raise SystemExit(130)
+"""
+PROMPT = r"kerosene>\Z"
+
+
+def game(setup="", console=True, dashboard=False, watchdog=30):
+    return GAME.format(setup=setup, console=console, dashboard=dashboard, watchdog=watchdog)
+
+
+@pytest.fixture(params=["toolkit", "plain"])
+def terminal(request, tmp_path):
+    if request.param == "toolkit":
+        pytest.importorskip("prompt_toolkit")
+    prelude = WITHOUT_TOOLKIT if request.param == "plain" else ""
+    return lambda source, **env: Terminal(source, tmp_path, prelude, **env)
+
+
+@pytest.mark.parametrize(
+    ("ending", "code"), [("quit\r", 0), ("\x04", 0), ("half\x03", 130), (None, 0), ("crash\r", 1)]
+)
+def test_however_it_ends_the_terminal_is_put_back(terminal, ending, code):
+    with terminal(game()) as term:
+        term.expect(PROMPT)
+        term.type("say hellp\x7fo\r")
+        term.expect("kerosene> say hello\nsaid hello\n" + PROMPT)
+        if ending is None:
+            term.process.send_signal(signal.SIGTERM)  # and nobody presses Enter
+        else:
+            term.type(ending)
+        assert term.wait() == code
+        assert term.state() == term.state_before
+        assert ("Traceback" in term.screen) == (code == 1)
+
+
+@pytest.mark.parametrize("setup", ["", "logging.basicConfig()"])
+def test_output_goes_above_the_dashboard_and_what_is_being_typed(terminal, setup):
+    with terminal(game(setup, dashboard=True)) as term:
+        term.expect("mail(.|\n)*" + PROMPT)
+        term.type("say ha")
+        term.expect(r"kerosene> say ha\Z")
+        term.process.send_signal(signal.SIGUSR1)
+        term.expect(r"(?m)^printed text\n.*logged text\n╭─ frame (.*\n)+kerosene> say ha\Z")
+        assert term.screen.count("╭─ frame") == term.screen.count("kerosene>") == 1
+        term.type("lf\rdashboard\r")
+        term.expect("logged text\nkerosene> say half\nsaid half\nkerosene> dashboard\n" + PROMPT)
+
+
+def test_a_spinning_job_is_reported_at_once_and_a_second_ctrl_c_ends_it(terminal):
+    with terminal(game(watchdog=0.3)) as term:
+        term.expect(PROMPT)
+        term.type("spin\r")
+        term.expect("job 'command spin' of module 'Game' has held")
+        for _ in range(100):  # two signals that arrive together count as one
+            term.type("\x03")
+            if term.ends_within(0.2):
+                break
+        assert term.wait() == 130 and "Interrupted again" in term.screen
+        assert term.state() == term.state_before
+
+
+def test_a_slow_command_does_not_take_the_prompt_and_no_thread_is_needed(terminal):
+    with terminal(game(dashboard=True), KEROSENE_THREADS="0") as term:
+        term.expect("mail(.|\n)*" + PROMPT)
+        term.type("wait 3600\rcount\rquit\r")
+        assert term.wait() == 0
+        assert "1 threads, True" in term.screen  # True: print() cannot fail with BlockingIOError
+
+
+def test_a_terminal_that_hangs_up_stops_the_game(terminal):
+    with terminal(game("signal.signal(signal.SIGHUP, signal.SIG_IGN)")) as term:
+        term.expect(PROMPT)
+        term.hang_up()
+        assert term.process.wait(45) == 0
+
+
+def test_tab_completes_and_history_outlasts_a_run(tmp_path):
+    pytest.importorskip("prompt_toolkit")
+    with Terminal(game(), tmp_path) as term:
+        term.expect(PROMPT)
+        term.type("timesc\t")
+        term.expect(r"kerosene> timescale\Z")
+        term.type(" 3\r")
+        term.expect("The timescale is 3")
+    with Terminal(game(), tmp_path) as term:
+        term.expect(PROMPT)
+        term.type("say\r")  # by its answer, the history has loaded
+        term.expect("said\n" + PROMPT)
+        term.type("\x12times")
+        term.expect(r"timescale 3\Z")
+
+
+@pytest.mark.parametrize("env", [{}, {"NO_COLOR": "1"}])
+def test_the_dashboard_alone_redraws_in_place_and_obeys_no_color(tmp_path, env):
+    with Terminal(game(console=False, dashboard=True), tmp_path, **env) as term:
+        term.expect("mail")
+        first = re.search(r"frame \d+ ", term.screen)[0]
+        term.type("stray\r")
+        term.expect(rf"\A╭─ (?!{first})frame \d+ (.|\n)*mail")
+        term.type("\x03")
+        assert term.wait() == 130 and term.state() == term.state_before
+        assert term.screen.count("╭─ frame") == 1 and "stray" not in term.screen
+        assert bool(re.search(r"\x1b\[(\d+;)?3\dm", term.output)) == (not env)

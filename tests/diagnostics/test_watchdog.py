@@ -1,0 +1,240 @@
+"""Real time and a real thread are the subject here. A hitch lasts until it is reported."""
+
+import asyncio
+import logging
+import re
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import pytest
+
+import kerosene_async as ka
+from kerosene_async._diagnostics._watchdog import RateLimit
+from tests.support import python_command, until
+
+
+class Reports(logging.Handler):
+    def __init__(self):
+        super().__init__()
+        self.texts = []
+
+    def emit(self, record):
+        self.texts.append(record.getMessage())
+
+    def about(self, words):
+        return [text for text in self.texts if words in text]
+
+    def block_until(self, words):
+        while not self.about(words): time.sleep(0.002)  # noqa: E701  # fmt: skip
+
+
+BLOCKING_LINE = f"test_watchdog.py:{Reports.block_until.__code__.co_firstlineno + 1}"
+
+
+@pytest.fixture
+def reports(monkeypatch):
+    # A loaded machine adds true reports of its own, which must not crowd out the one that is awaited.
+    monkeypatch.setattr("kerosene_async._diagnostics._watchdog._MOST_REPORTS", 1000)
+    logging.getLogger("kerosene_async").addHandler(handler := Reports())
+    yield handler
+    logging.getLogger("kerosene_async").removeHandler(handler)
+
+
+def play(story, *modules, watchdog=0.02, **options):
+    """Run an engine until `story(ctx)` returns."""
+
+    @ka.module
+    async def level(ctx):
+        async def tell():
+            await until(lambda: ctx.engine.running)
+            await story(ctx)
+            ctx.engine.stop()
+
+        ctx.service("story", tell())
+        yield
+
+    ka.run(ka.Engine([*modules, level], **{"workers": 1, **options}), watchdog=watchdog, manage_gc=False)
+
+
+@pytest.mark.parametrize("fps", [60, None])
+def test_it_names_the_job_and_the_line_while_they_still_hold_the_thread(reports, fps):
+    async def pathfind():
+        reports.block_until("pathfind")
+        time.sleep(0.05)
+
+    play(lambda ctx: ctx.spawn(pathfind(), name="pathfind\n\x1b[2J"), fps=fps)
+    (text,) = reports.about("pathfind")
+    first = text.splitlines()[0]
+    assert first.startswith(r"job 'pathfind\n\x1b[2J' of module 'level' has held") and BLOCKING_LINE in first
+    assert 'reports.block_until("pathfind")' in text
+
+
+def test_it_names_a_hook(reports):
+    class Ai(ka.Module):
+        async def update(self, frame):
+            reports.block_until("Ai.update")
+
+    play(lambda ctx: ka.wait_frames(3), Ai())
+    assert BLOCKING_LINE in reports.about("job 'Ai.update' of module 'Ai'")[0]
+
+
+def test_it_finds_the_line_in_a_plain_task_too(reports, monkeypatch):
+    monkeypatch.setattr("kerosene_async._diagnostics._watchdog._QUIET", 0.0)  # all tasks count as one
+
+    async def task():
+        reports.block_until(BLOCKING_LINE)
+
+    play(lambda ctx: asyncio.create_task(task()))
+    assert reports.about(BLOCKING_LINE)[0].startswith("a task or callback has held")
+
+
+def test_without_threads_it_reports_after_the_fact(reports):
+    seen = []
+
+    async def slow():
+        time.sleep(0.05)
+        seen.extend([*reports.about("slow"), *(t for t in threading.enumerate() if "kerosene" in t.name)])
+        await asyncio.sleep(0)
+
+    play(lambda ctx: ctx.spawn(slow(), name="slow"), workers=0)
+    line = slow.__code__.co_firstlineno + 3
+    assert re.search(rf"held the main thread for .*test_watchdog.py:{line}", reports.about("job 'slow'")[0])
+    assert not seen
+
+
+def test_without_threads_it_reports_a_plain_task_too(reports):
+    async def task():
+        while not reports.about("by a task or callback"):
+            time.sleep(0.05)
+            await asyncio.sleep(0.015)
+
+    play(lambda ctx: asyncio.create_task(task()), workers=0)
+    assert len(reports.about("by a task or callback")) == 1
+
+
+def test_it_reports_a_starved_priority_and_what_starves_it(reports):
+    async def hog():
+        while not reports.about("LOW is starved"):
+            await ka.maybe_yield()
+
+    async def story(ctx):
+        load = ctx.spawn(asyncio.sleep(0), priority=ka.Priority.LOW)
+        await ctx.spawn(hog(), name="hog")
+        await load
+
+    play(story)
+    (text,) = reports.about("is starved")
+    assert "1 ready job" in text and "Ahead of them: job 'hog' of module 'level'" in text
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_it_reports_a_frame_that_waits_for_ever(reports, workers):
+    door = asyncio.Event()
+
+    async def think():
+        await door.wait()
+
+    class Ai(ka.Module):
+        async def update(self, frame):
+            frame.spawn(think(), name="think")
+
+    async def story(ctx):
+        await until(lambda: reports.about("'think' of module 'Ai', waiting"))
+        door.set()
+
+    play(story, Ai(), workers=workers)
+    (text,) = reports.about("frame 0 has waited")
+    assert f"test_watchdog.py:{think.__code__.co_firstlineno + 1}" in text
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_slow_start_and_an_idle_or_busy_engine_are_no_hitch(reports, workers):
+    @ka.module
+    async def loader(ctx):
+        time.sleep(0.6)
+        yield
+
+    async def story(ctx):
+        await asyncio.sleep(0.6)
+        end = time.perf_counter() + 0.6
+        while time.perf_counter() < end:
+            await ka.maybe_yield()
+
+    play(story, loader, watchdog=0.5, workers=workers)
+    assert reports.texts == []
+
+
+def test_when_it_is_off_there_is_no_thread_and_no_listener():
+    seen = []
+
+    async def story(ctx):
+        seen.extend(each for each in threading.enumerate() if "watchdog" in each.name)
+        seen.append(ctx.engine._parts.dispatcher.listeners)
+
+    play(story, watchdog=None)
+    assert seen == [()]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="SIGSTOP")
+def test_a_suspended_process_is_no_hitch():
+    source = """
+        import asyncio, os, signal, time, kerosene_async as ka
+
+        class Game(ka.Game):
+            async def setup(self, ctx):
+                self.engine = ctx.engine
+
+            async def update(self, frame):
+                print(flush=True)
+                os.kill(os.getpid(), signal.SIGSTOP)
+                time.sleep(0.02)
+                self.engine.stop() if frame.index else None
+
+        ka.run(ka.Engine(game=Game(), workers=1), watchdog=0.5)
+    """
+    with subprocess.Popen(python_command(source), stdout=subprocess.PIPE, stderr=subprocess.PIPE) as child:
+        child.stdout.readline()
+        time.sleep(1.2)
+        while child.poll() is None:
+            child.send_signal(signal.SIGCONT)
+            time.sleep(0.01)
+        assert (child.returncode, child.stderr.read()) == (0, b"")
+
+
+def test_reports_are_limited_for_each_cause_and_in_all():
+    limit = RateLimit()
+    assert [limit.admit("ai", now) for now in (0, 1, 9, 10)] == [0, None, None, 2]
+    assert [limit.admit(job, 11) for job in range(6)] == [0, 0, 0, 0, None, None]
+    assert limit.admit("ai", 12, new=False) is None
+    assert limit.admit(5, 21) == 2
+
+
+@pytest.mark.parametrize(
+    "options", [{"watchdog": 0}, {"watchdog": True}, {"console": "yes"}, {"trace": True}]
+)
+def test_a_bad_option_is_refused_before_anything_starts(options):
+    engine = ka.Engine()
+    with pytest.raises((TypeError, ValueError), match=next(iter(options))):
+        ka.run(engine, **options)
+    engine.stop()
+    ka.run(engine)
+
+
+def test_an_operation_that_keeps_the_gil_is_still_reported(reports):
+    haystack = [0.5] * 100_000
+
+    async def search(rows):
+        return [*haystack[:-1], 1] in rows  # one bytecode, after which the job has ended
+
+    async def story(ctx):
+        rows = [[*map(float, ["0.5"] * len(haystack))]]
+        while not (reports.about("kept the GIL") or reports.about("job 'search'")):
+            assert len(rows) < 1024
+            await ctx.spawn(search(rows := rows * 2), name="search")
+            await asyncio.sleep(0.02)
+
+    play(story)
+    assert not reports.about("a task or callback")  # whatever ran next is not blamed
