@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import TypeVar, TypeVarTuple
+from typing import TypeVar, TypeVarTuple, Unpack
 
 from .. import _checks
 from .._errors import ClosedError, WrongThreadError
@@ -52,13 +52,13 @@ class Mailbox:
         `about` is a registry id: the message is dropped if that object is unloaded before delivery.
         """
         office = self._office
-        if type(message) not in office.routes:
-            office.route(type(message))
+        if type(message) not in office.known:
+            office.check_kind(type(message))
         if about is not None and type(about) is not int:
             raise TypeError(
                 f"about= needs the id that registry.add() returned, not {_checks.describe(about)}"
             )
-        # `send` has the whole story. This is its common case, which a further call would make a third slower.
+        # `send` has the whole story. Its common case is repeated here to save a call per message.
         queue = office.queue
         if len(queue) >= office.capacity or office.direct:
             office.send(message, about)
@@ -67,7 +67,8 @@ class Mailbox:
         if office.closed or not office.bell.ringing:
             office.announce()
 
-    def call(self, fn: Callable[[*Args], T], *args: *Args) -> Future[T]:
+    # Cython cannot print a starred annotation.
+    def call(self, fn: Callable[[Unpack[Args]], T], *args: Unpack[Args]) -> Future[T]:  # noqa: UP044
         """Have the main thread run `fn(*args)`. Any thread. A failure that nobody reads is logged."""
         _checks.plain_function("mailbox.call()", fn)
         reply: Reply[T] = Reply(self._office.thread, self._office.deliver)

@@ -59,8 +59,9 @@ class PostOffice:
         self._last_id = 0
         self._id_lock = threading.Lock()
         self.meter = Meter()
+        self.known: set[type] = set()  # message types that have, or once had, a handler; it only grows
         # By a message's exact type; None once the handler has gone. Replaced when a handler comes or goes.
-        self.routes: dict[type, Route | None] = {}
+        self._routes: dict[type, Route | None] = {}
         self._handlers: dict[type, Route | None] = {}
         self._room = threading.Condition()
         self._blocked = 0  # senders that wait for room; guarded by `_room`
@@ -81,23 +82,25 @@ class PostOffice:
                 "a message type has one, so give this one a type of its own"
             )
         self._handlers[kind] = Route(owner, handler, owner.bind(copy_context)())
-        self.routes = {}
+        self._routes = {}
 
     def remove_handlers(self, owner: Owner) -> None:
         for kind, entry in list(self._handlers.items()):
             if entry is not None and entry.owner is owner:
                 self._handlers[kind] = None
-                self.routes = {}
+                self._routes = {}
 
-    def route(self, kind: type) -> Route | None:
-        routes = self.routes  # read first: an answer that is stale by the end goes into a discarded table
-        entries = [self._handlers[base] for base in kind.__mro__ if base in self._handlers]
-        if not entries:
+    def check_kind(self, kind: type) -> None:
+        """Any thread."""
+        if not any(base in self._handlers for base in kind.__mro__):
             raise LookupError(
                 f"no handler takes a {kind.__qualname__} message: "
                 f"call mailbox.on({kind.__name__}, handler) before anything can post one"
             )
-        route = routes[kind] = next((entry for entry in entries if entry is not None), None)
+        self.known.add(kind)
+
+    def _route(self, kind: type) -> Route | None:
+        route = self._routes[kind] = next(filter(None, map(self._handlers.get, kind.__mro__)), None)
         return route
 
     def send(self, message: object, about: int | None, *, urgent: bool = False) -> None:
@@ -172,9 +175,9 @@ class PostOffice:
                 if about is not None and about not in loaded:
                     self._dropped += 1
                     continue
-            if type(message) is not kind or routes is not self.routes:
-                kind, routes = type(message), self.routes
-                route = routes.get(kind) or self.route(kind)
+            if type(message) is not kind or routes is not self._routes:
+                kind, routes = type(message), self._routes
+                route = routes.get(kind) or self._route(kind)
                 if route is not None:
                     handler, run = route.handler, route.context.copy().run
                     _tags.swap(route.owner.account.tag)

@@ -12,7 +12,7 @@ import pytest
 
 import kerosene_async as ka
 from tests.support import errors, python_command, turns, until
-from tests.threads.support import Gate, Thing, coroutine_function, fail, hosted, on_thread, stopped_by
+from tests.threads.support import Thing, coroutine_function, fail, hosted, on_thread, stopped_by
 
 BOTH_MODES = pytest.mark.parametrize("workers", [0, 2])
 
@@ -174,22 +174,19 @@ async def test_a_full_mailbox_raises_on_the_main_thread_and_blocks_a_worker():
     assert seen == [0, 1, 2]
 
 
-async def test_room_made_just_before_a_sender_waits_for_it_is_noticed():
-    """The sender has found the mailbox full, and the main thread empties it before the sender blocks."""
-    found_full, seen = Gate(), []
+async def test_a_sender_that_fills_the_mailbox_during_a_delivery_is_woken_by_the_next():
+    seen = []
+
+    def handle(n):
+        seen.append(n)
+        if n == 0:
+            ctx.thread("sender", lambda token: [ctx.mailbox.post(n) for n in (1, 2)]).join(0.05)
+
     async with hosted(max_mail=1) as ctx:
-        office = ctx.mailbox._office
-        wait = office._wait_for_room
-        office._wait_for_room = lambda: (found_full(), wait())
-        ctx.mailbox.on(int, seen.append)
+        ctx.mailbox.on(int, handle)
         ctx.mailbox.post(0)
-        ctx.thread("sender", lambda token: ctx.mailbox.post(1))
-        while not found_full.entered:
-            threading.Event().wait(0.001)
-        await until(lambda: seen)
-        found_full.open()
-        await until(lambda: len(seen) == 2)
-    assert seen == [0, 1]
+        await until(lambda: len(seen) == 3)
+    assert seen == [0, 1, 2]
 
 
 async def test_mail_posted_during_a_delivery_is_not_lost():
