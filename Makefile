@@ -1,7 +1,8 @@
 # Each target sets up what it needs in .venv, with python3 alone.
 PYTHON ?= python3
 BIN := .venv/bin
-COMPILED := setup.py $(wildcard kerosene_async/_jobs/*.py kerosene_async/_jobs/*.pxd kerosene_async/memory/*.[ch])
+TYPED := $(wildcard kerosene_async/*/*.pxd)
+COMPILED := setup.py $(TYPED) $(TYPED:.pxd=.py) $(wildcard kerosene_async/memory/*.[ch])
 
 .PHONY: demo test lint bench matrix clean
 

@@ -1,6 +1,7 @@
 """A prioritised job system, frame loop and module supervisor for Python games and asyncio apps."""
 
 from . import memory
+from ._console._command import CommandError
 from ._diagnostics._trace import trace
 from ._engine import Engine
 from ._errors import ClosedError, EngineThreadError, ModuleError, QueueFullError, WrongThreadError
@@ -30,6 +31,7 @@ from ._threads._workers import default_workers
 __all__ = [
     "COMPILED",
     "ClosedError",
+    "CommandError",
     "Counter",
     "Ctx",
     "Engine",

@@ -20,13 +20,17 @@ def blocks(language):
             yield pytest.param(match[1], id=f"{page.name}:{text.count(chr(10), 0, match.start()) + 1}")
 
 
-@pytest.mark.parametrize("source", blocks("python"))
+@pytest.mark.parametrize("source", list(blocks("python")))
 def test_a_sample_runs_as_pasted(source, tmp_path):
     for package in re.findall(r"^(?:import|from) (\w+)", source, re.MULTILINE):
         if importlib.util.find_spec(package) is None:
             pytest.skip(f"needs {package}")
     (tmp_path / "sample.py").write_text(source, encoding="utf-8")
-    runner = ["-m", "pytest", "-q"] if "def test_" in source else []
+    runner = (
+        ["-m", "pytest", "-q", "-o", "asyncio_default_fixture_loop_scope=function"]
+        if "def test_" in source
+        else []
+    )
     result = subprocess.run(
         [sys.executable, *runner, "sample.py"],
         cwd=tmp_path,
