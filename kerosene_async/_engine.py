@@ -15,12 +15,12 @@ from ._errors import ClosedError, WrongThreadError
 from ._frames._clock import Clock, CountingTimer
 from ._frames._loop import FrameLoop
 from ._jobs import _ready
-from ._jobs._cancellation import wait_through_cancel
+from ._jobs._cancellation import is_finalising, wait_through_cancel
 from ._jobs._latch import Latch
 from ._jobs._owner import Account, Owner
 from ._jobs._scheduler import Scheduler
 from ._jobs._task_slice import DEFAULT_TIME_SLICE
-from ._lifecycle._host import Host, can_wait
+from ._lifecycle._host import Host
 from ._lifecycle._module import Game, Module
 from ._lifecycle._parts import Parts
 from ._lifecycle._plan import find, plan
@@ -112,7 +112,7 @@ class Engine:
         self._check_thread("leave")
         self._host.leave(error, self.error, self._supervisor.stopping)
         self.stop()
-        if not can_wait(error):
+        if is_finalising(error):
             return
         if (job := _ready.calling_job()) is not None and job._owner.ready is self._parts.dispatcher:
             await self._stopped.wait()  # the stop waits for this job, so its cancellation must get through

@@ -17,6 +17,8 @@ HEAD = """
 import asyncio, contextlib, gc, logging, os, signal, sys, threading, time
 import kerosene_async as ka
 
+logging.getLogger("kerosene_async").setLevel(logging.ERROR)  # on a busy machine the watchdog warns
+
 def say(text):
     os.write(1, f"{text}\\n".encode())
 
@@ -112,7 +114,9 @@ def test_it_takes_a_module_or_an_engine_again_and_again_on_any_thread():
 
         ka.run(brief)
         ka.run(ka.Engine([brief]))
-        threading.Thread(target=ka.run, args=(brief,)).start()
+        thread = threading.Thread(target=ka.run, args=(brief,))
+        thread.start()
+        thread.join()
     """
     assert run(source) == (0, ["stopped"] * 3, "")
 

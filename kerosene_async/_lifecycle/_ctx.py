@@ -15,6 +15,7 @@ from .. import _checks
 from .._errors import ClosedError, EngineThreadError, ModuleError, WrongThreadError, log
 from .._frames._ticker import FrameTicker, ThreadTicker, Ticker
 from .._jobs import _ready, _spawn
+from .._jobs._cancellation import is_finalising
 from .._jobs._job import Job
 from .._jobs._latch import Latch
 from .._jobs._owner import Account, Owner
@@ -24,7 +25,6 @@ from .._threads._mailbox import Mailbox
 from .._threads._managed import ManagedThread, StopToken, leave_behind, wait_for_threads
 from .._threads._pool import MAX_QUEUED, Pool
 from .._threads._registry import Registry
-from ._host import can_wait
 from ._parts import Parts
 
 if TYPE_CHECKING:
@@ -305,6 +305,13 @@ class Scope(Ctx):
             self._parts.audit.unread[self] = None
         return self._errors[0]
 
+    def close(self) -> None:
+        """Begin to close it, without waiting. Any thread, any number of times; never suspends."""
+        if threading.get_ident() == self._parts.dispatcher.thread:
+            self._close()
+        else:
+            Doorbell(self._parts.dispatcher.loop, self._close).ring()
+
     async def aclose(self) -> None:
         """Stop all that it started, and wait for that. Closing goes on even if the wait is cancelled.
 
@@ -327,10 +334,10 @@ class Scope(Ctx):
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        if can_wait(error):
-            await self.aclose()
+        if is_finalising(error):
+            Doorbell(self._parts.dispatcher.loop, self._close).ring()  # the collector runs anywhere
         else:
-            Doorbell(self._parts.dispatcher.loop, self._close).ring()
+            await self.aclose()
 
     def _failed(self, error: BaseException) -> None:
         if self._parts.audit is not None:

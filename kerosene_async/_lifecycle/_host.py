@@ -1,11 +1,8 @@
 """What a fatal error means for the task that entered the engine, and for the one that leaves it."""
 
 import asyncio
-import inspect
-import traceback
 
 from .._errors import ClosedError, log
-from .._jobs._asyncio_private import running_loop
 from .._jobs._cancellation import keep_cancellation
 
 
@@ -60,12 +57,3 @@ class Host:
 def log_lost_exit(error: BaseException | None) -> None:
     if isinstance(error, SystemExit | KeyboardInterrupt):
         log.warning("%r came while the engine was stopping for an earlier reason, which is raised", error)
-
-
-def can_wait(error: BaseException | None) -> bool:
-    """Whether an `__aexit__` may suspend: in a generator's `aclose()`, but not in a discarded coroutine."""
-    if not isinstance(error, GeneratorExit):
-        return True
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    in_generator = bool(frames and frames[-1].f_code.co_flags & inspect.CO_ASYNC_GENERATOR)
-    return in_generator and running_loop() is not None

@@ -205,8 +205,11 @@ async def test_two_failures_and_a_cancelled_host_make_one_stop_and_lose_nothing(
     events, go, caught = [], asyncio.Event(), []
 
     async def fail():
-        await go.wait()
-        raise Boom
+        try:
+            events.append("waiting")
+            await go.wait()
+        finally:  # on a slow machine the stop can come between the two
+            raise Boom
 
     async def host():
         start = doing(lambda ctx: ctx.service("x", fail()))
@@ -219,13 +222,13 @@ async def test_two_failures_and_a_cancelled_host_make_one_stop_and_lose_nothing(
         await forever()
 
     task = asyncio.create_task(host())
-    await until(lambda: "body" in events)
+    await until(lambda: "body" in events and events.count("waiting") == 2)
     go.set()
     await turns(delay)
     task.cancel()
     await asyncio.wait([task])
     assert (task.cancelled(), task.cancelling()) == (True, 1)
-    assert [error.module for error in caught] == ["a"]
+    assert [error.__cause__ for error in caught] == [errors(caplog)[0].exc_info[1]]
     assert len(errors(caplog)) == 2
     assert names(events, "stop") == "ba"
 

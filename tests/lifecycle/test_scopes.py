@@ -95,6 +95,21 @@ async def test_a_job_can_close_its_own_scope(caplog):
     assert not errors(caplog)
 
 
+@pytest.mark.parametrize("where", ["handler", "thread"])
+async def test_plain_code_can_close_a_scope(where):
+    async with context() as ctx:
+        room = ctx.scope("room")
+        job = room.spawn(forever())
+        if where == "handler":
+            room.mailbox.on(int, lambda _: room.close())
+            room.mailbox.post(1)
+        else:
+            room.thread("t", lambda token: room.close())
+        await room.wait_closed()
+        assert (job.cancelled(), room.error) == (True, None)
+    room.close()
+
+
 async def test_closing_goes_on_when_its_wait_is_cancelled():
     release = threading.Event()
     async with context() as ctx:

@@ -197,7 +197,8 @@ async def test_a_stop_ends_a_start_under_way_and_skips_its_stop(hook, hang, capl
         ctx.engine.stop()
         await hang()
 
-    modules = [Noted(events, "a"), Noted(events, "b", 0.1, **{hook: ask}), Noted(events, "c")]
+    timeout = 0.01 if hang is stubborn else None
+    modules = [Noted(events, "a"), Noted(events, "b", timeout, **{hook: ask}), Noted(events, "c")]
     async with ka.Engine(modules) as engine:
         assert (engine.running, engine.error) == (False, None)
     assert names(events, hook) == "ab"
