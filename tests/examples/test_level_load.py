@@ -109,8 +109,8 @@ def test_ctrl_c_in_mid_load_stops_cleanly(art):
             child.kill()
     assert child.returncode == 130, err
     assert re.fullmatch(r"Stopped after \d+ of 2,000 entities\n", out)
-    [bar] = err.strip().splitlines()
-    assert "/2000" in bar
+    assert "/2000" in err
+    assert not re.search(r"Traceback|^ERROR|never awaited|left behind", err, re.MULTILINE), err
 
 
 async def test_the_limit_bounds_the_live_jobs_and_sharing_holds_with_or_without_it(art):

@@ -5,10 +5,11 @@ import math
 import re
 import threading
 
+import anyio
 import pytest
 
 import kerosene_async as ka
-from tests.jobs.support import HIGH, LOW, fail, forever, give
+from tests.jobs.support import HIGH, LOW, fail, forever, give, wait_on
 from tests.support import errors, turns, until
 
 pytestmark = pytest.mark.every_loop
@@ -24,6 +25,24 @@ async def test_a_wait_at_zero_does_not_suspend():
     with pytest.raises(StopIteration):
         counter_at(0).wait().send(None)
     assert ka.Counter().wait_blocking()
+
+
+async def test_a_wait_is_a_coroutine_for_one_waiter_and_warns_if_it_is_forgotten(start):
+    counter = counter_at(1)
+    with pytest.warns(RuntimeWarning, match="never awaited"):
+        counter.wait()
+    async with anyio.create_task_group() as group:
+        group.start_soon(counter.wait)
+        await turns()
+        group.cancel_scope.cancel()
+    first = start(wait_on(wait := counter.wait()))
+    await turns()
+    with pytest.raises(RuntimeError, match="awaited"):
+        await wait
+    counter.done()
+    await first
+    with pytest.raises(RuntimeError, match="awaited"):
+        await wait
 
 
 async def test_only_zero_wakes_the_waiters_and_the_counter_can_be_used_again(start):

@@ -31,7 +31,7 @@ async def in_callback(fn):
     return await future
 
 
-async def test_swap_current_task_installs_one_job_over_another(jobs):
+async def test_swap_current_task_or_current_tasks_installs_one_job_over_another(jobs):
     async def current():
         return [asyncio.current_task()]
 
@@ -60,6 +60,14 @@ async def test_asyncio_future_blocking_is_set_by_an_await_and_cleared_by_the_wai
     assert future._asyncio_future_blocking is False
     future.set_result(1)
     assert await job == 1
+
+
+async def test_loop_of_a_future_tells_ours_from_another_loops(jobs):
+    other = asyncio.new_event_loop()
+    other.close()
+    assert asyncio.Future()._loop is asyncio.get_running_loop()
+    with pytest.raises(RuntimeError, match="another event loop"):
+        await jobs.spawn(wait_on(other.create_future()))
 
 
 async def test_fut_waiter_is_what_it_waits_for(start):

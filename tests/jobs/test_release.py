@@ -13,7 +13,7 @@ import pytest
 
 import kerosene_async as ka
 from tests.jobs.support import HIGH, LOW, forever, give, wait_on
-from tests.support import turns
+from tests.support import run_python, turns
 
 REQUEST = contextvars.ContextVar("request")
 
@@ -177,6 +177,28 @@ def test_a_closed_scheduler_does_not_keep_its_loop():
     loop = asyncio.run(main())
     gc.collect()
     assert loop() is None
+
+
+def test_jobs_of_a_scheduler_that_was_never_closed_do_not_crash_the_collector_or_the_exit():
+    child = run_python("""
+        import asyncio, gc, warnings, kerosene_async as ka
+
+        warnings.simplefilter("ignore")
+
+        async def main():
+            jobs = await ka.Scheduler().__aenter__()
+            twice = asyncio.sleep(3600)
+            for coro in (asyncio.Event().wait(), twice, twice):
+                jobs.spawn(coro)
+            await asyncio.sleep(0.001)
+            jobs.spawn(asyncio.sleep(0), limit=ka.Limit(1))
+
+        for _ in range(3):
+            asyncio.run(main())
+            gc.collect()
+        print("survived")
+    """)
+    assert (child.returncode, child.stdout) == (0, "survived\n"), child.stderr
 
 
 # At these sizes, work that grew with the square of the count would trip the hang guard.
