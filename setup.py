@@ -16,12 +16,12 @@ FLAGS = (
 )
 FLAGS += os.environ.get("KEROSENE_CFLAGS", "").split()  # these come last, so they can override -O3
 
-# Every module of the core with a .pxd is compiled. _fast.py is not: its .pxd replaces it.
+# Every module with a .pxd is compiled. _fast.py is not: its .pxd replaces it.
 CORE = [
     Extension(
         ".".join(pxd.with_suffix("").parts), [pxd.with_suffix(".py").as_posix()], extra_compile_args=FLAGS
     )
-    for pxd in sorted(Path("kerosene_async/_jobs").glob("*.pxd"))
+    for pxd in sorted(Path("kerosene_async").glob("*/*.pxd"))
     if pxd.stem != "_fast"
 ]
 HOOK = Extension(

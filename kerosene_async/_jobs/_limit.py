@@ -58,8 +58,6 @@ class Slot:
     __slots__ = ("held", "limit", "outer")
 
     def __init__(self, limit: Limit, outer: Slot | None) -> None:
-        while outer is not None and not outer.held:
-            outer = outer.outer
         self.limit = limit
         self.held: bool = True
         self.outer: Slot | None = outer  # that of the nearest ancestor with one
@@ -77,6 +75,8 @@ def take_slot(limit: Limit, context: Context) -> Slot | None:
         if slot.limit is limit and slot.held:
             return None
         slot = slot.outer
+    while innermost is not None and not innermost.held:
+        innermost = innermost.outer
     slot = Slot(limit, innermost)
     context.run(SLOT.set, slot)
     return slot

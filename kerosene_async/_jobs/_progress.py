@@ -23,7 +23,7 @@ def progress_bar(name: str, total: int | None) -> Iterator[Callable[[int, int | 
         auto_refresh=False,
         redirect_stdout=False,
     )
-    task = bar.add_task(name, total=total)
+    task = bar.add_task(name if name.isprintable() else repr(name), total=total)
     drawn_at = time.monotonic()
 
     def report(done: int, total: int | None) -> None:
