@@ -120,22 +120,25 @@ def _title(console: Console, result: Result) -> None:
 
 
 def _figures(result: Result, sides: list[SideResult]) -> Table:
+    if len(result.metrics) > len(sides):  # on its side, it fits 80 columns
+        table = _table([""], [side.name for side in sides])
+        for metric in result.metrics:
+            table.add_row(Text(wording.heading(metric)), *(_figure(side, metric) for side in sides))
+        return table
     first = result.metrics[0]
     base = sides[0].medians().get(first.name) if len(result.metrics) == 1 else None
     table = _table([""], [*map(wording.heading, result.metrics), *(["relative"] if base else [])])
     for side in sides:
-        cells = [
-            Text.assemble(wording.median(side, metric), (_padded(wording.spread(side, metric)), "dim"))
-            for metric in result.metrics
-        ]
+        cells = [_figure(side, metric) for metric in result.metrics]
         if base:
             cells.append(Text(f"{wording.number(side.medians()[first.name] / base)}x"))
         table.add_row(Text(side.name), *cells, style=_ROLES.get(side.role))
     return table
 
 
-def _padded(spread: str) -> str:
-    return f" {spread:>4}" if spread else ""
+def _figure(side: SideResult, metric: Metric) -> Text:
+    spread = wording.spread(side, metric)
+    return Text.assemble(wording.median(side, metric), (f" {spread:>4}" if spread else "", "dim"))
 
 
 def _targets(outcomes: list[tuple[str, Outcome]]) -> Table:

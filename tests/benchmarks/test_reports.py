@@ -1,0 +1,131 @@
+import json
+
+import pytest
+
+from benchmarks._harness import Metric
+from benchmarks._harness.cli import main
+from benchmarks._harness.results import Environment, Outcome, Result, Run, SideResult, load, save
+
+
+def make_run(ours=(90, 100, 110), compiled=True, work="1,000 jobs", quick=False):
+    where = Environment("3.11.7", compiled, False, "A processor", 2, 8, "Linux", 0.0, None, {"trio": "1.0"})
+    sides = [
+        SideResult("kerosene", "ours", "", samples={"time": list(ours)}),
+        SideResult("[bold]a|b", "peer", "lacks priorities", samples={"time": [1000, 2000, 3000]}),
+        SideResult("trio", "peer", "", skipped="not installed: trio"),
+    ]
+    targets = [
+        Outcome("near", "at least", 6, "x", "any", 20, "met"),
+        Outcome("far", "at least", 60, "x", "any", 20, "missed"),
+    ]
+    result = Result("spawn_join", "Spawn", [Metric("time", "ns")], sides, targets, work)
+    return Run("2026-01-01T00:00:00+00:00", quick, where, [result])
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def saved(**changes):
+        path = tmp_path / f"{len(list(tmp_path.iterdir()))}.json"
+        save(make_run(**changes), path)
+        return str(path)
+
+    return saved
+
+
+@pytest.fixture
+def output(capsys, monkeypatch):
+    monkeypatch.setenv("TTY_COMPATIBLE", "0")
+
+    def output(*arguments):
+        assert main(arguments) == 0
+        return capsys.readouterr().out
+
+    return output
+
+
+def line(text, word):
+    return " ".join(next(each for each in text.splitlines() if word in each).replace("│", " ").split())
+
+
+def test_a_saved_run_loads_unchanged(tmp_path):
+    save(make_run(), tmp_path / "run.json")
+    assert load(tmp_path / "run.json") == make_run()
+
+
+def test_tables_show_medians_spread_skips_and_verdicts_with_names_as_text(saved, output):
+    text = output("--show", saved())
+    assert line(text, "kerosene") == "kerosene 100 ±10% 1.00x"
+    assert line(text, "a|b") == "[bold]a|b 2,000 ±50% 20.0x"
+    assert "trio: skipped, not installed: trio" in text
+    assert line(text, "near") == "near at least 6x 20.0x met"
+    assert line(text, "far") == "far at least 60x 20.0x missed"
+
+
+@pytest.mark.parametrize(
+    ("after", "told"),
+    [((40, 50, 60), "50.0 -50% better"), ((190, 200, 210), "200 +100% worse"), ((105, 120, 130), "120 +20%")],
+)
+def test_a_comparison_calls_a_change_only_beyond_the_spread(saved, output, after, told):
+    assert (
+        line(output("--compare", saved(), saved(ours=after)), "kerosene") == f"kerosene time (ns) 100 {told}"
+    )
+
+
+def test_runs_of_different_work_are_not_compared(saved, output):
+    text = output("--compare", saved(), saved(work="10 jobs"))
+    assert "1,000 jobs against 10 jobs" in text
+    assert "kerosene" not in text
+
+
+def test_markdown_puts_runs_side_by_side(saved, output):
+    lines = output("--markdown", saved(), saved(ours=[400], compiled=False)).splitlines()
+    assert "| time (ns) | 3.11 compiled | 3.11 interpreted |" in lines
+    assert "| kerosene | 100 ±10% | 400 |" in lines
+    assert r"| [bold]a\|b | 2,000 ±50% | 2,000 ±50% |" in lines
+    assert "| trio | skipped | skipped |" in lines
+    assert "| `spawn_join` | far | at least 60x | 20.0x **missed** | 20.0x **missed** |" in lines
+
+
+@pytest.mark.parametrize("option", ["--show", "--markdown"])
+def test_the_figures_of_a_quick_run_come_with_a_warning(saved, output, option):
+    assert "mean nothing" in output(option, saved(quick=True))
+
+
+def test_the_chart_shows_each_measured_side(saved, output, tmp_path):
+    pytest.importorskip("matplotlib")
+    output("--chart", saved(), str(tmp_path / "chart.svg"))
+    image = (tmp_path / "chart.svg").read_text()
+    assert "kerosene" in image
+    assert "2,000" in image
+    assert "trio" not in image
+
+
+@pytest.mark.parametrize(
+    ("content", "told"),
+    [
+        (None, "cannot read"),
+        ("", "is not a benchmark run"),
+        ("[1]", "is not a benchmark run"),
+        (json.dumps({"format": 1, "results": [{}]}), "is not a benchmark run"),
+        (json.dumps({"format": 2}), "has format 2"),
+    ],
+)
+def test_a_bad_file_gets_one_line_that_names_it(tmp_path, capsys, content, told):
+    path = tmp_path / "run.json"
+    if content is not None:
+        path.write_text(content)
+    assert main(["--show", str(path)]) == 2
+    [message] = capsys.readouterr().err.splitlines()
+    assert told in message
+    assert str(path) in message
+
+
+def test_a_json_file_that_cannot_be_made_is_refused_before_measuring(tmp_path, capsys):
+    assert main(["--json", str(tmp_path / "missing" / "run.json")]) == 2
+    assert capsys.readouterr().out == ""
+
+
+def test_an_unknown_name_suggests_the_nearest(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["spawn_jion"])
+    assert "did you mean spawn_join?" in capsys.readouterr().err
