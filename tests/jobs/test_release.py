@@ -151,19 +151,20 @@ async def test_a_child_does_not_keep_its_finished_parent(jobs, no_collector):
 
 @pytest.mark.every_loop
 async def test_a_job_that_respawns_for_ever_under_a_limit_does_not_grow(jobs):
-    limit, sizes, finished = ka.Limit(2), {}, asyncio.Event()
+    limit, sizes = ka.Limit(2), {}
 
     async def link(n):
         if n in (100, 1100):
             gc.collect()
             sizes[n] = sys.getallocatedblocks()
-        if n == 1100:
-            finished.set()
-        else:
-            ka.spawn(link(n + 1), limit=limit)
+        return ka.spawn(link(n + 1), limit=limit) if n < 1100 else None
 
-    jobs.spawn(link(0), limit=limit)
-    await finished.wait()
+    async def follow():
+        job = jobs.spawn(link(0), limit=limit, priority=LOW)
+        while job is not None:
+            job = await job
+
+    await jobs.spawn(follow())
     assert sizes[1100] - sizes[100] < 300
 
 
