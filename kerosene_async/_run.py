@@ -133,7 +133,18 @@ async def _until_stopped(engine: Engine, session: Session | None) -> BaseExcepti
     finally:
         if session is not None:
             await session.aclose()
+        await _close_generators(engine._stop_timeout)
     return None
+
+
+async def _close_generators(timeout: float) -> None:
+    """As asyncio does at the end, but with a deadline: a job that was left behind may hold one open."""
+    if tasks := asyncio.all_tasks() - {asyncio.current_task()}:  # first, since one may be inside a generator
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+    closing = asyncio.create_task(asyncio.get_running_loop().shutdown_asyncgens())
+    await asyncio.wait([closing], timeout=min(timeout, 1e9))
 
 
 def _fill_standard_descriptors() -> None:

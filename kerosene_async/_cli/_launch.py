@@ -9,7 +9,6 @@ import os
 import sys
 from collections.abc import Iterator
 
-from .. import memory
 from .._diagnostics._trace import claim
 from .._engine import Engine
 from .._errors import ClosedError, ModuleError
@@ -17,6 +16,7 @@ from .._frames._waits import next_frame
 from .._lifecycle._parts import Parts
 from .._run import ADJUST, Tools, run
 from .._threads._workers import default_workers
+from ..memory import _tags
 from . import _target
 from ._refusal import Refusal
 
@@ -45,7 +45,7 @@ def launch(options: argparse.Namespace, game_args: list[str]) -> None:
     source, name = _target.locate(options.target)
     sys.argv = [source.path, *game_args]
     if not options.no_memory:
-        memory.enable()
+        _tags.start()  # where it cannot, `mem` says why; a warning is for those who asked
     token = ADJUST.set(adjust)
     try:
         module = _target.load(source, as_main=name is None)

@@ -170,3 +170,10 @@ def test_help_lists_the_options_and_no_command_is_a_mistake(capsys):
     assert caught.value.code == 0
     assert all(f"--{each}" in shown for each in ("fps", "frames", "threads", "console", "dashboard", "trace"))
     assert main([]) == 2 and "usage: kerosene" in capsys.readouterr().err
+
+
+def test_where_memory_cannot_be_tracked_only_mem_says_so(kerosene):
+    child = kerosene(
+        "run", "game.py", "--console", "--no-watchdog", input="mem\nquit\n", PYTHONTRACEMALLOC="1"
+    )
+    assert child.stderr == "" and "Memory tracking is off because" in child.stdout
