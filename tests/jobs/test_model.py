@@ -5,6 +5,7 @@ Each job follows a script, and notes every step. The model runs the same scripts
 
 import asyncio
 import itertools
+import random
 from dataclasses import dataclass, field
 
 import pytest
@@ -18,24 +19,28 @@ stateful = pytest.importorskip("hypothesis.stateful")
 LIMITS = (1, 2)
 GATES = 2
 
-levels = st.sampled_from(ka.Priority)
-picks = st.integers(0, 7)  # counted back from the newest job
-gates = st.integers(0, GATES - 1)
-actions = st.one_of(
-    st.tuples(st.just("cancel"), picks),
-    st.tuples(st.just("priority"), picks, levels),
-    st.tuples(st.just("open"), gates),
-)
-waits = st.one_of(st.just(("yield",)), st.tuples(st.just("gate"), gates), st.tuples(st.just("join"), picks))
+# Hypothesis chooses the rules and their seeds. Drawing whole scripts from it gives too few crowded queues.
+seeds = st.integers(0, 2**32).map(random.Random)
 
 
-def spawns(steps):
-    limits = st.sampled_from([None, *range(len(LIMITS))])
-    return st.tuples(st.just("spawn"), st.lists(steps, max_size=4), st.none() | levels, limits, st.booleans())
+def action(dice):
+    back = dice.randrange(12)  # which job, counted back from the newest
+    change = ("priority", back, dice.choice(list(ka.Priority)))
+    return dice.choice([change, change, change, ("cancel", back), ("open", dice.randrange(GATES))])
 
 
-simple_spawns = spawns(waits | actions)
-nested_spawns = spawns(st.one_of(waits, waits, actions, simple_spawns))
+def wait(dice):
+    return dice.choice(
+        [("yield",), ("yield",), ("gate", dice.randrange(GATES)), ("join", dice.randrange(12))]
+    )
+
+
+def spawn(dice, depth=2):
+    makers = [wait, action, lambda dice: spawn(dice, depth - 1)][: 3 if depth else 2]
+    script = [dice.choice(makers)(dice) for _ in range(dice.randrange(6))]
+    limit = dice.choice([None, None, *range(len(LIMITS))])
+    stubborn = dice.random() < 0.5  # it goes on with its script after a cancellation
+    return "spawn", script, dice.choice([None, *ka.Priority]), limit, stubborn
 
 
 def pick(items, back):
@@ -237,15 +242,19 @@ class RunOrder(stateful.RuleBasedStateMachine):
         self.real.act(*step)
         self.model.act(None, *step)
 
-    @stateful.rule(steps=st.lists(nested_spawns, min_size=1, max_size=4))
-    def spawn(self, steps):
-        for step in steps:
-            self.both(step)
+    @stateful.initialize(dice=seeds)
+    def begin(self, dice):
+        self.spawn_some(dice)
 
-    @stateful.precondition(lambda self: self.model.jobs)
-    @stateful.rule(step=actions)
-    def act_from_outside(self, step):
-        self.both(step)
+    @stateful.rule(dice=seeds)
+    def spawn_some(self, dice):
+        for _ in range(dice.randint(1, 6)):
+            self.both(spawn(dice))
+
+    @stateful.rule(dice=seeds)
+    def act_from_outside(self, dice):
+        for _ in range(dice.randint(1, 4)):
+            self.both(action(dice))
 
     @stateful.rule()
     def run(self):
@@ -269,8 +278,8 @@ class RunOrder(stateful.RuleBasedStateMachine):
 
 def test_random_sequences_run_in_the_order_of_the_model():
     settings = hypothesis.settings(
-        max_examples=60,
-        stateful_step_count=25,
+        max_examples=100,
+        stateful_step_count=15,
         derandomize=True,
         database=None,
         phases=[hypothesis.Phase.generate],  # shrinking a failure would outlast the hang guard
