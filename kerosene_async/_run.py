@@ -86,6 +86,8 @@ def run(
     if (adjust := ADJUST.get()) is not None:
         tools = adjust(engine, tools)
     _fill_standard_descriptors()
+    from ._jobs import _progress  # noqa: F401  # now, or importing rich would stall the first progress bar
+
     last_acts: list[Callable[[], object]] = []  # before a second Ctrl-C ends the process
     _attach(engine, tools, manage_gc, last_acts)
     session = None
