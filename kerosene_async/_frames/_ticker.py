@@ -65,8 +65,8 @@ class Ticker:
     def call(self, fn: Callable[[*Args], T], *args: *Args) -> Future[T]:
         """Run `fn(*args)` where the ticker runs, between ticks, even while the game is paused.
 
-        A failure that nobody reads is logged. Raises QueueFullError with 16,384 calls waiting, and
-        ClosedError once the ticker has stopped.
+        In a job, await `asyncio.wrap_future()` of the result. A failure that nobody reads is logged.
+        Raises QueueFullError with 16,384 calls waiting, and ClosedError once the ticker has stopped.
         """
         _checks.plain_function("ticker.call()", fn)
         reply: Reply[T] = Reply(self._server, self._serve)

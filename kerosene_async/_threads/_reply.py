@@ -39,6 +39,12 @@ class Reply(Future[T]):
             self._failure.seen = True
         return error
 
+    def _get_snapshot(self) -> Any:
+        # From Python 3.15, asyncio.wrap_future() reads the outcome through this, and not exception().
+        if self._failure is not None:
+            self._failure.seen = True
+        return super()._get_snapshot()  # type: ignore[misc]
+
 
 class Request:
     __slots__ = ("args", "bound", "fn", "reply")

@@ -181,6 +181,8 @@ class Workshop:
             if call.failed:
                 self.failed += 1
                 source = f"the call {_checks.describe(call.fn)!r} on pool {self.name!r}"
+                if call.cancelled():
+                    source += ", whose caller was cancelled,"
                 self._end(call, Failure(source, outcome, self.failures))
             else:
                 self.completed += 1

@@ -2,9 +2,12 @@
 
 import asyncio
 import contextlib
+import gc
+import sysconfig
 import threading
 
 import kerosene_async as ka
+from tests.support import until
 
 
 class Host(ka.Module):
@@ -49,6 +52,17 @@ async def stopped_by(engine):
     """Run an engine until it stops by itself."""
     async with engine:
         await engine.wait_stopped()
+
+
+async def freed(*references):
+    """Wait until nothing keeps these objects."""
+
+    def gone():
+        if sysconfig.get_config_var("Py_GIL_DISABLED"):
+            gc.collect()  # there, what a sleeping thread made is freed only when it wakes, or by the collector
+        return not any(reference() for reference in references)
+
+    await until(gone)
 
 
 class Thing:
