@@ -257,6 +257,7 @@ async def watch(unit: str, step: Callable[[int], Awaitable[object]], steps: int,
     print(f"\n{unit:>12}", *(f"{name:>12}" for name in names))
     for number in range(max(8, steps // 50)):
         await step(number)
+    sample()  # without a GIL, what the first collection frees is still counted until the second
     done = 0
     first: Sample | None = None
     for index in range(SAMPLES + 1):

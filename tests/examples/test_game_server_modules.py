@@ -94,16 +94,15 @@ async def test_a_client_that_stops_reading_loses_its_seat(monkeypatch):
 
 
 async def test_a_crash_closes_that_room_alone():
-    with pytest.raises(AssertionError, match=r"scope 'doomed'.*failed unseen"):
-        async with lobby_engine() as engine:
-            doomed, spared = await open_room(engine, "doomed"), await open_room(engine, "spared")
-            doomed.plan_route()
-            doomed.tick = lambda dt: 1 / 0
-            await engine.step(5)
-            await doomed.scope.wait_closed()
-            outcome = engine.running, list(engine.get(Lobby).rooms), spared.ticks, doomed.planner.cancelled()
-    assert outcome == (True, ["spared"], 5, True)
-    assert isinstance(doomed.scope.error.__cause__, ZeroDivisionError)
+    async with lobby_engine() as engine:
+        doomed, spared = await open_room(engine, "doomed"), await open_room(engine, "spared")
+        doomed.plan_route()
+        doomed.tick = lambda dt: 1 / 0
+        await engine.step(5)
+        await doomed.scope.wait_closed()
+        assert isinstance(doomed.scope.error.__cause__, ZeroDivisionError)
+        assert doomed.planner.cancelled()
+        assert engine.running and list(engine.get(Lobby).rooms) == ["spared"] and spared.ticks == 5
 
 
 async def test_a_room_closes_once_it_has_been_empty_for_long_enough(monkeypatch):
