@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import sysconfig
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -11,6 +12,10 @@ from dataclasses import dataclass
 
 from .._jobs._dispatcher import Dispatcher
 from ._stats import Percentiles, percentiles
+
+# A free-threaded build looks at its thresholds only once in 512 allocations. Those nearly all fall inside
+# frames, so it would hardly ever collect, unless it is given that many between them.
+_PROMPT = 600 if sysconfig.get_config_var("Py_GIL_DISABLED") else 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +75,8 @@ class Collector:
         if self._holding:
             self._holding = False
             gc.enable()
+            if _PROMPT and gc.get_count()[0] > gc.get_threshold()[0]:
+                _ = [{n} for n in range(_PROMPT)]
 
     def _time(self, phase: str, info: dict[str, int]) -> None:
         now = time.perf_counter()

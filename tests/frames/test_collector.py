@@ -2,7 +2,6 @@
 
 import gc
 import json
-import sysconfig
 import textwrap
 
 import pytest
@@ -64,8 +63,7 @@ def test_run_keeps_collections_out_of_frames_bounds_garbage_and_puts_everything_
     seen = play("ka.run(engine)")
     assert (seen["inside"], seen["full_in_frames"]) == (0, 0)
     assert seen["collections"] > 1 and seen["pause"] > 0
-    if not sysconfig.get_config_var("Py_GIL_DISABLED"):  # there the process's size decides, not a count
-        assert seen["most"] < 50 * 3000
+    assert seen["most"] < 50 * 3000
     assert (seen["after"], seen["frozen"], seen["callbacks"]) == (True, False, 1)
 
 

@@ -9,7 +9,7 @@ import kerosene_async as ka
 from kerosene_async._frames import _clock, _ticker
 from tests.frames.support import advance, frames_done, hooks, recorder, timed
 from tests.support import FakeTimer, errors, until
-from tests.threads.support import Gate, coroutine_function, fail, hosted, stopped_by
+from tests.threads.support import Gate, coroutine_function, fail, hosted, stopped_by, until_freed
 
 BOTH_MODES = pytest.mark.parametrize("workers", [0, 1])
 
@@ -107,7 +107,7 @@ async def test_calls_are_served_while_paused_and_between_rare_ticks(workers, cap
         assert ticker.call(lambda: ticker.call(abs, -2).result()).result() == 2
         assert not errors(caplog)
         ticker.call(fail)
-        await until(lambda: errors(caplog))
+        await until_freed(lambda: errors(caplog))
         assert ctx.engine.running
 
 

@@ -54,15 +54,18 @@ async def stopped_by(engine):
         await engine.wait_stopped()
 
 
-async def freed(*references):
-    """Wait until nothing keeps these objects."""
+async def until_freed(condition):
+    """Wait for something that follows from an object being freed.
 
-    def gone():
+    Without a GIL, what a sleeping thread made is freed only when it wakes, or by the collector.
+    """
+
+    def check():
         if sysconfig.get_config_var("Py_GIL_DISABLED"):
-            gc.collect()  # there, what a sleeping thread made is freed only when it wakes, or by the collector
-        return not any(reference() for reference in references)
+            gc.collect()
+        return condition()
 
-    await until(gone)
+    await until(check)
 
 
 class Thing:

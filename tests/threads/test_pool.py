@@ -11,7 +11,7 @@ import pytest
 import kerosene_async as ka
 from kerosene_async import Priority
 from tests.support import errors, run_python, turns, until
-from tests.threads.support import Gate, Thing, coroutine_function, fail, freed, hosted, on_thread
+from tests.threads.support import Gate, Thing, coroutine_function, fail, hosted, on_thread, until_freed
 
 SIZES = pytest.mark.parametrize("workers", [0, 1, 2, 8])
 VARIABLE = contextvars.ContextVar("variable", default=None)
@@ -220,7 +220,7 @@ async def test_finished_work_keeps_no_argument_function_context_or_result(worker
     async with ka.Pool("p", workers) as pool:
         references = await asyncio.create_task(request())
         await asyncio.wait(kept)
-        await freed(*references)
+        await until_freed(lambda: not any(each() for each in references))
         assert kept[0].result() is True
 
 

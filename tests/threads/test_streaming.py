@@ -6,7 +6,7 @@ import pytest
 import kerosene_async as ka
 from kerosene_async import Priority
 from tests.support import errors, turns, until
-from tests.threads.support import Gate, Thing, coroutine_function, fail, freed, hosted, on_thread
+from tests.threads.support import Gate, Thing, coroutine_function, fail, hosted, on_thread, until_freed
 
 
 @pytest.mark.parametrize(("workers", "size"), [(0, 0), (1, 1), (4, 4), (16, 4)])
@@ -27,7 +27,7 @@ async def test_concurrent_requests_for_a_key_share_one_load_and_nothing_is_cache
         reference = weakref.ref(things.pop(0))
         things.clear()
         await turns()
-        await freed(reference)
+        await until_freed(lambda: reference() is None)
 
 
 @pytest.mark.parametrize("workers", [0, 2])
