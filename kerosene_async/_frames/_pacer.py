@@ -12,7 +12,7 @@ from .._jobs._promise import Promise
 # Loop timers are off by up to a millisecond either way, so they cover all but the last stretch. That is
 # slept in short naps with a loop turn after each, and the very end, where a nap would overshoot, is spun.
 _LAST_STRETCH = 0.002
-_NAP = 0.0003
+_NAP = 0.0005
 _SPIN = 0.00012
 
 _QUIET_TURNS = 3  # on virtual time: turns with nothing to run before the background counts as finished
