@@ -1,36 +1,29 @@
 """Finds what waits for a later frame while a stalled frame waits for it, and raises an error there.
 
-It reads asyncio's private links between tasks: `_fut_waiter`, `_callbacks`, `_children` and `_parent_task`.
-Where one is missing, that kind of wait goes unnoticed.
+It follows only certain links, and these are private to asyncio: `_fut_waiter`, `_children`, `_callbacks` and
+`_on_completed_fut`. Where one is missing, that kind of wait goes unnoticed. So does a wait on a latch or an
+event, which does not say who will open it: a guess there would raise in innocent jobs.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from .._jobs._failure import Failure
 from .._jobs._job import Job
-from .._jobs._promise import Promise
 from ._frame import Ties
 
 DEADLOCK = (
     "so that frame would wait for ever. Spawn the work with ctx.spawn(), and do not await it in a frame."
 )
 
-SUSPICION = 2.0  # seconds that a frame must stand still before a wait that cannot be followed is blamed
 
-
-def break_deadlocks(ties: Ties, waiters: dict[Any, int | None], stalled: float) -> None:
-    """`waiters` maps each job or task in a game-time wait to the frame whose hook started it."""
+def break_deadlocks(ties: Ties, waiters: Iterable[Any]) -> None:
+    """`waiters` are the jobs and tasks that are in a game-time wait."""
     needed = _all_awaited_by(ties.awaited())
-    suspect = stalled >= SUSPICION
-    suspect_frames = _frames_to_blame(ties, needed) if suspect else ()
-    for waiter, born_in in list(waiters.items()):
-        if (
-            waiter in needed
-            or (suspect and _is_in_task_group_of(waiter, needed))
-            or (born_in in suspect_frames and _is_in_group_or_counter(waiter))
-        ):
+    for waiter in list(waiters):
+        if waiter in needed or not needed.isdisjoint(_task_group_exits(waiter)):
             _raise_in(waiter)
 
 
@@ -39,32 +32,18 @@ def _all_awaited_by(jobs: list[Job[Any]]) -> set[Any]:
     unvisited: list[Any] = [*jobs]
     while unvisited:
         future = unvisited.pop()
-        if future is not None and future not in found:
+        # A gather() that has failed is done, and no longer waits for its other children.
+        if future is not None and future not in found and not future.done():
             found.add(future)
             unvisited.append(getattr(future, "_fut_waiter", None))
             unvisited.extend(getattr(future, "_children", ()))  # of gather()
     return found
 
 
-def _frames_to_blame(ties: Ties, needed: set[Any]) -> tuple[int, ...]:
-    # A wait on a group or a counter is a wait on a latch, which does not say who will open it. So it takes
-    # all of this: the frame is parked on one, no pool call could be the cause, and it started the waiter.
-    if ties.open_index is None or not any(type(future) is Promise for future in needed):
-        return ()
-    if any(pool._pending for pool in list(ties.awaited()[0]._owner.ready.engine.pools)):  # type: ignore[attr-defined]
-        return ()
-    return (ties.open_index, ties.open_index - 1) if ties.last_medium.jobs else (ties.open_index,)
-
-
-def _is_in_group_or_counter(waiter: Any) -> bool:
-    return isinstance(waiter, Job) and (waiter._counter is not None or waiter._on_end is not None)
-
-
-def _is_in_task_group_of(waiter: Any, parents: set[Any]) -> bool:
-    groups = [
-        getattr(callback, "__self__", None) for callback, _ in getattr(waiter, "_callbacks", None) or ()
-    ]
-    return any(getattr(group, "_parent_task", None) in parents for group in groups)
+def _task_group_exits(task: Any) -> Iterable[Any]:
+    """What the parent of its TaskGroup is parked on, once the body has ended and cannot cancel it."""
+    for callback, _ in getattr(task, "_callbacks", None) or ():
+        yield getattr(getattr(callback, "__self__", None), "_on_completed_fut", None)
 
 
 def _raise_in(waiter: Any) -> None:

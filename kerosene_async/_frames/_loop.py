@@ -8,6 +8,7 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
+from .._errors import log
 from .._jobs import _ready, _spawn
 from .._jobs._dispatcher import Dispatcher
 from .._jobs._job import Job
@@ -64,7 +65,6 @@ class FrameLoop:
         self._ticking = False
         self._single_steps: list[tuple[float, Latch]] = []
         self._late_timer: asyncio.Handle | None = None
-        self._late_checks = 0  # in a row, with none of the frame's own jobs ready
         self._mail_seen = 0
         self._step_ended = Latch()
         self._step_abandoned = False
@@ -103,7 +103,10 @@ class FrameLoop:
     def _driver_ended(self, driver: Job[None]) -> None:
         self._step_ended.open()
         if (failure := driver._failure()) and self._dispatcher.on_exit is not None:
-            self._dispatcher.on_exit(failure.take())  # an engine may not run on without its frames
+            error = failure.take()
+            if isinstance(error, Exception):
+                log.error("the frame loop failed, so the engine stops", exc_info=error)
+            self._dispatcher.on_exit(error)
 
     def _is_needed(self) -> bool:
         return bool(self._sequence.has_work() or self.waits or self._single_steps)
@@ -196,7 +199,6 @@ class FrameLoop:
         self.began_at = began_at = time.perf_counter()
         self.ties.open(self.index)
         self._frame_ended = Latch()
-        self._late_checks = 0
         self._watch_lateness()
         if self.collector is not None:
             self.collector.frame_began()
@@ -260,15 +262,12 @@ class FrameLoop:
     def _watch_lateness(self) -> None:
         # On virtual time a real timer would make runs differ, so there it only guards against a hang.
         delay = 1.0 if self.virtual else min(max(self.period, 0.004), _STALL)
-        self._late_timer = self._dispatcher.call_later(delay, self._on_late, delay)
+        self._late_timer = self._dispatcher.call_later(delay, self._on_late)
 
-    def _on_late(self, delay: float) -> None:
-        if self._has_own_job_ready():
-            self._late_checks = 0
-        else:
-            self._late_checks += 1
+    def _on_late(self) -> None:
+        if not self._has_own_job_ready():
             self._dispatcher.alarm.grant(self._minimum)  # it may wait for a job that higher levels starve
-            self.waits.break_deadlocks(self._late_checks * delay)
+            self.waits.break_deadlocks()
         if self.collector is not None and time.perf_counter() - (self.began_at or 0.0) > _STALL:
             self.collector.let_in()
         self._watch_lateness()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Coroutine
-from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,9 +14,6 @@ from ._frame import Frame, Ties
 from ._ticker import FrameTicker
 
 FRAME_HOOKS = ("fixed_update", "update", "render")
-
-# The frame whose hook started the running job or task, however indirectly.
-BORN_IN: ContextVar[int | None] = ContextVar("kerosene_async.born_in", default=None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,7 +83,6 @@ class Sequence:
 
 async def _call(hook: Hook, frame: Frame) -> None:
     OWNER.set(hook.owner)
-    BORN_IN.set(frame.index)
     try:
         await hook.fn(frame)
     except GeneratorExit:

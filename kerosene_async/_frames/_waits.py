@@ -15,7 +15,6 @@ from .._jobs._latch import Latch
 from ._clock import EPSILON
 from ._deadlocks import DEADLOCK, break_deadlocks
 from ._frame import Ties
-from ._sequence import BORN_IN
 
 
 class Timeline:
@@ -57,7 +56,7 @@ class Waits:
         self.seconds = Timeline()
         self._ties = ties
         self._on_demand = on_demand
-        self._waiters: dict[Any, int | None] = {}  # a job or task, and the frame that it descends from
+        self._waiters: dict[Any, None] = {}  # jobs and tasks, oldest first
         self._closed = False
 
     def __bool__(self) -> bool:
@@ -75,7 +74,7 @@ class Waits:
         if not self._closed:
             self._on_demand()
             waiter = job or asyncio.current_task()
-            self._waiters[waiter] = BORN_IN.get()
+            self._waiters[waiter] = None
             try:
                 if await timeline.wait(distance):
                     return
@@ -83,10 +82,10 @@ class Waits:
                 self._waiters.pop(waiter, None)
         raise ClosedError(f"{what} cannot return, because the engine has stopped")
 
-    def break_deadlocks(self, stalled: float) -> None:
+    def break_deadlocks(self) -> None:
         """Raise in whatever waits for a later frame while this frame, which has stalled, waits for it."""
         if self._waiters:
-            break_deadlocks(self._ties, self._waiters, stalled)
+            break_deadlocks(self._ties, self._waiters)
 
     def close(self) -> None:
         self._closed = True

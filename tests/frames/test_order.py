@@ -6,7 +6,7 @@ import kerosene_async as ka
 from kerosene_async import Priority
 from tests.frames.support import busy, frames_done, hooks, note, recorder
 from tests.support import errors, turns, until
-from tests.threads.support import coroutine_function, on_thread, stopped_by
+from tests.threads.support import coroutine_function, fail, on_thread, stopped_by
 
 
 @pytest.mark.every_loop
@@ -232,3 +232,22 @@ async def test_frame_spawn_refuses_misuse_and_an_old_frame():
         await engine.step()
         with pytest.raises(ka.ClosedError, match=r"frame 0 has ended.*ctx\.spawn"):
             frames[0].spawn(coroutine_function())
+
+
+@pytest.mark.parametrize("fps", [1000, None])
+async def test_a_failure_of_the_frame_loop_is_logged_and_stops_the_engine_in_order(fps, caplog):
+    frames, events = [], []
+
+    async def stop(ctx):
+        events.append(len(errors(caplog)))
+
+    async def play():
+        async with ka.Engine([hooks(update=recorder(frames), stop=stop)], fps=fps) as engine:
+            engine._parts.frames.after_frame = fail
+            await (engine.wait_stopped() if fps else engine.step(5))
+
+    with pytest.raises(ValueError, match="on purpose"):
+        await play()
+    assert len(frames) == 1
+    assert events == [1]
+    assert caplog.text.count("the frame loop failed") == 1

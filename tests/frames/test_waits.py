@@ -6,7 +6,6 @@ import pytest
 
 import kerosene_async as ka
 from kerosene_async import Priority
-from kerosene_async._frames import _deadlocks
 from tests.frames.support import hooks, recorder
 from tests.support import errors, turns, until
 from tests.threads.support import hosted, on_thread, stopped_by
@@ -98,21 +97,6 @@ async def through_two_jobs():
     await ka.spawn(through_a_job())
 
 
-async def through_a_group():
-    async with ka.JobGroup() as group:
-        group.spawn(ka.next_frame())
-
-
-async def through_a_counter():
-    counter = ka.Counter()
-    ka.spawn(ka.next_frame(), counter=counter)
-    await counter.wait()
-
-
-async def through_map():
-    await ka.map(ka.wait_frames, [1, 2])
-
-
 async def through_gather():
     await asyncio.gather(ka.next_frame(), ka.spawn(asyncio.sleep(0)))
 
@@ -132,16 +116,12 @@ async def through_a_task_group():
     [
         through_a_job,
         through_two_jobs,
-        through_a_group,
-        through_a_counter,
-        through_map,
         through_gather,
         through_a_task,
         through_a_task_group,
     ],
 )
-async def test_an_indirect_wait_for_a_later_frame_is_an_error_too(wait, who, monkeypatch):
-    monkeypatch.setattr(_deadlocks, "SUSPICION", 0.01)
+async def test_an_indirect_wait_for_a_later_frame_is_an_error_too(wait, who):
     caught, in_frame = [], asyncio.Event()
 
     async def attempt():
@@ -163,9 +143,27 @@ async def test_an_indirect_wait_for_a_later_frame_is_an_error_too(wait, who, mon
     assert "waits for a later frame" in caught[0]
 
 
-@pytest.mark.parametrize("slow", ["timer", "load"])
-async def test_a_slow_frame_does_not_blame_waiters_that_it_is_not_waiting_for(slow, monkeypatch, caplog):
-    monkeypatch.setattr(_deadlocks, "SUSPICION", 0.01)
+async def a_timer(ctx):
+    await asyncio.sleep(0.1)
+
+
+async def a_load(ctx):
+    await ctx.streaming.load(1, time.sleep, 0.1)
+
+
+async def another_group(ctx):
+    await ka.map(asyncio.sleep, [0.1])
+
+
+async def a_task_group_that_cancels_its_waiter(ctx):
+    async with asyncio.TaskGroup() as group:
+        spinner = group.create_task(ka.next_frame())
+        await asyncio.sleep(0.1)
+        spinner.cancel()
+
+
+@pytest.mark.parametrize("slow", [a_timer, a_load, another_group, a_task_group_that_cancels_its_waiter])
+async def test_a_slow_frame_does_not_blame_waiters_that_it_is_not_waiting_for(slow, caplog):
     counter, jobs = ka.Counter(), []
 
     async def update(frame):
@@ -173,7 +171,7 @@ async def test_a_slow_frame_does_not_blame_waiters_that_it_is_not_waiting_for(sl
             jobs.append(ka.spawn(ka.next_frame()))
             jobs.append(ka.spawn(ka.next_frame(), counter=counter))
             jobs.append(asyncio.create_task(ka.next_frame()))
-            await (asyncio.sleep(0.1) if slow == "timer" else world.ctx.streaming.load(1, time.sleep, 0.1))
+            await slow(world.ctx)
 
     async with ka.Engine([world := hooks(update=update)], fps=1000, workers=1):
         await until(lambda: jobs)
