@@ -1,6 +1,5 @@
 """The second thread: a ticker that steps the world, and the one way to reach that world."""
 
-import asyncio
 from collections.abc import Callable
 from typing import TypeVar, TypeVarTuple
 
@@ -43,7 +42,7 @@ class Simulation(ka.Module):
             self.world.publish()
             self._begun = True
 
-        await asyncio.wrap_future(self.ticker.call(replace))
+        await self.ticker.call(replace)
 
     async def ask(self, fn: Callable[[World, *Args], T], *args: *Args) -> T:
         """Run `fn(world, *args)` on the world's thread, between two ticks. It works while paused."""
@@ -53,7 +52,7 @@ class Simulation(ka.Module):
             self.world.publish()
             return result
 
-        return await asyncio.wrap_future(self.ticker.call(answer))
+        return await self.ticker.call(answer)
 
     def _tick(self, dt: float) -> None:
         if not self._begun or not dt:

@@ -7,7 +7,6 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, TypeVar, TypeVarTuple
 
@@ -62,10 +61,11 @@ class Ticker:
         self._managed: ManagedThread | None = None
         self._nudge: Callable[[], object]
 
-    def call(self, fn: Callable[[*Args], T], *args: *Args) -> Future[T]:
+    def call(self, fn: Callable[[*Args], T], *args: *Args) -> Reply[T]:
         """Run `fn(*args)` where the ticker runs, between ticks, even while the game is paused.
 
-        In a job, await `asyncio.wrap_future()` of the result. A failure that nobody reads is logged.
+        It returns a `concurrent.futures.Future` that can also be awaited; cancelling that drops a call
+        which has not started. A failure that nobody reads is logged.
         Raises QueueFullError with 16,384 calls waiting, and ClosedError once the ticker has stopped.
         """
         _checks.plain_function("ticker.call()", fn)

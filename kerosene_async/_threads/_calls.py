@@ -68,13 +68,17 @@ def outcome_of(context: Context, fn: Callable[..., Any], args: tuple[Any, ...]) 
     """Whether the call failed, and its exception or result. The traceback does not lead to the Call."""
     try:
         return False, context.run(fn, *args)
-    except (StopIteration, asyncio.CancelledError) as error:
-        # Raised from an await, these two would pass for a result and for the waiter's own cancellation.
-        wrapped = RuntimeError(f"{_checks.describe(fn)} raised {type(error).__name__}")
-        wrapped.__cause__ = error
-        return True, wrapped
     except BaseException as error:
-        return True, error
+        return True, fit_for_await(error, fn)
+
+
+def fit_for_await(error: BaseException, fn: Callable[..., Any]) -> BaseException:
+    """Raised from an await, these two would pass for a result and for the waiter's own cancellation."""
+    if not isinstance(error, StopIteration | asyncio.CancelledError):
+        return error
+    wrapped = RuntimeError(f"{_checks.describe(fn)} raised {type(error).__name__}")
+    wrapped.__cause__ = error
+    return wrapped
 
 
 class CallQueue:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -11,12 +12,13 @@ from .. import _checks
 from .._errors import ClosedError
 from .._jobs._failure import Failure, FailureBook
 from .._jobs._owner import Owner
+from ._calls import fit_for_await
 
 T = TypeVar("T")
 
 
 class Reply(Future[T]):
-    """Its future. A failure that nobody reads is logged.
+    """Its future, which a job or task can also await. A failure that nobody reads is logged.
 
     Waiting on the very thread that must make the call would deadlock, so there it calls `serve` first.
     """
@@ -26,6 +28,9 @@ class Reply(Future[T]):
         self._server = server
         self._serve = serve
         self._failure: Failure | None = None
+
+    def __await__(self) -> Generator[Any, None, T]:
+        return asyncio.wrap_future(self).__await__()
 
     def result(self, timeout: float | None = None) -> T:
         self.exception(timeout)
@@ -64,11 +69,13 @@ class Request:
         except (SystemExit, KeyboardInterrupt):
             self.reply.set_exception(ClosedError(f"{_checks.describe(self.fn)} asked the program to exit"))
             raise
-        except BaseException as error:
+        except BaseException as raised:
+            error = fit_for_await(raised, self.fn)
             self.reply._failure = Failure(
                 f"the call {_checks.describe(self.fn)!r} on {where}", error, failures
             )
             self.reply.set_exception(error)
+            del error  # its traceback leads here, which would make a cycle
         finally:
             self.reply = None  # the traceback leads here, and must not keep an unread failure from the log
 
