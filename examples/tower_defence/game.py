@@ -11,6 +11,7 @@ from . import autopilot, orders, saves
 from .campaign import Campaign
 from .controls import Controls
 from .hud import Hud
+from .levels import COLUMNS, ROWS
 from .progress import Progress
 from .rules import TOWERS, WAVES
 from .simulation import Simulation
@@ -75,17 +76,19 @@ class TowerDefence(ka.Game):
     async def gold(self, amount: int = 100) -> str:
         """Cheat: add gold."""
         if not 0 < amount <= 1_000_000:
-            return f"The amount must be from 1 to 1000000, not {amount}"
+            raise ka.CommandError(f"the amount must be from 1 to 1000000, not {amount}")
         return f"{await self._simulation.ask(orders.grant, amount)} gold"
 
     async def build(self, kind: str, column: int, row: int) -> str:
         """Build a bolt, mortar, frost or wall. The top left cell is 0 0."""
         if kind not in TOWERS:
-            return f"The kind must be one of {', '.join(TOWERS)}, not {kind!r}"
+            raise ka.CommandError(f"the kind must be one of {', '.join(TOWERS)}, not {kind!r}")
+        if not (0 <= column < COLUMNS and 0 <= row < ROWS):
+            raise ka.CommandError(f"cells run from 0 0 to {COLUMNS - 1} {ROWS - 1}, not {column} {row}")
         try:
             await self._campaign.build(kind, (column, row))
         except orders.Refused as refusal:
-            return str(refusal)
+            raise ka.CommandError(str(refusal)) from None
         return f"Built a {kind} at {column} {row}"
 
 

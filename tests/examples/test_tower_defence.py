@@ -16,7 +16,7 @@ from tests.support import ROOT, errors, run_python, until
 pygame = pytest.importorskip("pygame")
 pytest.importorskip("pymunk")
 
-from examples.tower_defence import TowerDefence, orders, rules  # noqa: E402
+from examples.tower_defence import TowerDefence, autopilot, orders, rules  # noqa: E402
 from examples.tower_defence.actors import Arrow, Creep  # noqa: E402
 from examples.tower_defence.campaign import Campaign  # noqa: E402
 from examples.tower_defence.levels import CELL, COLUMNS, MAPS, ROWS, centre, read_level  # noqa: E402
@@ -237,6 +237,33 @@ async def test_console_commands_reach_the_world():
     async with testing.engine(TowerDefence()) as engine:
         assert "150 gold" in await engine.console.execute("gold 10")
         assert "Built" in await engine.console.execute("build mortar 5 9")
-        assert "open ground" in await engine.console.execute("build mortar 5 9")
-        assert "bolt, mortar" in await engine.console.execute("build laser 6 9")
         assert "1 towers, 0 creeps, 15 lives, 90 gold" in await engine.console.execute("battle")
+
+
+async def test_console_commands_refuse_bad_input_and_change_nothing(caplog):
+    async with testing.engine(TowerDefence()) as engine:
+        before = await engine.console.execute("battle")
+        for line, reason in [
+            ("gold 0", "not 0"),
+            ("gold lots", "lots"),
+            ("build laser 6 9", "bolt, mortar"),
+            ("build bolt 20 -1", "0 0 to 19 11, not 20 -1"),
+            ("build bolt 7 2", "open ground"),
+        ]:
+            output = await engine.console.execute(line)
+            assert output.startswith("error:")
+            assert reason in output
+        assert await engine.console.execute("battle") == before
+    assert not errors(caplog)
+
+
+@pytest.mark.parametrize("number", range(1, len(MAPS) + 1))
+def test_every_map_can_be_won(number):
+    async def play():  # on one kind of loop, since it takes seconds
+        async with battle(Progress.fresh(number)) as (engine, stage, _, campaign):
+            ka.spawn(autopilot.play(campaign, stage))
+            while not stage.status.outcome and engine.clock.time < 600:
+                await engine.step(4, 0.25)
+            return stage.status.outcome
+
+    assert asyncio.run(play()) == "won"
