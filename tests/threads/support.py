@@ -43,6 +43,12 @@ class Gate:
         self._opened.set()
 
 
+async def occupy(pool, gate, workers=1):
+    calls = [pool.submit(gate) for _ in range(workers)]
+    await until(lambda: len(gate.entered) == workers)
+    return calls
+
+
 async def on_thread(fn, *args):
     """Run `fn` on a foreign thread."""
     return await asyncio.to_thread(fn, *args)
