@@ -70,7 +70,7 @@ class Runner:
         self._job = _spawn.start(
             self._hooks, self._live(), Priority.HIGH, None, None, f"{self.entry.name}.preload"
         )
-        self._job._on_end = lambda job: self._rest("stopped")
+        self._job._on_end = self._job_ended
         await self._rested.wait()
 
     async def start(self) -> None:
@@ -136,6 +136,11 @@ class Runner:
         self.state = state
         self._resumed = Latch()
         self._rested.open()
+
+    def _job_ended(self, job: Job[None]) -> None:
+        if failure := job._failure():  # a hook raised GeneratorExit, which `_attempt` must let through
+            self.ctx._fail(ModuleError, f"job {job.get_name()!r}", failure.take())
+        self._rest("stopped")
 
     async def _live(self) -> None:
         entry, ctx, stop = self.entry, self.ctx, self._parts.engine.stop

@@ -29,6 +29,19 @@ async def test_a_failed_start_stops_the_started_in_reverse_and_raises(kind, capl
     assert asyncio.current_task().cancelling() == 0
 
 
+@pytest.mark.parametrize(("hook", "stopped"), [("preload", ""), ("start", "ba"), ("stop", "edcba")])
+async def test_generator_exit_from_a_hook_is_fatal_like_any_exception(hook, stopped, caplog):
+    async def leave(ctx):
+        raise GeneratorExit
+
+    events = []
+    with pytest.raises(ka.ModuleError, match=f"'c.{hook}' of module 'c' failed: GeneratorExit"):
+        async with ka.Engine(five(events, Noted(events, "c", **{hook: leave}))):
+            pass
+    assert names(events, "stop") == stopped
+    assert len(errors(caplog)) == 1
+
+
 @pytest.mark.parametrize(("hook", "expected"), [("preload", "cba"), ("start", "edcba")])
 async def test_after_a_failed_start_every_ctx_is_closed_in_reverse(hook, expected):
     events = []
