@@ -17,7 +17,6 @@ import time
 from collections.abc import Coroutine, Iterable, Sequence
 from pathlib import Path
 
-import rich.progress  # noqa: F401  # now, or the bar would import it in mid-load and stall the heartbeat
 from PIL import Image, ImageDraw
 
 import kerosene_async as ka
