@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import importlib
 import importlib.machinery
 import importlib.util
@@ -36,17 +37,17 @@ def locate(target: str) -> tuple[Source, str | None]:
         raise Refusal(f"{target!r} lacks a part: write game.py:Name or package.module:Name")
     path = Path(where)
     _add_to_path(Path.cwd())
-    if path.is_dir():
+    if os.path.isdir(path):  # Path's own tests raise for a name too long or a locked directory
         inside = (
             path / each for each in ("__init__.py" if name else "__main__.py", "__init__.py", "game.py")
         )
-        if (found := next((each for each in inside if each.is_file()), None)) is None:
+        if (found := next((each for each in inside if os.path.isfile(each)), None)) is None:
             raise Refusal(f"{where!r} is a directory with no __main__.py or game.py: name a file in it")
         path = found
-    if path.is_file():
+    if os.path.isfile(path):
         return _file(path.resolve()), name or None
     if where.endswith(".py") or not all(part.isidentifier() for part in where.split(".")):
-        nearest = suggestion(path.name, (each.name for each in path.parent.glob("*.py")))
+        nearest = suggestion(path.name, glob.glob("*.py", root_dir=path.parent))
         raise Refusal(f"there is no file {where!r}.{nearest}")
     return _module(where, not name), name or None
 

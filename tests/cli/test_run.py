@@ -100,6 +100,7 @@ def test_console_trace_and_the_games_own_arguments(kerosene, tmp_path):
     [
         (["gmae.py"], "there is no file 'gmae.py'. Did you mean 'game.py'?"),
         (["no\nsuch/x.py"], r"there is no file 'no\nsuch/x.py'"),
+        (["x" * 300 + "/game.py"], "there is no file"),
         (["my.gmaes.siege:Siege"], "there is no file or module 'my.gmaes'"),
         (["game.py:Seige"], "Did you mean 'Siege'?"),
         (["game.py:"], "lacks a part"),
