@@ -192,6 +192,7 @@ class Builtins:
         except OSError as error:
             if self._recorder is None:
                 self._recorder = recorder  # so that it can still be saved elsewhere
+                recorder.start()
             raise CommandError(f"{error}. Type trace {action} FILE to write it elsewhere.") from None
         return f"Wrote {counted(count, 'event')} to {one_line(path)}. Open it at https://ui.perfetto.dev"
 

@@ -42,7 +42,10 @@ def claim(path: str | os.PathLike[str]) -> str:
         with open(path, "rb") as file:
             if file.read(len(_OPENING)) not in (b"", _OPENING.encode()):
                 raise FileExistsError(f"{path!r} exists and is not a trace: choose another name")
+    existed = os.path.lexists(path)
     open(path, "ab").close()
+    if not existed:
+        os.remove(path)  # the trace may go elsewhere in the end, or nowhere
     return path
 
 
@@ -58,7 +61,10 @@ class Recorder:
         self._tag = _tags.tag_for("(trace)")
         self._last_step = (-1.0, self._origin, time.thread_time())
         self._under_way: Iterator[None] = iter(())
-        dispatcher.add_listener(self._record)
+        self.start()
+
+    def start(self) -> None:
+        self._dispatcher.add_listener(self._record)
 
     def stop(self) -> None:
         self._dispatcher.remove_listener(self._record)

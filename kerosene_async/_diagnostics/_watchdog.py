@@ -63,7 +63,7 @@ class Watchdog:
     def __init__(self, parts: Parts, limit: float) -> None:
         self._parts = parts
         self._dispatcher = parts.dispatcher
-        self._limit = limit
+        self._limit = limit = min(limit, 1e6)  # a much longer wait would overflow the system's timers
         self._period = max(limit / 2, 0.002)
         self._patience = math.ceil(limit * _PATIENCE / self._period)  # in beats, which a hitch cannot add to
         self._reports = RateLimit()

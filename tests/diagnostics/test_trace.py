@@ -187,10 +187,25 @@ async def test_the_console_starts_saves_and_stops_a_trace(tmp_path, monkeypatch)
     assert names(tmp_path / "last.json")[0] == "third"
 
 
+async def test_after_a_stop_that_fails_it_records_on_and_leaves_no_empty_file(tmp_path, monkeypatch):
+    def refuse(*args):
+        raise OSError("the disk is full")
+
+    monkeypatch.chdir(tmp_path)
+    async with ka.Engine(fps=None) as engine:
+        await engine.console.execute("trace start")
+        with monkeypatch.context() as patch:
+            patch.setattr("kerosene_async._diagnostics._trace._events", refuse)
+            assert "the disk is full" in await engine.console.execute("trace stop")
+        await engine.scheduler.spawn(nothing(), name="later")
+        await engine.console.execute("trace stop other.json")
+    assert [each.name for each in tmp_path.iterdir()] == ["other.json"]
+    assert names(tmp_path / "other.json") == ["later"]
+
+
 async def test_a_trace_that_cannot_be_written_at_the_stop_is_logged(path, caplog):
     async with ka.Engine(fps=None) as engine:
         await engine.console.execute(f"trace start '{path}'")
-        path.unlink()
         path.mkdir()
     assert ["could not be written" in each.message for each in errors(caplog)] == [True]
 

@@ -178,6 +178,12 @@ def test_when_it_is_off_there_is_no_thread_and_no_listener():
     assert seen == [()]
 
 
+@pytest.mark.parametrize("limit", [1e300, sys.float_info.max])
+def test_a_limit_of_any_length_is_silent(reports, limit):
+    play(lambda ctx: asyncio.sleep(0), watchdog=limit)
+    assert reports.texts == []
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="SIGSTOP")
 def test_a_suspended_process_is_no_hitch():
     source = """
