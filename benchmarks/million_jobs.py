@@ -1,10 +1,12 @@
 """Whether a job costs more when there are ten times as many. It needs about 1 GiB of memory.
 
-The jobs are spawned, moved to another priority while queued, run until they park, and cancelled.
+The jobs are spawned, moved to another priority while queued, run until they park, and cancelled. A job that
+is moved at random waits in a heap, and the cost of taking it out again is part of its first run.
 """
 
 import asyncio
 import contextlib
+import mmap
 import random
 import sys
 import time
@@ -18,7 +20,18 @@ import kerosene_async as ka
 from benchmarks._harness import TALLY, Benchmark, Metric, Sample, Side, Target, ratio, run_script, sized
 from benchmarks._harness.hosts import on_uvloop
 
-SCATTERED = sized(50_000, quick=500)
+ROOM = sized(2**30, quick=2**20)  # bytes: more than the larger side needs
+
+
+def touch_free_memory() -> None:
+    """Touch as much memory as either side will need, and give it back to the system.
+
+    A virtual machine may return free pages to its host, and the next touch of one then costs several times
+    as much. The smaller side fits in the pages that are still there, and the larger one would pay for the
+    rest. Both still take an ordinary page fault for each page that they use.
+    """
+    with mmap.mmap(-1, ROOM, flags=mmap.MAP_PRIVATE) as memory:
+        memory[:: mmap.PAGESIZE] = bytes(ROOM // mmap.PAGESIZE)
 
 
 async def park(gate: ka.Counter) -> None:
@@ -35,6 +48,7 @@ async def life_cycle(count: int) -> Sample:
         yield
         costs[name] = (time.perf_counter() - started) / jobs * 1e9
 
+    touch_free_memory()
     TALLY.count = 0
     gate, live = ka.Counter(), ka.Counter()
     gate.add()
@@ -45,8 +59,8 @@ async def life_cycle(count: int) -> Sample:
         with phase("reprioritise", count):
             for job in jobs:
                 job.priority = medium
-        scattered = random.Random(0).sample(jobs, SCATTERED)
-        with phase("reprioritise at random", SCATTERED):
+        scattered = random.Random(0).sample(jobs, count // 2)
+        with phase("reprioritise at random", len(scattered)):
             for job in scattered:
                 job.priority = high
         with phase("first run", count):
@@ -56,9 +70,9 @@ async def life_cycle(count: int) -> Sample:
             for job in jobs:
                 job.cancel()
             await live.wait()
-    return Sample(
-        costs, f"{sum(job.cancelled() for job in jobs) / count:.0%} of the jobs parked and cancelled"
-    )
+    if (cancelled := sum(job.cancelled() for job in jobs)) != count:
+        raise AssertionError(f"{cancelled:,} of {count:,} jobs were cancelled")
+    return Sample(costs, "every job was moved, parked and cancelled, and half were moved again at random")
 
 
 FEW, MANY = "100,000 jobs", "1,000,000 jobs"
@@ -76,6 +90,7 @@ BENCHMARK = Benchmark(
         for name in PHASES
         if name != "first run"
     ],
+    rounds=5,
     fresh=True,
 )
 
