@@ -3,6 +3,7 @@
 import asyncio
 import sys
 import threading
+from collections import deque
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
@@ -74,6 +75,29 @@ async def with_call_soon() -> Sample:
     return await measure(send, receiver.wait)
 
 
+async def with_deque() -> Sample:
+    """What a careful user writes by hand: a deque, and one wake-up of the loop for all that is in it."""
+
+    def send() -> None:
+        nonlocal woken
+        for number in range(MESSAGES):
+            mail.append(number)
+            if not woken:
+                woken = True
+                loop.call_soon_threadsafe(deliver)
+
+    def deliver() -> None:
+        nonlocal woken
+        woken = False  # before counting, or a message added in between would wait for ever
+        for _ in range(len(mail)):
+            handle(mail.popleft())
+
+    mail: deque[int] = deque()
+    loop, receiver, woken = asyncio.get_running_loop(), Receiver(), False
+    handle = receiver.handle
+    return await measure(send, receiver.wait)
+
+
 async def with_janus() -> Sample:
     import janus
 
@@ -82,11 +106,15 @@ async def with_janus() -> Sample:
             put(number)
 
     async def receive() -> None:
-        for _ in range(MESSAGES):
-            receiver.handle(await get())
+        while not receiver.finished.is_set():
+            handle(await get())
+            for _ in range(queue.async_q.qsize()):  # cheaper than awaiting each
+                handle(get_nowait())
+        await receiver.wait()
 
     receiver, queue = Receiver(), janus.Queue(CAPACITY)
-    put, get = queue.sync_q.put, queue.async_q.get
+    handle = receiver.handle
+    put, get, get_nowait = queue.sync_q.put, queue.async_q.get, queue.async_q.get_nowait
     sample = await measure(send, receive)
     await queue.aclose()
     return sample
@@ -102,6 +130,7 @@ BENCHMARK = Benchmark(
         Side(OURS, on_uvloop(with_mailbox), "ours"),
         Side(CALL_SOON, on_uvloop(with_call_soon), note=UNBOUNDED),
         Side("call_soon_threadsafe, stock loop", on_stock_loop(with_call_soon), note=UNBOUNDED),
+        Side("hand-written deque", on_uvloop(with_deque), note=UNBOUNDED),
         Side("janus", on_uvloop(with_janus), needs=["janus"]),
     ],
     [Target("speed against call_soon_threadsafe", ratio(CALL_SOON, OURS), "at least", 3, build="compiled")],

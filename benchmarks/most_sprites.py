@@ -6,14 +6,13 @@ A search between 500 and 128,000 narrows it down to about 9%. It gives 0 if no t
 import math
 import sys
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 if not __package__:  # run as a file
     sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from benchmarks._harness import Benchmark, Metric, Sample, Side, run_script, sized
-from benchmarks._harness.scene import HOLDS, OURS, PLAIN, Scene, with_kerosene, with_plain_thread
+from benchmarks._harness import Benchmark, Metric, Sample, run_script, sized
+from benchmarks._harness.scene import HOLDS, Scene, sides
 
 
 def search(play: Callable[[Scene], None]) -> Sample:
@@ -34,10 +33,7 @@ def search(play: Callable[[Scene], None]) -> Sample:
 BENCHMARK = Benchmark(
     "The most sprites that hold 60 and 60",
     [Metric("sprites", "", "higher")],
-    [
-        Side(OURS, partial(search, with_kerosene), "ours", needs=["pygame"]),
-        Side(PLAIN, partial(search, with_plain_thread), needs=["pygame"]),
-    ],
+    sides(search),
 )
 
 if __name__ == "__main__":

@@ -89,14 +89,24 @@ BENCHMARK = Benchmark(
     "Memory per parked job",
     [Metric("memory", "bytes per job")],
     [
-        Side(OURS, in_scheduler(on_counter), "ours"),
+        Side(
+            OURS, in_scheduler(on_counter), "ours", note="most of its lead is that this wait needs no future"
+        ),
         Side("kerosene job on an Event", in_scheduler(on_event, ka.spawn), "ours"),
         Side(TASK, on_uvloop(on_event, asyncio.create_task)),
         Side("task on a shared future", on_uvloop(on_future), note="cancelling one task cancels them all"),
         Side("trio task on an Event", on_trio(with_trio), needs=["trio"]),
         Side("asyncgui task on an Event", on_uvloop(with_asyncgui), needs=["asyncgui"]),
     ],
-    [Target("memory against a task", ratio(OURS, TASK, "memory"), "at most", 0.6, build="compiled")],
+    [
+        Target(
+            "a job on a Counter against a task on an Event",
+            ratio(OURS, TASK, "memory"),
+            "at most",
+            0.6,
+            build="compiled",
+        )
+    ],
 )
 
 if __name__ == "__main__":

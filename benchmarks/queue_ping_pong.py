@@ -45,7 +45,7 @@ BENCHMARK = Benchmark(
         Side("tasks, stock loop", on_stock_loop(timed, *IN_TASKS)),
     ],
     [Target("speed against tasks", ratio("tasks", "kerosene jobs"), "at least", 0.85, build="compiled")],
-    rounds=9,
+    rounds=25,  # the two sides are closer than one round is to the next
     warm_up=True,
 )
 

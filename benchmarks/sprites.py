@@ -2,14 +2,13 @@
 
 import sys
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 if not __package__:  # run as a file
     sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from benchmarks._harness import Benchmark, Metric, Sample, Side, Target, figure, run_script, sized
-from benchmarks._harness.scene import HOLDS, OURS, PLAIN, Scene, with_kerosene, with_plain_thread
+from benchmarks._harness import Benchmark, Metric, Sample, Target, figure, run_script, sized
+from benchmarks._harness.scene import HOLDS, OURS, Scene, sides
 
 SPRITES = sized(2000, quick=200)
 
@@ -34,10 +33,7 @@ BENCHMARK = Benchmark(
         Metric("p99 error", "ms"),
         Metric("messages", "per tick", "neither"),
     ],
-    [
-        Side(OURS, partial(measure, with_kerosene), "ours", needs=["pygame"]),
-        Side(PLAIN, partial(measure, with_plain_thread), needs=["pygame"]),
-    ],
+    sides(measure),
     [
         Target("rate of the main thread", figure(OURS, "main thread"), "at least", HOLDS, "fps"),
         Target("rate of the second thread", figure(OURS, "second thread"), "at least", HOLDS, "Hz"),

@@ -122,6 +122,8 @@ def _read(console: Console, options: argparse.Namespace, names: list[str]) -> No
         console.print(table)
     elif options.show:
         run = chosen(options.show)
+        if not run.results:
+            raise BadFile(f"{options.show} has none of those benchmarks: name none to see what it has")
         terminal.show_setting(console, run)
         for result in run.results:
             terminal.show_result(console, result)

@@ -12,6 +12,7 @@ from .timing import percentile
 
 HZ = 60
 PERIOD = 1 / HZ
+FINE_WAIT = 0.002  # uvloop's timers count whole milliseconds
 
 
 class Beats:
@@ -44,12 +45,17 @@ def _next_due(due: float) -> float:
     return max(due + PERIOD, time.perf_counter())
 
 
-async def plain_frames(frame: Callable[[], bool]) -> None:
-    """Call `frame` 60 times a second from a plain task, for as long as it returns True."""
+async def plain_frames(frame: Callable[[], bool], *, fine: bool = False) -> None:
+    """Call `frame` 60 times a second from a plain task, for as long as it returns True.
+
+    With `fine` it wakes early, as an engine does, and then looks at the clock on each turn of the loop.
+    """
     due = time.perf_counter()
     while frame():
         due = _next_due(due)
-        await asyncio.sleep(due - time.perf_counter())
+        await asyncio.sleep(due - FINE_WAIT * fine - time.perf_counter())
+        while fine and time.perf_counter() < due:
+            await asyncio.sleep(0)
 
 
 @contextlib.contextmanager

@@ -25,7 +25,7 @@ def markdown(runs: Sequence[Run]) -> str:
         blocks.append(f"**{wording.QUICK_WARNING}**")
     blocks += ["### Targets", _targets(labels, benchmarks)]
     for name, columns in benchmarks.items():
-        blocks += [f"### `{name}`: {columns[0][1].title}", _figures(columns)]
+        blocks += [f"### `{name}`: {columns[0][1].title}", _figures(columns), *_notes(columns)]
     return "\n\n".join(blocks) + "\n"
 
 
@@ -43,7 +43,14 @@ def _targets(labels: list[str], benchmarks: dict[str, Columns]) -> str:
 
 
 def _outcome(outcome: Outcome) -> str:
-    return wording.measured(outcome) + {"met": " met", "missed": " **missed**"}.get(outcome.verdict, "")
+    verdicts = {"met": " met", "missed": " **missed**", "not judged": " (not judged)"}
+    return wording.measured(outcome) + verdicts.get(outcome.verdict, "")
+
+
+def _notes(columns: Columns) -> list[str]:
+    """What sets a side apart, as one list, if any side has a note."""
+    notes = {side.name: side.note for _, result in columns for side in result.sides if side.note}
+    return ["\n".join(f"- {name}: {note}." for name, note in notes.items())] if notes else []
 
 
 def _figures(columns: Columns) -> str:

@@ -67,5 +67,6 @@ async def in_tasks(load: Load, seconds: float, tick: Tick | None = None) -> Samp
     frames = Frames(seconds)
     load(frames.background)
     with contextlib.nullcontext() if tick is None else plain_ticker(tick):
-        await plain_frames(frames.frame)
+        # Beside 200 tasks one turn of the loop is longer than a frame, so a fine wait would gain nothing.
+        await plain_frames(frames.frame, fine=load is Background.as_one_worker)
     return frames.sample()

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -12,6 +13,7 @@ import uvloop
 import kerosene_async as ka
 
 from .frames import HZ, Beats, plain_frames, plain_ticker
+from .model import Sample, Side
 
 WIDTH, HEIGHT, SIZE, PICTURES = 800, 600, 16, 8
 PICTURES_PER_TICK = 20 / 70  # so 70 sprites send 20 messages a frame
@@ -104,14 +106,45 @@ def with_kerosene(scene: Scene) -> None:
     ka.run(engine)
 
 
-def with_plain_thread(scene: Scene) -> None:
+async def _plain_game(scene: Scene, frame: Callable[[], bool]) -> None:
+    with plain_ticker(scene.tick):
+        await plain_frames(frame)
+
+
+def with_call_soon(scene: Scene) -> None:
     async def main() -> None:
         scene.post = partial(asyncio.get_running_loop().call_soon_threadsafe, scene.redraw)
-        with plain_ticker(scene.tick):
-            await plain_frames(scene.frame)
+        await _plain_game(scene, scene.frame)
 
     uvloop.run(main())
 
 
-OURS, PLAIN = "kerosene", "plain task and thread"
+def with_deque(scene: Scene) -> None:
+    """What a careful user writes by hand: the thread never wakes the loop, and each frame empties a deque."""
+
+    def frame() -> bool:
+        for _ in range(len(mail)):
+            scene.redraw(mail.popleft())
+        return scene.frame()
+
+    mail: deque[Redraw] = deque()
+    scene.post = mail.append
+    uvloop.run(_plain_game(scene, frame))
+
+
+def sides(measure: Callable[[Callable[[Scene], None]], Sample]) -> list[Side]:
+    needs = ["pygame"]
+    return [
+        Side(OURS, partial(measure, with_kerosene), "ours", needs),
+        Side("thread and call_soon_threadsafe", partial(measure, with_call_soon), needs=needs),
+        Side(
+            "thread and deque",
+            partial(measure, with_deque),
+            needs=needs,
+            note="no limit, and nothing is delivered unless frames run",
+        ),
+    ]
+
+
+OURS = "kerosene"
 HOLDS = 59.5  # rounds to 60

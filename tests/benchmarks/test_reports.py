@@ -17,6 +17,7 @@ def make_run(ours=(90, 100, 110), compiled=True, work="1,000 jobs", quick=False)
     targets = [
         Outcome("near", "at least", 6, "x", "any", 20, "met"),
         Outcome("far", "at least", 60, "x", "any", 20, "missed"),
+        Outcome("elsewhere", "at least", 2, "x", "free-threaded", 20, "not judged"),
     ]
     result = Result("spawn_join", "Spawn", [Metric("time", "ns")], sides, targets, work)
     return Run("2026-01-01T00:00:00+00:00", quick, where, [result])
@@ -84,6 +85,17 @@ def test_markdown_puts_runs_side_by_side(saved, output):
     assert r"| [bold]a\|b | 2,000 ±50% | 2,000 ±50% |" in lines
     assert "| trio | skipped | skipped |" in lines
     assert "| `spawn_join` | far | at least 60x | 20.0x **missed** | 20.0x **missed** |" in lines
+
+
+def test_markdown_keeps_the_caveats(saved, output):
+    text = output("--markdown", saved())
+    assert "- [bold]a|b: lacks priorities." in text.splitlines()
+    assert line(text, "elsewhere").endswith("| 20.0x (not judged) |")
+
+
+def test_showing_what_a_run_lacks_is_an_error(saved, capsys):
+    assert main(["hand_over", "--show", saved()]) == 2
+    assert "none of those benchmarks" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("option", ["--show", "--markdown"])
