@@ -1,5 +1,6 @@
 """The soak script passes, and would notice a leak."""
 
+import subprocess
 import sys
 
 import pytest
@@ -27,8 +28,10 @@ def soak(leak):
     return run_python(source, cwd=ROOT)
 
 
+@pytest.mark.timeout(180)
 def test_jobs_and_engine_cycles_leave_nothing_behind():
-    result = soak("None")
+    command = [sys.executable, "benchmarks/soak.py", "--quick"]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert (result.returncode, result.stdout.split()[-1], result.stderr) == (0, "Flat.", ""), result.stdout
 
 
