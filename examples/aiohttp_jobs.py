@@ -11,6 +11,7 @@ import functools
 import itertools
 import math
 import re
+import sys
 from collections.abc import AsyncIterator
 
 from aiohttp import web
@@ -84,4 +85,9 @@ if __name__ == "__main__":
     parser.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
     parser.add_argument("--port", type=int, default=8080, help="0 picks a free one; default: %(default)s")
     args = parser.parse_args()
-    web.run_app(create_app(), host=args.host, port=args.port, print=functools.partial(print, flush=True))
+    if not 0 <= args.port <= 65535:
+        parser.error(f"--port must be from 0 to 65535, not {args.port}")
+    try:
+        web.run_app(create_app(), host=args.host, port=args.port, print=functools.partial(print, flush=True))
+    except OSError as error:
+        sys.exit(f"cannot listen: {error}; choose another --host or --port")

@@ -1,12 +1,15 @@
 """The real aiohttp example in a child process, driven by a real client."""
 
 import signal
+import socket
+import subprocess
 import sys
 import time
 
 import pytest
 
 from tests.embedding.support import PATIENCE, server_process
+from tests.support import ROOT
 
 pytest.importorskip("aiohttp")
 httpx = pytest.importorskip("httpx")
@@ -66,3 +69,13 @@ def test_a_signal_cancels_the_counts_and_the_server_exits_quietly(name, server, 
     before = server.output
     server.process.send_signal(getattr(signal, name))
     assert (server.exit_status(), server.output) == (0, before)
+
+
+@pytest.mark.parametrize("in_use", [True, False], ids=["in use", "out of range"])
+def test_a_port_that_cannot_be_used_is_named_without_a_traceback(in_use):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = str(taken.getsockname()[1] if in_use else 65536)
+        command = [sys.executable, "examples/aiohttp_jobs.py", "--port", port]
+        result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=PATIENCE)
+    assert result.returncode != 0 and "Traceback" not in result.stderr
+    assert port in result.stderr and "--port" in result.stderr.splitlines()[-1]
