@@ -10,7 +10,8 @@ from tests.memory.support import MB, assert_near, held_by, in_child, running, ta
 
 def test_the_public_names_are_these():
     assert memory.__all__ == ["Snapshot", "disable", "enable", "reset_peak", "snapshot"]
-    assert sorted(name for name in vars(memory) if not name.startswith("_")) == memory.__all__
+    # pytest adds names that begin with @ where it rewrites the package, as it may do to a plugin.
+    assert sorted(name for name in vars(memory) if not name.startswith(("_", "@"))) == memory.__all__
 
 
 @in_child(compiled=False)
