@@ -60,6 +60,9 @@ class BuildIfPossible(build_ext):
 DIRECTIVES = {
     "language_level": 3,
     "annotation_typing": False,  # annotations are for mypy; the C types are in the .pxd files
+    "binding": False,  # or a method would not check the type of `self`
+    "embedsignature": True,
+    "embedsignature.format": "clinic",
     "auto_pickle": False,
     "freethreading_compatible": True,
 }

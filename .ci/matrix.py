@@ -22,6 +22,7 @@ UV = [sys.executable, "-m", "uv"]
 PROBE = "import sys; print('%d.%d' % sys.version_info[:2] + 't' * ('t' in getattr(sys, 'abiflags', '')))"
 # Not every example's dependency has a wheel for every Python. Their tests skip themselves.
 OPTIONAL = ("examples", "servers", "dask")
+INTERPRETED_TOO = ("tests/jobs", "tests/threads", "tests/frames", "tests/lifecycle")
 
 
 def version_of(python: str) -> str:
@@ -44,10 +45,13 @@ def project() -> dict:
 
 
 def lowest_pins() -> str:
-    """Every floor in pyproject.toml that users can meet, as an exact version."""
+    """The floors of the dependencies, and of the extras that the package or its examples use."""
     extras = project()["optional-dependencies"]
-    wanted = [*project()["dependencies"], *extras["console"], *extras["testing"]]
-    return "\n".join(re.sub(r">=", "==", requirement, count=1) for requirement in wanted)
+    wanted = [
+        *project()["dependencies"],
+        *(each for name in ("console", "testing", *OPTIONAL) for each in extras[name]),
+    ]
+    return "\n".join(re.sub(r"(\[.*\])?>=", "==", requirement, count=1) for requirement in wanted)
 
 
 def run(python: str, lowest: bool) -> bool:
@@ -65,13 +69,13 @@ def run(python: str, lowest: bool) -> bool:
 
         if not call(*UV, "venv", "--quiet", "--python", python, str(venv)):
             return False
-        if not call(*install, "--editable", ".[test]", KEROSENE_REQUIRE_COMPILED="1"):
+        if not call(*install, "--editable", ".[dev-tests]", KEROSENE_REQUIRE_COMPILED="1"):
             return False
         for extra in OPTIONAL:
             if not call(*install, "--only-binary", ":all:", *project()["optional-dependencies"][extra]):
                 print(f"The {extra} extra does not install here, so its tests are skipped.", flush=True)
         pytest = (inside, "-m", "pytest", "-q")
-        interpreted = call(*pytest, "tests/jobs", KEROSENE_INTERPRETED="1")
+        interpreted = call(*pytest, *INTERPRETED_TOO, KEROSENE_INTERPRETED="1")
         return call(*pytest, "-m", "not installs") and interpreted
 
 
@@ -97,6 +101,8 @@ def main() -> int:
         print(f"\n== Python {name}", flush=True)
         results[name] = "passed" if run(python, lowest) else "FAILED"
     print("", *(f"{name:28}{result}" for name, result in results.items()), sep="\n")
+    if missing := [version for version in SUPPORTED if version not in by_version]:
+        print(f"{len(missing)} of {len(SUPPORTED)} versions were not found, so this is not the whole matrix.")
     return 0 if runs and "FAILED" not in results.values() else 1
 
 

@@ -27,3 +27,8 @@ class ModuleError(RuntimeError):
 
 class EngineThreadError(ModuleError):
     """A managed thread or a ticker crashed. `__cause__` is the original exception."""
+
+
+# Tracebacks and pickles then show the public name.
+for _error in (ClosedError, QueueFullError, WrongThreadError, ModuleError, EngineThreadError):
+    _error.__module__ = "kerosene_async"

@@ -27,7 +27,7 @@ def test_the_public_names_are_these(module):
 
 
 def test_the_package_shows_nothing_else():
-    assert {name for name in vars(ka) if not name.startswith("_")} == {*ka.__all__, "testing"}
+    assert {name for name in vars(ka) if name[0].isalpha()} == {*ka.__all__, "testing"}
 
 
 @pytest.mark.parametrize("name", [name for name in ka.__all__ if name != "COMPILED"])

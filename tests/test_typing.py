@@ -34,6 +34,7 @@ async def use(
     assert_type(ctx.spawn(length("a")).result(), int)
     assert_type(frame.spawn(length("a")), ka.Job[int])
     assert_type(await asyncio.wait_for(ka.spawn(length("a")), 1), int)
+    assert_type((await asyncio.wait([ka.spawn(length("a"))]))[0], set[ka.Job[int]])
     async with ka.JobGroup() as group:
         assert_type(group.spawn(length("a")), ka.Job[int])
     ka.spawn(length)  # type: ignore[arg-type]
@@ -47,8 +48,10 @@ async def use(
     assert_type(await ctx.streaming.load("key", repeat, "a", 2), bytes)
     await pool.run(repeat, 2, "a")  # type: ignore[arg-type]
 
-    assert_type(ctx.mailbox.call(repeat, "a", 2), Future[bytes])
-    assert_type(ticker.call(repeat, "a", 2), Future[bytes])
+    future: Future[bytes] = ctx.mailbox.call(repeat, "a", 2)
+    assert_type(ctx.mailbox.call(repeat, "a", 2).result(), bytes)
+    assert_type(await ctx.mailbox.call(repeat, "a", 2), bytes)
+    assert_type(await ticker.call(repeat, "a", 2), bytes)
     ctx.mailbox.call(repeat, "a")  # type: ignore[arg-type]
 
     assert_type(ctx.get(Audio), Audio)

@@ -35,7 +35,7 @@ jobs:
       - run: python .ci/matrix.py python ${{ matrix.python != '3.11' && '--no-lowest' || '' }}
 
   wheels:
-    if: github.event_name == 'push'
+    if: startsWith(github.ref, 'refs/tags/')
     needs: test
     runs-on: ${{ matrix.os }}
     strategy:
@@ -47,7 +47,7 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.13"
-      - run: python -m pip install cibuildwheel
+      - run: python -m pip install "cibuildwheel>=3.2"
       - run: python -m cibuildwheel --output-dir wheelhouse
       - uses: actions/upload-artifact@v4
         with:

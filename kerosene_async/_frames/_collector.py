@@ -59,6 +59,7 @@ class Collector:
         if self._manage and gc.isenabled():
             gc.collect()
             gc.freeze()
+            self._pauses.clear()  # no frame felt that one
             self._frozen = True
 
     def frame_began(self) -> None:

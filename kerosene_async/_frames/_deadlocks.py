@@ -1,8 +1,8 @@
 """Finds what waits for a later frame while a stalled frame waits for it, and raises an error there.
 
 It follows only certain links, and these are private to asyncio: `_fut_waiter`, `_children`, `_callbacks` and
-`_on_completed_fut`. Where one is missing, that kind of wait goes unnoticed. So does a wait on a latch or an
-event, which does not say who will open it: a guess there would raise in innocent jobs.
+`_on_completed_fut`. Where one is missing, that kind of wait goes unnoticed. So does a wait on an event,
+which does not say who will open it: a guess there would raise in innocent jobs.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from typing import Any
 
 from .._jobs._failure import Failure
 from .._jobs._job import Job
+from .._jobs._promise import Promise
 from ._frame import Ties
 
 DEADLOCK = (
@@ -22,8 +23,9 @@ DEADLOCK = (
 def break_deadlocks(ties: Ties, waiters: Iterable[Any]) -> None:
     """`waiters` are the jobs and tasks that are in a game-time wait."""
     needed = _all_awaited_by(ties.awaited())
+    innocent: set[Any] = set()
     for waiter in list(waiters):
-        if waiter in needed or not needed.isdisjoint(_task_group_exits(waiter)):
+        if _holds_up(waiter, needed, innocent):
             _raise_in(waiter)
 
 
@@ -38,6 +40,23 @@ def _all_awaited_by(jobs: list[Job[Any]]) -> set[Any]:
             unvisited.append(getattr(future, "_fut_waiter", None))
             unvisited.extend(getattr(future, "_children", ()))  # of gather()
     return found
+
+
+def _holds_up(waiter: Any, needed: set[Any], innocent: set[Any]) -> bool:
+    """Follow the joins upwards: a counter or a group knows who waits for it, but not whom it waits for."""
+    found: set[Any] = set()
+    unvisited = [waiter]
+    while unvisited:
+        future = unvisited.pop()
+        if future in needed:
+            return True
+        if future is not None and future not in found and future not in innocent:
+            found.add(future)
+            unvisited.extend(future._joins() if isinstance(future, Job) else _task_group_exits(future))
+            if isinstance(future, Promise):
+                unvisited.extend(future._parked_jobs())
+    innocent |= found
+    return False
 
 
 def _task_group_exits(task: Any) -> Iterable[Any]:

@@ -6,6 +6,7 @@ from ._promise cimport Promise
 
 cdef class CounterWait
 
+@cython.final
 cdef class Counter:
     cdef object __weakref__
     cdef object _lock

@@ -55,7 +55,7 @@ class Counter:
         self._decrease(False, None)
 
     def wait(self) -> Coroutine[Any, Any, None]:
-        """Await this to suspend until the value is zero. Cancelling the wait cancels no job.
+        """Await this to suspend until the value is zero. Any loop. Cancelling it cancels no job.
 
         Raises an ExceptionGroup of its jobs' failures; so does each later wait, until it is used again.
         """

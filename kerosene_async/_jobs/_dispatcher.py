@@ -64,7 +64,7 @@ class Dispatcher(ReadyQueue):
         self.root = Owner(self, "the scheduler", Account(None))
         self.listeners: tuple[Listener, ...] = ()  # replaced, never changed, so any thread may read it
         self.on_exit: Callable[[BaseException], object] | None = None  # takes a job's SystemExit
-        self.engine: Any = None  # for the floors above; never read here
+        self.engine: Any = None  # its engine's Parts, for the floors above
         self.spawned = 0
         self.stamp = self.now()  # the last reading of the clock: during a step, when that step began
         self._polling = JobQueue()

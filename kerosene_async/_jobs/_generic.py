@@ -1,8 +1,9 @@
-"""typing.Generic for type checkers. At run time a plain class, which a compiled class can inherit from."""
+"""Bases for type checkers. At run time they are one plain class, which a compiled class can inherit from."""
 
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from asyncio import Task as TaskLike
     from typing import Generic
 else:
 
@@ -12,5 +13,7 @@ else:
         def __class_getitem__(cls, item):
             return cls
 
+    TaskLike = Generic
 
-__all__ = ["Generic"]
+
+__all__ = ["Generic", "TaskLike"]

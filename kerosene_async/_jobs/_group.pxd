@@ -5,6 +5,7 @@ from ._job cimport Job
 from ._latch cimport Latch
 from ._owner cimport Owner
 
+@cython.final
 cdef class JobGroup:
     cdef object __weakref__
     cdef object _priority, _parent, _on_end

@@ -110,6 +110,9 @@ class JobGroup:
         if self._emptied is not None and not self._jobs:
             self._emptied.open()
 
+    def _join_latches(self) -> list[Latch | None]:
+        return [self._emptied]
+
     def _abort(self) -> None:
         """Cancel the jobs, and the body if it is still running."""
         if self._aborting:

@@ -21,11 +21,12 @@ from types import FrameType
 from typing import Any, TextIO, TypeVar
 
 from .. import _checks
-from .._errors import WrongThreadError, log
+from .._errors import log
 from . import _fast, _promise, _queue, _stacks
 from ._counter import Counter
 from ._failure import Failure
-from ._generic import Generic
+from ._generic import TaskLike
+from ._leak import leak
 from ._limit import Slot
 from ._owner import Owner
 from ._priority import PRIORITIES, Priority
@@ -36,7 +37,7 @@ T_co = TypeVar("T_co", covariant=True)
 _Future = asyncio.Future  # bound here so that the compiled module keeps it in a C variable
 
 
-class Job(Promise, Generic[T_co]):  # type: ignore[type-arg]  # Cython needs a bare first base
+class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython needs a bare first base
     """A spawned coroutine, with the methods and the cancellation rules of asyncio.Task.
 
     Use it on its scheduler's thread. Await it for the result; cancelling that wait cancels the job.
@@ -162,10 +163,15 @@ class Job(Promise, Generic[T_co]):  # type: ignore[type-arg]  # Cython needs a b
 
     def _check_thread(self, action: str) -> None:
         if self._owner.ready.thread != _fast.thread_id():
-            raise WrongThreadError(
-                f"cannot {action} job {self.get_name()!r} from another thread: "
-                "use mailbox.call() or loop.call_soon_threadsafe()"
-            )
+            self._owner.ready.check_thread(f"{action} job {self.get_name()!r}")
+
+    def _joins(self) -> list[Promise[None]]:
+        """What those who wait for its counter, group or map are parked on. None of it can end before it."""
+        latches = [] if self._counter is None else [self._counter._latch]
+        gatherer = getattr(self._on_end, "__self__", None)
+        if hasattr(gatherer, "_join_latches"):
+            latches += gatherer._join_latches()  # type: ignore[union-attr]
+        return [promise for latch in latches if latch is not None for promise in latch.promises()]
 
     def _describe_state(self) -> str:
         if self._state != _promise.PENDING:
@@ -289,7 +295,7 @@ class Job(Promise, Generic[T_co]):  # type: ignore[type-arg]  # Cython needs a b
             timeout,
             _stacks.format_frames(self.get_stack()),
         )
-        _stacks.leak(self._coro)
+        leak(self._coro)
         self._detach()
         self._end(_promise.CANCELLED, None)
 

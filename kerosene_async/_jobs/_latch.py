@@ -99,6 +99,10 @@ class Latch:
         common = self._common
         return (common is not None and common._parked is not None) or bool(self._others)
 
+    def promises(self) -> list[Promise[None]]:
+        """What its waiters are parked on."""
+        return [each for each in [self._common, *(self._others or ())] if isinstance(each, Promise)]
+
     async def wait(self) -> Any:
         """Suspend until it is open, and return its value."""
         if not self.is_open:
@@ -108,6 +112,14 @@ class Latch:
             finally:
                 self.leave(promise)
         return self.value
+
+    async def wait_at_most(self, seconds: float, ready: Any) -> None:
+        """Wait, and open it after `seconds` of real time if nobody else has."""
+        timer = ready.call_later(seconds, self.open)
+        try:
+            await self.wait()
+        finally:
+            timer.cancel()
 
     def wait_blocking(self, timeout: float | None) -> bool:
         event = threading.Event()

@@ -3,6 +3,7 @@ cimport cython
 from . cimport _fast, _queue
 from ._queue cimport JobQueue, Node
 
+@cython.final
 cdef class Limit:
     cdef object __weakref__
     cdef Py_ssize_t _size, _taken

@@ -21,6 +21,35 @@ Progress = Callable[[int, int | None], object]
 _END: Any = object()
 
 
+class _Window:
+    """Counts a group's jobs under way."""
+
+    def __init__(self, group: JobGroup, size: int) -> None:
+        self._group = group
+        self._free = size
+        self._room: Latch | None = None
+
+    def add(self, job: Job[None]) -> None:
+        self._free -= 1
+        job._on_end = self._job_ended
+
+    async def wait_for_room(self) -> None:
+        if not self._free and not self._group._aborting:
+            self._room = Latch()
+            await self._room.wait()
+
+    def _job_ended(self, job: Job[None]) -> None:
+        self._free += 1
+        if self._room is not None:
+            self._room.open()
+        self._group._job_ended(job)
+        if job.cancelled():  # its result would be a hole in the list
+            self._group._abort()
+
+    def _join_latches(self) -> list[Latch | None]:
+        return [self._room, *self._group._join_latches()]
+
+
 async def map(
     fn: Callable[[Item], Awaitable[Result]],
     items: Iterable[Item] | AsyncIterable[Item],
@@ -46,8 +75,8 @@ async def map(
     name = _checks.describe(fn)
     total = len(items) if isinstance(items, Sized) else None
     results: list[Any] = []
-    done = under_way = 0
-    room = Latch()
+    done = 0
+    window = _Window(group, limit)
 
     async def run(index: int, item: Item) -> None:
         nonlocal done
@@ -62,14 +91,6 @@ async def map(
         if report is not None:
             report(done, total)
 
-    def ended(job: Job[None]) -> None:
-        nonlocal under_way
-        under_way -= 1
-        room.open()
-        group._job_ended(job)
-        if job.cancelled():  # its result would be a hole in the list
-            group._abort()
-
     with contextlib.ExitStack() as stack:
         report = None if isinstance(progress, bool) else progress
         if progress is True:
@@ -79,17 +100,14 @@ async def map(
         source = aiter(items) if isinstance(items, AsyncIterable) else iter(items)
         async with group:
             while True:
-                while under_way >= limit and not group._aborting:
-                    room = Latch()
-                    await room.wait()
+                await window.wait_for_room()
                 if group._aborting:
                     break
                 item = next(source, _END) if isinstance(source, Iterator) else await anext(source, _END)
                 if item is _END or group._aborting:
                     break
-                group.spawn(run(len(results), item), name=name)._on_end = ended
+                window.add(group.spawn(run(len(results), item), name=name))
                 results.append(None)
-                under_way += 1
     if group._aborting:
         raise asyncio.CancelledError(f"a job of map({name}) was cancelled")
     return results

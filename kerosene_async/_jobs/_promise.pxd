@@ -19,6 +19,8 @@ cdef class Promise(Node):
     cdef _settle(self, int state, object value)
     @cython.locals(oldest=Node)
     cdef void _park(self, Node node) noexcept
+    @cython.locals(node=Node)
+    cpdef list _parked_jobs(self)
     cdef void _unpark(self, Node node) noexcept
 
 cdef object cancelled_error(object message)

@@ -8,6 +8,7 @@ from contextvars import Context
 from types import GenericAlias
 from typing import Any, Self, TypeVar, cast
 
+from .._errors import log
 from . import _fast
 from ._failure import Failure
 from ._generic import Generic
@@ -29,6 +30,7 @@ class Promise(Node, Generic[T_co]):
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._init_promise(loop)
 
+    @classmethod
     def __class_getitem__(cls, item: Any) -> Any:
         return GenericAlias(cls, item)
 
@@ -143,7 +145,10 @@ class Promise(Node, Generic[T_co]):
             self._callbacks = None
             if not self._loop.is_closed():
                 for fn, context in callbacks:
-                    self._loop.call_soon(fn, self, context=context)
+                    try:
+                        self._loop.call_soon(fn, self, context=context)
+                    except TypeError:  # a loop in debug mode checks it; the job's end must go on
+                        log.exception("the done callback %r cannot be called", fn)
 
     def _park(self, node: Node) -> None:
         oldest = self._parked
@@ -154,6 +159,14 @@ class Promise(Node, Generic[T_co]):
             node._next = oldest
             oldest._prev._next = node
             oldest._prev = node
+
+    def _parked_jobs(self) -> list[Any]:
+        found: list[Any] = []
+        node = self._parked
+        while node is not None and not (found and node is self._parked):
+            found.append(node)
+            node = node._next
+        return found
 
     def _unpark(self, node: Node) -> None:
         if node._next is node:

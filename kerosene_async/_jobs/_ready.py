@@ -7,12 +7,15 @@ from collections.abc import Callable
 from contextvars import Context
 from typing import Any
 
+from .._errors import WrongThreadError
 from . import _fast
 from ._asyncio_private import EAGER_TASKS
 from ._failure import FailureBook
 from ._queue import JobQueue, Node
 
 COMPILED = bool(_fast.COMPILED)
+
+LONGEST_WAIT = 1e9  # seconds; stands in for infinity, which timers refuse
 
 
 class ReadyQueue(JobQueue):
@@ -63,8 +66,14 @@ class ReadyQueue(JobQueue):
             self.scheduled = True
             self.call_soon(self.on_turn, context=self.context)
 
+    def check_thread(self, action: str) -> None:
+        if self.thread != _fast.thread_id():
+            raise WrongThreadError(
+                f"cannot {action} from another thread: use mailbox.call() or loop.call_soon_threadsafe()"
+            )
+
     def call_later(self, delay: float, fn: Callable[..., object], *args: object) -> asyncio.TimerHandle:
-        return self.loop.call_later(min(delay, 1e9), fn, *args, context=self.context)
+        return self.loop.call_later(min(delay, LONGEST_WAIT), fn, *args, context=self.context)
 
 
 def running() -> Any:

@@ -63,6 +63,8 @@ class Scheduler(Spawner):
         """
         if self._opened is None:
             return
+        if self._opened.engine is not None:
+            raise RuntimeError("an engine's scheduler closes with it: call engine.stop()")
         if asyncio.get_running_loop() is not self._opened.loop:
             raise WrongThreadError(
                 "close a Scheduler on its own loop: use asyncio.run_coroutine_threadsafe()"
@@ -75,10 +77,14 @@ class Scheduler(Spawner):
 
     def jobs(self) -> list[Job[Any]]:
         """The jobs that have not ended. Scheduler's thread only."""
-        return [] if self._opened is None else live_jobs(self._opened)
+        if self._opened is None:
+            return []
+        self._opened.check_thread("list a scheduler's jobs")
+        return live_jobs(self._opened)
 
     def stats(self) -> SchedulerStats:
         """A frozen record of queue lengths and run times. Scheduler's thread only."""
+        self._dispatcher.check_thread("read a scheduler's statistics")
         return scheduler_stats(self._dispatcher)
 
     @property
@@ -102,8 +108,7 @@ class Scheduler(Spawner):
 
     async def _drain(self) -> None:
         cancelled = await wait_through_cancel(self._dispatcher.root.wait_idle, self._cancel_jobs)
-        if self._dispatcher.engine is None:  # an engine's scheduler also runs its modules' jobs
-            self._finish()
+        self._finish()
         if cancelled is not None:
             raise cancelled
 

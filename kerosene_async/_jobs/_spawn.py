@@ -148,25 +148,28 @@ def _start(
     context = _fast.copy_context()
     if inherited is not owner and (inherited is not None or owner is not dispatcher.root):
         context.run(_OWNER.set, owner)
-    job = _fast.new_job(Job)
-    job._init_job(owner, coro, context, level)
     if name is not None:
-        job._name = str(name)
+        name = str(name)
+    slot = None if limit is None else _limit.take_slot(limit, context)
     # While slices follow each other the last reading is at most a slice old, and costs nothing.
     if not dispatcher.scheduled:
         dispatcher.stamp = dispatcher.now()
+
+    # From here nothing may raise: a job that is hidden from the collector must reach its end.
+    job = _fast.new_job(Job)
+    job._init_job(owner, coro, context, level)
+    job._name = name
     job._spawned_at = dispatcher.stamp
-    dispatcher.spawned += 1
+    dispatcher.spawned += not owner.internal
     owner.add(job)
     if counter is not None:
         job._counter = counter
         job._counter._increase(1, True)
-    if limit is not None:
-        job._slot = _limit.take_slot(limit, context)
-    if job._slot is None:
+    if slot is None:
         dispatcher.make_ready(job)
     else:
-        job._slot.limit._admit(job)
+        job._slot = slot
+        slot.limit._admit(job)
     return job
 
 

@@ -1,11 +1,12 @@
-"""Where a suspended coroutine stands, and how to let go of one that will not end."""
+"""Where a suspended coroutine stands."""
 
-import ctypes
 import gc
 import os
 import sysconfig
 import traceback
 from types import AsyncGeneratorType, FrameType
+
+GENERATOR_STEPS = ("async_generator_asend", "async_generator_athrow")  # awaited, but they show no frame
 
 _PLUMBING = (
     os.path.dirname(os.path.dirname(__file__)) + os.sep,
@@ -19,7 +20,7 @@ def await_chain(coro: object) -> list[FrameType]:
     """The frames of a coroutine and of all that it awaits, outermost first."""
     frames = []
     while coro is not None:
-        if type(coro).__name__ in ("async_generator_asend", "async_generator_athrow"):  # these show no frame
+        if type(coro).__name__ in GENERATOR_STEPS:
             coro = next(
                 (each for each in gc.get_referents(coro) if isinstance(each, AsyncGeneratorType)), None
             )
@@ -43,12 +44,3 @@ def users_line(frames: list[FrameType]) -> str:
         if not frame.f_code.co_filename.startswith(_PLUMBING):
             return f"{frame.f_code.co_filename}:{frame.f_lineno}"
     return ""
-
-
-def leak(coro: object) -> None:
-    """Keep a coroutine from ever being finalised.
-
-    One that loops on `except BaseException` would swallow GeneratorExit and spin for ever at exit.
-    A global reference is not enough, because globals are cleared too.
-    """
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(coro))

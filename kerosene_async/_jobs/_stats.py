@@ -15,7 +15,7 @@ class SchedulerStats:
     live: int
     """Jobs that have been spawned and have not ended."""
     spawned: int
-    """Jobs spawned so far, the engine's own included."""
+    """Jobs spawned so far. Like `live`, it leaves out hooks and the engine's own."""
     ready: Mapping[Priority, int]
     """The length of each ready queue."""
     seconds: Mapping[Priority, float]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import TypeVar, TypeVarTuple, Unpack
 
 from .. import _checks
@@ -68,8 +67,11 @@ class Mailbox:
             office.announce()
 
     # Cython cannot print a starred annotation.
-    def call(self, fn: Callable[[Unpack[Args]], T], *args: Unpack[Args]) -> Future[T]:  # noqa: UP044
-        """Have the main thread run `fn(*args)`. Any thread. A failure that nobody reads is logged."""
+    def call(self, fn: Callable[[Unpack[Args]], T], *args: Unpack[Args]) -> Reply[T]:  # noqa: UP044
+        """Have the main thread run `fn(*args)`. Any thread. A failure that nobody reads is logged.
+
+        It returns a concurrent.futures.Future that can also be awaited.
+        """
         _checks.plain_function("mailbox.call()", fn)
         reply: Reply[T] = Reply(self._office.thread, self._office.deliver)
         self._office.send(Request(self._acting_owner(), fn, args, reply), None)

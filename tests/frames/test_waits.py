@@ -216,3 +216,29 @@ async def test_a_bad_length_is_named(wait, value):
     async with ka.Engine(fps=None):
         with pytest.raises((TypeError, ValueError), match=f"not {value!r}"):
             await wait(value)
+
+
+async def join_by_counter(coro):
+    ka.spawn(coro, counter=(counter := ka.Counter()))
+    await counter.wait()
+
+
+async def join_by_group(coro):
+    async with ka.JobGroup() as group:
+        group.spawn(coro)
+
+
+async def join_by_map(coro):
+    await ka.map(lambda item: item, [coro], limit=1)
+
+
+@pytest.mark.parametrize("outer", [join_by_counter, join_by_group, join_by_map])
+@pytest.mark.parametrize("inner", [join_by_counter, join_by_group, join_by_map])
+async def test_a_frame_that_joins_a_waiter_gets_an_error_and_not_a_deadlock(outer, inner):
+    async def update(frame):
+        await outer(inner(ka.next_frame()))
+
+    with pytest.raises(ka.ModuleError) as caught:
+        async with ka.Engine([hooks(update=update)], fps=1000) as engine:
+            await engine.wait_stopped()
+    assert caught.value.__cause__.subgroup(lambda error: "waits for a later frame" in repr(error))
