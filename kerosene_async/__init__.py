@@ -5,6 +5,7 @@ from ._console._command import CommandError
 from ._diagnostics._trace import trace
 from ._engine import Engine
 from ._errors import ClosedError, EngineThreadError, ModuleError, QueueFullError, WrongThreadError
+from ._frames._clock import Clock
 from ._frames._frame import Frame
 from ._frames._ticker import Ticker
 from ._frames._waits import next_frame, sleep, wait_frames
@@ -20,7 +21,9 @@ from ._jobs._spawn import spawn
 from ._jobs._yield import maybe_yield, should_yield
 from ._lifecycle._ctx import Ctx, Scope
 from ._lifecycle._module import Game, Module, Phase, module
+from ._lifecycle._stats import EngineStats
 from ._run import run
+from ._streaming import Streaming
 from ._threads._affinity import main_thread_only
 from ._threads._mailbox import Mailbox
 from ._threads._managed import StopToken
@@ -30,11 +33,13 @@ from ._threads._workers import default_workers
 
 __all__ = [
     "COMPILED",
+    "Clock",
     "ClosedError",
     "CommandError",
     "Counter",
     "Ctx",
     "Engine",
+    "EngineStats",
     "EngineThreadError",
     "Frame",
     "Game",
@@ -52,6 +57,7 @@ __all__ = [
     "Scheduler",
     "Scope",
     "StopToken",
+    "Streaming",
     "Ticker",
     "WrongThreadError",
     "default_workers",

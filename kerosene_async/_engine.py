@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-import threading
 from collections.abc import Callable, Iterable
-from contextlib import AbstractAsyncContextManager, ExitStack
+from contextlib import AbstractAsyncContextManager
 from types import TracebackType
 from typing import Any, Self, TypeVar, overload
 
 from . import _checks
 from ._console._console import Console
-from ._errors import ClosedError, WrongThreadError
+from ._errors import ClosedError
 from ._frames._clock import Clock, CountingTimer
 from ._frames._loop import FrameLoop
 from ._jobs import _ready
@@ -21,9 +20,10 @@ from ._jobs._owner import Account, Owner
 from ._jobs._scheduler import Scheduler
 from ._jobs._task_slice import DEFAULT_TIME_SLICE
 from ._lifecycle._host import Host
-from ._lifecycle._module import Game, Module
+from ._lifecycle._module import Game, GeneratorModule, Module
 from ._lifecycle._parts import Parts
 from ._lifecycle._plan import find, plan
+from ._lifecycle._settings import checked_settings
 from ._lifecycle._settle import settle
 from ._lifecycle._stats import EngineStats, engine_stats
 from ._lifecycle._supervisor import Supervisor
@@ -31,7 +31,6 @@ from ._streaming import Streaming, StreamingModule
 from ._threads._affinity import engine_threads
 from ._threads._mailbox import Mailbox
 from ._threads._post_office import CAPACITY, PostOffice
-from ._threads._workers import MOST_WORKERS, default_workers
 
 T = TypeVar("T")
 
@@ -48,6 +47,20 @@ class Engine:
     `time_slice` and `timer` are those of Scheduler; the timer also decides when frames are due.
     """
 
+    # So that a slip such as `engine.paused = True` is an error.
+    __slots__ = (
+        "__weakref__",
+        "_console",
+        "_host",
+        "_opened",
+        "_settings",
+        "_stop_asked",
+        "_stopped",
+        "_streaming",
+        "clock",
+        "scheduler",
+    )
+
     def __init__(
         self,
         modules: Iterable[AbstractAsyncContextManager[Any]] = (),
@@ -62,28 +75,16 @@ class Engine:
         time_slice: float = DEFAULT_TIME_SLICE,
         timer: Callable[[], float] | None = None,
     ) -> None:
-        self._fps = None if fps is None else _checks.number("fps", fps, infinite=True)
-        self._fixed_hz = _checks.number("fixed_hz", fixed_hz)
-        self._workers = (
-            default_workers()
-            if workers is None
-            else _checks.whole_number("workers", workers, 0, MOST_WORKERS)
+        self._settings = settings = checked_settings(
+            fps, fixed_hz, workers, stop_timeout, background_minimum, max_mail
         )
-        self._stop_timeout = _checks.number("stop_timeout", stop_timeout, zero=True, infinite=True)
-        self._minimum = _checks.number("background_minimum", background_minimum, zero=True)
-        self._max_mail = _checks.whole_number("max_mail", max_mail, 1)
         if timer is None and fps is None:
             timer = CountingTimer()
         self.scheduler = Scheduler(time_slice, stop_timeout=stop_timeout, timer=timer)
         """Jobs spawned here from outside any module are cancelled first when the engine stops."""
         self.clock = Clock()
         self._streaming = Streaming()
-        self._entries = plan(StreamingModule(self._streaming), modules, game, self._stop_timeout)
-        self._threads_without_workers = False  # a test's: pool calls are jobs, yet ctx.thread() works
-        self._provided: dict[Any, Any] = {}  # a test's stand-ins
-        # Context managers made from the parts, and held from before the first preload to after the last stop.
-        self._attachments: list[Callable[[Parts], Any]] = []
-        self._attached = ExitStack()
+        settings.entries = plan(StreamingModule(self._streaming), modules, game, settings.stop_timeout)
         self._opened: Supervisor | None = None
         self._stop_asked = False
         self._stopped = Latch()
@@ -109,7 +110,7 @@ class Engine:
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        self._check_thread("leave")
+        self._parts.dispatcher.check_thread("leave an engine")
         self._host.leave(error, self.error, self._supervisor.stopping)
         self.stop()
         if is_finalising(error):
@@ -132,12 +133,12 @@ class Engine:
 
     @property
     def mailbox(self) -> Mailbox:
-        """From any thread to the engine's."""
+        """From any thread to the engine's. Raises ClosedError before the engine is entered."""
         return Mailbox(self._parts.office, None)
 
     @property
     def console(self) -> Console:
-        """The commands: `await engine.console.execute(line)`."""
+        """The commands: `await engine.console.execute(line)`. Raises ClosedError before it is entered."""
         if self._opened is None:
             raise ClosedError("the engine is not open yet: use its console inside its `async with` block")
         return self._console
@@ -153,16 +154,16 @@ class Engine:
         await self._stopped.wait()
 
     @overload
-    def get(self, key: type[T], /) -> T: ...
+    def get(self, key: type[T] | GeneratorModule[T], /) -> T: ...
     @overload
     def get(self, key: str, /) -> Any: ...
-    def get(self, key: type | str, /) -> Any:
+    def get(self, key: object, /) -> Any:
         """What a module provides, as `Ctx.get`. Any thread."""
-        return find(key, self._entries, self._provided, "the engine")
+        return find(key, self._settings.entries, self._settings.stand_ins, "the engine")
 
     def stats(self) -> EngineStats:
         """A frozen record of frames, jobs, modules, threads, pools and mail. Engine's thread only."""
-        self._check_thread("read the statistics of")
+        self._parts.dispatcher.check_thread("read an engine's statistics")
         return engine_stats(self._parts, self._supervisor.runners)
 
     async def step(self, frames: int = 1, dt: float | None = None) -> None:
@@ -173,7 +174,7 @@ class Engine:
         """
         frames = _checks.whole_number("frames", frames, 0)
         dt = None if dt is None else _checks.number("dt", dt, zero=True)
-        self._check_thread("step")
+        self._parts.dispatcher.check_thread("step an engine")
         if self.error is None:
             if not self.running:
                 raise ClosedError("the engine is not running: step it inside `async with`, before stop()")
@@ -186,7 +187,7 @@ class Engine:
 
         It runs no frame and waits for no timer. It never returns while a job is endlessly busy.
         """
-        self._check_thread("settle")
+        self._parts.dispatcher.check_thread("settle an engine")
         await settle(self._parts)
 
     @property
@@ -201,31 +202,32 @@ class Engine:
     def _parts(self) -> Parts:
         return self._supervisor.parts
 
-    def _check_thread(self, action: str) -> None:
-        if threading.get_ident() != self._parts.dispatcher.thread:
-            raise WrongThreadError(f"cannot {action} an engine from another thread: use mailbox.call()")
-
-    def _exit(self, error: BaseException) -> None:
-        self._supervisor.fail(error)
-
     def _assemble(self) -> Supervisor:
-        dispatcher = self.scheduler._open()
-        office = PostOffice(dispatcher, not self._workers, self._max_mail)
-        frames = FrameLoop(dispatcher, office, self.clock, self._fps, self._fixed_hz, self._minimum)
-        housekeeping = Owner(dispatcher, "the engine", Account(None), True)
-        allows_threads = bool(self._workers) or self._threads_without_workers
-        dispatcher.engine = parts = Parts(
-            self, dispatcher, office, self.clock, frames, housekeeping, self._workers, allows_threads
+        settings, dispatcher = self._settings, self.scheduler._open()
+        office = PostOffice(dispatcher, not settings.workers, settings.max_mail)
+        frames = FrameLoop(
+            dispatcher, office, self.clock, settings.fps, settings.fixed_hz, settings.background_minimum
         )
-        dispatcher.on_exit = self._exit
+        dispatcher.parts = parts = Parts(
+            self,
+            dispatcher,
+            office,
+            self.clock,
+            frames,
+            self._streaming,
+            housekeeping=Owner(dispatcher, "the engine", Account(None), True),
+            workers=settings.workers,
+            allows_threads=bool(settings.workers) or settings.threads_without_workers,
+        )
         self._console = Console(parts)
-        self._opened = Supervisor(parts, self._entries, self._provided, self._stop_timeout, self._take_apart)
+        self._opened = Supervisor(parts, settings, self._take_apart)
+        dispatcher.on_exit = parts.fail = self._opened.fail
         engine_threads.append(dispatcher.thread)
         try:
-            for attachment in self._attachments:
-                self._attached.enter_context(attachment(parts))
+            for attachment in settings.attachments:
+                parts.attached.enter_context(attachment(parts))
         except Exception as error:
-            self._opened.fail(error)
+            parts.fail(error)
         return self._opened
 
     def _take_apart(self) -> None:
@@ -235,9 +237,9 @@ class Engine:
         self.scheduler._finish()
         engine_threads.remove(parts.dispatcher.thread)
         try:
-            self._attached.close()
+            parts.attached.close()
         except Exception as error:
-            self._supervisor.fail(error)
+            parts.fail(error)
         self._stopped.open()  # before the cancellation, so that whoever watches for it is told first
         if self.error is not None:
             self._host.interrupt()

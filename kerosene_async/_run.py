@@ -23,6 +23,7 @@ from ._engine import Engine, engine_for
 from ._errors import log
 from ._frames._collector import Collector
 from ._jobs._asyncio_private import running_loop
+from ._jobs._ready import LONGEST_WAIT
 from ._lifecycle._module import Module
 from ._lifecycle._parts import Parts
 
@@ -119,9 +120,9 @@ def _attach(engine: Engine, tools: Tools, manage_gc: bool, last_acts: list[Calla
             commands._start_trace(path)
         return contextlib.nullcontext()
 
-    engine._attachments += [tracing, lambda parts: _collector(parts, manage_gc)]
+    engine._settings.attachments += [tracing, lambda parts: _collector(parts, manage_gc)]
     if (limit := tools.watchdog) is not None:
-        engine._attachments.append(lambda parts: Watchdog(parts, limit))
+        engine._settings.attachments.append(lambda parts: Watchdog(parts, limit))
 
 
 async def _until_stopped(engine: Engine, session: Session | None) -> BaseException | None:
@@ -135,7 +136,7 @@ async def _until_stopped(engine: Engine, session: Session | None) -> BaseExcepti
     finally:
         if session is not None:
             await session.aclose()
-        await _close_generators(engine._stop_timeout)
+        await _close_generators(engine._settings.stop_timeout)
     return None
 
 
@@ -146,7 +147,7 @@ async def _close_generators(timeout: float) -> None:
             task.cancel()
         await asyncio.wait(tasks)
     closing = asyncio.create_task(asyncio.get_running_loop().shutdown_asyncgens())
-    await asyncio.wait([closing], timeout=min(timeout, 1e9))
+    await asyncio.wait([closing], timeout=min(timeout, LONGEST_WAIT))
 
 
 def _fill_standard_descriptors() -> None:

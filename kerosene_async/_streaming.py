@@ -49,6 +49,8 @@ class Streaming:
         are cancelled, a call that has not started is dropped.
         """
         workshop = self._pool._workshop
+        if callable(key) and not callable(fn):
+            raise TypeError("streaming.load() takes a key first: write load(key, fn, *args)")
         _checks.plain_function("streaming.load()", fn)
         workshop.check_caller()
         try:

@@ -55,6 +55,9 @@ async def use(
     ctx.mailbox.call(repeat, "a")  # type: ignore[arg-type]
 
     assert_type(ctx.get(Audio), Audio)
+    assert_type(ctx.get(lobby), int)
+    async with lobby as provided:
+        assert_type(provided, int)
     assert_type(ka.main_thread_only(repeat)("a", 2), bytes)
     await ka.maybe_yield()
     await ka.Counter().wait()

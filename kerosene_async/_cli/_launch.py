@@ -67,13 +67,13 @@ def _trace_path(path: str) -> str:
 
 def _adjust_engine(engine: Engine, options: argparse.Namespace) -> None:
     if options.fps is not None:
-        if engine._fps is None:
+        if engine._settings.fps is None:
             raise Refusal("--fps cannot apply to an Engine made with fps=None: leave out one or the other")
-        engine._fps = options.fps
+        engine._settings.fps = options.fps
     if options.threads is not None:
-        engine._workers = options.threads
+        engine._settings.workers = options.threads
     if options.frames is not None:
-        engine._attachments.append(lambda parts: _frame_limit(parts, options.frames))
+        engine._settings.attachments.append(lambda parts: _frame_limit(parts, options.frames))
 
 
 @contextlib.contextmanager

@@ -14,6 +14,7 @@ from .._diagnostics._text import counted, one_line
 from .._diagnostics._trace import Recorder, claim
 from .._errors import log
 from .._jobs._job import Job
+from .._jobs._ready import LONGEST_WAIT
 from .._jobs._stats import job_info, live_jobs
 from ..memory import _tags
 from . import _views
@@ -200,7 +201,7 @@ class Builtins:
         """Let the game run for some real seconds before a script's next line."""
         _checked(_checks.number, "seconds", seconds, zero=True)
         try:
-            async with asyncio.timeout(min(seconds, 1e9)):
+            async with asyncio.timeout(min(seconds, LONGEST_WAIT)):
                 await self._parts.engine.wait_stopped()
         except TimeoutError:
             pass
@@ -224,7 +225,7 @@ class Builtins:
     def _start_trace(self, path: str) -> Recorder:
         if not self._finishes_trace:
             self._finishes_trace = True
-            self._parts.engine._attached.callback(self._finish_trace)
+            self._parts.attached.callback(self._finish_trace)
         self._recorder = Recorder(self._parts.dispatcher, path)
         return self._recorder
 

@@ -86,7 +86,7 @@ class Console:
         except CommandError as error:
             return False, many_lines(f"error: {error}")
         except (SystemExit, KeyboardInterrupt) as exit:
-            self._parts.engine._exit(exit)
+            self._parts.fail(exit)
             return True, "Stopping."
         except Exception as error:
             log.error("the command %r failed", name, exc_info=(type(error), error, _users_part(error)))

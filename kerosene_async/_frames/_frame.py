@@ -62,7 +62,7 @@ class Ties:
 
 
 class Frame:
-    """What a frame hook is given."""
+    """What a frame hook is given. Any thread may read its fields."""
 
     __slots__ = ("_ties", "alpha", "dt", "index", "real_dt")
 

@@ -282,9 +282,7 @@ class FrameLoop:
         """Let the frame under way end, unless it has stalled; then cancel all that is tied to frames."""
         self.stopping = True
         if self.began_at is not None:
-            timer = self._dispatcher.call_later(min(timeout, _STALL), self._frame_ended.open)
-            await self._frame_ended.wait()
-            timer.cancel()
+            await self._frame_ended.wait_at_most(min(timeout, _STALL), self._dispatcher)
         ties = self.ties
         owners = [self._owner, *(job._owner for job in ties.hook.jobs)]
         for owner in owners:

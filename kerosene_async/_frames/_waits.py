@@ -97,8 +97,8 @@ def _waits(what: str) -> Waits:
     owner = _spawn.current_owner()
     dispatchers: list[Any] = [] if owner is None else [owner.ready, *reversed(_spawn.open_here.dispatchers)]
     for dispatcher in dispatchers:
-        if dispatcher.engine is not None and dispatcher.loop is running_loop():
-            return dispatcher.engine.frames.waits  # type: ignore[no-any-return]
+        if dispatcher.parts is not None and dispatcher.loop is running_loop():
+            return dispatcher.parts.frames.waits  # type: ignore[no-any-return]
     raise ClosedError(f"{what} needs a running Engine; with only a Scheduler, use asyncio.sleep()")
 
 

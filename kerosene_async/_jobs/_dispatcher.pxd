@@ -20,7 +20,7 @@ cdef class Dispatcher(ReadyQueue):
     cdef readonly Owner root
     cdef readonly object owners
     cdef readonly tuple listeners
-    cdef public object on_exit, engine
+    cdef public object on_exit, parts
     cdef readonly long long spawned
     cdef JobQueue _polling
     cdef int _held_back, _breaths

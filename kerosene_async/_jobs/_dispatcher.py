@@ -45,10 +45,10 @@ class Dispatcher(ReadyQueue):
         "_held_back",
         "_polling",
         "alarm",
-        "engine",
         "listeners",
         "on_exit",
         "owners",
+        "parts",
         "root",
         "spawned",
         "stamp",
@@ -64,7 +64,7 @@ class Dispatcher(ReadyQueue):
         self.root = Owner(self, "the scheduler", Account(None))
         self.listeners: tuple[Listener, ...] = ()  # replaced, never changed, so any thread may read it
         self.on_exit: Callable[[BaseException], object] | None = None  # takes a job's SystemExit
-        self.engine: Any = None  # its engine's Parts, for the floors above
+        self.parts: Any = None  # its engine's Parts, for the floors above
         self.spawned = 0
         self.stamp = self.now()  # the last reading of the clock: during a step, when that step began
         self._polling = JobQueue()

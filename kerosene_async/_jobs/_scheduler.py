@@ -63,7 +63,7 @@ class Scheduler(Spawner):
         """
         if self._opened is None:
             return
-        if self._opened.engine is not None:
+        if self._opened.parts is not None:
             raise RuntimeError("an engine's scheduler closes with it: call engine.stop()")
         if asyncio.get_running_loop() is not self._opened.loop:
             raise WrongThreadError(

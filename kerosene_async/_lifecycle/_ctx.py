@@ -30,6 +30,7 @@ from ._parts import Parts
 if TYPE_CHECKING:
     from .._engine import Engine
     from .._streaming import Streaming
+    from ._module import GeneratorModule
 
 T = TypeVar("T")
 
@@ -47,7 +48,7 @@ class Ctx(_spawn.Spawner):
         path: str,
         owner: Owner,
         stop_timeout: float,
-        find: Callable[[type | str], Any],
+        find: Callable[[object], Any],
         on_fatal: Callable[[BaseException], object],
     ) -> None:
         super().__init__(owner)
@@ -73,14 +74,14 @@ class Ctx(_spawn.Spawner):
     @property
     def streaming(self) -> Streaming:
         """The engine's pool for level streaming."""
-        return self.engine._streaming
+        return self._parts.streaming
 
     @overload
-    def get(self, key: type[T], /) -> T: ...
+    def get(self, key: type[T] | GeneratorModule[T], /) -> T: ...
     @overload
     def get(self, key: str, /) -> Any: ...
-    def get(self, key: type | str, /) -> Any:
-        """What an earlier module provides, by type or by name; LookupError if none does. Any thread.
+    def get(self, key: object, /) -> Any:
+        """What an earlier module provides, by type, name or @module function; else LookupError. Any thread.
 
         That is the module itself, the value it yielded, or what its `__aenter__` returned.
         """
@@ -201,8 +202,7 @@ class Ctx(_spawn.Spawner):
 
     def _check(self, what: str, name: str = "-") -> None:
         _checks.name(what, name)
-        if threading.get_ident() != self._parts.dispatcher.thread:
-            raise WrongThreadError(f"{what} can be made only on the engine's thread: use mailbox.call()")
+        self._parts.dispatcher.check_thread(f"make {what}")
         if self._jobs.closed:
             raise ClosedError(f"{self._jobs.label} is closed: make {what} before it begins to stop")
 
@@ -220,7 +220,7 @@ class Ctx(_spawn.Spawner):
     def _fail(self, kind: type[ModuleError], what: str, cause: BaseException) -> None:
         """Report something fatal. Any thread."""
         if isinstance(cause, SystemExit | KeyboardInterrupt):
-            self.engine._exit(cause)
+            self._parts.fail(cause)
             return
         if any(error.__cause__ is cause for error in self._errors):
             return  # a hook or a service passed on the failure of a service that it awaited

@@ -7,7 +7,7 @@ import inspect
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, ClassVar, Self, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, overload
 
 from .. import _checks
 from .._errors import ClosedError
@@ -36,7 +36,8 @@ class _ClassName:
 class Module:
     """A part of a program with a life of its own. Override the hooks that you need, as `async def`.
 
-    Hooks run as jobs on the engine's thread, and an exception in one is fatal. `async with module:` runs it
+    Hooks run as jobs on the engine's thread, and an exception in one is fatal. A frame hook that is still
+    under way a quarter of a second after a stop is cancelled. `async with module:` runs it
     alone, in a private engine. Subclasses need not call `super().__init__()`.
     """
 
@@ -113,19 +114,22 @@ class Game(Module):
         """
 
     async def start(self, ctx: Ctx) -> None:
+        """Calls `setup`: override that instead."""
         await self.setup(ctx)
 
     async def stop(self, ctx: Ctx) -> None:
+        """Calls `shutdown`: override that instead."""
         await self.shutdown(ctx)
 
 
-Body = Callable[[Ctx], AsyncIterator[Any]]
+T = TypeVar("T")
+Body = Callable[[Ctx], AsyncIterator[T]]
 
 
-class GeneratorModule(Module):
+class GeneratorModule(Module, Generic[T]):
     """Holds only the function, so any number of engines can use it."""
 
-    def __init__(self, body: Body, name: str | None, stop_timeout: float | None) -> None:
+    def __init__(self, body: Body[T], name: str | None, stop_timeout: float | None) -> None:
         if not inspect.isasyncgenfunction(body):
             raise TypeError(
                 f"@module needs an async generator, and {_checks.describe(body)} is not one: "
@@ -140,7 +144,15 @@ class GeneratorModule(Module):
         self.stop_timeout = stop_timeout
         self.__doc__ = body.__doc__
 
-    async def __aenter__(self) -> Any:
+    def __repr__(self) -> str:
+        return f"<module {self.name!r}>"
+
+    if not TYPE_CHECKING:
+
+        def __call__(self, *args, **kwargs):
+            raise TypeError(f"{self.name} is a module already: pass it without calling it")
+
+    async def __aenter__(self) -> T:  # type: ignore[override]
         if self._private_engine is not None:
             raise RuntimeError(
                 f"module {self.name!r} is already entered: give it to an Engine to run it twice"
@@ -148,19 +160,21 @@ class GeneratorModule(Module):
         await super().__aenter__()
         assert self._private_engine is not None
         try:
-            return self._private_engine.get(self.name)
+            return self._private_engine.get(self)
         except LookupError:
             await self.__aexit__(None, None, None)
             raise ClosedError(f"module {self.name!r} was stopped before its `yield`") from None
 
 
 @overload
-def module(body: Body, /) -> Module: ...
+def module(body: Body[T], /) -> GeneratorModule[T]: ...
 @overload
-def module(*, name: str | None = None, stop_timeout: float | None = None) -> Callable[[Body], Module]: ...
 def module(
-    body: Body | None = None, /, *, name: str | None = None, stop_timeout: float | None = None
-) -> Module | Callable[[Body], Module]:
+    *, name: str | None = None, stop_timeout: float | None = None
+) -> Callable[[Body[T]], GeneratorModule[T]]: ...
+def module(
+    body: Body[T] | None = None, /, *, name: str | None = None, stop_timeout: float | None = None
+) -> GeneratorModule[T] | Callable[[Body[T]], GeneratorModule[T]]:
     """Make a module of an async generator that takes `ctx`, and name it after the function.
 
     The code before its `yield` is its start, the code after is its stop, and what it yields is what

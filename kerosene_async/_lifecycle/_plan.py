@@ -70,6 +70,8 @@ class ClassEntry(Entry):
                 raise TypeError(f"{type(source).__name__}.{kind} is a hook, so it must be `async def`")
             if kind in FRAME_HOOKS and getattr(hook, "__func__", None) is not getattr(Module, kind):
                 self.frame_hooks[kind] = hook
+        _check_pair(source, "start", "setup")
+        _check_pair(source, "stop", "shutdown")
 
     def claim(self, ctx: Ctx | None) -> None:
         if ctx is not None and self.source._hosted_in is not None:
@@ -90,12 +92,35 @@ class ClassEntry(Entry):
         await (self.source.stop(ctx) if self.source._private_engine else super().stop(ctx, interruption))
 
 
+def _check_pair(source: Module, hook: str, games_hook: str) -> None:
+    """A Module and a Game name these hooks differently. Mixed up, one would never run, and lose a save."""
+    kind = type(source)
+    own, games = getattr(kind, hook), getattr(kind, games_hook, None)
+    if isinstance(source, Game):
+        if own is getattr(Game, hook) or games is getattr(Game, games_hook):
+            return
+        code = getattr(inspect.unwrap(own), "__code__", None)
+        if code is not None and not {hook, games_hook} & set(code.co_names):
+            raise TypeError(
+                f"{kind.__name__}.{hook} keeps {games_hook} from running: move its code there, "
+                f"or call `await super().{hook}(ctx)`"
+            )
+    elif (
+        own is getattr(Module, hook)
+        and inspect.iscoroutinefunction(games)
+        and "ctx" in inspect.signature(games).parameters
+    ):
+        raise TypeError(f"{kind.__name__}.{games_hook} is a Game's hook, and would never run: call it {hook}")
+
+
 def plan(own: Module, modules: Iterable[object], game: Game | None, stop_timeout: float) -> list[Entry]:
     """Every module, in start order."""
     if game is not None and not isinstance(game, Game):
         raise TypeError(
             f"game must be an instance of a Game subclass, not {_checks.describe(game)}{_hint(game)}"
         )
+    if game is not None and not callable(game.modules):
+        raise TypeError(f"{game.name}.modules must be a method: write `def modules(self): return [...]`")
     given = _as_list("modules", modules) + (
         _as_list("Game.modules()", game.modules()) if game is not None else []
     )
@@ -116,6 +141,8 @@ def plan(own: Module, modules: Iterable[object], game: Game | None, stop_timeout
 
 
 def _as_list(what: str, modules: Any) -> list[object]:
+    if isinstance(modules, Game):
+        raise TypeError(f"{modules.name} is a Game, not a list of modules: pass it as Engine(game=...)")
     if not isinstance(modules, Iterable) or isinstance(modules, str):
         _checks.discard(modules)
         raise TypeError(f"{what} must be a list of modules, not {_checks.describe(modules)}: write [...]")
@@ -154,17 +181,33 @@ def _entry(source: Any, phase: Phase, stop_timeout: float, earlier: dict[str, En
 def _hint(source: object) -> str:
     if inspect.isasyncgenfunction(source) or inspect.isasyncgen(source):
         return ": decorate the function with @module, and pass it without calling it"
-    if callable(source):
+    if callable(source) and not isinstance(source, Module):
         return f": call it, as in {_checks.describe(source)}()"
     return ": subclass Module or Game, or use @module"
 
 
-def find(key: type | str, visible: list[Entry], provided: dict[Any, Any], asker: str) -> Any:
-    """What `get(key)` gives: a test's stand-in, else the first match among `visible`."""
+class StandIns:
+    """A test's fakes, by the key under which `get` gives them."""
+
+    def __init__(self) -> None:
+        self.fakes: dict[type | str, Any] = {}
+        self.unused: set[type | str] = set()  # names that matched no module, and that nobody has asked for
+
+
+def key_of(what: str, key: object) -> type | str:
+    if isinstance(key, GeneratorModule):
+        return key.name
     if not isinstance(key, type | str):
-        raise TypeError(f"get() needs a class or a module's name, not {_checks.describe(key)}")
-    if key in provided:
-        return provided[key]
+        raise TypeError(f"{what} a @module function, a class or a module's name, not {_checks.describe(key)}")
+    return key
+
+
+def find(key: object, visible: list[Entry], stand_ins: StandIns, asker: str) -> Any:
+    """What `get(key)` gives: a test's stand-in, else the first match among `visible`."""
+    key = key_of("get() needs", key)
+    if key in stand_ins.fakes:
+        stand_ins.unused.discard(key)
+        return stand_ins.fakes[key]
     for entry in visible:
         if entry.provides is not NOT_YET and (
             entry.name == key if isinstance(key, str) else isinstance(entry.provides, key)

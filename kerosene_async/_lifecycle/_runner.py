@@ -40,7 +40,7 @@ class Runner:
         self,
         entry: Entry,
         parts: Parts,
-        find: Callable[[type | str], Any],
+        find: Callable[[object], Any],
         on_fatal: Callable[[BaseException], object],
     ) -> None:
         self.entry = entry

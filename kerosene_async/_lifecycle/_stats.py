@@ -16,6 +16,8 @@ from ._runner import ModuleStats, Runner
 
 @dataclass(frozen=True, slots=True)
 class EngineStats:
+    """What `engine.stats()` returns. It is frozen, so any thread may read it."""
+
     frames: FrameStats
     jobs: SchedulerStats
     modules: Mapping[str, ModuleStats]

@@ -7,7 +7,6 @@ import contextlib
 import functools
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from .._jobs import _spawn
 from .._jobs._cancellation import wait_through_cancel
@@ -16,8 +15,9 @@ from .._jobs._priority import Priority
 from .._threads._doorbell import Doorbell
 from ._host import log_lost_exit
 from ._parts import Parts
-from ._plan import Entry, find
+from ._plan import find
 from ._runner import Runner
+from ._settings import Settings
 
 # No frames run during a start or a stop, so nothing pays the background minimum, and a hook that awaits a
 # LOW load beside a busy MEDIUM job would hang. Every so often each level is granted a share instead.
@@ -34,9 +34,7 @@ class Supervisor:
     def __init__(
         self,
         parts: Parts,
-        entries: list[Entry],
-        provided: dict[Any, Any],
-        stop_timeout: float,
+        settings: Settings,
         on_stopped: Callable[[], object],
     ) -> None:
         self.errors: list[BaseException] = []  # fatal errors and exits, in order; any thread appends
@@ -47,14 +45,17 @@ class Supervisor:
                 entry,
                 parts,
                 functools.partial(
-                    find, visible=entries[:at], provided=provided, asker=f"module {entry.name!r}"
+                    find,
+                    visible=settings.entries[:at],
+                    stand_ins=settings.stand_ins,
+                    asker=f"module {entry.name!r}",
                 ),
                 self.fail,
             )
-            for at, entry in enumerate(entries)
+            for at, entry in enumerate(settings.entries)
         ]
         self.parts = parts
-        self._stop_timeout = stop_timeout
+        self._stop_timeout = settings.stop_timeout
         self._on_stopped = on_stopped
         self._stop_asked = Latch()
         self._stop_bell = Doorbell(parts.dispatcher.loop, self._begin_stop)

@@ -11,7 +11,6 @@ from contextvars import Context
 from typing import Any
 
 from .. import _checks
-from .._errors import WrongThreadError
 from .._jobs._counter import Counter
 from .._jobs._job import Job
 from .._jobs._promise import Promise
@@ -55,10 +54,7 @@ class Call(Promise[Any]):
         """A queued call never starts. A running one cannot be stopped: its result is dropped."""
         if self.done():
             return False
-        if threading.get_ident() != self.workshop.dispatcher.thread:
-            raise WrongThreadError(
-                "a pool call can be cancelled only on its loop's thread: use mailbox.call()"
-            )
+        self.workshop.dispatcher.check_thread("cancel a pool call")
         Promise.cancel(self, msg)
         self.workshop.withdraw(self)
         return True

@@ -50,7 +50,8 @@ class Pool:
     standard executor; the pool does not shut it down.
 
     A normal exit waits for the calls for as long as one ends every `stop_timeout` seconds; an exception
-    drops those that are queued. A call that outlasts the timeout is logged and left running.
+    drops those that are queued. A call that outlasts the timeout is logged and left running. If the exit is
+    cancelled, it drops the queued calls and still waits for the running ones. Its loop's thread only.
     """
 
     def __init__(
@@ -128,6 +129,8 @@ class Pool:
     def stats(self) -> PoolStats:
         """A frozen record of its load. Loop's thread only."""
         workshop = self._workshop
+        if workshop.opened:
+            workshop.dispatcher.check_thread("read a pool's statistics")
         finished = len(workshop.finished)
         in_line = workshop.queue.size
         queued = min(in_line, self._max_queued)
@@ -150,9 +153,9 @@ class Pool:
         if self._workshop.opened:
             raise RuntimeError(f"pool {self.name!r} can be entered only once: make a new one")
         dispatcher: Any = Dispatcher(DEFAULT_TIME_SLICE, None) if owner is None else owner.ready
-        if (engine := dispatcher.engine) is not None:
-            self._default = engine.workers
-            engine.pools[self] = None
+        if (parts := dispatcher.parts) is not None:
+            self._default = parts.workers
+            parts.pools[self] = None
         size = self._default if self._asked is None else self._asked
         account = Account(None) if owner is None else owner.account
         self._workshop.open(dispatcher, account, size, threaded=bool(size and self._default))
@@ -195,5 +198,5 @@ class Pool:
         for call in list(self._pending):
             workshop.give_up(call, "closed while the call still ran")
         workshop.failures.report_all()
-        if workshop.dispatcher.engine is not None:
-            workshop.dispatcher.engine.pools.pop(self, None)
+        if workshop.dispatcher.parts is not None:
+            workshop.dispatcher.parts.pools.pop(self, None)

@@ -93,6 +93,8 @@ class PostOffice:
     def check_kind(self, kind: type) -> None:
         """Any thread."""
         if not any(base in self._handlers for base in kind.__mro__):
+            if issubclass(kind, type):
+                raise TypeError("a message is an instance, not a class: write post(Message(...))")
             raise LookupError(
                 f"no handler takes a {kind.__qualname__} message: "
                 f"call mailbox.on({kind.__name__}, handler) before anything can post one"

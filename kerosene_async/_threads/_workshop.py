@@ -236,8 +236,4 @@ class Workshop:
     async def wait_idle(self, timeout: float) -> None:
         if self.pending:
             self._idle = Latch()
-            timer = self.dispatcher.call_later(timeout, self._idle.open)
-            try:
-                await self._idle.wait()
-            finally:
-                timer.cancel()
+            await self._idle.wait_at_most(timeout, self.dispatcher)

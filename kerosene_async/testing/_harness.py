@@ -11,7 +11,7 @@ from typing import Any
 from .. import _checks
 from .._engine import Engine
 from .._lifecycle._module import Game, Phase
-from .._lifecycle._plan import GeneratorEntry
+from .._lifecycle._plan import GeneratorEntry, key_of
 from ._inspector import Inspector
 
 
@@ -53,7 +53,7 @@ def engine(
         workers=0 if workers is None else workers,
         **engine_options,
     )
-    made._threads_without_workers = workers is None
+    made._settings.threads_without_workers = workers is None
     if provide is not None:
         _stand_in(made, provide)
     return Harness(made)
@@ -62,25 +62,31 @@ def engine(
 def _stand_in(engine: Engine, provide: Mapping[Any, object]) -> None:
     if not isinstance(provide, Mapping):
         raise TypeError(f"provide must be a mapping, not {_checks.describe(provide)}: write {{Type: fake}}")
-    for key, fake in provide.items():
-        if not isinstance(key, type | str):
-            raise TypeError(f"a key of provide must be a class or a module's name, not {key!r}")
-        engine._provided[key] = fake
-        for entry in [entry for entry in engine._entries if entry.phase is Phase.MODULES]:
-            if entry.source is fake:
-                continue  # a fake that is itself one of the modules
-            if entry.name == key if isinstance(key, str) else isinstance(entry.source, key):
-                engine._entries.remove(entry)
-                engine._provided.setdefault(entry.name, fake)
+    entries, stand_ins = engine._settings.entries, engine._settings.stand_ins
+    for given, fake in provide.items():
+        key = key_of("a key of provide must be", given)
+        stand_ins.fakes[key] = fake
+        matches = [
+            entry
+            for entry in entries
+            if entry.phase is Phase.MODULES
+            and (entry.name == key if isinstance(key, str) else isinstance(entry.source, key))
+        ]
+        if not matches and isinstance(key, str):  # a name can be misspelt
+            stand_ins.unused.add(key)
+        for entry in matches:
+            if entry.source is not fake:  # a fake may itself be one of the modules
+                entries.remove(entry)
+                stand_ins.fakes.setdefault(entry.name, fake)
                 if not isinstance(entry, GeneratorEntry):
-                    engine._provided.setdefault(type(entry.source), fake)
+                    stand_ins.fakes.setdefault(type(entry.source), fake)
 
 
 class Harness:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._inspector = Inspector()
-        engine._attachments.append(self._inspector.attached)
+        self._inspector = Inspector(engine._settings)
+        engine._settings.attachments.append(self._inspector.attached)
 
     async def __aenter__(self) -> Engine:
         return await self._engine.__aenter__()

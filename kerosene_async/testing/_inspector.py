@@ -15,6 +15,7 @@ from typing import Any
 from .._jobs._job import Job
 from .._jobs._owner import OWNER
 from .._lifecycle._parts import Audit, Parts
+from .._lifecycle._settings import Settings
 
 # Idle workers of the loop's default executor and of anyio belong to the loop, which ends them.
 _SHARED_WORKERS = ("asyncio_", "uvloop_", "ThreadPoolExecutor-", "AnyIO worker")
@@ -22,7 +23,8 @@ _GRACE = 0.5  # for a task or a thread that has been told to end, but was not wa
 
 
 class Inspector:
-    def __init__(self) -> None:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
         self._unseen: list[tuple[str, BaseException]] = []
         self._audit = Audit()
         self._suspended: dict[Job[Any], None] = {}
@@ -84,6 +86,11 @@ class Inspector:
             ):
                 yield f"thread {thread.name!r} is still running: use ctx.thread(), or join it in stop()"
 
+    def _unused_stand_ins(self) -> Iterator[str]:
+        names = ", ".join(entry.name for entry in self._settings.entries[1:])
+        for key in self._settings.stand_ins.unused:
+            yield f"provide has {key!r}, which replaced no module and was never read; these ran: {names}"
+
     async def verdict(self) -> AssertionError | None:
         """Once the engine has stopped: what should fail the test, if anything."""
         deadline = time.monotonic() + _GRACE
@@ -91,6 +98,7 @@ class Inspector:
             await asyncio.sleep(0.001)
         unseen = [*self._unseen, *filter(None, self._audit.unread.values())]
         findings = [
+            *self._unused_stand_ins(),
             *(f"{source} failed unseen: {error!r}" for source, error in unseen),
             *(
                 f"job {job.get_name()!r} of {job._owner.label} was left behind: let its cancellation through"

@@ -1,0 +1,81 @@
+"""A newcomer's slips get an error that shows the way out, and near misses that are correct do not."""
+
+import pytest
+
+import kerosene_async as ka
+from kerosene_async import testing
+
+
+async def hook(self, ctx):
+    pass
+
+
+@ka.module
+async def barn(ctx):
+    yield "hay"
+
+
+@pytest.mark.parametrize(("modules", "games"), [("start", "setup"), ("stop", "shutdown")])
+def test_a_hook_that_would_never_run_is_refused(modules, games):
+    with pytest.raises(TypeError, match=f"Mine.{modules} keeps {games} from running"):
+        ka.Engine(game=type("Mine", (ka.Game,), {modules: hook, games: hook})())
+    with pytest.raises(TypeError, match=f"would never run: call it {modules}"):
+        ka.Engine([type("Mine", (ka.Module,), {games: hook})()])
+
+
+async def test_a_game_may_extend_stop_and_a_module_may_have_a_shutdown_of_its_own():
+    events = []
+
+    class Server(ka.Module):
+        async def shutdown(self, reason):
+            events.append(reason)
+
+    class Mine(ka.Game):
+        async def stop(self, ctx):
+            await super().stop(ctx)
+
+        async def shutdown(self, ctx):
+            await ctx.get(Server).shutdown("bye")
+
+    async with ka.Engine([Server()], game=Mine()):
+        pass
+    assert events == ["bye"]
+
+
+def test_modules_given_in_the_wrong_shape_are_explained():
+    with pytest.raises(TypeError, match=r"Engine\(game="):
+        ka.Engine(ka.Game())
+    with pytest.raises(TypeError, match="def modules"):
+        ka.Engine(game=type("Mine", (ka.Game,), {"modules": [barn]})())
+    with pytest.raises(TypeError, match="without calling it"):
+        barn()
+
+
+def test_an_engine_refuses_a_setting_that_it_does_not_have():
+    with pytest.raises(AttributeError, match="paused"):
+        ka.Engine().paused = True
+
+
+async def test_a_module_function_is_a_key_for_get_and_provide():
+    async with ka.Engine([barn]) as engine:
+        assert engine.get(barn) == "hay"
+    async with testing.engine(barn, provide={barn: "straw"}) as engine:
+        assert engine.get(barn) == "straw"
+
+
+async def test_a_fake_that_stood_in_for_nothing_fails_the_test():
+    with pytest.raises(AssertionError, match=r"'bran', which replaced no module .* these ran: barn"):
+        async with testing.engine(barn, provide={"bran": "straw"}):
+            pass
+
+
+async def test_a_forgotten_key_and_a_posted_class_are_explained():
+    @ka.module
+    async def context(ctx):
+        yield ctx
+
+    async with context as ctx:
+        with pytest.raises(TypeError, match="takes a key first"):
+            await ctx.streaming.load(len, "path")
+        with pytest.raises(TypeError, match="an instance, not a class"):
+            ctx.mailbox.post(ValueError)
