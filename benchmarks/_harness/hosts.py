@@ -1,6 +1,7 @@
 """Where a side's coroutine runs. A host turns an async function and its arguments into a Side.run."""
 
 import asyncio
+import sys
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -22,9 +23,17 @@ def on_stock_loop(main: Main, *args: object) -> Run:
     return lambda: asyncio.run(main(*args))
 
 
+def _eager_task(loop: asyncio.AbstractEventLoop, coro: Any, **options: Any) -> Any:
+    """On Python 3.13 uvloop passes `eager_start`, which the standard factory of early 3.13 refuses."""
+    options["eager_start"] = True
+    return asyncio.Task(coro, loop=loop, **options)
+
+
 def with_eager_tasks(main: Main, *args: object) -> Run:
     async def eager() -> Sample:
-        asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
+        asyncio.get_running_loop().set_task_factory(
+            _eager_task if sys.version_info[:2] == (3, 13) else asyncio.eager_task_factory
+        )
         return await main(*args)
 
     return on_uvloop(eager)

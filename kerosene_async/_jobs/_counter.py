@@ -11,6 +11,7 @@ from __future__ import annotations
 import threading
 import warnings
 from collections.abc import Coroutine
+from types import CoroutineType
 from typing import TYPE_CHECKING, Any, Self
 
 from .. import _checks
@@ -218,7 +219,11 @@ class CounterWait:
     def __repr__(self) -> str:
         return "Counter.wait"
 
-    # For inspect.getcoroutinestate(), which anyio asks of each task that it cancels.
+    # For inspect.iscoroutine() and getcoroutinestate(), which anyio asks of the tasks that it runs.
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return CoroutineType
 
     cr_running = False
     cr_await = None
