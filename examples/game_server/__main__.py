@@ -51,6 +51,7 @@ def main() -> int:
         args.port,
         lifespan="on",
         limit_concurrency=MAX_ROOMS * MAX_PLAYERS + 256,
+        ws="websockets-sansio",
         ws_max_size=64,
         ws_per_message_deflate=False,
         timeout_graceful_shutdown=2,

@@ -45,7 +45,10 @@ class Crew:
 
     def _keep(self) -> None:
         try:
-            self._loop.run_until_complete(self._serve())
+            # Not run_until_complete(): anyio before 4.15 would keep that task, and so this loop, for ever.
+            serving = self._loop.create_task(self._serve())
+            serving.add_done_callback(lambda _: self._loop.stop())
+            self._loop.run_forever()
         finally:
             self._loop.close()
         for worker in self.workers:
