@@ -9,7 +9,8 @@ from ._queue cimport JobQueue, Lane
 from ._ready cimport ReadyQueue
 
 cdef int BREATHING_TURNS, POLLING_PATIENCE
-cdef object GIVE_WAY, _CancelledError, _Future, _leave_task, _swap_current_task, _swap_tag
+cdef object GIVE_WAY, _CancelledError, _Future, _add_done_callback, _loop_of
+cdef object _leave_task, _swap_current_task, _swap_tag
 cdef dict _current_tasks
 
 @cython.final
@@ -27,15 +28,17 @@ cdef class Dispatcher(ReadyQueue):
     cdef bint _expects_wake
     cdef list _box
 
-    @cython.locals(now=double, outer=ReadyQueue)
+    @cython.locals(now=double)
     cpdef turn(self)
+    @cython.locals(outer=ReadyQueue)
+    cdef _run(self, double now, bint one_step)
     cpdef bint is_idle(self) noexcept
     cdef bint _keeps_breathing(self, double now) noexcept
     @cython.locals(
         alarm=Alarm, polling=JobQueue, account=Account, job=Job, lane=Lane, level=int, patient=bint,
-        held_back=bint, ends_at=double, yield_at=double, started=double, elapsed=double,
+        held_back=bint, polls=cython.longlong, ends_at=double, yield_at=double, started=double, elapsed=double,
     )
-    cdef _run_slice(self, double now)
+    cdef _run_slice(self, double now, bint one_step)
     @cython.locals(level=int)
     cdef _requeue_polling(self)
     @cython.locals(box=list)
@@ -44,5 +47,3 @@ cdef class Dispatcher(ReadyQueue):
     @cython.locals(promise=Promise)
     cdef _suspend(self, Job job, object yielded)
     cdef _refuse(self, Job job, object yielded)
-
-cdef bint _is_future_of(object yielded, object loop) except -1

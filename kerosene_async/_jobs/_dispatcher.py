@@ -56,7 +56,7 @@ class Dispatcher(ReadyQueue):
     )
 
     def __init__(self, time_slice: float, timer: Callable[[], float] | None) -> None:
-        ReadyQueue.__init__(self, timer, self.turn)
+        ReadyQueue.__init__(self, timer, self.turn, self._step_at_once)
         self.time_slice = time_slice
         self.alarm = Alarm(self)
         # An owner with jobs is kept alive by whoever must close it.
@@ -71,7 +71,7 @@ class Dispatcher(ReadyQueue):
         self._held_back = 0
         self._breaths = 0
         self._expects_wake = False
-        self._box: list[Any] = []
+        self._box: list[Any] = [None]
 
     def turn(self) -> None:
         """Run one slice. `scheduled` stays set meanwhile, so jobs that become ready add no callback."""
@@ -79,6 +79,14 @@ class Dispatcher(ReadyQueue):
         if self._breaths > 0 and self._keeps_breathing(now):
             self.call_soon(self.on_turn, context=self.context)
             return
+        self.unspent = self.time_slice
+        self._run(now, False)
+
+    def _step_at_once(self) -> None:
+        """One step only: what it makes ready may be lower than a job that wakes later in this turn."""
+        self._run(self.now(), True)
+
+    def _run(self, now: float, one_step: bool) -> None:
         self.scheduled = True
         self._breaths = 0
         self._expects_wake = False
@@ -86,12 +94,13 @@ class Dispatcher(ReadyQueue):
         outer = _ready.running()
         _ready.set_running(self)
         try:
-            self._run_slice(now)
+            self._run_slice(now, one_step)
         finally:
             _ready.set_running(outer)
-            # A job that began to await a foreign future has often just completed another. The loop runs
-            # that wake-up on its next turn; being in line behind it saves the woken job a turn.
-            if self._expects_wake or not self.is_idle():
+            self.unspent -= self.stamp - now
+            # A job that began to await a foreign future has often just completed another, whose waiter the
+            # loop wakes on its next turn. If that one may have to queue, being in line saves it a turn.
+            if not self.is_idle() or (self._expects_wake and (self._breaths or self.awaiting.is_mixed())):
                 self.call_soon(self.on_turn, context=self.context)
             else:
                 self.scheduled = False
@@ -106,13 +115,14 @@ class Dispatcher(ReadyQueue):
             return False
         return now < self.alarm.due_at and now - self.stamp < self.time_slice
 
-    def _run_slice(self, now: float) -> None:
+    def _run_slice(self, now: float, one_step: bool) -> None:
         alarm = self.alarm
         polling = self._polling
         ends_at = now + self.time_slice
         patient = self._held_back < POLLING_PATIENCE
         if patient:
             self._requeue_polling()
+        polls = polling.pushes
         held_back = False
         account = self.root.account
         job = None
@@ -132,7 +142,7 @@ class Dispatcher(ReadyQueue):
                     level = self.best_level()
                     if level == _queue.NO_LEVEL:
                         break
-                    if level != _queue.HIGH and patient and polling.best_level() < level:
+                    if polling.pushes != polls and patient and polling.best_level() < level:
                         held_back = True
                         break
                     if alarm.due_at < yield_at:
@@ -163,6 +173,8 @@ class Dispatcher(ReadyQueue):
                     self._breaths = BREATHING_TURNS
                     held_back = patient and polling.best_level() < self.best_level() != _queue.NO_LEVEL
                     break
+                if one_step:
+                    break
         finally:
             self.stamp = now
             self.current = None
@@ -190,7 +202,7 @@ class Dispatcher(ReadyQueue):
                 job._fut_waiter = None
                 value = _fast.resume(job._context, job._coro, box)
             else:
-                box.append(job._context.run(job._coro.throw, job._take_throw()))
+                box[0] = job._context.run(job._coro.throw, job._take_throw())
                 value = box
         except StopIteration as stop:
             value = stop.value
@@ -199,7 +211,8 @@ class Dispatcher(ReadyQueue):
             job = None  # type: ignore[assignment]  # the traceback leads back to this frame
             return
         if value is box:
-            self._suspend(job, box.pop())
+            value, box[0] = box[0], None
+            self._suspend(job, value)
         elif job._cancel_pending:
             job._end(_promise.CANCELLED, job._value)
         else:
@@ -227,16 +240,22 @@ class Dispatcher(ReadyQueue):
         if yielded is None:
             self._polling.push(job)
             return
-        if isinstance(yielded, Promise):
+        if type(yielded) is _Future and _loop_of(yielded) is self.loop:
+            yielded._asyncio_future_blocking = False
+            _add_done_callback(yielded, job._future_done, context=self.context)
+            self.awaiting.push(job)
+            self._expects_wake = True
+        elif isinstance(yielded, Promise):
             promise = yielded
             promise._blocking = False
             if promise._loop is not self.loop or promise is job:
                 self._refuse(job, yielded)
                 return
             promise._park(job)
-        elif _is_future_of(yielded, self.loop):
+        elif getattr(yielded, "_asyncio_future_blocking", None) and yielded.get_loop() is self.loop:
             yielded._asyncio_future_blocking = False
             yielded.add_done_callback(job._future_done, context=self.context)
+            self.awaiting.push(job)
             self._expects_wake = True
         else:
             self._refuse(job, yielded)
@@ -272,17 +291,13 @@ class Dispatcher(ReadyQueue):
         self.listeners = tuple([other for other in self.listeners if other != listener])
 
 
-def _is_future_of(yielded: Any, loop: object) -> bool:
-    if type(yielded) is _Future:
-        return yielded._loop is loop
-    return bool(getattr(yielded, "_asyncio_future_blocking", None)) and yielded.get_loop() is loop
-
-
 _OWN_FILES = ("_jobs/_dispatcher.py", "_jobs/_fast.py", "_jobs\\_dispatcher.py", "_jobs\\_fast.py")
 
 # Bound here so that the compiled module keeps them in C variables.
 _CancelledError = asyncio.CancelledError
 _Future = asyncio.Future
+_add_done_callback = asyncio.Future.add_done_callback
+_loop_of = asyncio.Future.get_loop
 _leave_task = leave_task
 _current_tasks = current_tasks
 _swap_current_task = swap_current_task

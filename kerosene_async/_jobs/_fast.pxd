@@ -25,9 +25,10 @@ cdef extern from "Python.h":
             return NULL;
         }
         if (outcome != PYGEN_NEXT) return value;
-        int failed = PyList_Append(box, value);
-        Py_DECREF(value);
-        return failed ? NULL : Py_NewRef(box);
+        PyObject *before = PyList_GET_ITEM(box, 0);
+        PyList_SET_ITEM(box, 0, value);
+        Py_DECREF(before);
+        return Py_NewRef(box);
     }
 
     static inline PyObject *ka_read_variable(PyObject *variable) {

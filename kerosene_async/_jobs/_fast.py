@@ -38,9 +38,9 @@ def show_to_collector(job: object, coro: object, context: object) -> None:
 
 
 def resume(context: contextvars.Context, coro: Coroutine[Any, Any, Any], box: list[Any]) -> Any:
-    """Step a coroutine. Return its result, or `box`, with what it yielded appended, if it suspended."""
+    """Step a coroutine. Return its result; if it suspended, return `box`, whose one item it has yielded."""
     try:
-        box.append(context.run(coro.send, None))
+        box[0] = context.run(coro.send, None)
     except StopIteration as stop:
         return stop.value
     return box

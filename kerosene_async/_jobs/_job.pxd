@@ -5,6 +5,7 @@ from ._counter cimport Counter
 from ._limit cimport Slot
 from ._owner cimport Owner
 from ._promise cimport Promise
+from ._queue cimport Lane
 
 cdef object _Future
 
@@ -32,7 +33,7 @@ cdef class Job(Promise):
     @cython.locals(promise=Promise)
     cdef bint _is_parked_with_others(self) noexcept
     cpdef _interrupt(self, object error)
-    @cython.locals(promise=Promise)
+    @cython.locals(promise=Promise, lane=Lane)
     cdef _detach(self)
     cpdef _evict(self)
     cdef _cancel_with_others(self, bint awaits_one_of_them)

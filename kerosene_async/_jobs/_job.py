@@ -6,7 +6,8 @@ A job's state is where it sits:
 - ready: in the ready queue
 - polling: in the dispatcher's polling queue, until the loop has turned
 - running: the ready queue's `current`
-- waiting: `_fut_waiter` is pending; the job is parked on it if it is a Promise, else among its callbacks
+- waiting: `_fut_waiter` is pending; the job is parked on it if it is a Promise, else it is among its
+  callbacks and in the ready queue's `awaiting`
 - done: nowhere
 """
 
@@ -178,7 +179,7 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
             return ("done", "failed", "cancelled")[self._state - 1]
         if self._owner.ready.current is self:
             return "running"
-        if self._lane is None:
+        if self._lane is None or self._lane.queue is self._owner.ready.awaiting:
             return "waiting"
         if self._lane.queue is self._owner.ready:
             return "ready"
@@ -195,10 +196,18 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         self._owner.ready.make_ready(self)
 
     def _future_done(self, future: Any) -> None:
-        if self._fut_waiter is future:  # else it was interrupted or abandoned meanwhile
-            if type(future) is not _Future:  # whose `await` reads the outcome by itself
-                self._read_outcome()
-            self._owner.ready.make_ready(self)
+        ready = self._owner.ready
+        if self._fut_waiter is not future or self._lane is None or self._lane.queue is not ready.awaiting:
+            return  # it was interrupted or abandoned meanwhile
+        self._lane.remove(self)
+        if type(future) is not _Future:  # whose `await` reads the outcome by itself
+            self._read_outcome()
+        elif ready.may_step_at_once(self):
+            ready.push(self)
+            self = future = None  # type: ignore[assignment]  # a failure's traceback leads back to this frame
+            ready.step_at_once()
+            return
+        ready.make_ready(self)
 
     def _read_outcome(self) -> None:
         """As a task does, prepare to raise the exception of the future that woke it."""
@@ -263,13 +272,14 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
             self._slot.held = False  # type: ignore[union-attr]
         waiter = self._fut_waiter
         self._fut_waiter = None
-        if self._lane is not None:
-            self._lane.remove(self)
+        lane = self._lane
+        if lane is not None:
+            lane.remove(self)
+            if lane.queue is self._owner.ready.awaiting:
+                waiter.remove_done_callback(self._future_done)
         elif isinstance(waiter, Promise):
             promise = waiter
             promise._unpark(self)
-        elif waiter is not None:
-            waiter.remove_done_callback(self._future_done)
 
     def _evict(self) -> None:
         """Cancel it because its owner closes. At HIGH, or a busy neighbour would starve its clean-up."""

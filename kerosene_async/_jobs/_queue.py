@@ -33,7 +33,7 @@ class Node:
     `_older` and `_newer` link it to the other live jobs of its owner.
     """
 
-    __slots__ = ("_age", "_first", "_lane", "_level", "_newer", "_next", "_older", "_prev")
+    __slots__ = ("_age", "_first", "_lane", "_level", "_newer", "_next", "_older", "_prev", "_seat")
 
     if TYPE_CHECKING:
         _prev: Any
@@ -43,11 +43,60 @@ class Node:
         _lane: Lane | None
         _level: int
         _age: int
+        _seat: int  # its place in an AgeHeap, while it is in one
         _first: bool  # wakes at the front of its lane; for the frame loop
 
     def _wake(self) -> None:
         """Become ready: whatever held this node has let it go."""
         raise NotImplementedError
+
+
+class AgeHeap:
+    """Nodes that are added in any order, and found oldest first.
+
+    Each takes the next seat, and leaves it empty when it goes. A dict by age would be simpler, but with
+    many nodes its scattered memory doubles the cost of a move.
+    """
+
+    __slots__ = ("count", "seats", "tickets")
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.seats: list[Any] = []
+        self.tickets: list[int] = []  # a heap of `age << 32 | seat`; some are for seats that are empty now
+
+    def add(self, node: Node) -> None:
+        if len(self.seats) > 2 * self.count + 64:
+            self._close_ranks()
+        seat = node._seat = len(self.seats)
+        self.seats.append(node)
+        age = node._age  # as a Python int, which cannot overflow
+        heappush(self.tickets, age << 32 | seat)
+        self.count += 1
+
+    def remove(self, node: Node) -> None:
+        self.seats[node._seat] = None
+        self.count -= 1
+        if self.count == 0:
+            self.seats = []
+            self.tickets = []
+
+    def oldest(self) -> Any:
+        """It must not be empty."""
+        while True:
+            node = self.seats[self.tickets[0] & 0xFFFFFFFF]
+            if node is not None:
+                return node
+            heappop(self.tickets)
+
+    def _close_ranks(self) -> None:
+        seats = self.seats
+        self.count = 0
+        self.seats = []
+        self.tickets = []
+        for node in seats:
+            if node is not None:
+                self.add(node)
 
 
 class Lane:
@@ -57,15 +106,14 @@ class Lane:
     the middle of the list, so it waits in a heap instead, and `pop` takes the older of the two fronts.
     """
 
-    __slots__ = ("ages", "count", "head", "moved", "owed", "queue", "seconds", "tail")
+    __slots__ = ("count", "head", "moved", "owed", "queue", "seconds", "tail")
 
     def __init__(self, queue: JobQueue) -> None:
         self.queue = queue
         self.head: Any = None
         self.tail: Any = None
         self.count = 0
-        self.moved: dict[int, Node] = {}
-        self.ages: list[int] = []  # a heap of the keys of `moved`, and of some that have left it
+        self.moved = AgeHeap()
         self.seconds = 0.0  # time its jobs have run
         self.owed = 0.0  # time it must still get before the next frame
 
@@ -92,11 +140,7 @@ class Lane:
             head._prev = node
             self.head = node
         else:
-            if len(self.ages) > 2 * len(self.moved) + 64:
-                self.ages = sorted(self.moved)
-            age = node._age
-            self.moved[age] = node
-            heappush(self.ages, age)
+            self.moved.add(node)
         node._lane = self
         self.count += 1
 
@@ -111,9 +155,7 @@ class Lane:
         elif self.head is node:
             self.head = after
         else:
-            del self.moved[node._age]
-            if not self.moved:
-                self.ages.clear()
+            self.moved.remove(node)
             return
         if after is None:
             self.tail = before
@@ -124,13 +166,18 @@ class Lane:
     def pop(self) -> Any:
         """Take the oldest node. The lane must not be empty."""
         node = self.head
-        if self.moved:
-            while self.ages[0] not in self.moved:
-                heappop(self.ages)
-            moved = self.moved[self.ages[0]]
+        if self.moved.count:
+            moved = self.moved.oldest()
             if node is None or moved._age < node._age:
-                node = moved
-        self.remove(node)
+                self.remove(moved)
+                return moved
+        after = self.head = node._next
+        if after is None:
+            self.tail = None
+        else:
+            after._prev = node._next = None
+        node._lane = None
+        self.count -= 1
         return node
 
 
@@ -154,6 +201,10 @@ class JobQueue:
         if self.medium.count:
             return MEDIUM
         return LOW if self.low.count else NO_LEVEL
+
+    def is_mixed(self) -> bool:
+        """Whether it holds nodes of more than one level."""
+        return (self.high.count > 0) + (self.medium.count > 0) + (self.low.count > 0) > 1
 
     def push(self, node: Node) -> None:
         self.pushes += 1

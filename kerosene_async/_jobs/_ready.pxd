@@ -8,11 +8,13 @@ cdef class ReadyQueue(JobQueue):
     cdef readonly unsigned long thread
     cdef readonly bint scheduled
     cdef readonly Node current
-    cdef object call_soon, on_turn
-    cdef double yield_at
+    cdef object call_soon, on_turn, step_at_once
+    cdef double yield_at, unspent
+    cdef JobQueue awaiting
 
     cpdef double now(self) except? -1.0
     cdef make_ready(self, Node node)
+    cdef bint may_step_at_once(self, Node node) except -1
     cpdef schedule(self)
 
 cpdef ReadyQueue running()

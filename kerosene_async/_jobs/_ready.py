@@ -22,6 +22,7 @@ class ReadyQueue(JobQueue):
     """The part of the dispatcher that jobs see. Everything in it belongs to the loop's thread."""
 
     __slots__ = (
+        "awaiting",
         "call_soon",
         "context",
         "current",
@@ -29,23 +30,33 @@ class ReadyQueue(JobQueue):
         "loop",
         "on_turn",
         "scheduled",
+        "step_at_once",
         "thread",
         "timer",
+        "unspent",
         "yield_at",
     )
 
-    def __init__(self, timer: Callable[[], float] | None, on_turn: Callable[[], object]) -> None:
+    def __init__(
+        self,
+        timer: Callable[[], float] | None,
+        on_turn: Callable[[], object],
+        step_at_once: Callable[[], object],
+    ) -> None:
         JobQueue.__init__(self)
         self.loop = asyncio.get_running_loop()
         self.call_soon = self.loop.call_soon
         self.thread = _fast.thread_id()
         self.timer = timer
         self.on_turn = on_turn
+        self.step_at_once = step_at_once
         self.context = Context()  # for our loop callbacks, which must keep no caller's variables alive
         self.scheduled = False  # `on_turn` is waiting in the loop, or running
         self.current: Any = None  # the job being stepped; the watchdog reads it from its thread
         self.yield_at = 0.0  # when that job should give way
+        self.unspent = 0.0  # what is left of the last slice, for steps taken at once
         self.failures = FailureBook()
+        self.awaiting = JobQueue()  # the jobs that wait for a foreign future
 
     def now(self) -> float:
         """The one clock for slices and frames."""
@@ -60,6 +71,14 @@ class ReadyQueue(JobQueue):
             self.push(node)
         if not self.scheduled:
             self.schedule()
+
+    def may_step_at_once(self, node: Node) -> bool:
+        """Whether a job that a foreign future has woken can run in that future's callback.
+
+        That saves a callback and a loop turn. But a higher job may be about to wake later in this turn. So
+        may any number of others, which together must not hold the loop for longer than a slice.
+        """
+        return not self.scheduled and self.unspent > 0 and self.awaiting.best_level() >= node._level
 
     def schedule(self) -> None:
         if not self.scheduled and not self.loop.is_closed():

@@ -18,7 +18,7 @@ cpdef Owner current_owner()
 @cython.locals(ready=ReadyQueue, caller=Job)
 cpdef int default_level() except -1
 cpdef Job start(Owner owner, object coro, object priority, object counter, object limit, object name)
-@cython.locals(dispatcher=Dispatcher, inherited=Owner, running=ReadyQueue, caller=Job, job=Job, slot=Slot, level=int)
+@cython.locals(dispatcher=Dispatcher, inherited=Owner, caller=Job, job=Job, slot=Slot, level=int)
 cdef Job _start(Owner owner, bint or_callers, object coro, object priority, object counter, object limit, object name)
 @cython.locals(job=Job)
 cpdef Job start_first(Owner owner, object coro, object name, bint stay_first=*)

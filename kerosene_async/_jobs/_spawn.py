@@ -74,11 +74,12 @@ def spawn(
 
     What a module's code spawns belongs to that module. Scheduler's thread only; never suspends.
     """
-    owner = current_owner()
+    dispatcher = _ready.running()
+    owner = current_owner() if dispatcher is None else dispatcher.root
     if owner is None:
         _checks.discard(coro)
         raise no_scheduler("spawn()")
-    return start(owner, coro, priority, counter, limit, name)
+    return _start(owner, True, coro, priority, counter, limit, name)
 
 
 def current_owner() -> Owner | None:
@@ -135,15 +136,12 @@ def _start(
     ):
         _check(owner, coro, counter, limit)
     caller = dispatcher.current
-    if caller is None:  # not one of this scheduler's jobs, but it may be another's
-        running = _ready.running()
-        caller = None if running is None else running.current
     if priority is not None:
         level = _checked_level(priority, coro)
     elif caller is None or caller._owner.internal:
-        level = _queue.MEDIUM
+        level = default_level()
     else:
-        level = caller._level
+        level = caller._level  # as `default_level` would say, without looking for the caller
 
     context = _fast.copy_context()
     if inherited is not owner and (inherited is not None or owner is not dispatcher.root):

@@ -65,9 +65,13 @@ async def test_a_failure_that_reaches_someone_is_not_logged(jobs, caplog, throug
     assert logged(caplog) == []
 
 
-@pytest.mark.parametrize("after", ["nothing", "a future", "a failed future", "a failed job"])
+@pytest.mark.parametrize("after", ["nothing", "a bare future", "a future", "a failed future", "a failed job"])
 async def test_a_failure_that_nobody_can_await_is_logged_at_once_with_name_and_traceback(jobs, caplog, after):
     async def culprit():
+        if after == "a bare future":
+            future = asyncio.Future()
+            future.get_loop().call_soon(future.set_result, None)
+            await future
         if after == "a future":
             await asyncio.gather(give())
         if after == "a failed future":

@@ -1,6 +1,7 @@
 """Which job runs next."""
 
 import asyncio
+import random
 
 import pytest
 
@@ -80,6 +81,66 @@ async def test_a_job_woken_by_a_foreign_future_overtakes_busy_lower_jobs_on_the_
     assert log == [0, "urgent", 1, 2]
 
 
+async def test_a_job_woken_by_a_foreign_future_takes_as_few_turns_as_a_task(start):
+    future = asyncio.Future()
+    waiter = start(wait_on(future))
+    await turns()
+    future.set_result(None)
+    await turns(1)
+    assert waiter.done()
+
+
+@pytest.mark.parametrize("change", ["raised", "lowered"])
+async def test_jobs_woken_in_one_turn_run_by_the_priority_that_they_have_by_then(jobs, change):
+    log, event = [], asyncio.Event()
+
+    async def waiter(name):
+        await event.wait()
+        log.append(name)
+
+    first, second = jobs.spawn(waiter("first")), jobs.spawn(waiter("second"))
+    await turns()
+    if change == "raised":
+        second.priority = HIGH
+    else:
+        first.priority = LOW
+    event.set()
+    await asyncio.gather(first, second)
+    assert log == ["second", "first"]
+
+
+async def test_what_a_woken_job_spawns_lower_waits_for_the_others_woken_in_that_turn(jobs):
+    log, event = [], asyncio.Event()
+
+    async def waiter(name):
+        await event.wait()
+        log.append(name)
+        await ka.spawn(note(log, "low"), priority=LOW)
+
+    waiters = [jobs.spawn(waiter(name)) for name in "abc"]
+    await turns()
+    event.set()
+    await asyncio.gather(*waiters)
+    assert log == ["a", "b", "c", "low", "low", "low"]
+
+
+async def test_jobs_woken_in_one_turn_hold_the_loop_for_one_slice_and_keep_their_order(jobs, timer):
+    log, event = [], asyncio.Event()
+
+    async def costly(index):
+        await event.wait()
+        log.append(index)
+        timer.advance(0.25)
+
+    waiters = [jobs.spawn(costly(index)) for index in range(20)]
+    await turns()
+    event.set()
+    await turns(1)
+    assert timer.now == 1
+    await asyncio.gather(*waiters)
+    assert log == list(range(20))
+
+
 async def test_a_busy_level_starves_those_below_it(jobs, timer):
     log = []
 
@@ -124,6 +185,16 @@ async def test_a_job_keeps_its_age_through_any_number_of_changes(jobs):
             job.priority = MEDIUM
     await asyncio.gather(*spawned)
     assert log == [0, 1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_a_crowd_that_is_moved_to_and_fro_still_runs_oldest_first(jobs, seed):
+    log, dice = [], random.Random(seed)
+    crowd = [jobs.spawn(note(log, index)) for index in range(300)]
+    for _ in range(5000):
+        dice.choice(crowd).priority = dice.choice([HIGH, MEDIUM, LOW])
+    await asyncio.gather(*crowd)
+    assert log == sorted(range(300), key=lambda index: crowd[index].priority)
 
 
 async def test_priority_can_be_set_while_waiting_running_or_done(jobs, timer):
