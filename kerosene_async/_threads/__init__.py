@@ -1,6 +1,6 @@
 """Managed threads, pools, the mailbox and registries.
 
-The mailbox is compiled with the job core, and KEROSENE_INTERPRETED=1 runs its sources in the same way.
+The mailbox and a pool's calls are compiled with the job core, and KEROSENE_INTERPRETED=1 applies to them too.
 """
 
 import sys

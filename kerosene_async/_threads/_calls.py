@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import asyncio
 import queue
-import threading
-from collections import OrderedDict
 from collections.abc import Callable
 from contextvars import Context
 from typing import Any
 
 from .. import _checks
+from .._jobs import _fast
 from .._jobs._counter import Counter
 from .._jobs._job import Job
 from .._jobs._promise import Promise
+from .._jobs._queue import JobQueue
 
 
-class Call(Promise[Any]):
+class Call(Promise):  # type: ignore[type-arg]  # Cython needs a bare base
     """The future of one call. Whoever takes it out of the queue runs it or drops it, so that happens once."""
 
     __slots__ = (
@@ -26,25 +26,26 @@ class Call(Promise[Any]):
         "failed",
         "fn",
         "job",
-        "level",
         "on_end",
         "outcome",
         "tag",
         "workshop",
     )
 
-    # These three are None once it has ended, so that a future which is kept does not keep them.
-    fn: Any
-    args: Any
-    context: Any
-    tag: int
-    level: int
-    workshop: Any
-    counter: Counter | None
-    on_end: Callable[[], object] | None
-    job: Job[None] | None  # runs it, where there are no threads
-    outcome: Any  # written by the worker, then read by the loop
-    failed: bool
+    def _init_call(self, workshop: Any, level: int, fn: Any, args: Any) -> None:
+        self._level = level
+        self._prev = self._next = self._lane = None
+        self.workshop = workshop
+        # These three are None once it has ended, so that a future which is kept does not keep them.
+        self.fn = fn
+        self.args = args
+        self.context: Any = _fast.copy_context()
+        self.tag = 0
+        self.counter: Counter | None = None
+        self.on_end: Callable[[], object] | None = None
+        self.job: Job[None] | None = None  # runs it, where there are no threads
+        self.outcome: Any = None  # these two are written by the worker, then read by the loop
+        self.failed = False
 
     def __repr__(self) -> str:
         state = "done" if self.done() else f"{_checks.describe(self.fn)} pending"
@@ -78,11 +79,13 @@ def fit_for_await(error: BaseException, fn: Callable[..., Any]) -> BaseException
 
 
 class CallQueue:
-    """Highest priority first, then first in, first out. `_lock` guards every field."""
+    """Highest priority first, then first in, first out, for any number of threads."""
+
+    __slots__ = ("_calls", "_closed", "_idle", "_lock", "_wake_ups", "size")
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._lanes: tuple[OrderedDict[Call, None], ...] = (OrderedDict(), OrderedDict(), OrderedDict())
+        self._lock = _fast.new_lock()  # guards every field; see there for what a locked section may do
+        self._calls = JobQueue()
         self._idle = 0  # workers that are asleep, and that no wake-up has been sent to
         self._wake_ups: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._closed = False
@@ -90,45 +93,60 @@ class CallQueue:
 
     def put(self, call: Call) -> bool:
         """Return whether an idle worker was woken for it."""
-        with self._lock:
-            self._lanes[call.level][call] = None
+        _fast.acquire(self._lock)
+        try:
+            self._calls.push(call)
             self.size += 1
             if not self._idle:
                 return False
             self._idle -= 1
+        finally:
+            _fast.release(self._lock)
         self._wake_ups.put(None)
         return True
 
     def take(self) -> Call | None:
         """Block until there is a call; None once closed."""
         while True:
-            with self._lock:
+            _fast.acquire(self._lock)
+            try:
                 if self.size:
-                    self.size -= 1
-                    high, medium, low = self._lanes
-                    return (high or medium or low).popitem(False)[0]
+                    return self._pop()
                 if self._closed:
                     return None
                 self._idle += 1
+            finally:
+                _fast.release(self._lock)
             self._wake_ups.get()
 
     def remove(self, call: Call) -> bool:
         """Return False if a worker has it already."""
-        with self._lock:
-            if call not in self._lanes[call.level]:
+        _fast.acquire(self._lock)
+        try:
+            if call._lane is None:
                 return False
-            del self._lanes[call.level][call]
+            call._lane.remove(call)
             self.size -= 1
             return True
+        finally:
+            _fast.release(self._lock)
 
     def close(self) -> list[Call]:
         """Send the workers home, and return the calls that never started."""
-        with self._lock:
+        calls = []
+        _fast.acquire(self._lock)
+        try:
             self._closed = True
-            calls = [call for lane in self._lanes for call in lane]
-            for lane in self._lanes:
-                lane.clear()
-            idle, self._idle, self.size = self._idle, 0, 0
+            while self.size:
+                calls.append(self._pop())
+            idle = self._idle
+            self._idle = 0
+        finally:
+            _fast.release(self._lock)
         for _ in range(idle):
             self._wake_ups.put(None)
         return calls
+
+    def _pop(self) -> Call:
+        self.size -= 1
+        return self._calls.lane(self._calls.best_level()).pop()  # type: ignore[no-any-return]

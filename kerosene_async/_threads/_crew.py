@@ -8,13 +8,14 @@ import math
 import threading
 from collections.abc import Callable
 from contextvars import Context
+from typing import Any
 
 import anyio
 import anyio.to_thread
 
 
 class Crew:
-    """Borrows anyio workers, each once and for good, to run `work` until that returns.
+    """Borrows anyio workers, each once and for good, to `work` on whatever `take` gives, until that is None.
 
     anyio's workers inherit the daemon flag of the thread whose loop starts them. Started from the host's
     loop, a stuck one would hold up the process's exit. So a daemon thread, the keeper, runs a loop of its
@@ -22,16 +23,21 @@ class Crew:
     """
 
     def __init__(
-        self, name: str, work: Callable[[], None], on_error: Callable[[BaseException, bool], object]
+        self,
+        name: str,
+        take: Callable[[], Any],
+        work: Callable[[Any], None],
+        on_error: Callable[[BaseException, bool], object],
     ) -> None:
         self._name = name
+        self._take = take
         self._work = work
         self._on_error = on_error  # on the keeper: a worker could not start, and whether no other has
         self._borrowed = 0
         self._loop = asyncio.SelectorEventLoop()
         self._orders: asyncio.Queue[int | None] = asyncio.Queue()  # a worker's number, or None to finish
         self.workers: list[threading.Thread] = []
-        self.at_work: set[threading.Thread] = set()  # those whose `work` has not returned
+        self.at_work: set[threading.Thread] = set()  # those that have not been sent home
         self.keeper = threading.Thread(target=self._keep, name="kerosene-keeper", daemon=True)
         try:
             self.keeper.start()
@@ -73,5 +79,8 @@ class Crew:
         thread.name = f"kerosene-{self._name}-{number}"
         self.workers.append(thread)
         self.at_work.add(thread)
-        self._work()
+        # Compiled, this loop would keep the GIL through a whole queue of C functions.
+        while (call := self._take()) is not None:
+            self._work(call)
+            call = None  # an idle worker keeps nothing alive
         self.at_work.discard(thread)

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
-import threading
 import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
-from contextvars import Context, copy_context
+from contextvars import Context
 from typing import Any
 
 from .. import _checks
 from .._errors import ClosedError, WrongThreadError, log
-from .._jobs import _queue, _spawn
+from .._jobs import _fast, _queue, _spawn
 from .._jobs._counter import Counter
 from .._jobs._dispatcher import Dispatcher
 from .._jobs._failure import Failure, FailureBook
@@ -23,9 +22,15 @@ from .._jobs._limit import Limit
 from .._jobs._owner import OWNER, Account, Owner
 from .._jobs._priority import PRIORITIES, Priority
 from ..memory import _tags
-from ._calls import Call, CallQueue, outcome_of
+from . import _calls
+from ._calls import Call, CallQueue
 from ._crew import Crew
 from ._doorbell import Doorbell
+
+# Bound here so that the compiled module keeps them in C variables.
+_OWNER = OWNER
+_swap_tag = _tags.swap
+_check_function = _checks.plain_function
 
 
 class Workshop:
@@ -46,7 +51,7 @@ class Workshop:
         self.opened = False
         self._executor = executor
         self._hired = 0
-        self._thread: int | None = None  # set while it takes calls
+        self._thread = 0  # its thread's id, while it takes calls
         self._idle: Latch | None = None
 
     def open(self, dispatcher: Dispatcher, account: Account, at_once: int, threaded: bool) -> None:
@@ -60,15 +65,15 @@ class Workshop:
             self._limit = None if self._executor is None else Limit(max(1, at_once))
         self._loop = dispatcher.loop
         self._bell = Doorbell(self._loop, self.collect)
-        self._thread = threading.get_ident()
+        self._thread = _fast.thread_id()
 
     def check_caller(self) -> None:
-        if self._thread is None:
+        if not self._thread:
             state = "is closed" if self.opened else "is not open yet"
             raise ClosedError(
                 f"pool {self.name!r} {state}: use it inside its `async with` block or its module"
             )
-        if self._thread != threading.get_ident():
+        if self._thread != _fast.thread_id():
             raise WrongThreadError(f"pool {self.name!r} belongs to its loop's thread: use mailbox.call()")
 
     def add(
@@ -78,25 +83,24 @@ class Workshop:
         priority: Priority | None,
         counter: Counter | None,
     ) -> Call:
-        _checks.plain_function("a pool", fn)
-        if self._thread != threading.get_ident():
+        _check_function("a pool", fn)
+        if self._thread != _fast.thread_id():
             self.check_caller()
-        call = Call(self._loop)
-        call.level = _spawn.default_level() if priority is None else _queue.level_of(priority)
-        call.fn = fn
-        call.args = args
-        call.context = copy_context()
-        owner = OWNER.get()
-        call.tag = 0 if owner is None else owner.account.tag
-        call.workshop = self
+        level = _spawn.default_level() if priority is None else _queue.level_of(priority)
+        call = Call.__new__(Call)
+        call._init_promise(self._loop)
+        call._init_call(self, level, fn, args)
         call.counter = counter
-        call.on_end = call.job = None
+        owner = _fast.read_variable(_OWNER)
+        if owner is not None:
+            call.tag = owner.account.tag
         # Whatever can fail comes before the call is counted anywhere.
         if self.jobs is not None:
             self._start_job(self.jobs, call)
         elif self.crew is None:
+            workshop: Any = self
             # In an empty context, or its loop and threads would keep the first caller's variables alive.
-            self.crew = Context().run(Crew, self.name, self._work, self._hiring_failed)
+            self.crew = Context().run(Crew, self.name, self.queue.take, workshop.work_on, self._hiring_failed)
         if counter is not None:
             counter._increase(1, True)
         self.pending[call] = None
@@ -105,24 +109,23 @@ class Workshop:
             self.crew.order(self._hired)
         return call
 
-    def _work(self) -> None:
-        while (call := self.queue.take()) is not None:
-            self._execute(call)
-            self.finished.append(call)
-            call = None  # an idle worker keeps nothing alive
-            if not self._bell.ringing:
-                self._bell.ring()
+    def work_on(self, call: Call) -> None:
+        self._execute(call)
+        self.finished.append(call)
+        del call  # a traceback leads back to this frame
+        if not self._bell.ringing:
+            self._bell.ring()
 
     def _execute(self, call: Call) -> None:
         started = time.perf_counter() if self.dispatcher.listeners else None
-        outer = _tags.swap(call.tag)
+        outer = _swap_tag(call.tag)
         if self._executor is None:
-            call.failed, call.outcome = outcome_of(call.context, call.fn, call.args)
+            call.failed, call.outcome = _calls.outcome_of(call.context, call.fn, call.args)
         else:
-            call.failed, call.outcome = outcome_of(
+            call.failed, call.outcome = _calls.outcome_of(
                 call.context, self._through, (self._executor, call.fn, call.args)
             )
-        _tags.swap(outer)
+        _swap_tag(outer)
         if started is not None:
             self.dispatcher.report("pool", _checks.describe(call.fn), started, time.perf_counter())
         del call  # a traceback leads back to this frame
@@ -149,7 +152,7 @@ class Workshop:
 
     def _start_job(self, jobs: Owner, call: Call) -> None:
         run = self._run_as_job(call)
-        call.job = _spawn.start(jobs, run, PRIORITIES[call.level], None, self._limit, self.name)
+        call.job = _spawn.start(jobs, run, PRIORITIES[call._level], None, self._limit, self.name)
 
     async def _run_as_job(self, call: Call) -> None:
         if not self.queue.remove(call):
@@ -157,7 +160,9 @@ class Workshop:
         if self._executor is None:
             self._execute(call)
         else:
-            call.failed, call.outcome = outcome_of(call.context, self._executor.submit, (call.fn, *call.args))
+            call.failed, call.outcome = _calls.outcome_of(
+                call.context, self._executor.submit, (call.fn, *call.args)
+            )
             if not call.failed:
                 ended = Latch()
                 call.outcome.add_done_callback(lambda _: ended.open())
@@ -167,7 +172,7 @@ class Workshop:
                     call.outcome.cancel()
                     self.give_up(call, "closed while the call still ran")
                     raise
-                call.failed, call.outcome = outcome_of(call.context, self._result_of, (call.outcome,))
+                call.failed, call.outcome = _calls.outcome_of(call.context, self._result_of, (call.outcome,))
         self.finished.append(call)
         del call
         self.collect()
@@ -176,20 +181,22 @@ class Workshop:
         """Hand over the outcomes that are in now, and no more, so that workers cannot hold the loop."""
         finished = self.finished
         for _ in range(len(finished)):
-            call = finished.popleft()
-            outcome, call.outcome = call.outcome, None
-            if call.failed:
-                self.failed += 1
-                source = f"the call {_checks.describe(call.fn)!r} on pool {self.name!r}"
-                if call.cancelled():
-                    source += ", whose caller was cancelled,"
-                self._end(call, Failure(source, outcome, self.failures))
-            else:
-                self.completed += 1
-                call._resolve(outcome)
-                self._end(call, None)
+            self._hand_over(finished.popleft())
 
-    def _end(self, call: Call, failure: Failure | None, running: bool = False) -> None:
+    def _hand_over(self, call: Call) -> None:
+        outcome, call.outcome = call.outcome, None
+        if call.failed:
+            self.failed += 1
+            source = f"the call {_checks.describe(call.fn)!r} on pool {self.name!r}"
+            if call.cancelled():
+                source += ", whose caller was cancelled,"
+            self._end(call, Failure(source, outcome, self.failures), False)
+        else:
+            self.completed += 1
+            call._resolve(outcome)
+            self._end(call, None, False)
+
+    def _end(self, call: Call, failure: Failure | None, running: bool) -> None:
         if not running:  # a worker that has just taken the call has yet to read these
             call.fn = call.args = call.context = None
         if self.pending.pop(call, True):
@@ -211,12 +218,12 @@ class Workshop:
         if self.queue.remove(call):
             if call.job is not None:
                 call.job.cancel()
-            self._end(call, None)
+            self._end(call, None, False)
 
     def hasten(self, call: Call, level: int) -> None:
         """Raise a call to `level`, unless it has started."""
-        if level < call.level and self.queue.remove(call):
-            call.level = level
+        if level < call._level and self.queue.remove(call):
+            call._level = level
             self.queue.put(call)
             if call.job is not None:
                 call.job.priority = PRIORITIES[level]
@@ -227,7 +234,7 @@ class Workshop:
 
     def close(self) -> None:
         """Refuse new calls, drop the queued ones, and send each worker home after its call."""
-        self._thread = None
+        self._thread = 0
         for call in self.queue.close():
             self.give_up(call, "closed before the call started", running=False)
         if self.crew is not None:

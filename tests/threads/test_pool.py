@@ -10,6 +10,7 @@ import pytest
 
 import kerosene_async as ka
 from kerosene_async import Priority
+from kerosene_async._threads._crew import Crew
 from tests.support import errors, turns, until
 from tests.threads.support import (
     Gate,
@@ -227,6 +228,19 @@ async def test_finished_work_keeps_no_argument_function_context_or_result(worker
         assert kept[0].result() is True
 
 
+async def test_the_loop_runs_between_calls_of_c_functions():
+    """No such call lets go of the GIL by itself. Together they would take many seconds."""
+    gate = Gate()
+    async with ka.Pool("p", 1) as pool:
+        await occupy(pool, gate)
+        calls = [pool.submit(sum, range(100_000)) for _ in range(10_000)]
+        gate.open()
+        await calls[0]
+        assert pool.stats().queued > 0
+        for call in calls:
+            call.cancel()
+
+
 async def test_a_call_queued_as_the_worker_falls_asleep_is_not_lost():
     """The worker has counted itself idle, but has not yet blocked."""
     dozing = Gate()
@@ -265,11 +279,13 @@ async def test_a_call_that_ends_while_the_loop_collects_another_is_not_lost():
         assert await late == "late"
 
 
-async def test_a_call_given_up_just_as_a_worker_takes_it_still_gets_its_arguments(caplog):
+async def test_a_call_given_up_just_as_a_worker_takes_it_still_gets_its_arguments(caplog, monkeypatch):
     taken, seen = Gate(), []
+    hire = Crew.__init__
+    monkeypatch.setattr(
+        Crew, "__init__", lambda crew, name, take, *rest: hire(crew, name, lambda: taken(take()), *rest)
+    )
     async with ka.Pool("p", 1, stop_timeout=0) as pool:
-        take = pool._workshop.queue.take
-        pool._workshop.queue.take = lambda: taken(take())
         call = pool.submit(seen.append, "argument")
         await until(lambda: taken.entered)
     taken.open()

@@ -1,0 +1,31 @@
+cimport cython
+
+from .._jobs cimport _fast
+from .._jobs._counter cimport Counter
+from .._jobs._promise cimport Promise
+from .._jobs._queue cimport JobQueue
+
+@cython.final
+cdef class Call(Promise):
+    cdef object workshop, tag, job
+    cdef readonly object fn, args, context
+    cdef Counter counter
+    cdef public object on_end, outcome
+    cdef public bint failed
+
+    cdef _init_call(self, object workshop, int level, object fn, object args)
+
+cdef tuple outcome_of(object context, object fn, tuple args)
+
+@cython.final
+cdef class CallQueue:
+    cdef object _lock
+    cdef public object _wake_ups
+    cdef JobQueue _calls
+    cdef Py_ssize_t _idle
+    cdef bint _closed
+    cdef readonly Py_ssize_t size
+
+    cdef bint put(self, Call call) except -1
+    cdef bint remove(self, Call call) except -1
+    cdef Call _pop(self)

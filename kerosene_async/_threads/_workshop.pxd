@@ -1,0 +1,31 @@
+cimport cython
+
+from . cimport _calls
+from .._jobs cimport _fast, _queue, _spawn
+from .._jobs._counter cimport Counter
+from .._jobs._owner cimport Owner
+from ._calls cimport Call, CallQueue
+
+cdef object _OWNER, _swap_tag, _check_function
+
+# Workers read only fields that are never rebound: compiled without a GIL, that would not be safe.
+@cython.final
+cdef class Workshop:
+    cdef readonly object name, finished, failures, crew, jobs, dispatcher
+    cdef readonly CallQueue queue
+    cdef readonly dict pending
+    cdef readonly Py_ssize_t workers, completed, failed
+    cdef readonly bint opened
+    cdef object _executor, _idle, _limit, _loop, _bell
+    cdef Py_ssize_t _hired
+    cdef unsigned long _thread
+
+    @cython.locals(call=Call, owner=Owner, level=int)
+    cpdef Call add(self, object fn, tuple args, object priority, Counter counter)
+    cpdef work_on(self, Call call)
+    cdef _execute(self, Call call)
+    cdef _start_job(self, object jobs, Call call)
+    cdef _hand_over(self, Call call)
+    cdef _end(self, Call call, object failure, bint running)
+    cpdef withdraw(self, Call call)
+    cpdef hasten(self, Call call, int level)
