@@ -22,6 +22,7 @@ cpdef Job start(Owner owner, object coro, object priority, object counter, objec
 cdef Job _start(Owner owner, bint or_callers, object coro, object priority, object counter, object limit, object name)
 @cython.locals(job=Job)
 cpdef Job start_first(Owner owner, object coro, object name, bint stay_first=*)
+cdef Owner _owner_outside_jobs(object coro)
 cdef int _checked_level(object priority, object coro) except -1
 @cython.locals(checked=Limit)
 cdef _check(Owner owner, object coro, object counter, object limit)

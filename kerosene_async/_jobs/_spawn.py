@@ -74,12 +74,7 @@ def spawn(
 
     What a module's code spawns belongs to that module. Scheduler's thread only; never suspends.
     """
-    dispatcher = _ready.running()
-    owner = current_owner() if dispatcher is None else dispatcher.root
-    if owner is None:
-        _checks.discard(coro)
-        raise no_scheduler("spawn()")
-    return _start(owner, True, coro, priority, counter, limit, name)
+    return _start(None, True, coro, priority, counter, limit, name)
 
 
 def current_owner() -> Owner | None:
@@ -121,9 +116,13 @@ def start(owner: Owner, coro: Any, priority: object, counter: Any, limit: Any, n
 
 
 def _start(
-    owner: Owner, or_callers: bool, coro: Any, priority: object, counter: Any, limit: Any, name: object
+    owner: Any, or_callers: bool, coro: Any, priority: object, counter: Any, limit: Any, name: object
 ) -> Job[Any]:
-    dispatcher: Any = owner.ready
+    """With `or_callers`, the module whose code is running takes the job instead of `owner`, if there is one."""
+    if owner is None:
+        dispatcher = _ready.running()
+        owner = _owner_outside_jobs(coro) if dispatcher is None else dispatcher.root
+    dispatcher = owner.ready
     inherited = _fast.read_variable(_OWNER)
     if or_callers and inherited is not None and inherited.ready is dispatcher:
         owner = inherited
@@ -179,6 +178,14 @@ def start_first(owner: Owner, coro: Coroutine[Any, Any, T], name: str, stay_firs
     job._wake()
     job._first = stay_first
     return job
+
+
+def _owner_outside_jobs(coro: object) -> Owner:
+    owner = current_owner()
+    if owner is None:
+        _checks.discard(coro)
+        raise no_scheduler("spawn()")
+    return owner
 
 
 def _checked_level(priority: object, coro: object) -> int:
