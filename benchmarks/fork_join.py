@@ -164,7 +164,7 @@ BENCHMARK = Benchmark(
         Target("speed against TaskGroup", ratio(TASK_GROUP, OURS), "at least", 4, build="compiled"),
         Target("time in an Engine against bare", ratio(IN_ENGINE, OURS), "at most", 1.15, build="compiled"),
     ],
-    rounds=5,
+    rounds=11,
 )
 
 if __name__ == "__main__":

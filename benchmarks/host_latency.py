@@ -29,7 +29,7 @@ from benchmarks._harness import (
 from benchmarks._harness.background import HAND_WRITTEN, HAND_WRITTEN_NOTE, Background, Load
 from benchmarks._harness.hosts import in_scheduler, on_uvloop
 
-REQUESTS = sized(400, quick=20)
+REQUESTS = sized(1000, quick=20)
 RATE = 200
 CONNECTIONS = sized(32, quick=4)
 
@@ -97,6 +97,7 @@ BENCHMARK = Benchmark(
         Target("p99 above the idle server's", added_to_idle, "at most", 1, "ms"),
         Target("background work against plain tasks", ratio(OURS, TASKS, "background"), "at least", 0.9),
     ],
+    rounds=5,
 )
 
 if __name__ == "__main__":

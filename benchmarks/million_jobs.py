@@ -90,7 +90,7 @@ BENCHMARK = Benchmark(
         for name in PHASES
         if name != "first run"
     ],
-    rounds=5,
+    rounds=11,
     fresh=True,
 )
 

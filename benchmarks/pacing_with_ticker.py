@@ -48,6 +48,7 @@ BENCHMARK = Benchmark(
         Side("plain tasks", partial(with_asyncio, Background.as_tasks)),
         Side(HAND_WRITTEN, partial(with_asyncio, Background.as_one_worker), note=HAND_WRITTEN_NOTE),
     ],
+    rounds=5,
 )
 
 if __name__ == "__main__":

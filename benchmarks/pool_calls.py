@@ -104,7 +104,7 @@ BENCHMARK = Benchmark(
         Target(f"speed against {peer}", ratio(peer, OURS, "all at once"), "at least", times, build="compiled")
         for peer, times in ((EXECUTOR, 5), (ANYIO, 15))
     ],
-    rounds=5,
+    rounds=9,
 )
 
 if __name__ == "__main__":

@@ -1,4 +1,8 @@
-"""Pure-Python arithmetic on one worker thread, and on two. Only a free-threaded Python can gain."""
+"""Pure-Python arithmetic on one worker thread, and on two. Only a free-threaded Python can gain.
+
+It is written twice. Free-threaded 3.14 counts references to the larger constants of an imported module, so
+threads that load one on every pass fight over its count. Kept in a local, it is loaded once.
+"""
 
 import asyncio
 import sys
@@ -16,21 +20,29 @@ from benchmarks._harness import Benchmark, Metric, Sample, Side, Target, ratio, 
 from benchmarks._harness.hosts import in_scheduler, on_uvloop
 
 CALLS = sized(100, quick=4)
+CONTENDED = "on a shared constant"
 
 
 def crunch(state: int) -> int:
+    modulus = 65_537
+    for _ in range(40_000):
+        state = (state * 75 + 74) % modulus
+    return state
+
+
+def crunch_on_a_constant(state: int) -> int:
     for _ in range(40_000):
         state = (state * 75 + 74) % 65_537
     return state
 
 
 async def measure(submit: Callable[..., Awaitable[int]]) -> Sample:
-    started = time.perf_counter()
-    results = await asyncio.gather(*[submit(crunch, seed) for seed in range(CALLS)])
-    elapsed = time.perf_counter() - started
-    return Sample(
-        {"time": elapsed / CALLS * 1000}, f"{len(results)} calls whose results sum to {sum(results):,}"
-    )
+    values, results = {}, []
+    for metric, work in (("time", crunch), (CONTENDED, crunch_on_a_constant)):
+        started = time.perf_counter()
+        results += await asyncio.gather(*[submit(work, seed) for seed in range(CALLS)])
+        values[metric] = (time.perf_counter() - started) / CALLS * 1000
+    return Sample(values, f"{len(results)} calls whose results sum to {sum(results):,}")
 
 
 async def with_pool(workers: int) -> Sample:
@@ -47,7 +59,7 @@ ONE, TWO = "kerosene Pool, 1 worker", "kerosene Pool, 2 workers"
 
 BENCHMARK = Benchmark(
     "CPU-bound calls on one worker and on two",
-    [Metric("time", "ms per call")],
+    [Metric("time", "ms per call"), Metric(CONTENDED, "ms per call")],
     [
         Side(ONE, in_scheduler(with_pool, 1), "ours"),
         Side(TWO, in_scheduler(with_pool, 2), "ours"),
@@ -55,7 +67,7 @@ BENCHMARK = Benchmark(
         Side("run_in_executor, 2 workers", on_uvloop(with_executor, 2)),
     ],
     [Target("speed of two workers against one", ratio(ONE, TWO), "at least", 1.7, build="free-threaded")],
-    rounds=5,
+    rounds=15,
 )
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Two jobs pass a number back and forth through a pair of asyncio.Queues.
 
-A job that waits on asyncio's own futures is woken by the loop, and then queued by its scheduler. This shows
-what that extra step costs code that was written for tasks.
+A job that waits on asyncio's own futures is woken by the loop, and then stepped by its scheduler. This shows
+what that detour costs code that was written for tasks.
 """
 
 import asyncio
@@ -45,7 +45,7 @@ BENCHMARK = Benchmark(
         Side("tasks, stock loop", on_stock_loop(timed, *IN_TASKS)),
     ],
     [Target("speed against tasks", ratio("tasks", "kerosene jobs"), "at least", 0.85, build="compiled")],
-    rounds=25,  # the two sides are closer than one round is to the next
+    rounds=101,  # the two sides are closer than one round is to the next
     warm_up=True,
 )
 

@@ -127,7 +127,7 @@ BENCHMARK = Benchmark(
         Target("speed against the fastest peer", lead_over_nearest_peer, "at least", 1, build="compiled"),
         Target("time in an Engine against bare", ratio(IN_ENGINE, OURS), "at most", 1.15, build="compiled"),
     ],
-    rounds=7,
+    rounds=31,
     warm_up=True,
 )
 

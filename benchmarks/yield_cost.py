@@ -74,7 +74,7 @@ BENCHMARK = Benchmark(
         Side("the loop alone", on_uvloop(timed, with_nothing, *WORK), "reference"),
     ],
     [Target("speed against sleep(0)", ratio("sleep(0)", NOT_DUE), "at least", 15, build="compiled")],
-    rounds=5,
+    rounds=15,
     warm_up=True,
 )
 
