@@ -155,6 +155,7 @@ class Dispatcher(ReadyQueue):
                     _swap_tag(account.tag)
                 self.stamp = started = now
                 self.yield_at = yield_at
+                self.check_at = 0.0
                 self.current = job
                 if _current_tasks is None:
                     _swap_current_task(self.loop, job)

@@ -20,6 +20,14 @@ cdef extern from "Python.h":
         return (double)ticks * 1e-9;
     }
 
+    #if defined(__linux__) && defined(__x86_64__)
+    #define KA_HAS_CYCLES 1
+    #define ka_cycles() ((double)(long long)__builtin_ia32_rdtsc())
+    #else
+    #define KA_HAS_CYCLES 0
+    #define ka_cycles() 0.0
+    #endif
+
     static inline PyObject *ka_resume(PyObject *context, PyObject *coro, PyObject *box) {
         PyObject *value;
         if (PyContext_Enter(context) < 0) return NULL;
@@ -102,6 +110,9 @@ cdef extern from "Python.h":
     }
     """
     double now "ka_now"() noexcept
+    const bint HAS_CYCLES "KA_HAS_CYCLES"
+    const double CYCLES_PER_SECOND "5e8"
+    double cycles "ka_cycles"() noexcept
     unsigned long thread_id "PyThread_get_thread_ident"() noexcept
     object copy_context "PyContext_CopyCurrent"()
     object read_variable "ka_read_variable"(object variable)

@@ -18,6 +18,12 @@ thread_id = threading.get_ident
 copy_context = contextvars.copy_context
 read_variable = contextvars.ContextVar.get
 
+# The processor's cycle counter, where there is one that costs less than half as much to read as the clock.
+# Its rate is unknown, but no lower than this.
+HAS_CYCLES = False
+CYCLES_PER_SECOND = 5e8
+cycles = time.perf_counter_ns
+
 # A lock for sections that only move pointers and C integers. Compiled under a GIL such a section cannot
 # be interrupted, so the twins do nothing. It must therefore run no Python code: it may not create a
 # container, which can start the collector, nor drop the last reference to anything with a finaliser.

@@ -9,7 +9,7 @@ cdef class ReadyQueue(JobQueue):
     cdef readonly bint scheduled
     cdef readonly Node current
     cdef object call_soon, on_turn, step_at_once
-    cdef double yield_at, unspent
+    cdef double yield_at, checked_at, check_at, unspent
     cdef JobQueue awaiting
 
     cpdef double now(self) except? -1.0

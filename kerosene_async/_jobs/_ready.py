@@ -24,6 +24,8 @@ class ReadyQueue(JobQueue):
     __slots__ = (
         "awaiting",
         "call_soon",
+        "check_at",
+        "checked_at",
         "context",
         "current",
         "failures",
@@ -54,6 +56,7 @@ class ReadyQueue(JobQueue):
         self.scheduled = False  # `on_turn` is waiting in the loop, or running
         self.current: Any = None  # the job being stepped; the watchdog reads it from its thread
         self.yield_at = 0.0  # when that job should give way
+        self.checked_at = self.check_at = 0.0  # in cycles: between these two it cannot be time yet
         self.unspent = 0.0  # what is left of the last slice, for steps taken at once
         self.failures = FailureBook()
         self.awaiting = JobQueue()  # the jobs that wait for a foreign future

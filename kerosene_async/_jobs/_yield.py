@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Awaitable, Generator
 from typing import Any
 
-from . import _dispatcher, _ready
+from . import _dispatcher, _fast, _ready
+from ._ready import ReadyQueue
 from ._task_slice import task_should_yield
 
 
@@ -18,7 +19,20 @@ def should_yield() -> bool:
     ready = _ready.running()
     if ready is None:
         return task_should_yield()
+    if _fast.HAS_CYCLES and ready.timer is None:
+        return _is_due(ready)
     return ready.now() >= ready.yield_at  # type: ignore[no-any-return]
+
+
+def _is_due(ready: ReadyQueue) -> bool:
+    """The same answer, without the clock while too few cycles have passed for it to have changed."""
+    cycles = _fast.cycles()
+    if ready.checked_at <= cycles < ready.check_at:
+        return False
+    remaining = ready.yield_at - _fast.now()
+    ready.checked_at = cycles
+    ready.check_at = cycles + remaining * _fast.CYCLES_PER_SECOND
+    return remaining <= 0
 
 
 def maybe_yield() -> Awaitable[None]:

@@ -6,6 +6,7 @@ import inspect
 import pytest
 
 import kerosene_async as ka
+from tests.jobs.support import wait_on
 from tests.support import errors
 
 
@@ -63,3 +64,10 @@ async def test_an_engines_scheduler_cannot_be_closed_by_itself():
         with pytest.raises(RuntimeError, match=r"call engine\.stop"):
             await engine.scheduler.aclose()
         assert await ka.spawn(nothing()) is None
+
+
+async def test_a_future_of_another_loop_is_refused(jobs):
+    other = asyncio.new_event_loop()
+    other.close()
+    with pytest.raises(RuntimeError, match="another event loop"):
+        await jobs.spawn(wait_on(other.create_future()))

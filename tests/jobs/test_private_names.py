@@ -62,14 +62,6 @@ async def test_asyncio_future_blocking_is_set_by_an_await_and_cleared_by_the_wai
     assert await job == 1
 
 
-async def test_loop_of_a_future_tells_ours_from_another_loops(jobs):
-    other = asyncio.new_event_loop()
-    other.close()
-    assert asyncio.Future()._loop is asyncio.get_running_loop()
-    with pytest.raises(RuntimeError, match="another event loop"):
-        await jobs.spawn(wait_on(other.create_future()))
-
-
 async def test_fut_waiter_is_what_it_waits_for(start):
     async def body():
         await future

@@ -1,6 +1,7 @@
 """maybe_yield() and should_yield(). The slice of the `jobs` fixture is 1."""
 
 import asyncio
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -149,3 +150,20 @@ async def test_a_frame_that_is_due_cuts_the_slice_short(timer):
         await engine.scheduler.spawn(busy(), priority=LOW)
     assert yields
     assert frames[3] - frames[2] == pytest.approx(0.02, abs=0.0025)
+
+
+async def test_on_the_real_clock_it_is_never_early_or_late():
+    """The slice begins between the two first readings, however slow the machine is."""
+
+    async def body(spawned):
+        began = time.perf_counter()
+        while True:
+            asked = time.perf_counter()
+            if ka.should_yield():
+                assert time.perf_counter() >= spawned + 0.001
+                return
+            assert asked < began + 0.001
+
+    async with ka.Scheduler(0.001) as scheduler:
+        for _ in range(20):
+            await scheduler.spawn(body(time.perf_counter()))
