@@ -27,5 +27,6 @@ cdef class CallQueue:
     cdef readonly Py_ssize_t size
 
     cdef bint put(self, Call call) except -1
+    cdef Call take(self)
     cdef bint remove(self, Call call) except -1
     cdef Call _pop(self)

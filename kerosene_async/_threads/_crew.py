@@ -8,14 +8,13 @@ import math
 import threading
 from collections.abc import Callable
 from contextvars import Context
-from typing import Any
 
 import anyio
 import anyio.to_thread
 
 
 class Crew:
-    """Borrows anyio workers, each once and for good, to `work` on whatever `take` gives, until that is None.
+    """Borrows anyio workers, each once and for good, to call `work` until that returns False.
 
     anyio's workers inherit the daemon flag of the thread whose loop starts them. Started from the host's
     loop, a stuck one would hold up the process's exit. So a daemon thread, the keeper, runs a loop of its
@@ -23,14 +22,9 @@ class Crew:
     """
 
     def __init__(
-        self,
-        name: str,
-        take: Callable[[], Any],
-        work: Callable[[Any], None],
-        on_error: Callable[[BaseException, bool], object],
+        self, name: str, work: Callable[[], bool], on_error: Callable[[BaseException, bool], object]
     ) -> None:
         self._name = name
-        self._take = take
         self._work = work
         self._on_error = on_error  # on the keeper: a worker could not start, and whether no other has
         self._borrowed = 0
@@ -79,8 +73,6 @@ class Crew:
         thread.name = f"kerosene-{self._name}-{number}"
         self.workers.append(thread)
         self.at_work.add(thread)
-        # Compiled, this loop would keep the GIL through a whole queue of C functions.
-        while (call := self._take()) is not None:
-            self._work(call)
-            call = None  # an idle worker keeps nothing alive
+        while self._work():  # compiled, this loop would keep the GIL through a whole queue of C functions
+            pass
         self.at_work.discard(thread)

@@ -22,7 +22,8 @@ cdef class Workshop:
 
     @cython.locals(call=Call, owner=Owner, level=int)
     cpdef Call add(self, object fn, tuple args, object priority, Counter counter)
-    cpdef work_on(self, Call call)
+    @cython.locals(call=Call)
+    cdef bint _run_next(self) except -1
     cdef _execute(self, Call call)
     cdef _start_job(self, object jobs, Call call)
     cdef _hand_over(self, Call call)

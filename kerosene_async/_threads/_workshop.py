@@ -34,7 +34,7 @@ _check_function = _checks.plain_function
 
 
 class Workshop:
-    """Workers touch only `queue`, `finished` and the bell. The rest belongs to the loop's thread.
+    """Workers change only `queue`, `finished` and the bell. The rest belongs to the loop's thread.
 
     A call is in `pending` from `add` until `_end`, which happens once: after it ran, or when it is dropped.
     """
@@ -98,9 +98,8 @@ class Workshop:
         if self.jobs is not None:
             self._start_job(self.jobs, call)
         elif self.crew is None:
-            workshop: Any = self
             # In an empty context, or its loop and threads would keep the first caller's variables alive.
-            self.crew = Context().run(Crew, self.name, self.queue.take, workshop.work_on, self._hiring_failed)
+            self.crew = Context().run(Crew, self.name, self._work, self._hiring_failed)
         if counter is not None:
             counter._increase(1, True)
         self.pending[call] = None
@@ -109,12 +108,23 @@ class Workshop:
             self.crew.order(self._hired)
         return call
 
-    def work_on(self, call: Call) -> None:
+    def _work(self) -> bool:
+        """Wait for one call and run it. Return False once the pool has closed."""
+        if not self._run_next():
+            return False
+        # Ringing lets the loop in. A worker that still held the call would be the one to free its result.
+        if not self._bell.ringing:
+            self._bell.ring()
+        return True
+
+    def _run_next(self) -> bool:
+        call = self.queue.take()
+        if call is None:
+            return False
         self._execute(call)
         self.finished.append(call)
         del call  # a traceback leads back to this frame
-        if not self._bell.ringing:
-            self._bell.ring()
+        return True
 
     def _execute(self, call: Call) -> None:
         started = time.perf_counter() if self.dispatcher.listeners else None

@@ -10,7 +10,8 @@ import pytest
 
 import kerosene_async as ka
 from kerosene_async import Priority
-from kerosene_async._threads._crew import Crew
+from kerosene_async._threads._calls import CallQueue
+from kerosene_async._threads._doorbell import Doorbell
 from tests.support import errors, turns, until
 from tests.threads.support import (
     Gate,
@@ -228,6 +229,22 @@ async def test_finished_work_keeps_no_argument_function_context_or_result(worker
         assert kept[0].result() is True
 
 
+async def test_a_result_is_freed_on_the_loops_thread(monkeypatch):
+    """The loop answers the bell, and is done with the call, before the worker goes on."""
+    freed_on, ringing, ring = [], Gate(), Doorbell.ring
+
+    class Texture:
+        def __del__(self):
+            freed_on.append(threading.current_thread())
+
+    monkeypatch.setattr(Doorbell, "ring", lambda bell: ringing(ring(bell)))
+    async with ka.Pool("p", 1) as pool:
+        await pool.run(Texture)
+        await turns()
+        ringing.open()
+    assert freed_on == [threading.current_thread()]
+
+
 async def test_the_loop_runs_between_calls_of_c_functions():
     """No such call lets go of the GIL by itself. Together they would take many seconds."""
     gate = Gate()
@@ -279,12 +296,11 @@ async def test_a_call_that_ends_while_the_loop_collects_another_is_not_lost():
         assert await late == "late"
 
 
+@pytest.mark.skipif(ka.COMPILED, reason="a compiled method cannot be patched")
 async def test_a_call_given_up_just_as_a_worker_takes_it_still_gets_its_arguments(caplog, monkeypatch):
     taken, seen = Gate(), []
-    hire = Crew.__init__
-    monkeypatch.setattr(
-        Crew, "__init__", lambda crew, name, take, *rest: hire(crew, name, lambda: taken(take()), *rest)
-    )
+    take = CallQueue.take
+    monkeypatch.setattr(CallQueue, "take", lambda queue: taken(take(queue)))
     async with ka.Pool("p", 1, stop_timeout=0) as pool:
         call = pool.submit(seen.append, "argument")
         await until(lambda: taken.entered)
