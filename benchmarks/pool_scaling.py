@@ -20,7 +20,7 @@ from benchmarks._harness import Benchmark, Metric, Sample, Side, Target, ratio, 
 from benchmarks._harness.hosts import in_scheduler, on_uvloop
 
 CALLS = sized(100, quick=4)
-CONTENDED = "on a shared constant"
+ALONE, CONTENDED = "sharing nothing", "on a shared constant"
 
 
 def crunch(state: int) -> int:
@@ -38,7 +38,7 @@ def crunch_on_a_constant(state: int) -> int:
 
 async def measure(submit: Callable[..., Awaitable[int]]) -> Sample:
     values, results = {}, []
-    for metric, work in (("time", crunch), (CONTENDED, crunch_on_a_constant)):
+    for metric, work in ((ALONE, crunch), (CONTENDED, crunch_on_a_constant)):
         started = time.perf_counter()
         results += await asyncio.gather(*[submit(work, seed) for seed in range(CALLS)])
         values[metric] = (time.perf_counter() - started) / CALLS * 1000
@@ -59,14 +59,22 @@ ONE, TWO = "kerosene Pool, 1 worker", "kerosene Pool, 2 workers"
 
 BENCHMARK = Benchmark(
     "CPU-bound calls on one worker and on two",
-    [Metric("time", "ms per call"), Metric(CONTENDED, "ms per call")],
+    [Metric(ALONE, "ms per call"), Metric(CONTENDED, "ms per call")],
     [
         Side(ONE, in_scheduler(with_pool, 1), "ours"),
         Side(TWO, in_scheduler(with_pool, 2), "ours"),
         Side("run_in_executor, 1 worker", on_uvloop(with_executor, 1)),
         Side("run_in_executor, 2 workers", on_uvloop(with_executor, 2)),
     ],
-    [Target("speed of two workers against one", ratio(ONE, TWO), "at least", 1.7, build="free-threaded")],
+    [
+        Target(
+            "two workers against one, sharing nothing",
+            ratio(ONE, TWO, ALONE),
+            "at least",
+            1.7,
+            build="free-threaded",
+        )
+    ],
     rounds=15,
 )
 
