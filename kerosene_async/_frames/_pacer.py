@@ -27,12 +27,15 @@ class Pacer:
         self._virtual = virtual
         self._handle: asyncio.Handle | None = None
         self._quiet_turns = 0
+        self._wakes = 0  # these two are the dispatcher's, as last seen
+        self._stamp = 0.0
 
     async def wait_until(self, due: float) -> None:
         dispatcher = self._dispatcher
         promise: Promise[None] = Promise(dispatcher.loop)
         dispatcher.alarm.set(promise, due, self._minimum, dispatcher.time_slice)
         self._quiet_turns = 0
+        self._wakes = dispatcher.wakes
         self._check_in(0.0 if self._virtual else due - dispatcher.now())
         try:
             await promise
@@ -55,7 +58,10 @@ class Pacer:
         if due == math.inf:
             return  # it has rung
         remaining = due - dispatcher.now()
-        if not dispatcher.scheduled and remaining <= _LAST_STRETCH + 0.0005:
+        # Jobs that wake each other through futures can be busy on every turn, yet never scheduled.
+        busy = self._any_woke() or dispatcher.stamp != self._stamp or dispatcher.scheduled
+        self._stamp = dispatcher.stamp
+        if not busy and remaining <= _LAST_STRETCH + 0.0005:
             if remaining > _SPIN:
                 time.sleep(min(_NAP, remaining - _SPIN))
                 remaining = due - dispatcher.now()
@@ -66,8 +72,13 @@ class Pacer:
                 return
         self._check_in(remaining)
 
+    def _any_woke(self) -> bool:
+        before, self._wakes = self._wakes, self._dispatcher.wakes
+        return before != self._wakes
+
     def _check_virtual(self) -> None:
-        self._quiet_turns = self._quiet_turns + 1 if self._dispatcher.is_idle() else 0
+        quiet = not self._any_woke() and self._dispatcher.is_idle()
+        self._quiet_turns = self._quiet_turns + 1 if quiet else 0
         if self._quiet_turns >= _QUIET_TURNS:
             self._dispatcher.alarm.ring()
         else:

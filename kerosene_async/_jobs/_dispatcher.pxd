@@ -32,6 +32,7 @@ cdef class Dispatcher(ReadyQueue):
     cpdef turn(self)
     @cython.locals(outer=ReadyQueue)
     cdef _run(self, double now, bint one_step)
+    cdef bint _stays_in_line(self) noexcept
     cpdef bint is_idle(self) noexcept
     cdef bint _keeps_breathing(self, double now) noexcept
     @cython.locals(

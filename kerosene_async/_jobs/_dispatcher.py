@@ -1,5 +1,6 @@
-"""The dispatcher: one loop callback that steps ready jobs for a slice, then lets the loop turn.
+"""The dispatcher: a loop callback that steps ready jobs for a slice, then lets the loop turn.
 
+A job that a foreign future wakes may instead take one step at once, inside that future's callback.
 It knows nothing of modules, frames or tools. They reach it through owners, the alarm and listeners.
 """
 
@@ -98,13 +99,19 @@ class Dispatcher(ReadyQueue):
         finally:
             _ready.set_running(outer)
             self.unspent -= self.stamp - now
-            # A job that began to await a foreign future has often just completed another, whose waiter the
-            # loop wakes on its next turn. If that one may have to queue, being in line saves it a turn.
-            if not self.is_idle() or (self._expects_wake and (self._breaths or self.awaiting.is_mixed())):
+            if not self.is_idle() or self._stays_in_line():
                 self.call_soon(self.on_turn, context=self.context)
             else:
                 self.scheduled = False
                 self._breaths = 0
+
+    def _stays_in_line(self) -> bool:
+        """Whether to come back on the next turn although no job is ready.
+
+        A job that began to await a foreign future has often just completed another. That one's waiter must
+        queue if the host is owed its turns, or if a higher job waits too. Being in line then saves a turn.
+        """
+        return self._expects_wake and (self._breaths > 0 or self.awaiting.is_mixed())
 
     def is_idle(self) -> bool:
         return self.best_level() == _queue.NO_LEVEL and self._polling.best_level() == _queue.NO_LEVEL
@@ -122,7 +129,7 @@ class Dispatcher(ReadyQueue):
         patient = self._held_back < POLLING_PATIENCE
         if patient:
             self._requeue_polling()
-        polls = polling.pushes
+        polls = polling.pushes  # until this changes, no job has polled in this slice
         held_back = False
         account = self.root.account
         job = None
@@ -155,7 +162,7 @@ class Dispatcher(ReadyQueue):
                     _swap_tag(account.tag)
                 self.stamp = started = now
                 self.yield_at = yield_at
-                self.check_at = 0.0
+                self.quiet_until = 0.0
                 self.current = job
                 if _current_tasks is None:
                     _swap_current_task(self.loop, job)

@@ -200,6 +200,7 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         if self._fut_waiter is not future or self._lane is None or self._lane.queue is not ready.awaiting:
             return  # it was interrupted or abandoned meanwhile
         self._lane.remove(self)
+        ready.wakes += 1
         if type(future) is not _Future:  # whose `await` reads the outcome by itself
             self._read_outcome()
         elif ready.may_step_at_once(self):

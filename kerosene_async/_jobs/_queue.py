@@ -1,4 +1,4 @@
-"""A three-level queue, first in, first out within a level. It belongs to one thread and has no lock."""
+"""A three-level queue, first in, first out within a level. It has no lock of its own."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def level_of(priority: object) -> int:
 
 
 class Node:
-    """The links of a job. They live in the job itself, so to queue, move or remove it allocates nothing.
+    """The links of a job or a pool call. They live in it, so to queue, move or remove it allocates nothing.
 
     `_prev` and `_next` link it into one lane, or into the ring of jobs parked on one promise.
     `_older` and `_newer` link it to the other live jobs of its owner.
@@ -55,7 +55,7 @@ class AgeHeap:
     """Nodes that are added in any order, and found oldest first.
 
     Each takes the next seat, and leaves it empty when it goes. A dict by age would be simpler, but with
-    many nodes its scattered memory doubles the cost of a move.
+    many nodes its scattered memory makes each move slower.
     """
 
     __slots__ = ("count", "seats", "tickets")

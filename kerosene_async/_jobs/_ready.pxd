@@ -9,8 +9,9 @@ cdef class ReadyQueue(JobQueue):
     cdef readonly bint scheduled
     cdef readonly Node current
     cdef object call_soon, on_turn, step_at_once
-    cdef double yield_at, checked_at, check_at, unspent
+    cdef double yield_at, quiet_from, quiet_until, unspent
     cdef JobQueue awaiting
+    cdef readonly long long wakes
 
     cpdef double now(self) except? -1.0
     cdef make_ready(self, Node node)

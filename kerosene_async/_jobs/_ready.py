@@ -24,18 +24,19 @@ class ReadyQueue(JobQueue):
     __slots__ = (
         "awaiting",
         "call_soon",
-        "check_at",
-        "checked_at",
         "context",
         "current",
         "failures",
         "loop",
         "on_turn",
+        "quiet_from",
+        "quiet_until",
         "scheduled",
         "step_at_once",
         "thread",
         "timer",
         "unspent",
+        "wakes",
         "yield_at",
     )
 
@@ -56,10 +57,11 @@ class ReadyQueue(JobQueue):
         self.scheduled = False  # `on_turn` is waiting in the loop, or running
         self.current: Any = None  # the job being stepped; the watchdog reads it from its thread
         self.yield_at = 0.0  # when that job should give way
-        self.checked_at = self.check_at = 0.0  # in cycles: between these two it cannot be time yet
+        self.quiet_from = self.quiet_until = 0.0  # the cycles in which that cannot have come yet
         self.unspent = 0.0  # what is left of the last slice, for steps taken at once
         self.failures = FailureBook()
         self.awaiting = JobQueue()  # the jobs that wait for a foreign future
+        self.wakes = 0  # how many have left it; one that steps at once is never seen in the queue
 
     def now(self) -> float:
         """The one clock for slices and frames."""

@@ -118,7 +118,7 @@ def start(owner: Owner, coro: Any, priority: object, counter: Any, limit: Any, n
 def _start(
     owner: Any, or_callers: bool, coro: Any, priority: object, counter: Any, limit: Any, name: object
 ) -> Job[Any]:
-    """With `or_callers`, a module whose code is running takes the job instead of `owner`."""
+    """No `owner` means the current scheduler. With `or_callers`, the calling module comes first."""
     if owner is None:
         dispatcher = _ready.running()
         owner = _owner_outside_jobs(coro) if dispatcher is None else dispatcher.root

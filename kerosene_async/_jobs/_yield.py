@@ -27,11 +27,11 @@ def should_yield() -> bool:
 def _is_due(ready: ReadyQueue) -> bool:
     """The same answer, without the clock while too few cycles have passed for it to have changed."""
     cycles = _fast.cycles()
-    if ready.checked_at <= cycles < ready.check_at:
+    if ready.quiet_from <= cycles < ready.quiet_until:
         return False
     remaining = ready.yield_at - _fast.now()
-    ready.checked_at = cycles
-    ready.check_at = cycles + remaining * _fast.CYCLES_PER_SECOND
+    ready.quiet_from = cycles
+    ready.quiet_until = cycles + remaining * _fast.CYCLES_PER_SECOND
     return remaining <= 0
 
 

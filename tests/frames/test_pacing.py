@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import math
+import time
 
 import pytest
 
@@ -43,6 +44,26 @@ async def test_a_suspension_gives_one_capped_dt_and_no_burst():
         await advance(engine, timer, PERIOD / 2)
     assert [(frame.dt, frame.real_dt) for frame in frames[1:]] == [(0.25, 10), (PERIOD, PERIOD)]
     assert [frame.index for frame in fixed] == [0, *[1] * 8, 2]
+
+
+async def test_it_does_not_nap_while_jobs_keep_waking_each_other(monkeypatch):
+    naps, naps_by_pass = [], []
+    ping, pong = asyncio.Queue(), asyncio.Queue()
+
+    async def play(inbox, outbox):
+        for _ in range(100):
+            outbox.put_nowait(await inbox.get())
+            naps_by_pass.append(len(naps))
+
+    engine, timer = timed(hooks(update=recorder([])))
+    async with engine:
+        await frames_done(engine, 1)
+        monkeypatch.setattr(time, "sleep", naps.append)
+        timer.advance(PERIOD - 0.001)
+        await until(lambda: naps)
+        ping.put_nowait(0)
+        await asyncio.gather(*[engine.scheduler.spawn(play(*each)) for each in [(ping, pong), (pong, ping)]])
+    assert naps_by_pass[-1] == naps_by_pass[2]
 
 
 async def test_jitter_does_not_upset_one_fixed_step_a_frame():

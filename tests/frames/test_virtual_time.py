@@ -200,6 +200,41 @@ async def test_settle_follows_jobs_pool_calls_and_mail_to_their_end(workers):
         assert not waiting.done()
 
 
+@pytest.mark.parametrize("wait", ["settle", "step"])
+async def test_jobs_that_hand_a_lock_on_count_as_busy(wait):
+    lock, done = asyncio.Lock(), []
+
+    async def take_a_turn(index):
+        async with lock:
+            done.append(index)
+
+    async with ka.Engine(fps=None) as engine:
+        async with lock:
+            for index in range(30):
+                engine.scheduler.spawn(take_a_turn(index))
+            await engine.settle()
+        await getattr(engine, wait)()
+        assert done == list(range(30))
+
+
+@pytest.mark.parametrize("priority", Priority)
+async def test_settle_follows_a_producer_and_its_consumer_to_their_end(priority):
+    queue = asyncio.Queue(1)
+
+    async def produce():
+        for item in range(100):
+            await queue.put(item)
+
+    async def consume():
+        return [await queue.get() for _ in range(100)]
+
+    async with ka.Engine(fps=None) as engine:
+        engine.scheduler.spawn(produce(), priority=priority)
+        consumer = engine.scheduler.spawn(consume())
+        await engine.settle()
+        assert consumer.result() == list(range(100))
+
+
 async def test_settle_waits_for_a_running_pool_call():
     gate = Gate()
     async with hosted(fps=None) as ctx:
