@@ -25,7 +25,9 @@ import kerosene_async as ka
 SAMPLES = 10
 BATCH = 1_000
 JOBS_PER_ROUND = 10 * BATCH
-FRAMES_REMEMBERED = 600  # by an engine's statistics, which grow until then
+# An engine's statistics remember 600 frames. They grow until all of those have numbers past Python's shared
+# small ints, which end at 1,024 on 3.15.
+WARM_UP_FRAMES = 1024 + 600
 PRIORITIES = tuple(ka.Priority)
 
 
@@ -282,7 +284,7 @@ async def soak(jobs: int, cycles: int) -> list[str]:
     logging.getLogger().addHandler(tally)
     load = Mix()
     async with ka.Engine([load], fps=1000, workers=2) as engine:
-        await ka.wait_frames(FRAMES_REMEMBERED)
+        await ka.wait_frames(WARM_UP_FRAMES)
 
         async def one_round(number: int) -> None:
             before = engine.stats().jobs.spawned, tally.planned
