@@ -2,6 +2,7 @@ import asyncio
 import contextvars
 import functools
 import sys
+import sysconfig
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -229,6 +230,7 @@ async def test_finished_work_keeps_no_argument_function_context_or_result(worker
         assert kept[0].result() is True
 
 
+@pytest.mark.skipif(sysconfig.get_config_var("Py_GIL_DISABLED") == 1, reason="there its maker frees it")
 async def test_a_result_is_freed_on_the_loops_thread(monkeypatch):
     """The loop answers the bell, and is done with the call, before the worker goes on."""
     freed_on, ringing, ring = [], Gate(), Doorbell.ring
