@@ -58,7 +58,8 @@ class Pacer:
         if due == math.inf:
             return  # it has rung
         remaining = due - dispatcher.now()
-        # Jobs that wake each other through futures can be busy on every turn, yet never scheduled.
+        # Jobs that futures wake can be busy on every turn, yet never scheduled. A nap would slow them, and
+        # their single steps do not get as far as ringing the alarm.
         busy = self._any_woke() or dispatcher.stamp != self._stamp or dispatcher.scheduled
         self._stamp = dispatcher.stamp
         if not busy and remaining <= _LAST_STRETCH + 0.0005:
@@ -67,10 +68,10 @@ class Pacer:
                 remaining = due - dispatcher.now()
             while 0 < remaining <= _SPIN and dispatcher.timer is None:
                 remaining = due - dispatcher.now()
-            if remaining <= 0:
-                dispatcher.turn()
-                return
-        self._check_in(remaining)
+        if remaining <= 0 and not dispatcher.scheduled:
+            dispatcher.turn()
+        else:
+            self._check_in(remaining)
 
     def _any_woke(self) -> bool:
         before, self._wakes = self._wakes, self._dispatcher.wakes

@@ -66,6 +66,31 @@ async def test_it_does_not_nap_while_jobs_keep_waking_each_other(monkeypatch):
     assert naps_by_pass[-1] == naps_by_pass[2]
 
 
+@pytest.mark.every_loop
+@pytest.mark.parametrize("priority", Priority)
+@pytest.mark.parametrize(("fps", "most_turns"), [(512, 8 + 3), (math.inf, 3)])
+async def test_frames_stay_on_time_while_a_future_wakes_a_job_on_every_turn(fps, most_turns, priority):
+    """At these rates the pacer sets no loop timer, so real time plays no part."""
+    items, taken, taken_by_frame = asyncio.Queue(), [], []
+
+    async def consume():
+        while True:
+            taken.append(await items.get())
+
+    async def update(frame):
+        taken_by_frame.append(len(taken))
+
+    engine, timer = timed(hooks(update=update), fps=fps)
+    async with engine:
+        engine.scheduler.spawn(consume(), priority=priority)
+        await frames_done(engine, 1)
+        while len(taken) < 80:
+            timer.advance(1 / 512 / 8)
+            items.put_nowait(None)
+            await asyncio.sleep(0)
+    assert max(gaps([*taken_by_frame, len(taken)])) <= most_turns
+
+
 async def test_jitter_does_not_upset_one_fixed_step_a_frame():
     fixed = []
     engine, timer = timed(hooks(fixed_update=recorder(fixed)))
