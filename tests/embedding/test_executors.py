@@ -214,7 +214,8 @@ def test_a_call_that_kills_dask_workers_fails_and_the_next_one_runs():
                 await deadly
             assert await harmless == 1
 
-    with dask_client(1, allowed_failures=1) as client:
+    # No retry: it would kill a worker that has only just started, and Dask 2025.1 then hangs on closing.
+    with dask_client(1, allowed_failures=0) as client:
         asyncio.run(main(client.get_executor(pure=False)))
 
 
