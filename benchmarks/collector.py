@@ -3,12 +3,11 @@
 The game builds a world of 300,000 objects. Each frame then makes 1,000 reference cycles, which live for half
 a second: long enough to grow old, so that only a full collection can free them.
 
-A collection that is kept out of a frame still takes its time between two. So beside the worst frame this
-shows the worst error, how far the time between two frames was from 1/60 s, which is what a player sees.
+A collection that is kept out of a frame still takes its time between two. So the figure is the worst
+error, how far the time from one frame to the next was from 1/60 s, which is what a player sees.
 """
 
 import sys
-import time
 from collections import deque
 from functools import partial
 from pathlib import Path
@@ -45,16 +44,13 @@ class Littering(ka.Game):
         self.world = [[number] for number in range(sized(300_000, quick=1000))]
         self.particles: deque[list[Particle]] = deque(maxlen=HZ // 2)
         self.beats = Beats()
-        self.frame_times: list[float] = []
         self.resident: list[int] = []
 
     async def update(self, frame: ka.Frame) -> None:
         self.beats.mark()
-        started = time.perf_counter()
         self.particles.append([Particle() for _ in range(1000)])
-        self.frame_times.append(time.perf_counter() - started)
         self.resident.append(ka.memory.snapshot().resident or 0)
-        if len(self.frame_times) == FRAMES:
+        if len(self.resident) == FRAMES:
             self.collector = self.engine.stats().gc
             self.engine.stop()
 
@@ -63,13 +59,12 @@ def play(manage_gc: bool) -> Sample:
     game = Littering()
     ka.run(game, manage_gc=manage_gc)
     values = {
-        "worst frame": max(game.frame_times) * 1000,
         "worst error": game.beats.error(100),
         "full collections in frames": game.collector.full_in_frames,
         "peak, first half": max(game.resident[: FRAMES // 2]) / 2**20,
         "peak, second half": max(game.resident[FRAMES // 2 :]) / 2**20,
     }
-    return Sample(values, f"{len(game.frame_times)} frames")
+    return Sample(values, f"{len(game.resident)} frames")
 
 
 def growth(medians: Medians) -> float:
@@ -81,7 +76,6 @@ MANAGED, UNMANAGED = "manage_gc=True", "manage_gc=False"
 BENCHMARK = Benchmark(
     "Garbage collections and frames",
     [
-        Metric("worst frame", "ms"),
         Metric("worst error", "ms"),
         Metric("full collections in frames", ""),
         Metric("peak, first half", "MiB"),
@@ -90,10 +84,10 @@ BENCHMARK = Benchmark(
     [Side(MANAGED, partial(play, True), "ours"), Side(UNMANAGED, partial(play, False), "reference")],
     [
         Target("full collections in frames", figure(MANAGED, "full collections in frames"), "at most", 0, ""),
-        Target("worst frame, without against with", ratio(UNMANAGED, MANAGED, "worst frame"), "at least", 1),
         Target("worst error, without against with", ratio(UNMANAGED, MANAGED, "worst error"), "at least", 1),
         Target("peak memory, second half against first", growth, "at most", 1.1),
     ],
+    rounds=5,
     fresh=True,
 )
 

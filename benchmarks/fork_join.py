@@ -12,7 +12,7 @@ if not __package__:  # run as a file
 
 import kerosene_async as ka
 from benchmarks._harness import TALLY, Benchmark, Metric, Target, ratio, run_script, sized
-from benchmarks._harness.schedulers import IN_ENGINE, OURS, TASK_GROUP, every_scheduler
+from benchmarks._harness.schedulers import IN_ENGINE, JOB_GROUP, OURS, TASK_GROUP, every_scheduler
 
 CHILDREN = range(4)
 DEPTH = sized(7, quick=3)
@@ -161,7 +161,8 @@ BENCHMARK = Benchmark(
         floor=with_nothing,
     ),
     [
-        Target("speed against TaskGroup", ratio(TASK_GROUP, OURS), "at least", 4, build="compiled"),
+        Target("JobGroup against TaskGroup", ratio(TASK_GROUP, JOB_GROUP), "at least", 4, build="compiled"),
+        Target("Counter against TaskGroup", ratio(TASK_GROUP, OURS), "at least", 4, build="compiled"),
         Target("time in an Engine against bare", ratio(IN_ENGINE, OURS), "at most", 1.15, build="compiled"),
     ],
     rounds=11,

@@ -12,7 +12,13 @@ if not __package__:  # run as a file
     sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from benchmarks._harness import Benchmark, Metric, Side, Target, figure, ratio, run_script
-from benchmarks._harness.background import HAND_WRITTEN, HAND_WRITTEN_NOTE, Background
+from benchmarks._harness.background import (
+    BEHIND_LOCK,
+    BEHIND_LOCK_NOTE,
+    HAND_WRITTEN,
+    HAND_WRITTEN_NOTE,
+    Background,
+)
 from benchmarks._harness.hosts import on_uvloop
 from benchmarks._harness.pacing import METRICS, in_game, in_tasks
 
@@ -24,15 +30,22 @@ BENCHMARK = Benchmark(
     [*METRICS, Metric("background", "% of spare", "higher")],
     [
         Side(OURS, partial(in_game, SECONDS), "ours"),
+        Side(
+            BEHIND_LOCK, on_uvloop(in_tasks, Background.as_tasks_behind_lock, SECONDS), note=BEHIND_LOCK_NOTE
+        ),
         Side(TASKS, on_uvloop(in_tasks, Background.as_tasks, SECONDS)),
         Side(HAND_WRITTEN, on_uvloop(in_tasks, Background.as_one_worker, SECONDS), note=HAND_WRITTEN_NOTE),
     ],
     [
         Target("frame rate", figure(OURS, "rate"), "at least", 59.95, "fps"),
-        Target("p99 error of plain tasks against ours", ratio(TASKS, OURS, "p99 error"), "at least", 40),
+        *(
+            Target(f"p99 error of {peer} against ours", ratio(peer, OURS, "p99 error"), "at least", 40)
+            for peer in (BEHIND_LOCK, TASKS)
+        ),
         Target("p99 error", figure(OURS, "p99 error"), "at most", 0.5, "ms"),
         Target("spare time given to the background", figure(OURS, "background"), "at least", 85, "%"),
     ],
+    rounds=5,
 )
 
 if __name__ == "__main__":

@@ -26,7 +26,14 @@ from benchmarks._harness import (
     run_script,
     sized,
 )
-from benchmarks._harness.background import HAND_WRITTEN, HAND_WRITTEN_NOTE, Background, Load
+from benchmarks._harness.background import (
+    BEHIND_LOCK,
+    BEHIND_LOCK_NOTE,
+    HAND_WRITTEN,
+    HAND_WRITTEN_NOTE,
+    Background,
+    Load,
+)
 from benchmarks._harness.hosts import in_scheduler, on_uvloop
 
 REQUESTS = sized(1000, quick=20)
@@ -88,11 +95,15 @@ BENCHMARK = Benchmark(
     [Metric("p50", "ms"), Metric("p99", "ms"), Metric("background", "% of the time", "higher")],
     [
         Side(OURS, in_scheduler(serve, Background.as_jobs), "ours", NEEDS),
+        Side(
+            BEHIND_LOCK, on_uvloop(serve, Background.as_tasks_behind_lock), needs=NEEDS, note=BEHIND_LOCK_NOTE
+        ),
         Side(TASKS, on_uvloop(serve, Background.as_tasks), needs=NEEDS),
         Side(HAND_WRITTEN, on_uvloop(serve, Background.as_one_worker), needs=NEEDS, note=HAND_WRITTEN_NOTE),
         Side(IDLE, on_uvloop(serve, Background.as_nothing), "reference", NEEDS),
     ],
     [
+        Target("p99 of tasks behind a Lock against ours", ratio(BEHIND_LOCK, OURS, "p99"), "at least", 30),
         Target("p99 of plain tasks against ours", ratio(TASKS, OURS, "p99"), "at least", 30),
         Target("p99 above the idle server's", added_to_idle, "at most", 1, "ms"),
         Target("background work against plain tasks", ratio(OURS, TASKS, "background"), "at least", 0.9),

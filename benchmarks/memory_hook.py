@@ -1,4 +1,7 @@
-"""How much tracking slows a loop that does little but allocate: tuples, lists, dicts, strings and floats."""
+"""How much tracking slows a loop that does little but allocate: tuples, lists, dicts, strings and floats.
+
+The figure is CPU time, and the rounds are many, because the cost is no larger than a shared machine's noise.
+"""
 
 import sys
 import time
@@ -16,11 +19,11 @@ BATCHES = sized(50, quick=2)
 
 def allocate() -> Sample:
     letters = 0
-    started = time.perf_counter()
+    started = time.process_time()
     for _ in range(BATCHES):
         batch = [{"name": f"unit {n}", "at": (n * 0.5, n * 1.5), "path": [n, n + 1]} for n in range(ENTITIES)]
         letters += sum(len(entity["name"]) for entity in batch)
-    elapsed = time.perf_counter() - started
+    elapsed = time.process_time() - started
     made = BATCHES * ENTITIES
     return Sample(
         {"time": elapsed / made * 1e9}, f"{made:,} entities, with {letters:,} letters in their names"
@@ -29,10 +32,10 @@ def allocate() -> Sample:
 
 BENCHMARK = Benchmark(
     "Tracking an allocation-heavy loop",
-    [Metric("time", "ns per entity")],
+    [Metric("time", "ns of CPU per entity")],
     each_tracker(allocate),
     [Target("slowdown against tracemalloc's", ratio(HOOK, TRACEMALLOC), "at most", 0.25)],
-    rounds=5,
+    rounds=31,
     fresh=True,
 )
 

@@ -26,17 +26,18 @@ async def play() -> Sample:
     game = TowerDefence(autoplay=True)
     async with ka.Engine(game=game, fps=None, workers=0) as engine:
         engine.clock.scale = 4
-        started = time.perf_counter()
+        started = time.process_time()
         await engine.step(FRAMES)
-        elapsed = time.perf_counter() - started
+        elapsed = time.process_time() - started
         battle = await engine.console.execute("battle")
     return Sample({"time": elapsed / FRAMES * 1000}, f"{FRAMES} frames, to {battle.strip()}")
 
 
 BENCHMARK = Benchmark(
     "Tracking the tower defence",
-    [Metric("time", "ms per frame")],
+    [Metric("time", "ms of CPU per frame")],
     each_tracker(on_uvloop(play), needs=("pygame", "pymunk")),
+    rounds=11,
     fresh=True,
 )
 

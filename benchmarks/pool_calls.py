@@ -1,6 +1,7 @@
 """10,000 calls of a function that does next to nothing, on two worker threads, and their results.
 
-All at once, this is the cost of a call. One at a time, it is the round trip to a sleeping worker.
+All at once, the figure is throughput: the whole time over the number of calls. One at a time, it is how long
+a caller waits for one call: the round trip to a sleeping worker.
 """
 
 import asyncio

@@ -1,7 +1,8 @@
-"""The background load of the latency benchmarks, and three ways to run it."""
+"""The background load of the latency benchmarks, and four ways to run it."""
 
 import asyncio
 import itertools
+import math
 import time
 from collections.abc import Callable, Coroutine
 from typing import Any
@@ -12,7 +13,8 @@ from .timing import sized
 
 WORKERS = sized(200, quick=10)
 CHUNK = 0.0001  # seconds of work between two chances to yield
-SLICE = 0.0005  # the hand-written worker's; the same as a Scheduler's default
+SLICE = 0.0005  # of the hand-written sides; the same as a Scheduler's default
+FREE_TURNS = 5  # of the loop, between two slices of the tasks behind a Lock
 
 
 def burn(seconds: float) -> None:
@@ -28,6 +30,7 @@ class Background:
     def __init__(self) -> None:
         self.chunks = 0
         self.after_chunk: Callable[[], object] | None = None
+        self.frame_due = math.inf  # a frame loop sets it, for the tasks behind a Lock
         self._started: set[int] = set()
         self._running: list[Any] = []
 
@@ -49,7 +52,7 @@ class Background:
         self._running = [ka.spawn(work(n), priority=ka.Priority.LOW) for n in range(WORKERS)]
 
     def as_tasks(self, create_task: Callable[[Coroutine[Any, Any, None]], Any] = asyncio.create_task) -> None:
-        """Each yields after every chunk, which is the kindest that a task can be to its neighbours."""
+        """Each yields after every chunk, so one turn of the loop runs a chunk of all 200."""
 
         async def work(worker: int) -> None:
             while True:
@@ -58,8 +61,27 @@ class Background:
 
         self._running = [create_task(work(n)) for n in range(WORKERS)]
 
+    def as_tasks_behind_lock(self) -> None:
+        """Real tasks that take turns: the holder of one Lock works until its slice ends or a frame is due.
+
+        It then keeps the Lock for a few turns of the loop. A request needs several turns to be answered,
+        and would otherwise wait for a whole slice in each.
+        """
+        lock = asyncio.Lock()
+
+        async def work(worker: int) -> None:
+            while True:
+                async with lock:
+                    due = min(time.perf_counter() + SLICE, self.frame_due)
+                    while time.perf_counter() < due:
+                        self._chunk(worker)
+                    for _ in range(FREE_TURNS):
+                        await asyncio.sleep(0)
+
+        self._running = [asyncio.create_task(work(n)) for n in range(WORKERS)]
+
     def as_one_worker(self) -> None:
-        """What a careful user writes by hand: one task on a PriorityQueue, with a time-checked sleep(0)."""
+        """No task for each piece: one task on a PriorityQueue, with a time-checked sleep(0)."""
         queue: asyncio.PriorityQueue[tuple[int, int, int]] = asyncio.PriorityQueue()
         arrivals = itertools.count()
         for worker in range(WORKERS):
@@ -97,5 +119,7 @@ class Background:
 Load = Callable[[Background], None]
 """One of the `as_` methods."""
 
+BEHIND_LOCK = "tasks behind a Lock"
+BEHIND_LOCK_NOTE = "all the background work must share the Lock and check the clock, and has one priority"
 HAND_WRITTEN = "hand-written PriorityQueue worker"
 HAND_WRITTEN_NOTE = "its work is plain functions, which cannot await or be awaited"

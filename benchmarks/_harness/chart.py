@@ -13,7 +13,8 @@ LEFT = [("spawn_join", "time", "Spawn and join 1,000 jobs")]
 RIGHT = [
     ("frame_pacing", "p99 error", "Frame jitter at 60 Hz beside 200 busy jobs"),
     ("host_latency", "p99", "Web request latency beside 200 busy jobs"),
-    ("pool_calls", "all at once", "10,000 small calls on worker threads"),
+    ("pool_calls", "all at once", "10,000 small calls on threads, all at once"),
+    ("pool_calls", "one at a time", "Small calls on threads, one at a time"),
 ]
 COLOURS = {"ours": "#e8590c", "peer": "#748196", "reference": "#ced4da"}
 
@@ -25,9 +26,8 @@ def draw(run: Run, path: Path) -> None:
     ]
     columns = [column for column in columns if column]
     if not columns:
-        raise BadFile(
-            f"the run has nothing to chart: it needs one of {', '.join(p[0] for p in LEFT + RIGHT)}"
-        )
+        names = dict.fromkeys(name for name, _, _ in LEFT + RIGHT)
+        raise BadFile(f"the run has nothing to chart: it needs one of {', '.join(names)}")
     heights = [[len(result.sides) + 1 for result, _, _ in column] for column in columns]
     figure = Figure(figsize=(6.2 * len(columns), 1.2 + 0.27 * max(map(sum, heights))), layout="constrained")
     figure.get_layout_engine().set(w_pad=0.15, h_pad=0.08)

@@ -45,14 +45,19 @@ def _next_due(due: float) -> float:
     return max(due + PERIOD, time.perf_counter())
 
 
-async def plain_frames(frame: Callable[[], bool], *, fine: bool = False) -> None:
+async def plain_frames(
+    frame: Callable[[], bool], *, fine: bool = False, announce: Callable[[float], object] | None = None
+) -> None:
     """Call `frame` 60 times a second from a plain task, for as long as it returns True.
 
     With `fine` it wakes early, as an engine does, and then looks at the clock on each turn of the loop.
+    After each frame, `announce` is told when the next is due.
     """
     due = time.perf_counter()
     while frame():
         due = _next_due(due)
+        if announce is not None:
+            announce(due)
         await asyncio.sleep(due - FINE_WAIT * fine - time.perf_counter())
         while fine and time.perf_counter() < due:
             await asyncio.sleep(0)

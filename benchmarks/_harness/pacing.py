@@ -64,9 +64,12 @@ def in_game(seconds: float, tick: Tick | None = None) -> Sample:
 
 
 async def in_tasks(load: Load, seconds: float, tick: Tick | None = None) -> Sample:
+    def announce(due: float) -> None:
+        frames.background.frame_due = due
+
     frames = Frames(seconds)
     load(frames.background)
     with contextlib.nullcontext() if tick is None else plain_ticker(tick):
-        # Beside 200 tasks one turn of the loop is longer than a frame, so a fine wait would gain nothing.
-        await plain_frames(frames.frame, fine=load is Background.as_one_worker)
+        # Beside 200 plain tasks a turn of the loop is longer than a frame, so a fine wait gains nothing.
+        await plain_frames(frames.frame, fine=load is not Background.as_tasks, announce=announce)
     return frames.sample()

@@ -1,6 +1,7 @@
 """The scene of sprites and most_sprites: animated on a second thread, drawn on the main one."""
 
 import asyncio
+import gc
 import random
 from collections import deque
 from collections.abc import Callable
@@ -107,8 +108,22 @@ def with_kerosene(scene: Scene) -> None:
 
 
 async def _plain_game(scene: Scene, frame: Callable[[], bool]) -> None:
-    with plain_ticker(scene.tick):
-        await plain_frames(frame)
+    """With the help that `ka.run` gives: the scene is frozen, and no collection starts inside a frame."""
+
+    def uncollected_frame() -> bool:
+        gc.disable()
+        try:
+            return frame()
+        finally:
+            gc.enable()
+
+    gc.collect()
+    gc.freeze()
+    try:
+        with plain_ticker(scene.tick):
+            await plain_frames(uncollected_frame)
+    finally:
+        gc.unfreeze()
 
 
 def with_call_soon(scene: Scene) -> None:

@@ -10,6 +10,7 @@ Once = Callable[[], Awaitable[None]]
 
 OURS = "kerosene"
 IN_ENGINE = "kerosene in an Engine"
+JOB_GROUP = "kerosene JobGroup"
 TASK_GROUP = "TaskGroup"
 
 
@@ -35,7 +36,7 @@ def every_scheduler(
     return [
         side(OURS, hosts.in_scheduler, counter, role="ours"),
         side(IN_ENGINE, hosts.in_engine, counter, role="ours"),
-        side("kerosene JobGroup", hosts.in_scheduler, job_group, role="ours"),
+        side(JOB_GROUP, hosts.in_scheduler, job_group, role="ours"),
         side(TASK_GROUP, hosts.on_uvloop, task_group),
         side("create_task", hosts.on_uvloop, create_task),
         side("TaskGroup, stock loop", hosts.on_stock_loop, task_group),
