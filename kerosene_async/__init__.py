@@ -1,8 +1,7 @@
 """A prioritised job system, frame loop and module supervisor for Python games and asyncio apps."""
 
 from . import memory
-from ._console._command import CommandError
-from ._diagnostics._trace import trace
+from ._assembly import EngineStats
 from ._engine import Engine
 from ._errors import ClosedError, EngineThreadError, ModuleError, QueueFullError, WrongThreadError
 from ._frames._clock import Clock
@@ -10,26 +9,28 @@ from ._frames._frame import Frame
 from ._frames._ticker import Ticker
 from ._frames._waits import next_frame, sleep, wait_frames
 from ._jobs._counter import Counter
+from ._jobs._dispatcher import COMPILED
 from ._jobs._group import JobGroup
 from ._jobs._job import Job
 from ._jobs._limit import Limit
 from ._jobs._map import map
 from ._jobs._priority import Priority
-from ._jobs._ready import COMPILED
 from ._jobs._scheduler import Scheduler
 from ._jobs._spawn import spawn
 from ._jobs._yield import maybe_yield, should_yield
 from ._lifecycle._ctx import Ctx, Scope
-from ._lifecycle._module import Game, Module, Phase, module
-from ._lifecycle._stats import EngineStats
+from ._lifecycle._hooks import Phase
+from ._module import Game, Module, module
 from ._run import run
-from ._streaming import Streaming
 from ._threads._affinity import main_thread_only
 from ._threads._mailbox import Mailbox
 from ._threads._managed import StopToken
 from ._threads._pool import Pool
 from ._threads._registry import Registry
+from ._threads._streaming import Streaming
 from ._threads._workers import default_workers
+from ._tools._command import CommandError
+from ._tools._trace import trace
 
 __all__ = [
     "COMPILED",

@@ -1,36 +1,33 @@
-"""Engine: puts the parts together."""
+"""Engine: the public handle on an Assembly and its console."""
 
 from __future__ import annotations
 
 import asyncio
+import dataclasses
 from collections.abc import Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from types import TracebackType
 from typing import Any, Self, TypeVar, overload
 
 from . import _checks
-from ._console._console import Console
+from ._assembly import Assembly, EngineStats, Settings
 from ._errors import ClosedError
-from ._frames._clock import Clock, CountingTimer
-from ._frames._loop import FrameLoop
-from ._jobs import _ready
+from ._frames._clock import Clock
 from ._jobs._cancellation import is_finalising, wait_through_cancel
+from ._jobs._dispatcher import calling_job
+from ._jobs._job import owner_of
 from ._jobs._latch import Latch
-from ._jobs._owner import Account, Owner
 from ._jobs._scheduler import Scheduler
 from ._jobs._task_slice import DEFAULT_TIME_SLICE
-from ._lifecycle._host import Host
-from ._lifecycle._module import Game, GeneratorModule, Module
-from ._lifecycle._parts import Parts
+from ._lifecycle._ctx import Provider
+from ._lifecycle._entering_task import EnteringTask
+from ._lifecycle._hooks import BaseGame
 from ._lifecycle._plan import find, plan
-from ._lifecycle._settings import checked_settings
-from ._lifecycle._settle import settle
-from ._lifecycle._stats import EngineStats, engine_stats
-from ._lifecycle._supervisor import Supervisor
-from ._streaming import Streaming, StreamingModule
-from ._threads._affinity import engine_threads
+from ._threads._mail_queue import CAPACITY
 from ._threads._mailbox import Mailbox
-from ._threads._post_office import CAPACITY, PostOffice
+from ._threads._workers import MOST_WORKERS, default_workers
+from ._time import CountingTimer
+from ._tools._console import Console, add_command
 
 T = TypeVar("T")
 
@@ -51,12 +48,11 @@ class Engine:
     __slots__ = (
         "__weakref__",
         "_console",
-        "_host",
+        "_entering_task",
         "_opened",
         "_settings",
         "_stop_asked",
         "_stopped",
-        "_streaming",
         "clock",
         "scheduler",
     )
@@ -65,7 +61,7 @@ class Engine:
         self,
         modules: Iterable[AbstractAsyncContextManager[Any]] = (),
         *,
-        game: Game | None = None,
+        game: BaseGame | None = None,
         fps: float | None = 60,
         fixed_hz: float = 60,
         workers: int | None = None,
@@ -75,66 +71,81 @@ class Engine:
         time_slice: float = DEFAULT_TIME_SLICE,
         timer: Callable[[], float] | None = None,
     ) -> None:
-        self._settings = settings = checked_settings(
-            fps, fixed_hz, workers, stop_timeout, background_minimum, max_mail
+        stop_timeout = _checks.number("stop_timeout", stop_timeout, zero=True, infinite=True)
+        self._settings = Settings(
+            fps=None if fps is None else _checks.number("fps", fps, infinite=True),
+            fixed_hz=_checks.number("fixed_hz", fixed_hz),
+            workers=default_workers()
+            if workers is None
+            else _checks.whole_number("workers", workers, 0, MOST_WORKERS),
+            stop_timeout=stop_timeout,
+            background_minimum=_checks.number("background_minimum", background_minimum, zero=True),
+            max_mail=_checks.whole_number("max_mail", max_mail, 1),
+            entries=plan(modules, game, stop_timeout),
         )
         if timer is None and fps is None:
             timer = CountingTimer()
         self.scheduler = Scheduler(time_slice, stop_timeout=stop_timeout, timer=timer)
         """Jobs spawned here from outside any module are cancelled first when the engine stops."""
         self.clock = Clock()
-        self._streaming = Streaming()
-        settings.entries = plan(StreamingModule(self._streaming), modules, game, settings.stop_timeout)
-        self._opened: Supervisor | None = None
+        self._opened: Assembly | None = None
         self._stop_asked = False
         self._stopped = Latch()
 
     async def __aenter__(self) -> Self:
         if self._opened is not None:
             raise RuntimeError("an Engine can be entered only once: make a new one")
-        self._host = Host()
-        supervisor = self._assemble()
+        self._entering_task = EnteringTask()
+        self._opened = assembly = Assembly(
+            self,
+            self._settings,
+            self.scheduler,
+            self.clock,
+            add_command=lambda *command: add_command(self._console, *command),
+            on_stopped=self._on_stopped,
+        )
+        self._console: Console = Console(assembly)
         if self._stop_asked:
-            supervisor.request_stop()
-        supervisor.begin()
+            assembly.stop()
+        assembly.begin()
         try:
-            await supervisor.started.wait()
+            await assembly.supervisor.started.wait()
         except asyncio.CancelledError as error:
             await self.__aexit__(type(error), error, error.__traceback__)
             raise
         if self.error is not None:
             await self.__aexit__(None, None, None)
-        self._host.in_body = True
+        self._entering_task.in_body = True
         return self
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        self._parts.dispatcher.check_thread("leave an engine")
-        self._host.leave(error, self.error, self._supervisor.stopping)
+        self._assembly.dispatcher.check_thread("leave an engine")
+        self._entering_task.leave(error, self.error, self._assembly.supervisor.stopping)
         self.stop()
         if is_finalising(error):
             return
-        if (job := _ready.calling_job()) is not None and job._owner.ready is self._parts.dispatcher:
+        if (job := calling_job()) is not None and owner_of(job).dispatcher is self._assembly.dispatcher:
             await self._stopped.wait()  # the stop waits for this job, so its cancellation must get through
         cancelled = await wait_through_cancel(self._stopped.wait, self.stop)
-        if (outcome := self._host.outcome(self.error, cancelled)) is not None:
+        if (outcome := self._entering_task.outcome(self.error, cancelled)) is not None:
             raise outcome
 
     @property
     def running(self) -> bool:
         """True from when every module has started until a stop is asked for. Any thread."""
-        return self._opened is not None and bool(self._opened.started.value) and not self._opened.stopping
+        return self._opened is not None and self._opened.running
 
     @property
     def error(self) -> BaseException | None:
         """The first fatal error or SystemExit, which leaving will raise. Any thread."""
-        return self._opened.errors[0] if self._opened is not None and self._opened.errors else None
+        return None if self._opened is None else self._opened.error
 
     @property
     def mailbox(self) -> Mailbox:
         """From any thread to the engine's. Raises ClosedError before the engine is entered."""
-        return Mailbox(self._parts.office, None)
+        return Mailbox(self._assembly.mail, None)
 
     @property
     def console(self) -> Console:
@@ -147,24 +158,25 @@ class Engine:
         """Ask the modules to stop; the body of `async with` runs on. Any thread, any number of times."""
         self._stop_asked = True
         if self._opened is not None:
-            self._opened.request_stop()
+            self._opened.stop()
 
     async def wait_stopped(self) -> None:
         """Suspend until every module has stopped; then see `error`. Any loop; can be cancelled."""
         await self._stopped.wait()
 
     @overload
-    def get(self, key: type[T] | GeneratorModule[T], /) -> T: ...
+    def get(self, key: type[T] | Provider[T], /) -> T: ...
     @overload
     def get(self, key: str, /) -> Any: ...
     def get(self, key: object, /) -> Any:
         """What a module provides, as `Ctx.get`. Any thread."""
-        return find(key, self._settings.entries, self._settings.stand_ins, "the engine")
+        entries = self._settings.entries if self._opened is None else self._opened.entries
+        return find(key, entries, self._settings.stand_ins, "the engine")
 
     def stats(self) -> EngineStats:
         """A frozen record of frames, jobs, modules, threads, pools and mail. Engine's thread only."""
-        self._parts.dispatcher.check_thread("read an engine's statistics")
-        return engine_stats(self._parts, self._supervisor.runners)
+        self._assembly.dispatcher.check_thread("read an engine's statistics")
+        return self._assembly.stats()
 
     async def step(self, frames: int = 1, dt: float | None = None) -> None:
         """With `fps=None`, run frames of `dt` seconds (default: one fixed step), with their background time.
@@ -174,79 +186,35 @@ class Engine:
         """
         frames = _checks.whole_number("frames", frames, 0)
         dt = None if dt is None else _checks.number("dt", dt, zero=True)
-        self._parts.dispatcher.check_thread("step an engine")
-        if self.error is None:
-            if not self.running:
-                raise ClosedError("the engine is not running: step it inside `async with`, before stop()")
-            await self._parts.frames.step(frames, dt)
-        if self.error is not None:
-            raise self.error
+        self._assembly.dispatcher.check_thread("step an engine")
+        await self._assembly.step(frames, dt)
 
     async def settle(self) -> None:
         """Suspend until ready jobs, pool calls and mail have run out. Engine's thread only; can be cancelled.
 
         It runs no frame and waits for no timer. It never returns while a job is endlessly busy.
         """
-        self._parts.dispatcher.check_thread("settle an engine")
-        await settle(self._parts)
+        self._assembly.dispatcher.check_thread("settle an engine")
+        await self._assembly.settle()
 
     @property
-    def _supervisor(self) -> Supervisor:
+    def _assembly(self) -> Assembly:
         if self._opened is None:
             raise ClosedError(
                 "the engine is not open yet: use it inside its `async with` block or its modules"
             )
         return self._opened
 
-    @property
-    def _parts(self) -> Parts:
-        return self._supervisor.parts
-
-    def _assemble(self) -> Supervisor:
-        settings, dispatcher = self._settings, self.scheduler._open()
-        office = PostOffice(dispatcher, not settings.workers, settings.max_mail)
-        frames = FrameLoop(
-            dispatcher, office, self.clock, settings.fps, settings.fixed_hz, settings.background_minimum
-        )
-        dispatcher.parts = parts = Parts(
-            self,
-            dispatcher,
-            office,
-            self.clock,
-            frames,
-            self._streaming,
-            housekeeping=Owner(dispatcher, "the engine", Account(None), True),
-            workers=settings.workers,
-            allows_threads=bool(settings.workers) or settings.threads_without_workers,
-        )
-        self._console = Console(parts)
-        self._opened = Supervisor(parts, settings, self._take_apart)
-        dispatcher.on_exit = parts.fail = self._opened.fail
-        engine_threads.append(dispatcher.thread)
-        try:
-            for attachment in settings.attachments:
-                parts.attached.enter_context(attachment(parts))
-        except Exception as error:
-            parts.fail(error)
-        return self._opened
-
-    def _take_apart(self) -> None:
-        parts = self._parts
-        parts.office.close()
-        parts.frames.waits.close()
-        self.scheduler._finish()
-        engine_threads.remove(parts.dispatcher.thread)
-        try:
-            parts.attached.close()
-        except Exception as error:
-            parts.fail(error)
+    def _on_stopped(self) -> None:
         self._stopped.open()  # before the cancellation, so that whoever watches for it is told first
         if self.error is not None:
-            self._host.interrupt()
+            self._entering_task.interrupt()
 
 
-def engine_for(target: Module) -> Engine:
-    return Engine(game=target) if isinstance(target, Game) else Engine([target])
+def settings_of(engine: Engine) -> Settings:
+    return engine._settings
 
 
-Module._make_engine = engine_for
+def configure(engine: Engine, *tools: Any, **changes: Any) -> None:
+    """For run(), the command and the test harness: add tools, and change settings, before it is entered."""
+    engine._settings = dataclasses.replace(engine._settings, tools=engine._settings.tools + tools, **changes)

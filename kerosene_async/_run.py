@@ -16,19 +16,19 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import TYPE_CHECKING
 
-from . import _checks
-from ._diagnostics._trace import claim
-from ._diagnostics._watchdog import DEFAULT_LIMIT, Watchdog
-from ._engine import Engine, engine_for
+from . import _checks, _platform
+from ._assembly import Assembly
+from ._engine import Engine, configure, settings_of
 from ._errors import log
-from ._frames._collector import Collector
 from ._jobs._asyncio_private import running_loop
-from ._jobs._ready import LONGEST_WAIT
-from ._lifecycle._module import Module
-from ._lifecycle._parts import Parts
+from ._module import Module, engine_for
+from ._time import LONGEST_WAIT
+from ._tools._console import finish_trace, record_trace
+from ._tools._trace import claim
+from ._tools._watchdog import DEFAULT_LIMIT, Watchdog
 
 if TYPE_CHECKING:
-    from ._console._session import Session
+    from ._tools._session import Session
 
 # Beside a busy Python thread, every loop turn waits this long for the GIL. The default is 5 ms.
 _SWITCH_INTERVAL = 0.0002
@@ -90,53 +90,58 @@ def run(
     from ._jobs import _progress  # noqa: F401  # now, or importing rich would stall the first progress bar
 
     last_acts: list[Callable[[], object]] = []  # before a second Ctrl-C ends the process
-    _attach(engine, tools, manage_gc, last_acts)
     session = None
     if tools.console or tools.dashboard:
-        from ._console._session import Session
+        from ._tools._session import Session
 
         session = Session(tools.console, tools.dashboard)
-        last_acts.insert(0, session.restore_terminal)
+        last_acts.append(session.restore_terminal)
+    opened = _attach(engine, tools, manage_gc, last_acts)
     with (
         _rich_logging(),
         _switch_interval(),
         _signals(engine, last_acts) as received,
-        asyncio.Runner(loop_factory=_new_loop) as runner,
+        asyncio.Runner(loop_factory=_platform.new_loop) as runner,
     ):
-        exit = runner.run(_until_stopped(engine, session))
+        exit = runner.run(_until_stopped(engine, opened, session))
     if exit is not None:
         raise exit
     if signal.SIGINT in received:
         raise KeyboardInterrupt
 
 
-def _attach(engine: Engine, tools: Tools, manage_gc: bool, last_acts: list[Callable[[], object]]) -> None:
+def _attach(
+    engine: Engine, tools: Tools, manage_gc: bool, last_acts: list[Callable[[], object]]
+) -> list[Assembly]:
+    """Return a list that holds the engine's assembly once it is entered."""
     path = None if tools.trace is None else claim(tools.trace)
+    opened = []
 
-    def tracing(parts: Parts) -> contextlib.AbstractContextManager[None]:
-        commands = parts.engine.console._builtins  # the console's own, so that `trace save` works on it
-        last_acts.append(commands._finish_trace)
+    def attach(assembly: Assembly) -> contextlib.AbstractContextManager[object]:
+        opened.append(assembly)
+        last_acts.append(lambda: finish_trace(engine.console))
         if path is not None:
-            commands._start_trace(path)
-        return contextlib.nullcontext()
+            record_trace(engine.console, path)
+        return contextlib.nullcontext() if tools.watchdog is None else Watchdog(assembly, tools.watchdog)
 
-    engine._settings.attachments += [tracing, lambda parts: _collector(parts, manage_gc)]
-    if (limit := tools.watchdog) is not None:
-        engine._settings.attachments.append(lambda parts: Watchdog(parts, limit))
+    configure(engine, attach, manage_gc=manage_gc)
+    return opened
 
 
-async def _until_stopped(engine: Engine, session: Session | None) -> BaseException | None:
+async def _until_stopped(
+    engine: Engine, opened: list[Assembly], session: Session | None
+) -> BaseException | None:
     try:
         async with engine:
             if session is not None and engine.running:
-                session.start(engine._parts)
+                session.start(opened[0], engine.console)
             await engine.wait_stopped()
     except (SystemExit, KeyboardInterrupt) as exit:
         return exit  # raised from a task, it would break out of the loop
     finally:
         if session is not None:
             await session.aclose()
-        await _close_generators(engine._settings.stop_timeout)
+        await _close_generators(settings_of(engine).stop_timeout)
     return None
 
 
@@ -155,19 +160,6 @@ def _fill_standard_descriptors() -> None:
     while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(fd, True)
     os.close(fd)
-
-
-def _new_loop() -> asyncio.AbstractEventLoop:
-    if sys.platform == "win32":
-        return asyncio.new_event_loop()
-    import uvloop
-
-    return uvloop.new_event_loop()
-
-
-def _collector(parts: Parts, manage: bool) -> contextlib.AbstractContextManager[None]:
-    parts.frames.collector = Collector(parts.dispatcher, manage)
-    return parts.frames.collector.installed()
 
 
 @contextlib.contextmanager

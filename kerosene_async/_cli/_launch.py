@@ -7,15 +7,15 @@ import asyncio
 import contextlib
 import os
 import sys
-from collections.abc import Iterator
 
-from .._diagnostics._trace import claim
-from .._engine import Engine
+from .._assembly import Assembly
+from .._engine import Engine, configure, settings_of
 from .._errors import ClosedError, ModuleError
 from .._frames._waits import next_frame
-from .._lifecycle._parts import Parts
+from .._jobs._instruments import Instrument
 from .._run import ADJUST, Tools, run
 from .._threads._workers import default_workers
+from .._tools._trace import claim
 from ..memory import _tags
 from . import _target
 from ._refusal import Refusal
@@ -67,33 +67,39 @@ def _trace_path(path: str) -> str:
 
 def _adjust_engine(engine: Engine, options: argparse.Namespace) -> None:
     if options.fps is not None:
-        if engine._settings.fps is None:
+        if settings_of(engine).fps is None:
             raise Refusal("--fps cannot apply to an Engine made with fps=None: leave out one or the other")
-        engine._settings.fps = options.fps
+        configure(engine, fps=options.fps)
     if options.threads is not None:
-        engine._settings.workers = options.threads
+        configure(engine, workers=options.threads)
     if options.frames is not None:
-        engine._settings.attachments.append(lambda parts: _frame_limit(parts, options.frames))
+        configure(engine, lambda assembly: FrameLimit(assembly, options.frames))
 
 
-@contextlib.contextmanager
-def _frame_limit(parts: Parts, frames: int) -> Iterator[None]:
-    def stop_at_limit() -> None:
-        if parts.frames.index >= frames:
-            parts.engine.stop()
+class FrameLimit(Instrument):
+    """Stops the engine after a number of frames."""
 
-    parts.frames.after_frame = stop_at_limit
-    task = asyncio.create_task(_ask_for_frames(parts, frames), name="kerosene-frames")
-    try:
-        yield
-    finally:
-        task.cancel()
+    def __init__(self, assembly: Assembly, frames: int) -> None:
+        self._assembly = assembly
+        self._frames = frames
 
+    def __enter__(self) -> None:
+        self._assembly.dispatcher.instruments.attach(self)
+        self._task = asyncio.create_task(self._ask_for_frames(), name="kerosene-frames")
 
-async def _ask_for_frames(parts: Parts, frames: int) -> None:
-    """An engine with no frame hook does not tick by itself, and one on virtual time never does."""
-    engine = parts.engine
-    await engine._supervisor.started.wait()
-    with contextlib.suppress(ClosedError, ModuleError, SystemExit, KeyboardInterrupt):  # run() reports these
-        while engine.running:
-            await (engine.step(frames) if parts.frames.virtual else next_frame())
+    def __exit__(self, *exception: object) -> None:
+        self._task.cancel()
+
+    def span(self, kind: str, subject: int, start: float, end: float) -> None:
+        if kind == "frame" and subject + 1 >= self._frames:
+            self._assembly.stop()
+
+    async def _ask_for_frames(self) -> None:
+        """An engine with no frame hook does not tick by itself, and one on virtual time never does."""
+        assembly = self._assembly
+        await assembly.supervisor.started.wait()
+        with contextlib.suppress(
+            ClosedError, ModuleError, SystemExit, KeyboardInterrupt
+        ):  # run() reports these
+            while assembly.running:
+                await (assembly.step(self._frames) if assembly.is_stepped else next_frame())

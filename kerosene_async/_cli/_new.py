@@ -7,7 +7,7 @@ import shlex
 from pathlib import Path
 from string import Template
 
-from .._diagnostics._text import one_line
+from .._tools._text import one_line
 from ._refusal import Refusal
 
 _GAME = '''\

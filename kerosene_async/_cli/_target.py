@@ -15,9 +15,9 @@ from types import ModuleType
 from typing import Any
 
 from .. import _checks
-from .._console._command import suggestion
 from .._engine import Engine
-from .._lifecycle._module import Game, Module
+from .._module import Game, Module
+from .._tools._command import suggestion
 from ._refusal import Refusal
 
 

@@ -1,1 +1,1 @@
-"""Frames: the frame loop, its pacing, game time and tickers."""
+"""Frames: one frame, its drivers, game time and tickers."""

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import time
+from dataclasses import dataclass
 
-from .. import _checks
+from .. import _checks, _time
 
 MAX_DT = 0.25
 MAX_STEPS = 8
@@ -22,7 +22,7 @@ class Clock:
         self._time = 0.0
         self._single_steps = 0  # frames stepped by hand while paused
         # Game time for tickers, which flows between frames too: (real time, game time then, rate since).
-        self._line = (time.perf_counter(), 0.0, 1.0)
+        self._line = (_time.now(), 0.0, 1.0)
 
     @property
     def time(self) -> float:
@@ -37,7 +37,7 @@ class Clock:
     @paused.setter
     def paused(self, paused: bool) -> None:
         self._paused = bool(paused)
-        self._bend()
+        self._restart_line()
 
     @property
     def scale(self) -> float:
@@ -47,25 +47,44 @@ class Clock:
     @scale.setter
     def scale(self, scale: float) -> None:
         self._scale = _checks.number("clock.scale", scale, zero=True)
-        self._bend()
+        self._restart_line()
+
+    def _advance(self, elapsed: float) -> float:
+        """Return the dt of a frame that took `elapsed` real seconds. While paused, that is a single step."""
+        if self._paused:
+            self._restart_line(elapsed * self._scale)
+            self._single_steps += 1
+        dt = min(elapsed * self._scale, MAX_DT)
+        self._time += dt
+        return dt
 
     def _flowing_time(self) -> float:
         real, game, rate = self._line
-        return game + (time.perf_counter() - real) * rate
+        return game + (_time.now() - real) * rate
 
-    def _bend(self, jump: float = 0.0) -> None:
-        self._line = (time.perf_counter(), self._flowing_time() + jump, 0.0 if self._paused else self._scale)
+    def _restart_line(self, jump: float = 0.0) -> None:
+        self._line = (_time.now(), self._flowing_time() + jump, 0.0 if self._paused else self._scale)
 
 
-class Stepper:
+@dataclass(frozen=True, slots=True)
+class Beat:
+    """How frames follow each other under a driver."""
+
+    period: float
+    fixed_hz: float
+    is_exact: bool  # each dt is given, not measured
+    late_after: float  # the real seconds after which a frame under way is checked for a deadlock
+
+
+class StepCounter:
     """Turns elapsed time into a whole number of steps, and carries the rest."""
 
-    def __init__(self, hz: float, jittery: bool, most: int = MAX_STEPS) -> None:
+    def __init__(self, hz: float, is_exact: bool, most: int = MAX_STEPS) -> None:
         self._hz = hz
         self._most = most
         # Real frames are a hair long or short. Starting half a step in keeps equal rates at one step a
         # frame, where starting at zero would give 0, 2, 0, 2.
-        self.remainder = 0.5 if jittery else 0.0
+        self.remainder = 0.0 if is_exact else 0.5
 
     def advance(self, seconds: float) -> int:
         due = self.remainder + seconds * self._hz
@@ -77,17 +96,3 @@ class Stepper:
 def next_due(due: float, now: float, period: float) -> float:
     """The beat after the one that was `due` and began `now`: no drift, and no burst after a stall."""
     return (now if now - due > period / 2 else due) + period
-
-
-class CountingTimer:
-    """Stands in for real time when frames are stepped: each reading is 10 µs later than the last.
-
-    Slices are then counted in steps and yield checks, and end at the same place on every run.
-    """
-
-    def __init__(self) -> None:
-        self._readings = 0
-
-    def __call__(self) -> float:
-        self._readings += 1
-        return self._readings * 1e-5

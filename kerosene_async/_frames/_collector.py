@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import gc
-import sysconfig
-import time
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .._jobs._dispatcher import Dispatcher
+from .. import _time
+from .._jobs._instruments import Instruments
+from .._platform import FREE_THREADED
 from ._stats import Percentiles, percentiles
 
 # A free-threaded build looks at its thresholds only once in 512 allocations. Those nearly all fall inside
 # frames, so it would hardly ever collect, unless it is given that many between them.
-_PROMPT = 600 if sysconfig.get_config_var("Py_GIL_DISABLED") else 0
+_PROMPT = 600 if FREE_THREADED else 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,8 +35,8 @@ class Collector:
     frame, so memory is bounded as usual, plus one frame's garbage. A frame that stalls lets it back in.
     """
 
-    def __init__(self, dispatcher: Dispatcher, manage: bool) -> None:
-        self._dispatcher = dispatcher
+    def __init__(self, instruments: Instruments, manage: bool) -> None:
+        self._instruments = instruments
         self._manage = manage
         self._holding = self._in_frame = self._frozen = False
         self._started = self._seconds = 0.0
@@ -45,11 +45,11 @@ class Collector:
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
-        gc.callbacks.append(self._time)
+        gc.callbacks.append(self._on_collection)
         try:
             yield
         finally:
-            gc.callbacks.remove(self._time)
+            gc.callbacks.remove(self._on_collection)
             self.let_in()
             if self._frozen:
                 gc.unfreeze()
@@ -79,8 +79,8 @@ class Collector:
             if _PROMPT and gc.get_count()[0] > gc.get_threshold()[0]:
                 _ = [{n} for n in range(_PROMPT)]
 
-    def _time(self, phase: str, info: dict[str, int]) -> None:
-        now = time.perf_counter()
+    def _on_collection(self, phase: str, info: dict[str, int]) -> None:
+        now = _time.now()
         if phase == "start":
             self._started = now
             return
@@ -90,7 +90,7 @@ class Collector:
         if info["generation"] == 2:
             self._full += 1
             self._full_in_frames += self._in_frame
-        self._dispatcher.report("gc", info["generation"], self._started, now)
+        self._instruments.tell("span", "gc", info["generation"], self._started, now)
 
     def stats(self) -> CollectorStats:
         pause = percentiles(self._pauses.copy())

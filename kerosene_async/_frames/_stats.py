@@ -1,11 +1,11 @@
 """What the last frames cost."""
 
 import math
-import time
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from .. import _time
 from .._threads._meter import Meter
 
 _KEPT = 600
@@ -56,7 +56,7 @@ class FrameLog:
         recent = tuple(frame[0] for frame in self._frames)
         return FrameStats(
             count=self._meter.total,
-            fps=self._meter.rate(time.perf_counter()),
+            fps=self._meter.rate(_time.now()),
             time=percentiles(recent),
             interval=percentiles(frame[1] for frame in self._frames),
             overruns=self.overruns,

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import math
 import threading
-import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar, TypeVarTuple
+from typing import TypeVar, TypeVarTuple
 
-from .. import _checks
+from .. import _checks, _time
 from .._errors import ClosedError, QueueFullError
-from .._jobs._owner import OWNER, Owner
-from .._threads._doorbell import Doorbell
-from .._threads._managed import ManagedThread, StopToken
+from .._jobs._owner import Owner, Role
+from .._threads._managed import StopToken, ThreadSet, request_stop
 from .._threads._meter import Meter
 from .._threads._reply import Reply, Request
-from ._clock import MAX_DT, MAX_STEPS, Clock, Stepper, next_due
+from .._threads._waker import LoopWaker
+from ._clock import MAX_DT, MAX_STEPS, Beat, Clock, StepCounter, next_due
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -49,7 +48,7 @@ class Ticker:
     ) -> None:
         self.name = name
         self._owner = owner
-        self._dispatcher: Any = owner.ready
+        self._dispatcher = owner.dispatcher
         self._fn = fn
         self._hz = hz
         self._on_crash = on_crash
@@ -57,9 +56,9 @@ class Ticker:
         self._lock = threading.Lock()  # no call joins `_calls` once `_stopped` is set
         self._calls: deque[Request] = deque()
         self._stopped = False
-        self._server: int | None = None
-        self._managed: ManagedThread | None = None
-        self._nudge: Callable[[], object]
+        self._server: int | None = None  # the thread that makes the calls
+        self._token: StopToken | None = None  # its thread's, if it has one
+        self._wake_server: Callable[[], object]
 
     def call(self, fn: Callable[[*Args], T], *args: *Args) -> Reply[T]:
         """Run `fn(*args)` where the ticker runs, between ticks, even while the game is paused.
@@ -81,20 +80,20 @@ class Ticker:
                     f"ticker {self.name!r} has {MAX_CALLS} calls waiting: send fewer, larger ones"
                 )
             self._calls.append(request)
-        self._nudge()
+        self._wake_server()
         return reply
 
     def stop(self) -> None:
         """End it, after the tick under way and the calls already made. It does not wait for that."""
         with self._lock:
             self._stopped = True
-        if self._managed is not None:
-            self._managed.request_stop()
-        self._nudge()
+        if self._token is not None:
+            request_stop(self._token)
+        self._wake_server()
 
     def _stats(self) -> TickerStats:
-        rate = self._meter.rate(time.perf_counter())
-        return TickerStats(self.name, self._hz, rate, self._meter.total, self._managed is not None)
+        rate = self._meter.rate(_time.now())
+        return TickerStats(self.name, self._hz, rate, self._meter.total, self._token is not None)
 
     def _serve(self) -> None:
         for _ in range(len(self._calls)):
@@ -102,10 +101,11 @@ class Ticker:
                 self._calls.popleft().answer(f"ticker {self.name!r}", self._dispatcher.failures)
 
     def _tick(self, dt: float) -> None:
-        started = time.perf_counter()
+        started = _time.now()
         self._meter.mark(started)
         self._fn(dt)
-        self._dispatcher.report("tick", self.name, started, time.perf_counter())
+        if self._dispatcher.instruments.want_spans:
+            self._dispatcher.instruments.tell("span", "tick", self.name, started, _time.now())
 
     def _crash(self, error: BaseException) -> None:
         self._refuse_calls()
@@ -120,12 +120,11 @@ class Ticker:
 
 
 class ThreadTicker(Ticker):
-    def _start(self, clock: Clock) -> ManagedThread:
+    def _start(self, clock: Clock, threads: ThreadSet) -> None:
         self._clock = clock
         self._wake = threading.Event()
-        self._nudge = self._wake.set
-        self._managed = ManagedThread(f"kerosene-{self.name}", self._owner, self._run, self._crash)
-        return self._managed
+        self._wake_server = self._wake.set
+        _, self._token = threads.start(f"kerosene-{self.name}", self._run, self._crash)
 
     def _run(self, token: StopToken) -> None:
         self._server = threading.get_ident()
@@ -136,14 +135,14 @@ class ThreadTicker(Ticker):
 
     def _tick_until_stopped(self) -> None:
         clock, period = self._clock, 1 / self._hz
-        due = time.perf_counter() + period
+        due = _time.now() + period
         last, single_steps = clock._flowing_time(), clock._single_steps
         while not self._stopped:
-            if (remaining := due - time.perf_counter()) > 0:
+            if (remaining := due - _time.now()) > 0:
                 self._wake.wait(min(remaining, threading.TIMEOUT_MAX))
                 self._wake.clear()
             self._serve()
-            if (now := time.perf_counter()) < due or self._stopped:
+            if (now := _time.now()) < due or self._stopped:
                 continue
             due = next_due(due, now, period)
             if not clock.paused or single_steps != clock._single_steps:
@@ -156,18 +155,16 @@ class ThreadTicker(Ticker):
 class FrameTicker(Ticker):
     """Without threads, and on virtual time, the frame loop calls `_advance`."""
 
-    def _start(self, virtual: bool) -> None:
+    def _start(self, beat: Beat) -> None:
         self._server = self._dispatcher.thread
-        self._runner = Owner(self._dispatcher, self._owner.label, self._owner.account, True)
-        self._nudge = Doorbell(self._dispatcher.loop, self._serve_now).ring
-        self._virtual = virtual
+        self._turn_owner = self._owner.with_role(Role.FRAME)
+        self._context = self._owner.new_context()
+        self._wake_server = LoopWaker(self._dispatcher.loop, self._serve_now).wake
         self._busy = False  # a tick or a call is on the stack
         self._game_time = 0.0  # since the last tick
-
-    def _fit(self, period: float) -> None:
-        """Allow two frames' ticks in one: enough to keep the rate, too few for a burst after a stall."""
-        span = MAX_DT if self._virtual else min(max(2 * period, 1 / 30), MAX_DT)
-        self._stepper = Stepper(self._hz, not self._virtual, max(MAX_STEPS, math.ceil(self._hz * span)))
+        # Allow two frames' ticks in one: enough to keep the rate, too few for a burst after a stall.
+        span = MAX_DT if beat.is_exact else min(max(2 * beat.period, 1 / 30), MAX_DT)
+        self._steps = StepCounter(self._hz, beat.is_exact, max(MAX_STEPS, math.ceil(self._hz * span)))
 
     def stop(self) -> None:
         super().stop()
@@ -185,9 +182,8 @@ class FrameTicker(Ticker):
             self._busy = False
 
     async def _advance(self, real_dt: float, dt: float) -> None:
-        OWNER.set(self._owner)
         self._game_time += dt
-        if ticks := self._stepper.advance(real_dt):
+        if ticks := self._steps.advance(real_dt):
             share, self._game_time = self._game_time / ticks, 0.0
             self._busy = True
             try:

@@ -9,12 +9,18 @@ from typing import Any
 
 from .. import _checks
 from .._errors import ClosedError
-from .._jobs import _ready, _spawn
+from .._jobs import _deadlocks, _dispatcher, _spawn
 from .._jobs._asyncio_private import running_loop
+from .._jobs._dispatcher import Dispatcher
+from .._jobs._job import owner_of
 from .._jobs._latch import Latch
+from .._jobs._owner import Role
 from ._clock import EPSILON
-from ._deadlocks import DEADLOCK, break_deadlocks
-from ._frame import Ties
+from ._frame import FrameJobs
+
+_DEADLOCK = (
+    "so that frame would wait for ever. Spawn the work with ctx.spawn(), and do not await it in a frame."
+)
 
 
 class Timeline:
@@ -51,26 +57,28 @@ class Timeline:
 
 
 class Waits:
-    def __init__(self, ties: Ties, on_demand: Callable[[], object]) -> None:
+    def __init__(self, dispatcher: Dispatcher, jobs: FrameJobs, on_demand: Callable[[], object]) -> None:
         self.frames = Timeline()
         self.seconds = Timeline()
-        self._ties = ties
+        self._jobs = jobs
         self._on_demand = on_demand
         self._waiters: dict[Any, None] = {}  # jobs and tasks, oldest first
         self._closed = False
+        dispatcher.locals[Waits] = self
 
     def __bool__(self) -> bool:
         return bool(self.frames.latches or self.seconds.latches)
 
     async def wait(self, what: str, timeline: Timeline, distance: float) -> None:
-        job = _ready.calling_job()
-        if job is not None and job._owner.internal and job not in self._ties.hook.jobs:
+        job = _dispatcher.calling_job()
+        role = None if job is None else owner_of(job).role
+        if role is Role.LIFECYCLE:
             raise RuntimeError(
                 f"{job.get_name()!r} cannot await {what}: no frames run while modules start or stop. "
                 "Spawn the work with ctx.spawn(), or use asyncio.sleep()."
             )
-        if job is not None and (job._owner.internal or job in self._ties):
-            raise RuntimeError(f"{job.get_name()!r} cannot await {what}: it is part of a frame, {DEADLOCK}")
+        if role is Role.FRAME or (job is not None and job in self._jobs):
+            raise RuntimeError(f"{job.get_name()!r} cannot await {what}: it is part of a frame, {_DEADLOCK}")
         if not self._closed:
             self._on_demand()
             waiter = job or asyncio.current_task()
@@ -82,10 +90,15 @@ class Waits:
                 self._waiters.pop(waiter, None)
         raise ClosedError(f"{what} cannot return, because the engine has stopped")
 
+    def advance(self, dt: float) -> None:
+        self.frames.advance(1)
+        self.seconds.advance(dt)
+
     def break_deadlocks(self) -> None:
         """Raise in whatever waits for a later frame while this frame, which has stalled, waits for it."""
         if self._waiters:
-            break_deadlocks(self._ties, self._waiters)
+            problem = f"waits for a later frame, but a frame awaits it, {_DEADLOCK}"
+            _deadlocks.break_deadlocks(self._jobs.awaited(), self._waiters, problem)
 
     def close(self) -> None:
         self._closed = True
@@ -95,10 +108,10 @@ class Waits:
 
 def _waits(what: str) -> Waits:
     owner = _spawn.current_owner()
-    dispatchers: list[Any] = [] if owner is None else [owner.ready, *reversed(_spawn.open_here.dispatchers)]
+    dispatchers = [] if owner is None else [owner.dispatcher, *reversed(_spawn.open_here.dispatchers)]
     for dispatcher in dispatchers:
-        if dispatcher.parts is not None and dispatcher.loop is running_loop():
-            return dispatcher.parts.frames.waits  # type: ignore[no-any-return]
+        if Waits in dispatcher.locals and dispatcher.loop is running_loop():
+            return dispatcher.locals[Waits]  # type: ignore[no-any-return]
     raise ClosedError(f"{what} needs a running Engine; with only a Scheduler, use asyncio.sleep()")
 
 
@@ -120,7 +133,10 @@ async def wait_frames(n: int) -> None:
 
 
 async def sleep(seconds: float) -> None:
-    """Suspend until the first frame at least `seconds` of game time later. Otherwise as `next_frame()`."""
+    """Suspend until the first frame after `seconds` of game time. Otherwise it is like `next_frame()`.
+
+    The time is counted from the start of the current frame.
+    """
     seconds = _checks.number("the seconds of sleep()", seconds, zero=True, infinite=True)
     waits = _waits("sleep()")
     await waits.wait("sleep()", waits.seconds, seconds)

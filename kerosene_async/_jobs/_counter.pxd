@@ -17,9 +17,9 @@ cdef class Counter:
 
     @cython.locals(wait=CounterWait)
     cpdef wait(self)
-    cpdef _increase(self, long long n, bint spawned)
+    cdef _increase(self, long long n, bint spawned)
     @cython.locals(latch=Latch, spare=list, failures=list)
-    cpdef _decrease(self, bint spawned, object failure)
+    cdef _decrease(self, bint spawned, object failure)
     @cython.locals(latch=Latch, spare=Latch)
     cdef Latch _next_zero(self)
     cdef _raise_failures(self, Latch latch)
@@ -32,3 +32,6 @@ cdef class CounterWait:
 
     @cython.locals(counter=Counter, latch=Latch, promise=Promise)
     cdef Promise _advance(self)
+
+cdef count_in(Counter counter)
+cdef count_out(Counter counter, object failure)

@@ -237,6 +237,15 @@ class CounterWait:
         return None
 
 
+def count_in(counter: Counter) -> None:
+    """Count a job or a pool call, which `count_out` will take off."""
+    counter._increase(1, True)
+
+
+def count_out(counter: Counter, failure: Failure | None) -> None:
+    counter._decrease(True, failure)
+
+
 def check_counter(counter: object) -> None:
     if not isinstance(counter, Counter):
         raise TypeError(f"counter must be a kerosene_async.Counter or None, not {_checks.describe(counter)}")

@@ -5,15 +5,16 @@ Always write `_fast.name(...)`: Cython finds the twin through the module's name.
 
 import contextvars
 import threading
-import time
 from collections.abc import Coroutine
 from typing import Any
+
+from .. import _time
 
 # Compiled objects begin with every field None or zero, and storing that again is not free.
 COMPILED = False
 
 new_job = object.__new__
-now = time.perf_counter
+now = _time.now
 thread_id = threading.get_ident
 copy_context = contextvars.copy_context
 read_variable = contextvars.ContextVar.get
@@ -22,7 +23,7 @@ read_variable = contextvars.ContextVar.get
 # Its rate is unknown, but no lower than this.
 HAS_CYCLES = False
 CYCLES_PER_SECOND = 5e8
-cycles = time.perf_counter_ns
+cycles = _time.now
 
 # A lock for sections that only move pointers and C integers. Compiled under a GIL such a section cannot
 # be interrupted, so the twins do nothing. It must therefore run no Python code: it may not create a

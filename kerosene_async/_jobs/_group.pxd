@@ -1,23 +1,20 @@
 cimport cython
 
-from . cimport _promise, _queue, _spawn
+from . cimport _cancel_wave, _promise, _queue, _spawn
 from ._job cimport Job
-from ._latch cimport Latch
+from ._job_set cimport JobSet
 from ._owner cimport Owner
 
 @cython.final
 cdef class JobGroup:
     cdef object __weakref__
-    cdef object _priority, _parent, _on_end
-    cdef Owner _owner
-    cdef dict _jobs
+    cdef object _priority, _parent
+    cdef readonly Owner _owner
+    cdef readonly JobSet _jobs
     cdef list _failures
-    cdef Latch _emptied
     cdef readonly bint _aborting
+    cdef public bint _needs_every_result
     cdef bint _finished, _cancelled_parent
     cdef int _cancelling_at_entry
 
-    cdef Job _adopt(self, Job job)
-    cpdef _job_ended(self, Job job)
-    @cython.locals(job=Job)
-    cpdef _abort(self)
+    cdef _abort(self, bint evicts)

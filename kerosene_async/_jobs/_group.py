@@ -9,12 +9,12 @@ from typing import Any, Self, TypeVar
 
 from .. import _checks
 from .._errors import ClosedError
-from . import _promise, _queue, _spawn
+from . import _cancel_wave, _promise, _queue, _spawn
 from ._cancellation import is_finalising, keep_cancellation
 from ._counter import Counter
 from ._failure import Failure, group_of
 from ._job import Job
-from ._latch import Latch
+from ._job_set import JobSet
 from ._limit import Limit
 from ._owner import Owner
 from ._priority import Priority
@@ -36,11 +36,10 @@ class JobGroup:
         "_aborting",
         "_cancelled_parent",
         "_cancelling_at_entry",
-        "_emptied",
         "_failures",
         "_finished",
         "_jobs",
-        "_on_end",
+        "_needs_every_result",
         "_owner",
         "_parent",
         "_priority",
@@ -52,10 +51,9 @@ class JobGroup:
         self._priority = priority
         self._owner: Owner | None = None
         self._parent: Any = None  # the task or job in the body; None before and after it
-        self._jobs: dict[Job[Any], None] = {}
+        self._jobs = JobSet()
         self._failures: list[Failure] = []
-        self._emptied: Latch | None = None
-        self._on_end: Any = None
+        self._needs_every_result = False  # for map(): a job that is cancelled aborts the group too
         self._aborting = False
         self._finished = False
         self._cancelled_parent = False
@@ -67,9 +65,9 @@ class JobGroup:
         self._owner = _spawn.current_owner()
         if self._owner is None:
             raise _spawn.no_scheduler("JobGroup")
-        self._parent = asyncio.current_task(self._owner.ready.loop)
+        self._parent = asyncio.current_task(self._owner.dispatcher.loop)
         self._cancelling_at_entry = self._parent.cancelling()
-        self._on_end = self._job_ended
+        self._jobs.on_no_result = self._job_gave_no_result
         return self
 
     def spawn(
@@ -91,36 +89,24 @@ class JobGroup:
                 f"cannot spawn {_checks.describe(coro)}: this JobGroup is {state}. "
                 "Spawn inside its `async with` block, before anything fails."
             )
-        return self._adopt(
-            _spawn.start(
-                self._owner, coro, self._priority if priority is None else priority, counter, limit, name
-            )
-        )
-
-    def _adopt(self, job: Job[T]) -> Job[T]:
-        job._on_end = self._on_end
-        self._jobs[job] = None
+        priority = self._priority if priority is None else priority
+        job = _spawn.start(self._owner, coro, priority, name, counter, limit)
+        self._jobs.add(job)
         return job
 
-    def _job_ended(self, job: Job[Any]) -> None:
-        del self._jobs[job]
-        if job._state == _promise.FAILED:
-            self._failures.append(job._value)
-            self._abort()
-        if self._emptied is not None and not self._jobs:
-            self._emptied.open()
+    def _job_gave_no_result(self, job: Job[Any]) -> None:
+        failure = _promise.failure_of(job)
+        if failure is not None:
+            self._failures.append(failure)
+        if failure is not None or self._needs_every_result:
+            self._abort(False)
 
-    def _join_latches(self) -> list[Latch | None]:
-        return [self._emptied]
-
-    def _abort(self) -> None:
+    def _abort(self, evicts: bool) -> None:
         """Cancel the jobs, and the body if it is still running."""
         if self._aborting:
             return
         self._aborting = True
-        if not self._owner.is_evicting():  # type: ignore[union-attr]  # a second one would cut their clean-up short
-            for job in list(self._jobs):
-                job._cancel_with_others(isinstance(job._fut_waiter, Job) and job._fut_waiter in self._jobs)
+        _cancel_wave.cancel_together(self._jobs.jobs(), evicts)
         if self._parent is not None:
             self._cancelled_parent = True
             self._parent.cancel()
@@ -132,18 +118,17 @@ class JobGroup:
         self._parent = None
         cancelled = error if isinstance(error, asyncio.CancelledError) else None
         if error is not None:
-            self._abort()
+            self._abort(_is_evicted(parent))
         if is_finalising(error):
             return
-        while self._jobs:
-            self._emptied = Latch()
+        while self._jobs.count:
             try:
-                await self._emptied.wait()
+                await self._jobs.wait()
             except asyncio.CancelledError as late:
                 cancelled = late
-                self._abort()
+                self._abort(_is_evicted(parent))
         self._finished = True
-        self._on_end = None
+        self._jobs.on_no_result = None
         if self._cancelled_parent:
             parent.uncancel()
         failures = self._failures
@@ -162,3 +147,7 @@ class JobGroup:
                 raise cancelled
         finally:
             cancelled = error = parent = failures = None  # type: ignore[assignment]  # or the traceback would keep them in a cycle
+
+
+def _is_evicted(task: object) -> bool:
+    return isinstance(task, Job) and bool(task._evicted)

@@ -1,41 +1,33 @@
-"""Job: a coroutine with a priority that passes for an asyncio.Task.
-
-A job's state is where it sits:
-
-- behind a limit: in that limit's queue, unstarted
-- ready: in the ready queue
-- polling: in the dispatcher's polling queue, until the loop has turned
-- running: the ready queue's `current`
-- waiting: `_fut_waiter` is pending; the job is parked on it if it is a Promise, else it is among its
-  callbacks and in the ready queue's `awaiting`
-- done: nowhere
-"""
+"""Job: a coroutine with a priority that passes for an asyncio.Task. `_queue` lists the places it can be."""
 
 from __future__ import annotations
 
 import asyncio
 import sys
 import traceback
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Coroutine, Generator
 from contextvars import Context
 from types import FrameType
 from typing import Any, TextIO, TypeVar
 
 from .. import _checks
-from .._errors import log
 from . import _fast, _promise, _queue, _stacks
+from ._cancel_wave import CancelWave
 from ._counter import Counter
 from ._failure import Failure
 from ._generic import TaskLike
 from ._leak import leak
 from ._limit import Slot
 from ._owner import Owner
-from ._priority import PRIORITIES, Priority
+from ._priority import Priority
 from ._promise import Promise
+from ._queue import PRIORITY_OF_LEVEL
 
 T_co = TypeVar("T_co", covariant=True)
 
 _Future = asyncio.Future  # bound here so that the compiled module keeps it in a C variable
+
+_STATE_BY_PLACE = ("ready", "limited", "ready", "polling", "running", "waiting", "waiting")
 
 
 class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython needs a bare first base
@@ -51,9 +43,9 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         "_context",
         "_coro",
         "_counter",
+        "_evicted",
         "_fut_waiter",
         "_name",
-        "_on_end",
         "_owner",
         "_slot",
         "_spawned_at",
@@ -64,7 +56,7 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         raise TypeError("a Job cannot be made directly: use spawn()")
 
     def _init_job(self, owner: Owner, coro: Coroutine[Any, Any, Any], context: Context, level: int) -> None:
-        self._init_promise(owner.ready.loop)
+        self._init_promise(owner.dispatcher.loop)
         self._level = level
         self._owner = owner
         self._coro = coro
@@ -72,20 +64,20 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         if _fast.COMPILED:
             _fast.hide_from_collector(coro, context)
             return
-        self._prev = self._next = self._older = self._newer = self._lane = None
-        self._first = False
+        self._prev = self._next = self._older = self._newer = self._lane = self._set = None
+        self._place = _queue.NOWHERE
         self._name: str | None = None
         self._counter: Counter | None = None
         self._slot: Slot | None = None
-        self._on_end: Callable[[Job[Any]], object] | None = None  # called at once, not through the loop
         self._fut_waiter: Any = None
         self._throw: BaseException | None = None  # raised in the coroutine when it next resumes
         self._cancel_pending = False  # while it is set, `_value` holds the message
         self._cancels = 0
+        self._evicted = False  # a close or a stop has cancelled it
         self._spawned_at = 0.0
 
     def __repr__(self) -> str:
-        return f"<Job {self.get_name()!r} {self.priority.name} {self._describe_state()}>"
+        return f"<Job {self.get_name()!r} {self.priority.name} {state_of(self)}>"
 
     def __await__(self) -> Generator[Any, None, T_co]:
         self._blocking = False
@@ -98,7 +90,7 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
     @property
     def priority(self) -> Priority:
         """Can be set at any time. A queued job keeps its age."""
-        return PRIORITIES[self._level]
+        return PRIORITY_OF_LEVEL[self._level]
 
     @priority.setter
     def priority(self, priority: Priority) -> None:
@@ -124,7 +116,7 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
 
     def get_stack(self, *, limit: int | None = None) -> list[FrameType]:
         """The frames where it waits, or those of its traceback if it failed; outermost first."""
-        failure = self._failure()
+        failure = _promise.failure_of(self)
         if failure is not None:
             return [frame for frame, _ in traceback.walk_tb(failure.error.__traceback__)][:limit]
         return _stacks.await_chain(self._coro)[:limit]
@@ -139,7 +131,7 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         if self._state != _promise.PENDING:
             return False
         self._check_thread("cancel")
-        self._cancel_chain(msg)
+        self._request_cancel(msg)
         return True
 
     def cancelling(self) -> int:
@@ -151,7 +143,7 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         if self._cancels > 0:
             self._cancels -= 1
             if self._cancels == 0:
-                self._cancel_pending = False
+                self._cancel_pending = self._evicted = False
         return self._cancels
 
     def set_result(self, result: object) -> None:
@@ -163,52 +155,34 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         raise RuntimeError("a job's exception cannot be set: raise it in the coroutine, or use cancel()")
 
     def _check_thread(self, action: str) -> None:
-        if self._owner.ready.thread != _fast.thread_id():
-            self._owner.ready.check_thread(f"{action} job {self.get_name()!r}")
+        if self._owner.dispatcher.thread != _fast.thread_id():
+            self._owner.dispatcher.check_thread(f"{action} job {self.get_name()!r}")
 
     def _joins(self) -> list[Promise[None]]:
-        """What those who wait for its counter, group or map are parked on. None of it can end before it."""
-        latches = [] if self._counter is None else [self._counter._latch]
-        gatherer = getattr(self._on_end, "__self__", None)
-        if hasattr(gatherer, "_join_latches"):
-            latches += gatherer._join_latches()  # type: ignore[union-attr]
-        return [promise for latch in latches if latch is not None for promise in latch.promises()]
-
-    def _describe_state(self) -> str:
-        if self._state != _promise.PENDING:
-            return ("done", "failed", "cancelled")[self._state - 1]
-        if self._owner.ready.current is self:
-            return "running"
-        if self._lane is None or self._lane.queue is self._owner.ready.awaiting:
-            return "waiting"
-        if self._lane.queue is self._owner.ready:
-            return "ready"
-        return "limited" if self._is_behind_limit() else "polling"
-
-    def _is_behind_limit(self) -> bool:
-        return (
-            self._lane is not None
-            and self._slot is not None
-            and self._lane.queue is self._slot.limit._waiting
+        """The promises of this job's counter, group or map. They cannot settle until this job ends."""
+        latch = None if self._counter is None else self._counter._next_zero()
+        return ([] if latch is None else latch.promises()) + (
+            [] if self._set is None else self._set.waiters()
         )
 
     def _wake(self) -> None:
-        self._owner.ready.make_ready(self)
+        self._owner.dispatcher.turns.make_ready(self)
 
     def _future_done(self, future: Any) -> None:
-        ready = self._owner.ready
-        if self._fut_waiter is not future or self._lane is None or self._lane.queue is not ready.awaiting:
+        if self._fut_waiter is not future or self._place != _queue.AWAITING:
             return  # it was interrupted or abandoned meanwhile
-        self._lane.remove(self)
-        ready.wakes += 1
-        if type(future) is not _Future:  # whose `await` reads the outcome by itself
+        dispatcher = self._owner.dispatcher
+        turns = dispatcher.turns
+        turns.awaiting.discard(self)
+        turns.wakes += 1
+        if type(future) is not _Future:  # the `await` of a plain future reads the outcome by itself
             self._read_outcome()
-        elif ready.may_step_at_once(self):
-            ready.push(self)
+        elif turns.may_step_at_once(self):
+            dispatcher.policy.ready.push(self)
             self = future = None  # type: ignore[assignment]  # a failure's traceback leads back to this frame
-            ready.step_at_once()
+            turns.step_at_once()
             return
-        ready.make_ready(self)
+        turns.make_ready(self)
 
     def _read_outcome(self) -> None:
         """As a task does, prepare to raise the exception of the future that woke it."""
@@ -227,34 +201,35 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         self._cancel_pending = False
         return error
 
-    def _cancel_chain(self, message: object) -> None:
-        # As with tasks, the request goes to whatever the job awaits. A loop, not recursion: jobs can await
-        # each other in a long chain, or in a circle.
-        job = self
-        passed = None
-        while True:
-            job._cancels += 1
-            if not isinstance(job._fut_waiter, Job):
-                break
-            awaited = job._fut_waiter
-            if awaited._state != _promise.PENDING:
-                break
-            if passed is None:
-                passed = {self}
-            if awaited in passed:
-                job._interrupt(_promise.cancelled_error(message))
-                return
-            passed.add(awaited)
-            job = awaited
-        job._deliver_cancel(message)
+    def _request_cancel(self, message: object) -> None:
+        dispatcher = self._owner.dispatcher
+        if dispatcher.cancel_wave is not None:
+            dispatcher.cancel_wave.reach(self, message)
+        elif self._fut_waiter is None or type(self._fut_waiter) is _Future:  # it can lead to no other job
+            self._take_cancel(message, None, False)
+        else:
+            CancelWave(dispatcher, None, False).spread(self, message)
 
-    def _deliver_cancel(self, message: object) -> None:
+    def _take_cancel(self, message: object, together: set[Any] | None, evicts: bool) -> None:
+        """As with tasks, the request goes to whatever the job awaits. See CancelWave for the arguments."""
+        if self._state != _promise.PENDING or (self._evicted and together is not None):
+            return
+        self._cancels += 1
+        self._evicted |= evicts
         waiter = self._fut_waiter
-        if self._is_behind_limit() or self._is_parked_with_others():
+        if (
+            self._place == _queue.LIMITED
+            or self._is_parked_with_others()
+            or (together is not None and isinstance(waiter, Job) and (waiter in together or waiter._evicted))
+        ):
             self._interrupt(_promise.cancelled_error(message))
         elif waiter is None or not waiter.cancel(msg=message):
             self._cancel_pending = True
             self._value = message
+
+    def _stop_waiting(self, message: object) -> None:
+        """Raise its cancellation now, because what it awaits will never end."""
+        self._interrupt(_promise.cancelled_error(message))
 
     def _is_parked_with_others(self) -> bool:
         if not isinstance(self._fut_waiter, Promise):
@@ -269,56 +244,35 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         self._wake()
 
     def _detach(self) -> None:
-        if self._is_behind_limit():
-            self._slot.held = False  # type: ignore[union-attr]
         waiter = self._fut_waiter
         self._fut_waiter = None
-        lane = self._lane
-        if lane is not None:
-            lane.remove(self)
-            if lane.queue is self._owner.ready.awaiting:
-                waiter.remove_done_callback(self._future_done)
-        elif isinstance(waiter, Promise):
+        if self._place == _queue.LIMITED:
+            self._slot.held = False  # type: ignore[union-attr]
+        elif self._place == _queue.AWAITING:
+            waiter.remove_done_callback(self._future_done)
+        elif self._place == _queue.PARKED:
             promise = waiter
             promise._unpark(self)
+        if self._lane is not None:
+            self._lane.remove(self)
 
-    def _evict(self) -> None:
-        """Cancel it because its owner closes. At HIGH, or a busy neighbour would starve its clean-up."""
-        _queue.set_level(self, _queue.HIGH)
-        self._cancel_with_others(isinstance(self._fut_waiter, Job) and self._fut_waiter._owner is self._owner)
-
-    def _cancel_with_others(self, awaits_one_of_them: bool) -> None:
-        """Cancel it as one of many. To pass the request on to another of them would cancel that one twice."""
-        if awaits_one_of_them:
-            self._cancels += 1
-            self._interrupt(asyncio.CancelledError())
-        else:
-            self._cancel_chain(None)
-
-    def _abandon(self, timeout: float) -> None:
+    def _abandon(self) -> None:
         """Leave it behind: it counts as cancelled, and its coroutine never runs again."""
-        if self._state != _promise.PENDING:
-            return
-        log.error(
-            "job %r of %s did not stop within %g s and is left behind, at:\n%s",
-            self.get_name(),
-            self._owner.label,
-            timeout,
-            _stacks.format_frames(self.get_stack()),
-        )
-        leak(self._coro)
-        self._detach()
-        self._end(_promise.CANCELLED, None)
+        if self._state == _promise.PENDING:
+            leak(self._coro)
+            self._detach()
+            self._end(_promise.CANCELLED, None)
 
     def _fail(self, error: BaseException) -> None:
         source = f"job {self.get_name()!r}"
         if self._owner.account.module is not None:
             source = f"{source} of {self._owner.label}"
-        self._end(_promise.FAILED, Failure(source, error, self._owner.ready.failures))
+        self._end(_promise.FAILED, Failure(source, error, self._owner.dispatcher.failures))
 
     def _end(self, state: int, value: object) -> None:
         if _fast.COMPILED:
             _fast.show_to_collector(self, self._coro, self._context)
+        self._place = _queue.NOWHERE
         self._cancel_pending = False
         self._settle(state, value)
         slot = self._slot
@@ -331,12 +285,11 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         if counter is not None:
             self._counter = None
             counter._decrease(True, value if state == _promise.FAILED else None)  # type: ignore[arg-type]
-        on_end = self._on_end
-        if on_end is not None:
-            self._on_end = None
-            on_end(self)
+        job_set = self._set
+        if job_set is not None:
+            job_set.remove(self)
         # Last, so that those who wait for this job wake before whoever waits to close its owner.
-        self._owner.remove(self)
+        self._owner.unlink(self)
 
     # What asyncio and anyio expect of a task beyond its public methods; also `_fut_waiter` and `_loop`.
 
@@ -348,3 +301,14 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
     @property
     def _must_cancel(self) -> bool:
         return bool(self._cancel_pending) or isinstance(self._throw, asyncio.CancelledError)
+
+
+def owner_of(job: Job[Any]) -> Owner:
+    return job._owner
+
+
+def state_of(job: Job[Any]) -> str:
+    """limited, ready, polling, running, waiting, done, failed or cancelled."""
+    if job._state == _promise.PENDING:
+        return _STATE_BY_PLACE[job._place]
+    return ("done", "failed", "cancelled")[job._state - 1]

@@ -1,6 +1,6 @@
 cimport cython
 
-from . cimport _fast, _ready
+from . cimport _dispatcher, _fast
 from ._promise cimport Promise
 
 @cython.final

@@ -6,7 +6,7 @@ import asyncio
 import threading
 from typing import Any
 
-from . import _fast, _ready
+from . import _dispatcher, _fast
 from ._promise import Promise
 
 
@@ -51,7 +51,7 @@ class Latch:
 
     def join(self) -> Promise[None]:
         """A promise to await at once. Pass it to `leave` if the wait is cancelled."""
-        job = _ready.calling_job()
+        job = _dispatcher.calling_job()
         promise = self._common
         if job is not None and promise is not None and promise._loop is job._loop:
             return promise
@@ -112,14 +112,6 @@ class Latch:
             finally:
                 self.leave(promise)
         return self.value
-
-    async def wait_at_most(self, seconds: float, ready: Any) -> None:
-        """Wait, and open it after `seconds` of real time if nobody else has."""
-        timer = ready.call_later(seconds, self.open)
-        try:
-            await self.wait()
-        finally:
-            timer.cancel()
 
     def wait_blocking(self, timeout: float | None) -> bool:
         event = threading.Event()

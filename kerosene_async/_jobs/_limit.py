@@ -23,11 +23,10 @@ class Limit:
         self._size = min(_checks.whole_number("a limit", n, 1), 0x7FFFFFFF)
         self._taken = 0
         self._thread = 0
-        self._waiting = JobQueue()
+        self._waiting = JobQueue(_queue.LIMITED)
 
     def __repr__(self) -> str:
-        waiting = self._waiting.high.count + self._waiting.medium.count + self._waiting.low.count
-        return f"<Limit {self._taken} of {self._size} under way, {waiting} waiting>"
+        return f"<Limit {self._taken} of {self._size} under way, {len(self._waiting)} waiting>"
 
     def _claim_thread(self) -> None:
         if self._taken and self._thread != _fast.thread_id():

@@ -5,13 +5,12 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import inspect
+import sys
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator, Sized
 from typing import Any, TypeVar
 
 from .. import _checks
 from ._group import JobGroup
-from ._job import Job
-from ._latch import Latch
 from ._priority import Priority
 
 Item = TypeVar("Item")
@@ -19,35 +18,6 @@ Result = TypeVar("Result")
 Progress = Callable[[int, int | None], object]
 
 _END: Any = object()
-
-
-class _Window:
-    """Counts a group's jobs under way."""
-
-    def __init__(self, group: JobGroup, size: int) -> None:
-        self._group = group
-        self._free = size
-        self._room: Latch | None = None
-
-    def add(self, job: Job[None]) -> None:
-        self._free -= 1
-        job._on_end = self._job_ended
-
-    async def wait_for_room(self) -> None:
-        if not self._free and not self._group._aborting:
-            self._room = Latch()
-            await self._room.wait()
-
-    def _job_ended(self, job: Job[None]) -> None:
-        self._free += 1
-        if self._room is not None:
-            self._room.open()
-        self._group._job_ended(job)
-        if job.cancelled():  # its result would be a hole in the list
-            self._group._abort()
-
-    def _join_latches(self) -> list[Latch | None]:
-        return [self._room, *self._group._join_latches()]
 
 
 async def map(
@@ -65,18 +35,18 @@ async def map(
     a function is called with `(done, total or None)` as each item ends. Scheduler's thread only.
     """
     _checks.function("map()", fn)
-    limit = _checks.whole_number("limit", limit, 1)
+    limit = min(_checks.whole_number("limit", limit, 1), sys.maxsize)
     if not isinstance(progress, bool):
         _checks.plain_function("map(progress=...)", progress)
     if not isinstance(items, Iterable | AsyncIterable) and not hasattr(items, "__getitem__"):
         _checks.discard(items)
         raise TypeError(f"map() needs items to iterate over, not {_checks.describe(items)}")
     group = JobGroup(priority)
+    group._needs_every_result = True
     name = _checks.describe(fn)
     total = len(items) if isinstance(items, Sized) else None
     results: list[Any] = []
     done = 0
-    window = _Window(group, limit)
 
     async def run(index: int, item: Item) -> None:
         nonlocal done
@@ -99,14 +69,14 @@ async def map(
             report = stack.enter_context(progress_bar(name, total))
         source = aiter(items) if isinstance(items, AsyncIterable) else iter(items)
         async with group:
-            while True:
-                await window.wait_for_room()
+            while not group._aborting:
+                await group._jobs.wait(fewer_than=limit)
                 if group._aborting:
                     break
                 item = next(source, _END) if isinstance(source, Iterator) else await anext(source, _END)
                 if item is _END or group._aborting:
                     break
-                window.add(group.spawn(run(len(results), item), name=name))
+                group.spawn(run(len(results), item), name=name)
                 results.append(None)
     if group._aborting:
         raise asyncio.CancelledError(f"a job of map({name}) was cancelled")

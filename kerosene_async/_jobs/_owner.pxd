@@ -1,8 +1,8 @@
 cimport cython
 
-from ._latch cimport Latch
+from ._dispatcher cimport Dispatcher
+from ._job_set cimport JobSet
 from ._queue cimport Node
-from ._ready cimport ReadyQueue
 
 @cython.final
 cdef class Account:
@@ -10,29 +10,16 @@ cdef class Account:
     cdef readonly double seconds
 
 @cython.final
-cdef class Owner:
+cdef class Owner(JobSet):
     cdef object __weakref__
-    cdef readonly ReadyQueue ready
-    cdef readonly object label
+    cdef readonly Dispatcher dispatcher
+    cdef readonly object label, role
     cdef readonly Account account
-    cdef readonly bint internal
     cdef public bint closed
-    cdef readonly Py_ssize_t count
-    cdef Node newest
-    cdef Latch _idle
-    cdef object _deadline
+    cdef Node _newest
+    cdef object _eviction
 
     @cython.locals(newest=Node)
-    cdef void add(self, Node node) noexcept
+    cdef void link(self, Node job) noexcept
     @cython.locals(older=Node, newer=Node)
-    cdef remove(self, Node node)
-    @cython.locals(idle=Latch)
-    cdef _became_idle(self)
-    @cython.locals(node=Node)
-    cpdef list jobs(self)
-
-@cython.final
-cdef class Bound:
-    cdef object fn, tag, context
-
-cdef object _swap_tag
+    cdef unlink(self, Node job)

@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable
-from contextvars import ContextVar, copy_context
+from contextvars import Context, ContextVar, copy_context
 from typing import Any
 
 from ..memory import _tags
-from ._latch import Latch
+from ._dispatcher import Dispatcher
+from ._eviction import Eviction
+from ._job_set import JobSet
 from ._queue import Node
-from ._ready import ReadyQueue
 
 # Whose code is running. A context variable, so that it reaches the plain tasks that a module starts.
 OWNER: ContextVar[Any] = ContextVar("kerosene_async.owner", default=None)
+
+
+class Role(enum.Enum):
+    """What an owner's jobs are. Only a USER job counts in statistics, and passes its priority on."""
+
+    USER = "spawned by a user's code"
+    FRAME = "a frame hook, or a ticker's turn in a frame"
+    LIFECYCLE = "the job that starts and stops a module"
+    ENGINE = "the engine's own work"
 
 
 class Account:
@@ -26,122 +37,80 @@ class Account:
         self.seconds = 0.0
 
 
-class Owner:
-    """Keeps its jobs alive, lists them, and sees them out. It belongs to the loop's thread."""
+class Owner(JobSet):
+    """Keeps its jobs alive and sees them out. It links them to each other, which is cheaper than `add`."""
 
-    __slots__ = (
-        "__weakref__",
-        "_deadline",
-        "_idle",
-        "account",
-        "closed",
-        "count",
-        "internal",
-        "label",
-        "newest",
-        "ready",
-    )
+    __slots__ = ("__weakref__", "_eviction", "_newest", "account", "closed", "dispatcher", "label", "role")
 
-    def __init__(self, ready: Any, label: str, account: Account, internal: bool = False) -> None:
-        self.ready: ReadyQueue = ready
+    def __init__(
+        self, dispatcher: Dispatcher, label: str, role: Role, account: Account | None = None
+    ) -> None:
+        JobSet.__init__(self)
+        self.dispatcher = dispatcher
         self.label = label  # for messages: "module 'audio'"
-        self.account = account
-        self.internal = internal  # its jobs are hooks or the engine's own, not jobs that a user spawned
+        self.role = role
+        self.account = account or Account(None)
         self.closed = False  # refuses new jobs; any thread may set it
-        self.count = 0
-        self.newest: Any = None
-        self._idle: Latch | None = None
-        self._deadline: Any = None
-        ready.owners[self] = None
+        self._newest: Any = None
+        self._eviction: Eviction | None = None
+        dispatcher.owners[self] = None
 
-    def add(self, node: Node) -> None:
-        newest = self.newest
+    def link(self, job: Node) -> None:
+        newest = self._newest
         if newest is not None:
-            newest._newer = node
-            node._older = newest
-        self.newest = node
+            newest._newer = job
+            job._older = newest
+        self._newest = job
         self.count += 1
 
-    def remove(self, node: Node) -> None:
-        older = node._older
-        newer = node._newer
+    def unlink(self, job: Node) -> None:
+        older = job._older
+        newer = job._newer
         if newer is None:
-            self.newest = older
+            self._newest = older
         else:
             newer._older = older
-            node._newer = None
+            job._newer = None
         if older is not None:
             older._newer = newer
-            node._older = None
+            job._older = None
         self.count -= 1
         if self.count == 0:
-            self._became_idle()
-
-    def _became_idle(self) -> None:
-        if self._deadline is not None:
-            self._deadline.cancel()
-            self._deadline = None
-        if self._idle is not None:
-            idle = self._idle
-            self._idle = None
-            idle.open()
+            if self._eviction is not None:
+                self._eviction.finish()
+                self._eviction = None
+            self._wake_waiters()
 
     def jobs(self) -> list[Any]:
-        """Its live jobs, oldest first."""
         found = []
-        node = self.newest
+        node = self._newest
         while node is not None:
             found.append(node)
             node = node._older
         found.reverse()
         return found
 
-    async def wait_idle(self) -> None:
-        while self.count:
-            if self._idle is None:
-                self._idle = Latch()
-            await self._idle.wait()
-
     def close(self, timeout: float) -> None:
-        """Refuse new jobs, cancel those it has, and leave behind any that outlast `timeout`."""
+        """Refuse new jobs, evict those it has, and leave behind any that outlast `timeout`."""
         self.closed = True
-        if self.count and self._deadline is None and not self.ready.loop.is_closed():
-            self._deadline = self.ready.call_later(timeout, self._leave_behind, timeout)
-            for job in sorted(self.jobs(), key=_level):
-                job._evict()
+        if self.count and self._eviction is None and not self.dispatcher.loop.is_closed():
+            self._eviction = Eviction(self.dispatcher, self, timeout)
+            self.evict()
 
-    def is_evicting(self) -> bool:
-        """Whether `close` has cancelled every job that it has now."""
-        return self._deadline is not None
+    def with_role(self, role: Role) -> Owner:
+        """A new owner, under the same name and account, for the jobs that run this one's hooks."""
+        return Owner(self.dispatcher, self.label, role, self.account)
 
-    def _leave_behind(self, timeout: float) -> None:
-        for job in self.jobs():
-            job._abandon(timeout)
+    def new_context(self) -> Context:
+        """A copy of the caller's context variables, in which code counts as this owner's."""
+        context = copy_context()
+        context.run(OWNER.set, self)
+        return context
 
-    def bind(self, fn: Callable[..., Any]) -> Callable[..., Any]:
-        """Make `fn` count as this owner's code, wherever it is called from."""
-        return Bound(self, fn).call
-
-
-class Bound:
-    __slots__ = ("context", "fn", "tag")
-
-    def __init__(self, owner: Owner, fn: Callable[..., Any]) -> None:
-        self.fn = fn
-        self.tag = owner.account.tag
-        self.context = copy_context()
-        self.context.run(OWNER.set, owner)
-
-    def call(self, *args: Any) -> Any:
-        outer = _swap_tag(self.tag)
+    def call(self, context: Context, fn: Callable[..., Any], *args: Any) -> Any:
+        """Run `fn(*args)` in one of its contexts, with allocations counted under its module. Any thread."""
+        outer = _tags.swap(self.account.tag)
         try:
-            return self.context.copy().run(self.fn, *args)
+            return context.run(fn, *args)
         finally:
-            _swap_tag(outer)
-
-
-_swap_tag = _tags.swap
-
-
-def _level(node: Node) -> int:
-    return node._level
+            _tags.swap(outer)

@@ -15,6 +15,3 @@ class Priority(enum.IntEnum):
     """Needed next frame."""
     LOW = 2
     """No deadline."""
-
-
-PRIORITIES = tuple(Priority)

@@ -1,11 +1,12 @@
 """The progress bar of map(). Imported on first use, because it imports rich."""
 
 import contextlib
-import time
 from collections.abc import Callable, Iterator
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from .. import _time
 
 _REFRESH_EVERY = 0.1
 _console = Console(stderr=True)  # shared, so that rich stacks bars that overlap in time
@@ -24,14 +25,14 @@ def progress_bar(name: str, total: int | None) -> Iterator[Callable[[int, int | 
         redirect_stdout=False,
     )
     task = bar.add_task(name if name.isprintable() else repr(name), total=total)
-    drawn_at = time.monotonic()
+    drawn_at = _time.now()
 
     def report(done: int, total: int | None) -> None:
         nonlocal drawn_at
         bar.update(task, completed=done)
-        if time.monotonic() - drawn_at >= _REFRESH_EVERY:
+        if _time.now() - drawn_at >= _REFRESH_EVERY:
             bar.refresh()
-            drawn_at = time.monotonic()
+            drawn_at = _time.now()
 
     with bar:
         yield report

@@ -1,6 +1,6 @@
 cimport cython
 
-from . cimport _fast
+from . cimport _fast, _queue
 from ._queue cimport Node
 
 cdef int PENDING, RESOLVED, FAILED, CANCELLED
@@ -18,9 +18,10 @@ cdef class Promise(Node):
     @cython.locals(node=Node, callbacks=list)
     cdef _settle(self, int state, object value)
     @cython.locals(oldest=Node)
-    cdef void _park(self, Node node) noexcept
+    cdef int _park(self, Node node) except -1
     @cython.locals(node=Node)
     cpdef list _parked_jobs(self)
     cdef void _unpark(self, Node node) noexcept
 
+cpdef object failure_of(Promise promise)
 cdef object cancelled_error(object message)

@@ -9,7 +9,7 @@ from types import GenericAlias
 from typing import Any, Self, TypeVar, cast
 
 from .._errors import log
-from . import _fast
+from . import _fast, _queue
 from ._failure import Failure
 from ._generic import Generic
 from ._queue import Node
@@ -27,8 +27,8 @@ class Promise(Node, Generic[T_co]):
 
     __slots__ = ("__weakref__", "_blocking", "_callbacks", "_loop", "_parked", "_shared", "_state", "_value")
 
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._init_promise(loop)
+    def __init__(self) -> None:
+        self._init_promise(asyncio.get_running_loop())
 
     @classmethod
     def __class_getitem__(cls, item: Any) -> Any:
@@ -129,10 +129,6 @@ class Promise(Node, Generic[T_co]):
         if self._state == PENDING:
             self._settle(FAILED, failure)
 
-    def _failure(self) -> Failure | None:
-        """Its failure, if any, without marking that as seen."""
-        return cast(Failure, self._value) if self._state == FAILED else None
-
     def _settle(self, state: int, value: object) -> None:
         self._state = state
         self._value = value
@@ -151,6 +147,8 @@ class Promise(Node, Generic[T_co]):
                         log.exception("the done callback %r cannot be called", fn)
 
     def _park(self, node: Node) -> None:
+        assert node._place == _queue.NOWHERE, "a node is in one place at a time"
+        node._place = _queue.PARKED
         oldest = self._parked
         if oldest is None:
             self._parked = node._prev = node._next = node
@@ -177,6 +175,7 @@ class Promise(Node, Generic[T_co]):
             if self._parked is node:
                 self._parked = node._next
         node._prev = node._next = None
+        node._place = _queue.NOWHERE
 
     # What asyncio and anyio expect of a future beyond its public methods.
 
@@ -203,6 +202,11 @@ class Promise(Node, Generic[T_co]):
 
     def _make_cancelled_error(self) -> asyncio.CancelledError:
         return cancelled_error(self._cancel_message)
+
+
+def failure_of(promise: Promise[Any]) -> Failure | None:
+    """Its failure, if any, without marking that as seen."""
+    return cast(Failure, promise._value) if promise._state == FAILED else None
 
 
 def cancelled_error(message: object) -> asyncio.CancelledError:

@@ -1,6 +1,7 @@
 cimport cython
 
-cdef int HIGH, MEDIUM, LOW, NO_LEVEL
+cdef int FRAME, HIGH, MEDIUM, LOW, NO_LEVEL
+cdef int NOWHERE, LIMITED, READY, POLLING, RUNNING, PARKED, AWAITING
 cdef object _HIGH, _MEDIUM, _LOW
 
 cpdef int level_of(object priority) except -1
@@ -10,11 +11,11 @@ cdef class JobQueue
 
 cdef class Node:
     cdef Node _prev, _next, _older, _newer
-    cdef readonly Lane _lane
-    cdef long long _age
+    cdef readonly object _set
+    cdef Lane _lane
+    cdef readonly long long _age
     cdef unsigned int _seat
-    cdef readonly unsigned char _level
-    cdef public unsigned char _first
+    cdef readonly unsigned char _level, _place
 
     cdef _wake(self)
 
@@ -46,20 +47,20 @@ cdef class Lane:
     cdef remove(self, Node node)
     @cython.locals(node=Node, moved=Node, after=Node)
     cdef Node pop(self)
+    cdef void _count_in(self, Node node) noexcept
+    cdef void _count_out(self, Node node) noexcept
 
+@cython.final
 cdef class JobQueue:
-    cdef readonly Lane high, medium, low
+    cdef readonly Lane frame, high, medium, low
     cdef long long pushes
+    cdef unsigned char place
 
-    @cython.final
     cdef Lane lane(self, int level)
-    @cython.final
     cdef int best_level(self) noexcept
-    @cython.final
     cdef bint is_mixed(self) noexcept
-    @cython.locals(level=int)
-    cdef void push(self, Node node) noexcept
-    cdef push_front(self, Node node)
+    cdef int push(self, Node node) except -1
+    cdef bint discard(self, Node node) except -1
 
 @cython.locals(lane=Lane)
 cdef set_level(Node node, int level)

@@ -1,4 +1,4 @@
-"""A three-level queue, first in, first out within a level. It has no lock of its own."""
+"""A queue with a lane for each level, first in, first out within a level. It has no lock of its own."""
 
 from __future__ import annotations
 
@@ -7,12 +7,23 @@ from typing import TYPE_CHECKING, Any
 
 from ._priority import Priority
 
-HIGH = 0
-MEDIUM = 1
-LOW = 2
-NO_LEVEL = 3  # sorts after every level
+FRAME = 0  # the frame driver, and the first step of each hook; users see it as HIGH
+HIGH = 1
+MEDIUM = 2
+LOW = 3
+NO_LEVEL = 4  # sorts after every level
+
+# Where a node sits.
+NOWHERE = 0  # new, on its way to another place, or done
+LIMITED = 1  # in the queue of a Limit, unstarted
+READY = 2  # in the policy's ready queue, or in a pool's queue
+POLLING = 3  # in the policy's polling queue, until the loop has turned
+RUNNING = 4  # being stepped
+PARKED = 5  # on a Promise
+AWAITING = 6  # among the callbacks of a foreign future, and in `Turns.awaiting`
 
 _HIGH, _MEDIUM, _LOW = Priority
+PRIORITY_OF_LEVEL = (_HIGH, _HIGH, _MEDIUM, _LOW)
 
 
 def level_of(priority: object) -> int:
@@ -33,18 +44,19 @@ class Node:
     `_older` and `_newer` link it to the other live jobs of its owner.
     """
 
-    __slots__ = ("_age", "_first", "_lane", "_level", "_newer", "_next", "_older", "_prev", "_seat")
+    __slots__ = ("_age", "_lane", "_level", "_newer", "_next", "_older", "_place", "_prev", "_seat", "_set")
 
     if TYPE_CHECKING:
         _prev: Any
         _next: Any
         _older: Any
         _newer: Any
+        _set: Any  # the JobSet that it is in, besides its owner
         _lane: Lane | None
+        _place: int
         _level: int
         _age: int
-        _seat: int  # its place in an AgeHeap, while it is in one
-        _first: bool  # wakes at the front of its lane; for the frame loop
+        _seat: int  # its index in an AgeHeap, while it is in one
 
     def _wake(self) -> None:
         """Become ready: whatever held this node has let it go."""
@@ -125,8 +137,7 @@ class Lane:
             tail._next = node
             node._prev = tail
         self.tail = node
-        node._lane = self
-        self.count += 1
+        self._count_in(node)
 
     def insert(self, node: Node) -> None:
         """Add a node at the place that its age gives it."""
@@ -141,14 +152,12 @@ class Lane:
             self.head = node
         else:
             self.moved.add(node)
-        node._lane = self
-        self.count += 1
+        self._count_in(node)
 
     def remove(self, node: Node) -> None:
         before = node._prev
         after = node._next
-        node._lane = None
-        self.count -= 1
+        self._count_out(node)
         if before is not None:
             before._next = after
             node._prev = None
@@ -176,26 +185,44 @@ class Lane:
             self.tail = None
         else:
             after._prev = node._next = None
-        node._lane = None
-        self.count -= 1
+        self._count_out(node)
         return node
+
+    def _count_in(self, node: Node) -> None:
+        node._lane = self
+        node._place = self.queue.place
+        self.count += 1
+
+    def _count_out(self, node: Node) -> None:
+        node._lane = None
+        node._place = NOWHERE
+        self.count -= 1
 
 
 class JobQueue:
-    """One lane for each priority."""
+    """A node in it is at `place`."""
 
-    __slots__ = ("high", "low", "medium", "pushes")
+    __slots__ = ("frame", "high", "low", "medium", "place", "pushes")
 
-    def __init__(self) -> None:
+    def __init__(self, place: int) -> None:
+        self.place = place
+        self.frame = Lane(self)
         self.high = Lane(self)
         self.medium = Lane(self)
         self.low = Lane(self)
         self.pushes = 0
 
+    def __len__(self) -> int:
+        return self.frame.count + self.high.count + self.medium.count + self.low.count
+
     def lane(self, level: int) -> Lane:
-        return self.medium if level == MEDIUM else self.high if level == HIGH else self.low
+        if level == MEDIUM:
+            return self.medium
+        return self.high if level == HIGH else self.low if level == LOW else self.frame
 
     def best_level(self) -> int:
+        if self.frame.count:
+            return FRAME
         if self.high.count:
             return HIGH
         if self.medium.count:
@@ -203,19 +230,21 @@ class JobQueue:
         return LOW if self.low.count else NO_LEVEL
 
     def is_mixed(self) -> bool:
-        """Whether it holds nodes of more than one level."""
+        """Whether it holds nodes of more than one priority."""
         return (self.high.count > 0) + (self.medium.count > 0) + (self.low.count > 0) > 1
 
     def push(self, node: Node) -> None:
+        assert node._place == NOWHERE, "a node is in one place at a time"
         self.pushes += 1
         node._age = self.pushes
-        level = node._level
-        (self.medium if level == MEDIUM else self.high if level == HIGH else self.low).append(node)
+        self.lane(node._level).append(node)
 
-    def push_front(self, node: Node) -> None:
-        self.pushes += 1
-        node._age = -self.pushes
-        self.lane(node._level).insert(node)
+    def discard(self, node: Node) -> bool:
+        """Take a node out, and return whether it was here."""
+        if node._lane is None or node._lane.queue is not self:
+            return False
+        node._lane.remove(node)
+        return True
 
 
 def set_level(node: Node, level: int) -> None:

@@ -9,12 +9,13 @@ from typing import Any, Self
 
 from .. import _checks
 from .._errors import ClosedError, WrongThreadError
-from . import _ready
 from ._cancellation import is_finalising, wait_through_cancel
-from ._dispatcher import Dispatcher
+from ._dispatcher import Dispatcher, calling_job, running
 from ._job import Job
+from ._owner import Owner, Role
 from ._spawn import Spawner, open_here
 from ._stats import SchedulerStats, live_jobs, scheduler_stats
+from ._stepper import Stepper
 from ._task_slice import DEFAULT_TIME_SLICE
 
 
@@ -63,14 +64,14 @@ class Scheduler(Spawner):
         """
         if self._opened is None:
             return
-        if self._opened.parts is not None:
+        if self._opened.on_exit is not None:
             raise RuntimeError("an engine's scheduler closes with it: call engine.stop()")
         if asyncio.get_running_loop() is not self._opened.loop:
             raise WrongThreadError(
                 "close a Scheduler on its own loop: use asyncio.run_coroutine_threadsafe()"
             )
         self._cancel_jobs()
-        if _ready.running() is self._opened and _ready.calling_job() is not None:
+        if running() is self._opened and calling_job() is not None:
             await asyncio.sleep(0)  # it cannot wait for itself; this raises its cancellation
         else:
             await self._drain()
@@ -96,7 +97,7 @@ class Scheduler(Spawner):
     def _open(self) -> Dispatcher:
         if self._opened is not None:
             raise RuntimeError("a Scheduler can be entered only once: make a new one")
-        self._opened = Dispatcher(self._time_slice, self._timer)
+        self._opened = new_dispatcher(self._time_slice, self._timer)
         self._owner = self._opened.root
         # One that was never closed went with its loop.
         open_here.dispatchers = [other for other in open_here.dispatchers if not other.loop.is_closed()]
@@ -107,7 +108,7 @@ class Scheduler(Spawner):
         self._dispatcher.root.close(self._stop_timeout)
 
     async def _drain(self) -> None:
-        cancelled = await wait_through_cancel(self._dispatcher.root.wait_idle, self._cancel_jobs)
+        cancelled = await wait_through_cancel(self._dispatcher.root.wait, self._cancel_jobs)
         self._finish()
         if cancelled is not None:
             raise cancelled
@@ -120,3 +121,21 @@ class Scheduler(Spawner):
     def _leave_thread(self) -> None:
         if self._dispatcher in open_here.dispatchers:
             open_here.dispatchers.remove(self._dispatcher)
+
+
+def new_dispatcher(time_slice: float, timer: Callable[[], float] | None) -> Dispatcher:
+    dispatcher = Dispatcher(time_slice, timer)
+    dispatcher.turns.runner = Stepper(dispatcher)
+    dispatcher.root = Owner(dispatcher, "the scheduler", Role.USER)
+    return dispatcher
+
+
+def open_for_engine(scheduler: Scheduler, on_exit: Callable[[BaseException], object]) -> Dispatcher:
+    """Open a scheduler that only `close_for_engine` closes. `on_exit` takes the SystemExit of a job."""
+    dispatcher = scheduler._open()
+    dispatcher.on_exit = on_exit
+    return dispatcher
+
+
+def close_for_engine(scheduler: Scheduler) -> None:
+    scheduler._finish()

@@ -1,27 +1,29 @@
 cimport cython
 
-from . cimport _fast, _limit, _queue, _ready
+from . cimport _dispatcher, _fast, _limit, _queue
 from ._counter cimport Counter
 from ._dispatcher cimport Dispatcher
 from ._job cimport Job
 from ._limit cimport Limit, Slot
 from ._owner cimport Owner
-from ._ready cimport ReadyQueue
+from ._turns cimport Turns
 
-cdef object _OWNER, _NATIVE
+cdef object _OWNER, _NATIVE, _USER
 
 cdef class Spawner:
     cdef public Owner _owner
 
 @cython.locals(dispatcher=Dispatcher, owner=Owner)
 cpdef Owner current_owner()
-@cython.locals(ready=ReadyQueue, caller=Job)
+@cython.locals(dispatcher=Dispatcher, caller=Job)
 cpdef int default_level() except -1
-cpdef Job start(Owner owner, object coro, object priority, object counter, object limit, object name)
+cpdef Job start(Owner owner, object coro, object priority, object name, object counter=*, object limit=*)
+@cython.locals(job=Job)
+cpdef Job start_in_frame(Owner owner, object coro, object name, object context)
 @cython.locals(dispatcher=Dispatcher, inherited=Owner, caller=Job, job=Job, slot=Slot, level=int)
 cdef Job _start(Owner owner, bint or_callers, object coro, object priority, object counter, object limit, object name)
-@cython.locals(job=Job)
-cpdef Job start_first(Owner owner, object coro, object name, bint stay_first=*)
+@cython.locals(turns=Turns, job=Job)
+cdef Job _new_job(Owner owner, object coro, object context, int level, object name)
 cdef Owner _owner_outside_jobs(object coro)
 cdef int _checked_level(object priority, object coro) except -1
 @cython.locals(checked=Limit)

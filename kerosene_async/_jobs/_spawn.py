@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Coroutine
+from contextvars import Context
 from types import CoroutineType
 from typing import Any, TypeVar
 
 from .. import _checks
 from .._errors import ClosedError, WrongThreadError
-from . import _fast, _limit, _queue, _ready
+from . import _dispatcher, _fast, _limit, _queue
 from ._asyncio_private import running_loop
 from ._counter import Counter, check_counter
 from ._dispatcher import Dispatcher
 from ._job import Job
 from ._limit import Limit
-from ._owner import OWNER, Owner
+from ._owner import OWNER, Owner, Role
 from ._priority import Priority
 
 T = TypeVar("T")
@@ -23,6 +24,7 @@ T = TypeVar("T")
 # Bound here so that the compiled module keeps them in C variables.
 _OWNER = OWNER
 _NATIVE = CoroutineType
+_USER = Role.USER
 
 
 class _Open(threading.local):
@@ -79,18 +81,18 @@ def spawn(
 
 def current_owner() -> Owner | None:
     """Who would own a job spawned here; None if no scheduler is open."""
-    dispatcher: Dispatcher | None = _ready.running()
+    dispatcher = _dispatcher.running()
     if dispatcher is None:
         loop = running_loop()
         candidates = [other for other in open_here.dispatchers if other.loop is loop]
         if not candidates:
             return None
         owner = _fast.read_variable(_OWNER)
-        if owner is not None and owner.ready in candidates:
+        if owner is not None and owner.dispatcher in candidates:
             return owner  # type: ignore[no-any-return]
         dispatcher = ([other for other in candidates if not other.root.closed] or candidates)[-1]
     owner = _fast.read_variable(_OWNER)
-    return owner if owner is not None and owner.ready is dispatcher else dispatcher.root
+    return owner if owner is not None and owner.dispatcher is dispatcher else dispatcher.root  # type: ignore[no-any-return]
 
 
 def no_scheduler(what: str) -> RuntimeError:
@@ -104,15 +106,24 @@ def no_scheduler(what: str) -> RuntimeError:
 
 def default_level() -> int:
     """The calling job's level; MEDIUM in a hook or outside any job."""
-    ready = _ready.running()
-    if ready is None:
-        return _queue.MEDIUM
-    caller = ready.current
-    return _queue.MEDIUM if caller is None or caller._owner.internal else caller._level
+    dispatcher = _dispatcher.running()
+    caller = None if dispatcher is None else dispatcher.current
+    return _queue.MEDIUM if caller is None or caller._owner.role is not _USER else caller._level
 
 
-def start(owner: Owner, coro: Any, priority: object, counter: Any, limit: Any, name: object) -> Job[Any]:
+def start(
+    owner: Owner, coro: Any, priority: object, name: object, counter: Any = None, limit: Any = None
+) -> Job[Any]:
     return _start(owner, False, coro, priority, counter, limit, name)
+
+
+def start_in_frame(owner: Owner, coro: Coroutine[Any, Any, T], name: str, context: Context) -> Job[T]:
+    """Start a job at the FRAME level, in a copy of `context`."""
+    if owner.closed:
+        _check(owner, coro, None, None)
+    job = _new_job(owner, coro, context.copy(), _queue.FRAME, name)
+    job._wake()
+    return job
 
 
 def _start(
@@ -120,11 +131,11 @@ def _start(
 ) -> Job[Any]:
     """No `owner` means the current scheduler. With `or_callers`, the calling module comes first."""
     if owner is None:
-        dispatcher = _ready.running()
+        dispatcher: Any = _dispatcher.running()
         owner = _owner_outside_jobs(coro) if dispatcher is None else dispatcher.root
-    dispatcher = owner.ready
+    dispatcher = owner.dispatcher
     inherited = _fast.read_variable(_OWNER)
-    if or_callers and inherited is not None and inherited.ready is dispatcher:
+    if or_callers and inherited is not None and inherited.dispatcher is dispatcher:
         owner = inherited
     if (
         owner.closed
@@ -137,7 +148,7 @@ def _start(
     caller = dispatcher.current
     if priority is not None:
         level = _checked_level(priority, coro)
-    elif caller is None or caller._owner.internal:
+    elif caller is None or caller._owner.role is not _USER:
         level = default_level()
     else:
         level = caller._level  # as `default_level` would say, without looking for the caller
@@ -148,35 +159,29 @@ def _start(
     if name is not None:
         name = str(name)
     slot = None if limit is None else _limit.take_slot(limit, context)
-    # While slices follow each other the last reading is at most a slice old, and costs nothing.
-    if not dispatcher.scheduled:
-        dispatcher.stamp = dispatcher.now()
-
-    # From here nothing may raise: a job that is hidden from the collector must reach its end.
-    job = _fast.new_job(Job)
-    job._init_job(owner, coro, context, level)
-    job._name = name
-    job._spawned_at = dispatcher.stamp
-    dispatcher.spawned += not owner.internal
-    owner.add(job)
+    job = _new_job(owner, coro, context, level, name)
     if counter is not None:
         job._counter = counter
         job._counter._increase(1, True)
     if slot is None:
-        dispatcher.make_ready(job)
+        dispatcher.turns.make_ready(job)
     else:
         job._slot = slot
         slot.limit._admit(job)
     return job
 
 
-def start_first(owner: Owner, coro: Coroutine[Any, Any, T], name: str, stay_first: bool = False) -> Job[T]:
-    """Start one of the engine's own jobs, ahead of every other."""
-    job = start(owner, coro, Priority.HIGH, None, None, name)
-    job._detach()
-    job._first = True
-    job._wake()
-    job._first = stay_first
+def _new_job(owner: Owner, coro: Any, context: Context, level: int, name: Any) -> Job[Any]:
+    """The caller must queue it: a job that is hidden from the collector has to reach its end."""
+    turns = owner.dispatcher.turns
+    if not turns.scheduled:  # otherwise the last reading is at most a slice old, and costs nothing
+        turns.stamp = turns.now()
+    job = _fast.new_job(Job)
+    job._init_job(owner, coro, context, level)
+    job._name = name
+    job._spawned_at = turns.stamp
+    owner.dispatcher.spawned += owner.role is _USER
+    owner.link(job)
     return job
 
 
@@ -205,7 +210,7 @@ def _check(owner: Owner, coro: object, counter: object, limit: Any) -> None:
                 f"cannot spawn {_checks.describe(coro)}: {owner.label} is closed. "
                 "Spawn it before closing begins, or await it directly."
             )
-        if owner.ready.thread != _fast.thread_id():
+        if owner.dispatcher.thread != _fast.thread_id():
             raise WrongThreadError(
                 f"cannot spawn {_checks.describe(coro)} from thread {threading.current_thread().name!r}: "
                 "go through mailbox.call() or loop.call_soon_threadsafe()"

@@ -6,7 +6,8 @@ from typing import Any
 
 from . import _stacks
 from ._dispatcher import Dispatcher
-from ._job import Job
+from ._job import Job, state_of
+from ._owner import Role
 from ._priority import Priority
 
 
@@ -32,34 +33,38 @@ class JobInfo:
     age: float
     where: str
     """`file:line` of the user's code where it waits."""
-    internal: bool
-    """A hook, or one of the engine's own jobs."""
 
 
-def live_jobs(dispatcher: Dispatcher, *, internal: bool = False) -> list[Job[Any]]:
-    return [
-        job for owner in list(dispatcher.owners) if internal or not owner.internal for job in owner.jobs()
-    ]
+def live_jobs(dispatcher: Dispatcher) -> list[Job[Any]]:
+    return [job for owner in list(dispatcher.owners) if owner.role is Role.USER for job in owner.jobs()]
 
 
 def scheduler_stats(dispatcher: Dispatcher) -> SchedulerStats:
-    lanes = dict(zip(Priority, (dispatcher.high, dispatcher.medium, dispatcher.low), strict=True))
+    ready = dispatcher.policy.ready
+    lanes = {
+        Priority.HIGH: (ready.frame, ready.high),
+        Priority.MEDIUM: (ready.medium,),
+        Priority.LOW: (ready.low,),
+    }
     return SchedulerStats(
-        live=sum(owner.count for owner in list(dispatcher.owners) if not owner.internal),
+        live=sum(owner.count for owner in list(dispatcher.owners) if owner.role is Role.USER),
         spawned=dispatcher.spawned,
-        ready={priority: lane.count for priority, lane in lanes.items()},
-        seconds={priority: lane.seconds for priority, lane in lanes.items()},
+        ready={priority: sum(lane.count for lane in lanes[priority]) for priority in Priority},
+        seconds={priority: sum(lane.seconds for lane in lanes[priority]) for priority in Priority},
     )
 
 
+def urgency(job: Job[Any]) -> tuple[int, float]:
+    """A key that sorts the highest priority first, and then the oldest."""
+    return job.priority, job._spawned_at
+
+
 def job_info(job: Job[Any]) -> JobInfo:
-    dispatcher: Any = job._owner.ready
     return JobInfo(
         name=job.get_name(),
         priority=job.priority,
         module=job._owner.account.module,
-        state=job._describe_state(),
-        age=max(0.0, dispatcher.now() - job._spawned_at),
+        state=state_of(job),
+        age=max(0.0, job._owner.dispatcher.turns.now() - job._spawned_at),
         where=_stacks.users_line(job.get_stack()),
-        internal=job._owner.internal,
     )

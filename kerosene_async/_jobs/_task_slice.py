@@ -2,11 +2,10 @@
 
 import asyncio
 import threading
-import time
 from collections.abc import Callable
 from contextvars import Context
-from typing import Any
 
+from .. import _time
 from ._asyncio_private import running_loop
 from ._spawn import current_owner
 
@@ -37,10 +36,10 @@ def task_should_yield() -> bool:
             loop.call_soon(_slice.end, context=Context())
         _slice.holder = holder
         if (owner := current_owner()) is None:
-            _slice.now = time.perf_counter
-            _slice.ends_at = time.perf_counter() + DEFAULT_TIME_SLICE
+            _slice.now = _time.now
+            _slice.ends_at = _time.now() + DEFAULT_TIME_SLICE
         else:
-            dispatcher: Any = owner.ready
-            _slice.now = dispatcher.now
-            _slice.ends_at = min(dispatcher.now() + dispatcher.time_slice, dispatcher.alarm.due_at)
+            policy = owner.dispatcher.policy
+            _slice.now = owner.dispatcher.turns.now
+            _slice.ends_at = min(_slice.now() + policy.time_slice, policy.frame_due_at)
     return _slice.now() >= _slice.ends_at

@@ -1,14 +1,14 @@
 cimport cython
 
-from . cimport _dispatcher, _fast, _ready
-from ._ready cimport ReadyQueue
+from . cimport _dispatcher, _fast, _stepper
+from ._dispatcher cimport Dispatcher
 
 cdef object _SPENT, _IN_JOB, _IN_TASK, _CARRY_ON, _GIVE_WAY
 
-@cython.locals(ready=ReadyQueue)
+@cython.locals(dispatcher=Dispatcher)
 cpdef bint should_yield() except -1
 @cython.locals(cycles=double, remaining=double)
-cdef bint _is_due(ReadyQueue ready) noexcept
+cdef bint _is_due(Dispatcher dispatcher) noexcept
 
 cdef class _CarryOn:
     pass

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Awaitable, Generator
 from typing import Any
 
-from . import _dispatcher, _fast, _ready
-from ._ready import ReadyQueue
+from . import _dispatcher, _fast, _stepper
+from ._dispatcher import Dispatcher
 from ._task_slice import task_should_yield
 
 
@@ -16,22 +16,22 @@ def should_yield() -> bool:
     A plain task's slice begins at its first check since the loop last turned. On a thread without an
     event loop the answer is always False.
     """
-    ready = _ready.running()
-    if ready is None:
+    dispatcher = _dispatcher.running()
+    if dispatcher is None:
         return task_should_yield()
-    if _fast.HAS_CYCLES and ready.timer is None:
-        return _is_due(ready)
-    return ready.now() >= ready.yield_at  # type: ignore[no-any-return]
+    if _fast.HAS_CYCLES and dispatcher.turns.timer is None:
+        return _is_due(dispatcher)
+    return dispatcher.turns.now() >= dispatcher.policy.yield_at
 
 
-def _is_due(ready: ReadyQueue) -> bool:
+def _is_due(dispatcher: Dispatcher) -> bool:
     """The same answer, without the clock while too few cycles have passed for it to have changed."""
     cycles = _fast.cycles()
-    if ready.quiet_from <= cycles < ready.quiet_until:
+    if dispatcher.quiet_from <= cycles < dispatcher.quiet_until:
         return False
-    remaining = ready.yield_at - _fast.now()
-    ready.quiet_from = cycles
-    ready.quiet_until = cycles + remaining * _fast.CYCLES_PER_SECOND
+    remaining = dispatcher.policy.yield_at - _fast.now()
+    dispatcher.quiet_from = cycles
+    dispatcher.quiet_until = cycles + remaining * _fast.CYCLES_PER_SECOND
     return remaining <= 0
 
 
@@ -56,11 +56,11 @@ class _GiveWay:
     __slots__ = ()
 
     def __await__(self) -> Generator[Any, None, None]:
-        return iter(_IN_TASK if _ready.calling_job() is None else _IN_JOB)  # type: ignore[return-value]
+        return iter(_IN_TASK if _dispatcher.calling_job() is None else _IN_JOB)  # type: ignore[return-value]
 
 
 _SPENT = iter(())
-_IN_JOB = (_dispatcher.GIVE_WAY,)
+_IN_JOB = (_stepper.GIVE_WAY,)
 _IN_TASK = (None,)
 _CARRY_ON = _CarryOn()
 _GIVE_WAY = _GiveWay()

@@ -1,38 +1,39 @@
-"""Ctx: a module's handle on the engine, and the owner of all that the module starts."""
+"""Ctx: a module's handle on the engine. It checks arguments, and files what it starts in the Holdings."""
 
 from __future__ import annotations
 
 import asyncio
+import functools
 import inspect
 import threading
-import time
-from collections.abc import Callable, Coroutine, Iterable, Iterator
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Executor
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
 
 from .. import _checks
-from .._errors import ClosedError, EngineThreadError, ModuleError, WrongThreadError, log
-from .._frames._ticker import FrameTicker, ThreadTicker, Ticker
-from .._jobs import _ready, _spawn
+from .._errors import ClosedError, EngineThreadError, ModuleError, WrongThreadError
+from .._frames._ticker import Ticker
+from .._jobs import _promise, _spawn
 from .._jobs._cancellation import is_finalising
 from .._jobs._job import Job
-from .._jobs._latch import Latch
-from .._jobs._owner import Account, Owner
+from .._jobs._job_set import JobSet
 from .._jobs._priority import Priority
-from .._threads._doorbell import Doorbell
 from .._threads._mailbox import Mailbox
-from .._threads._managed import ManagedThread, StopToken, leave_behind, wait_for_threads
+from .._threads._managed import StopToken
 from .._threads._pool import MAX_QUEUED, Pool
-from .._threads._registry import Registry
-from ._parts import Parts
+from .._threads._registry import Registry, close_registry
+from .._threads._streaming import Streaming
+from ._holdings import Holdings, ScopeHoldings
 
 if TYPE_CHECKING:
     from .._engine import Engine
-    from .._streaming import Streaming
-    from ._module import GeneratorModule
 
 T = TypeVar("T")
+
+
+class Provider(Generic[T]):
+    """To a type checker: a @module function that yields a T."""
 
 
 class Ctx(_spawn.Spawner):
@@ -41,43 +42,25 @@ class Ctx(_spawn.Spawner):
     Its methods are for the engine's thread, never suspend, and raise ClosedError once it is closing.
     """
 
-    def __init__(
-        self,
-        parts: Parts,
-        name: str,
-        path: str,
-        owner: Owner,
-        stop_timeout: float,
-        find: Callable[[object], Any],
-        on_fatal: Callable[[BaseException], object],
-    ) -> None:
-        super().__init__(owner)
+    def __init__(self, name: str, holdings: Holdings, find: Callable[[object], Any]) -> None:
+        super().__init__(holdings.owner)
         self.name = name
-        self.engine: Engine = parts.engine
-        self.mailbox = Mailbox(parts.office, owner)
-        self._jobs = owner
-        self._parts = parts
-        self._path = path  # "module-scope", for the names of threads
-        self._stop_timeout = stop_timeout
+        self.engine: Engine = holdings.services.engine
+        self.mailbox = Mailbox(holdings.services.mail, holdings.owner)
+        self._services = holdings.services
+        self._held = holdings
         self._find = find
-        self._on_fatal = on_fatal  # any thread
-        self._errors: list[ModuleError] = []  # any thread appends
-        self._threads: list[ManagedThread] = []
-        self._tickers: list[Ticker] = []
-        self._pools: list[Pool] = []
-        self._scopes: dict[Scope, None] = {}
-        self._cleanups: list[Callable[[], object]] = []  # run last, after the module's stop
 
     def __repr__(self) -> str:
-        return f"<Ctx of {self._jobs.label}>"
+        return f"<Ctx of {self._held.owner.label}>"
 
     @property
     def streaming(self) -> Streaming:
         """The engine's pool for level streaming."""
-        return self._parts.streaming
+        return self._services.streaming
 
     @overload
-    def get(self, key: type[T] | GeneratorModule[T], /) -> T: ...
+    def get(self, key: type[T] | Provider[T], /) -> T: ...
     @overload
     def get(self, key: str, /) -> Any: ...
     def get(self, key: object, /) -> Any:
@@ -95,14 +78,13 @@ class Ctx(_spawn.Spawner):
             _checks.discard(name)
             _checks.discard(coro)
             raise
-
-        def ended(job: Job[T]) -> None:
-            if failure := job._failure():
-                self._fail(ModuleError, f"service {name!r}", failure.take())
-
         job = self.spawn(coro, priority=priority, name=name)
-        job._on_end = ended
+        JobSet(functools.partial(self._service_gave_up, name)).add(job)
         return job
+
+    def _service_gave_up(self, name: str, job: Job[Any]) -> None:
+        if failure := _promise.failure_of(job):
+            self._held.fail(ModuleError, f"service {name!r}", failure.take())
 
     def thread(
         self, name: str, fn: Callable[[StopToken], object], *, stack_size: int | None = None
@@ -115,15 +97,14 @@ class Ctx(_spawn.Spawner):
         _check_takes("ctx.thread()", fn, "token")
         if stack_size is not None:
             _checks.whole_number("stack_size", stack_size, 32_768)
-        if not self._parts.allows_threads:
+        if not self._services.allows_threads:
             raise RuntimeError(
                 f"thread {name!r} cannot start, because this engine has no threads (workers=0 or "
                 "KEROSENE_THREADS=0): use ctx.ticker() or ctx.service()"
             )
-        on_crash = self._crash_handler(f"thread {name!r}")
-        managed = ManagedThread(f"kerosene-{self._path}-{name}", self._jobs, fn, on_crash, stack_size)
-        self._keep(managed)
-        return managed.thread
+        on_crash = functools.partial(self._held.fail, EngineThreadError, f"thread {name!r}")
+        thread, _ = self._held.threads.start(f"kerosene-{self._held.path}-{name}", fn, on_crash, stack_size)
+        return thread
 
     def ticker(self, name: str, fn: Callable[[float], object], *, hz: float = 60) -> Ticker:
         """Call `fn(dt)` `hz` times a second on a managed thread; `dt` is game time. An exception is fatal.
@@ -132,26 +113,8 @@ class Ctx(_spawn.Spawner):
         """
         self._check("a ticker", name)
         _check_takes("ctx.ticker()", fn, "dt")
-        args = (
-            f"{self._path}-{name}",
-            self._jobs,
-            fn,
-            _checks.number("hz", hz),
-            self._crash_handler(f"ticker {name!r}"),
-        )
-        frames = self._parts.frames
-        ticker: Ticker
-        if frames.virtual or not self._parts.workers:
-            ticker = FrameTicker(*args)
-            ticker._start(frames.virtual)
-            frames.add_ticker(ticker)
-        else:
-            ticker = ThreadTicker(*args)
-            self._keep(ticker._start(self._parts.clock))
-        if self._parts.halted:
-            ticker.stop()
-        self._tickers = [*(other for other in self._tickers if not other._stopped), ticker]
-        return ticker
+        on_crash = functools.partial(self._held.fail, EngineThreadError, f"ticker {name!r}")
+        return self._held.tickers.start(f"{self._held.path}-{name}", fn, _checks.number("hz", hz), on_crash)
 
     def pool(
         self,
@@ -164,14 +127,13 @@ class Ctx(_spawn.Spawner):
         """An open Pool. When the module stops, queued calls are dropped and running ones waited for."""
         self._check("a pool", name)
         pool = Pool(
-            f"{self._path}-{name}",
+            f"{self._held.path}-{name}",
             workers,
             executor=executor,
             max_queued=max_queued,
-            stop_timeout=self._stop_timeout,
+            stop_timeout=self._held.stop_timeout,
         )
-        pool._open(self._jobs)
-        self._pools.append(pool)
+        self._held.pools.open(pool)
         return pool
 
     def command(self, name: str, fn: Callable[..., object]) -> None:
@@ -181,13 +143,13 @@ class Ctx(_spawn.Spawner):
         """
         self._check("a command", name)
         _checks.function("ctx.command()", fn)
-        self._cleanups.append(self.engine.console._add(name, fn, self._jobs))
+        self._held.cleanups.append(self._services.add_command(name, fn, self._held.owner))
 
     def registry(self) -> Registry[Any]:
         """A new Registry of objects by id, which any thread can use."""
         self._check("a registry")
-        registry: Registry[Any] = Registry(self._parts.office, self._jobs)
-        self._cleanups.append(registry._close)
+        registry: Registry[Any] = Registry(self._services.mail, self._held.owner)
+        self._held.cleanups.append(functools.partial(close_registry, registry))
         return registry
 
     def scope(self, name: str) -> Scope:
@@ -196,137 +158,54 @@ class Ctx(_spawn.Spawner):
         It closes, and its registries empty, before the module's `stop`: keep what that saves in the module.
         """
         self._check("a scope", name)
-        scope = Scope(self, name)
-        self._scopes[scope] = None
-        return scope
+        return Scope(name, ScopeHoldings(self._held, name), self._find)
 
     def _check(self, what: str, name: str = "-") -> None:
         _checks.name(what, name)
-        self._parts.dispatcher.check_thread(f"make {what}")
-        if self._jobs.closed:
-            raise ClosedError(f"{self._jobs.label} is closed: make {what} before it begins to stop")
-
-    def _is_entering(self) -> bool:
-        """Whether the caller is the job that enters and leaves this module."""
-        job = _ready.calling_job()
-        return job is not None and job._owner.internal and job._owner.account is self._jobs.account
-
-    def _keep(self, managed: ManagedThread) -> None:
-        self._threads = [*(other for other in self._threads if other.thread.is_alive()), managed]
-
-    def _crash_handler(self, what: str) -> Callable[[BaseException], None]:
-        return lambda error: self._fail(EngineThreadError, what, error)
-
-    def _fail(self, kind: type[ModuleError], what: str, cause: BaseException) -> None:
-        """Report something fatal. Any thread."""
-        if isinstance(cause, SystemExit | KeyboardInterrupt):
-            self._parts.fail(cause)
-            return
-        if any(error.__cause__ is cause for error in self._errors):
-            return  # a hook or a service passed on the failure of a service that it awaited
-        error = kind(f"{what} of {self._jobs.label} failed: {_show(cause)}", self._jobs.account.module or "")
-        error.__cause__ = cause
-        log.error("%s", error, exc_info=cause)
-        self._errors.append(error)
-        self._on_fatal(error)
-
-    def _with_scopes(self) -> Iterator[Ctx]:
-        yield self
-        for scope in list(self._scopes):
-            yield from scope._with_scopes()
-
-    def _request_stop(self) -> None:
-        self._jobs.close(self._stop_timeout)
-        for scope in reversed(list(self._scopes)):
-            scope._close()
-        for ticker in self._tickers:
-            ticker.stop()
-        for managed in self._threads:
-            managed.request_stop()
-        for pool in self._pools:
-            pool._request_stop()
-
-    async def _wind_down(self) -> None:
-        """Stop all that it started, and wait for that under one deadline."""
-        deadline = time.monotonic() + self._stop_timeout
-        self._request_stop()
-        await self._jobs.wait_idle()
-        for scope in list(self._scopes):
-            await scope.wait_closed()
-        while self._pools:
-            pool = self._pools.pop()
-            await pool._wait_stopped(deadline)
-            if pool._crew is not None:
-                self._note_left_behind(pool._crew.at_work.copy())
-        await self._wait_for_threads(self._threads, deadline)
-
-    async def _wait_for_threads(self, threads: list[ManagedThread], deadline: float) -> None:
-        stuck = await wait_for_threads([managed.thread for managed in threads], deadline)
-        # A closing scope and a halting engine can both be waiting for one ticker; the first reports it.
-        stuck = [managed.thread for managed in self._threads if managed.thread in stuck]
-        leave_behind(stuck, self._stop_timeout)
-        self._note_left_behind(stuck)
-        self._threads = [managed for managed in self._threads if managed not in threads]
-
-    def _note_left_behind(self, threads: Iterable[threading.Thread]) -> None:
-        if self._parts.audit is not None:
-            self._parts.audit.left_behind += [thread.name for thread in threads]
-
-    def _clean_up(self) -> None:
-        while self._cleanups:
-            self._cleanups.pop()()
+        self._services.dispatcher.check_thread(f"make {what}")
+        if self._held.owner.closed:
+            raise ClosedError(f"{self._held.owner.label} is closed: make {what} before it begins to stop")
 
 
 class Scope(Ctx):
     """A child Ctx. What would be fatal to a module is logged, and closes only the scope."""
 
-    def __init__(self, parent: Ctx, name: str) -> None:
-        parts = parent._parts
-        account: Account = parent._jobs.account
-        owner = Owner(parts.dispatcher, f"scope {name!r} of {parent._jobs.label}", account)
-        super().__init__(
-            parts, name, f"{parent._path}-{name}", owner, parent._stop_timeout, parent._find, self._failed
-        )
-        self._parent = parent
-        self._closing = False
-        self._closed = Latch()
+    _held: ScopeHoldings
 
     @property
     def closed(self) -> bool:
         """Whether it has begun to close. Any thread."""
-        return self._jobs.closed
+        return self._held.owner.closed
 
     @property
     def error(self) -> ModuleError | None:
         """The ModuleError that closed it, if one did. Any thread."""
-        if not self._errors:
-            return None
-        if self._parts.audit is not None:
-            self._parts.audit.unread[self] = None
-        return self._errors[0]
+        if self._held.failure is not None:
+            self._held.failure.seen = True
+        return self._held.errors[0] if self._held.errors else None
 
     def close(self) -> None:
         """Begin to close it, without waiting. Any thread, any number of times; never suspends."""
-        if threading.get_ident() == self._parts.dispatcher.thread:
-            self._close()
+        if threading.get_ident() == self._services.dispatcher.thread:
+            self._held.close()
         else:
-            Doorbell(self._parts.dispatcher.loop, self._close).ring()
+            self._held.close_soon()
 
     async def aclose(self) -> None:
         """Stop all that it started, and wait for that. Closing goes on even if the wait is cancelled.
 
         Called from one of its own jobs, it cancels that job too.
         """
-        if asyncio.get_running_loop() is not self._parts.dispatcher.loop:
+        if asyncio.get_running_loop() is not self._services.dispatcher.loop:
             raise WrongThreadError(
                 "close a scope on its engine's loop: use asyncio.run_coroutine_threadsafe()"
             )
-        self._close()
+        self._held.close()
         await self.wait_closed()
 
     async def wait_closed(self) -> None:
         """Suspend until it has closed, for whatever reason. Cancelling the wait leaves it open."""
-        await self._closed.wait()
+        await self._held.closed.wait()
 
     async def __aenter__(self) -> Self:
         return self
@@ -335,32 +214,9 @@ class Scope(Ctx):
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         if is_finalising(error):
-            Doorbell(self._parts.dispatcher.loop, self._close).ring()  # the collector runs anywhere
+            self._held.close_soon()  # the collector runs anywhere
         else:
             await self.aclose()
-
-    def _failed(self, error: BaseException) -> None:
-        if self._parts.audit is not None:
-            self._parts.audit.unread.setdefault(self, (self._jobs.label, error))
-        self._jobs.closed = True
-        Doorbell(self._parts.dispatcher.loop, self._close).ring()
-
-    def _close(self) -> None:
-        if not self._closing:
-            self._closing = True
-            self._request_stop()
-            _spawn.start(
-                self._parts.housekeeping, self._finish(), Priority.HIGH, None, None, f"close {self.name}"
-            )
-
-    async def _finish(self) -> None:
-        try:
-            await self._wind_down()
-        finally:
-            self._clean_up()
-            self._parts.office.remove_handlers(self._jobs)
-            del self._parent._scopes[self]
-            self._closed.open()
 
 
 def _check_takes(where: str, fn: Callable[..., object], argument: str) -> None:
@@ -371,12 +227,3 @@ def _check_takes(where: str, fn: Callable[..., object], argument: str) -> None:
         pass  # a built-in with no signature to read
     except TypeError:
         raise TypeError(f"{where} needs {_checks.describe(fn)} to take one argument, {argument}") from None
-
-
-def _show(cause: BaseException) -> str:
-    if isinstance(cause, asyncio.CancelledError):
-        return "it was cancelled, or awaited something that was"
-    try:
-        return repr(cause)
-    except Exception:
-        return type(cause).__name__

@@ -6,7 +6,7 @@ from types import TracebackType
 from typing import Any
 
 
-class Halves:
+class GeneratorManager:
     """Unlike contextlib's, it keeps the generator from the loop.
 
     A closing loop closes every generator that it knows of, and that fails for one which was left behind.

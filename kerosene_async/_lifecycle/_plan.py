@@ -8,10 +8,12 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from .. import _checks
-from .._frames._loop import FRAME_HOOKS
+from .._frames._sequence import FRAME_HOOKS
+from .._jobs._dispatcher import calling_job
+from ._claims import Claim, claims, private_engines
 from ._ctx import Ctx
-from ._generator import Halves
-from ._module import Game, GeneratorModule, Module, Phase
+from ._generator import GeneratorManager
+from ._hooks import BaseGame, BaseGenerator, BaseModule, Phase
 
 NOT_YET: Any = object()
 
@@ -28,8 +30,8 @@ class Entry:
         self.frame_hooks: dict[str, Callable[..., Awaitable[object]]] = {}
         self._manager: AbstractAsyncContextManager[Any] = source
 
-    def claim(self, ctx: Ctx | None) -> None:
-        """Mark it as in use by an engine, or with None as free again."""
+    def release(self) -> None:
+        """It has stopped, so another engine may run it."""
 
     async def preload(self, ctx: Ctx) -> None:
         pass
@@ -46,20 +48,21 @@ class Entry:
 
 class GeneratorEntry(Entry):
     async def start(self, ctx: Ctx) -> None:
-        self._manager = Halves(self.source.body(ctx))
+        self._manager = GeneratorManager(self.source.body(ctx))
         await super().start(ctx)
 
 
 class ClassEntry(Entry):
-    def __init__(self, source: Module, name: str, phase: Phase, stop_timeout: float) -> None:
+    def __init__(self, source: BaseModule, name: str, phase: Phase, stop_timeout: float) -> None:
         super().__init__(source, name, phase, stop_timeout)
         self.provides = source
+        self._claim: Claim | None = None
         for kind in (
             "preload",
             "start",
             "stop",
             *FRAME_HOOKS,
-            *(("setup", "shutdown") * isinstance(source, Game)),
+            *(("setup", "shutdown") * isinstance(source, BaseGame)),
         ):
             hook = getattr(source, kind)
             if inspect.isasyncgenfunction(hook):
@@ -68,36 +71,47 @@ class ClassEntry(Entry):
                 )
             if not (inspect.iscoroutinefunction(hook) or inspect.iscoroutinefunction(inspect.unwrap(hook))):
                 raise TypeError(f"{type(source).__name__}.{kind} is a hook, so it must be `async def`")
-            if kind in FRAME_HOOKS and getattr(hook, "__func__", None) is not getattr(Module, kind):
+            if kind in FRAME_HOOKS and getattr(hook, "__func__", None) is not getattr(BaseModule, kind):
                 self.frame_hooks[kind] = hook
         _check_pair(source, "start", "setup")
         _check_pair(source, "stop", "shutdown")
 
-    def claim(self, ctx: Ctx | None) -> None:
-        if ctx is not None and self.source._hosted_in is not None:
-            raise RuntimeError(f"module {self.name!r} is already running in an engine: make another instance")
-        object.__setattr__(self.source, "_hosted_in", ctx)
+    def release(self) -> None:
+        if self._claim is not None:
+            claims.pop(id(self.source), None)
+            self._claim = None
 
     async def preload(self, ctx: Ctx) -> None:
+        claim = Claim(self.source, ctx, calling_job())
+        if claims.setdefault(id(self.source), claim) is not claim:
+            raise RuntimeError(f"module {self.name!r} is already running in an engine: make another instance")
+        self._claim = claim
         await self.source.preload(ctx)
 
-    # A subclass may override __aenter__ and __aexit__, so a module is entered like any other. Where it was
-    # entered by itself, those are already on the stack, in the caller's task.
-
     async def start(self, ctx: Ctx) -> None:
-        await (self.source.start(ctx) if self.source._private_engine else super().start(ctx))
+        await (super().start(ctx) if self._is_entered_for("start") else self.source.start(ctx))
         self.provides = self.source
 
     async def stop(self, ctx: Ctx, interruption: BaseException | None) -> None:
-        await (self.source.stop(ctx) if self.source._private_engine else super().stop(ctx, interruption))
+        await (super().stop(ctx, interruption) if self._is_entered_for("stop") else self.source.stop(ctx))
+
+    def _is_entered_for(self, hook: str) -> bool:
+        """Whether to reach `hook` through `__aenter__` or `__aexit__`, which a subclass may have overridden.
+
+        In a module's own `async with`, those are on the stack already, in the caller's task.
+        """
+        if self._claim is None or self.phase is Phase.ENGINE or id(self.source) in private_engines:
+            return False
+        self._claim.expects = hook
+        return True
 
 
-def _check_pair(source: Module, hook: str, games_hook: str) -> None:
+def _check_pair(source: BaseModule, hook: str, games_hook: str) -> None:
     """A Module and a Game name these hooks differently. Mixed up, one would never run, and lose a save."""
     kind = type(source)
     own, games = getattr(kind, hook), getattr(kind, games_hook, None)
-    if isinstance(source, Game):
-        if own is getattr(Game, hook) or games is getattr(Game, games_hook):
+    if isinstance(source, BaseGame):
+        if own is getattr(BaseGame, hook) or games is getattr(BaseGame, games_hook):
             return
         code = getattr(inspect.unwrap(own), "__code__", None)
         if code is not None and not {hook, games_hook} & set(code.co_names):
@@ -106,16 +120,16 @@ def _check_pair(source: Module, hook: str, games_hook: str) -> None:
                 f"or call `await super().{hook}(ctx)`"
             )
     elif (
-        own is getattr(Module, hook)
+        own is getattr(BaseModule, hook)
         and inspect.iscoroutinefunction(games)
         and "ctx" in inspect.signature(games).parameters
     ):
         raise TypeError(f"{kind.__name__}.{games_hook} is a Game's hook, and would never run: call it {hook}")
 
 
-def plan(own: Module, modules: Iterable[object], game: Game | None, stop_timeout: float) -> list[Entry]:
+def plan(modules: Iterable[object], game: BaseGame | None, stop_timeout: float) -> list[Entry]:
     """Every module, in start order."""
-    if game is not None and not isinstance(game, Game):
+    if game is not None and not isinstance(game, BaseGame):
         raise TypeError(
             f"game must be an instance of a Game subclass, not {_checks.describe(game)}{_hint(game)}"
         )
@@ -134,14 +148,18 @@ def plan(own: Module, modules: Iterable[object], game: Game | None, stop_timeout
         if twin.name in entries:
             raise ValueError(f"two modules are named {twin.name!r}: list it once, or give one another `name`")
         entries[entry.name] = entry
-    name = own.name
-    while name in entries:  # no name is reserved
+    return list(entries.values())
+
+
+def engines_own(module: BaseModule, others: list[Entry], stop_timeout: float) -> Entry:
+    name = module.name
+    while any(other.name == name for other in others):  # no name is reserved
         name = f"engine-{name}"
-    return [ClassEntry(own, name, Phase.ENGINE, stop_timeout), *entries.values()]
+    return ClassEntry(module, name, Phase.ENGINE, stop_timeout)
 
 
 def _as_list(what: str, modules: Any) -> list[object]:
-    if isinstance(modules, Game):
+    if isinstance(modules, BaseGame):
         raise TypeError(f"{modules.name} is a Game, not a list of modules: pass it as Engine(game=...)")
     if not isinstance(modules, Iterable) or isinstance(modules, str):
         _checks.discard(modules)
@@ -150,15 +168,15 @@ def _as_list(what: str, modules: Any) -> list[object]:
 
 
 def _entry(source: Any, phase: Phase, stop_timeout: float, earlier: dict[str, Entry]) -> Entry:
-    if isinstance(source, Game) and phase is not Phase.GAME:
+    if isinstance(source, BaseGame) and phase is not Phase.GAME:
         raise TypeError(f"{source.name} is a Game, not one of its modules: pass it as Engine(game=...)")
-    if isinstance(source, Module):
+    if isinstance(source, BaseModule):
         name = _checks.name("a module", source.name)
         if source.stop_timeout is not None:
             stop_timeout = _checks.number(
                 f"{name}.stop_timeout", source.stop_timeout, zero=True, infinite=True
             )
-        return (GeneratorEntry if isinstance(source, GeneratorModule) else ClassEntry)(
+        return (GeneratorEntry if isinstance(source, BaseGenerator) else ClassEntry)(
             source, name, phase, stop_timeout
         )
     if not isinstance(source, AbstractAsyncContextManager):
@@ -181,7 +199,7 @@ def _entry(source: Any, phase: Phase, stop_timeout: float, earlier: dict[str, En
 def _hint(source: object) -> str:
     if inspect.isasyncgenfunction(source) or inspect.isasyncgen(source):
         return ": decorate the function with @module, and pass it without calling it"
-    if callable(source) and not isinstance(source, Module):
+    if callable(source) and not isinstance(source, BaseModule):
         return f": call it, as in {_checks.describe(source)}()"
     return ": subclass Module or Game, or use @module"
 
@@ -195,7 +213,7 @@ class StandIns:
 
 
 def key_of(what: str, key: object) -> type | str:
-    if isinstance(key, GeneratorModule):
+    if isinstance(key, BaseGenerator):
         return key.name
     if not isinstance(key, type | str):
         raise TypeError(f"{what} a @module function, a class or a module's name, not {_checks.describe(key)}")

@@ -5,70 +5,72 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
-import time
 from collections.abc import Callable, Iterator
 
 from .._jobs import _spawn
 from .._jobs._cancellation import wait_through_cancel
+from .._jobs._deadline import Deadline
+from .._jobs._job_set import JobSet
 from .._jobs._latch import Latch
 from .._jobs._priority import Priority
-from .._threads._doorbell import Doorbell
-from ._host import log_lost_exit
-from ._parts import Parts
-from ._plan import find
-from ._runner import Runner
-from ._settings import Settings
+from .._threads._waker import LoopWaker
+from ._entering_task import log_lost_exit
+from ._plan import Entry, StandIns, find
+from ._runner import ModuleRunner
+from ._services import Services
 
 # No frames run during a start or a stop, so nothing pays the background minimum, and a hook that awaits a
-# LOW load beside a busy MEDIUM job would hang. Every so often each level is granted a share instead.
-_SHARE_EVERY = 0.1
-_SHARE = 0.01
+# LOW load beside a busy MEDIUM job would hang. Every so often each level is owed some time instead.
+_RELIEF_EVERY = 0.1
+_RELIEF = 0.01
 
 
 class Supervisor:
-    """Its task holds a TaskGroup with one watcher for each module. The order is kept by a job, the conductor.
+    """Its task holds a TaskGroup with one watcher for each module. A job, `_start_and_stop`, keeps the order.
 
     asyncio.run() cancels every task at once when it ends, but no job: the watchers turn that into a stop.
     """
 
     def __init__(
         self,
-        parts: Parts,
-        settings: Settings,
+        services: Services,
+        entries: list[Entry],
+        stand_ins: StandIns,
+        stop_timeout: float,
+        on_started: Callable[[], object],
         on_stopped: Callable[[], object],
     ) -> None:
         self.errors: list[BaseException] = []  # fatal errors and exits, in order; any thread appends
         self.stopping = False
         self.started = Latch()  # True once every module runs; False if they stopped instead
         self.runners = [
-            Runner(
+            ModuleRunner(
                 entry,
-                parts,
+                services,
                 functools.partial(
-                    find,
-                    visible=settings.entries[:at],
-                    stand_ins=settings.stand_ins,
-                    asker=f"module {entry.name!r}",
+                    find, visible=entries[:at], stand_ins=stand_ins, asker=f"module {entry.name!r}"
                 ),
-                self.fail,
+                self.request_stop,
             )
-            for at, entry in enumerate(settings.entries)
+            for at, entry in enumerate(entries)
         ]
-        self.parts = parts
-        self._stop_timeout = settings.stop_timeout
+        self._services = services
+        self._dispatcher = services.dispatcher
+        self._stop_timeout = stop_timeout
+        self._on_started = on_started
         self._on_stopped = on_stopped
         self._stop_asked = Latch()
-        self._stop_bell = Doorbell(parts.dispatcher.loop, self._begin_stop)
+        self._stop_waker = LoopWaker(services.dispatcher.loop, self._begin_stop)
 
     def begin(self) -> None:
-        self._task = self.parts.dispatcher.loop.create_task(self._supervise(), name="kerosene-supervisor")
+        self._task = self._dispatcher.loop.create_task(self._supervise(), name="kerosene-supervisor")
         self._task.add_done_callback(self._supervised)
 
     def request_stop(self) -> None:
         """Any thread, or a signal handler: so it only sets flags, and leaves the rest to the loop."""
         if not self.stopping:
-            self.stopping = self.parts.frames.stopping = self.parts.dispatcher.root.closed = True
-            self._stop_bell.ring()
+            self.stopping = self._services.frames.stopping = self._dispatcher.root.closed = True
+            self._stop_waker.wake()
 
     def fail(self, error: BaseException) -> None:
         """Any thread."""
@@ -83,21 +85,19 @@ class Supervisor:
             runner.interrupt()
 
     async def _supervise(self) -> None:
-        conducted = Latch()
         async with asyncio.TaskGroup() as group:
             for runner in self.runners:
-                group.create_task(self._watch(runner.ended), name=f"kerosene-watch-{runner.entry.name}")
-            conductor = _spawn.start(
-                self.parts.housekeeping, self._conduct(), Priority.HIGH, None, None, "conductor"
+                watch = wait_through_cancel(runner.ended.wait, self.request_stop)
+                group.create_task(watch, name=f"kerosene-watch-{runner.entry.name}")
+            job = _spawn.start(
+                self._services.housekeeping, self._start_and_stop(), Priority.HIGH, "supervisor"
             )
-            conductor._on_end = conducted.open
-            await self._watch(conducted)
+            under_way = JobSet()  # to await the job itself would pass this task's cancellation on to it
+            under_way.add(job)
+            await wait_through_cancel(under_way.wait, self.request_stop)
             for runner in self.runners:
                 runner.ended.open()
-        conductor.result()
-
-    async def _watch(self, latch: Latch) -> None:
-        await wait_through_cancel(latch.wait, self.request_stop)
+        job.result()
 
     def _supervised(self, task: asyncio.Task[None]) -> None:
         self.request_stop()
@@ -106,53 +106,41 @@ class Supervisor:
         self._on_stopped()
         self.started.open(False)
 
-    async def _conduct(self) -> None:
-        with self._sharing():
-            for step in (Runner.preload, Runner.start):
+    async def _start_and_stop(self) -> None:
+        with self._relieving():
+            for step in (ModuleRunner.preload, ModuleRunner.start):
                 for runner in self.runners:
                     if not self.stopping:
                         await step(runner)
         if not self.stopping:
-            self.parts.frames.start()
+            self._on_started()
             self.started.open(True)
-        await self._watch(self._stop_asked)
-        with self._sharing():
+        await wait_through_cancel(self._stop_asked.wait, self.request_stop)
+        with self._relieving():
             await self._halt()
             for runner in reversed(self.runners):
                 await runner.stop()
 
     async def _halt(self) -> None:
         """Bring the world to a standstill, so that a game can save it."""
-        await self.parts.frames.halt(self._stop_timeout)
-        root = self.parts.dispatcher.root
-        root.close(self._stop_timeout)
-        self.parts.halted = True
-        began = time.monotonic()
-        contexts = [ctx for runner in self.runners for ctx in runner.ctx._with_scopes()]
-        for ctx in contexts:
-            for ticker in ctx._tickers:
-                ticker.stop()
-        for ctx in contexts:
-            ticking = [ticker._managed for ticker in ctx._tickers]
-            await ctx._wait_for_threads(
-                [each for each in ctx._threads if each in ticking], began + ctx._stop_timeout
-            )
-        await root.wait_idle()
+        await self._services.frames.halt(self._stop_timeout)
+        self._dispatcher.root.close(self._stop_timeout)
+        with contextlib.ExitStack() as stack:
+            waits = []
+            for runner in self.runners:
+                deadline = stack.enter_context(Deadline(self._dispatcher.loop, runner.entry.stop_timeout))
+                for holdings in runner.holdings.with_scopes():
+                    holdings.tickers.request_stop()
+                    waits.append((holdings.tickers.threads, deadline))
+            for threads, deadline in waits:
+                await threads.wait(deadline)
+        await self._dispatcher.root.wait()
 
     @contextlib.contextmanager
-    def _sharing(self) -> Iterator[None]:
-        dispatcher = self.parts.dispatcher
-        every = _SHARE_EVERY * (10 if self.parts.frames.virtual else 1)
-
-        timer: asyncio.TimerHandle
-
-        def share() -> None:
-            nonlocal timer
-            dispatcher.alarm.grant(_SHARE)
-            timer = dispatcher.call_later(every, share)
-
-        timer = dispatcher.call_later(every, share)
+    def _relieving(self) -> Iterator[None]:
+        policy = self._dispatcher.policy
+        policy.relieve_every(self._dispatcher.turns.stamp, _RELIEF_EVERY, _RELIEF, unless=lambda: False)
         try:
             yield
         finally:
-            timer.cancel()
+            policy.stop_relieving()

@@ -6,7 +6,7 @@ The mailbox and a pool's calls are compiled with the job core, and KEROSENE_INTE
 import sys
 from importlib import machinery
 
-from .._jobs._ready import COMPILED
+from .._jobs._dispatcher import COMPILED
 
 if not COMPILED:
     sys.path_importer_cache[__path__[0]] = machinery.FileFinder(

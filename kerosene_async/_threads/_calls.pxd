@@ -1,19 +1,24 @@
 cimport cython
 
-from .._jobs cimport _fast
+from .._jobs cimport _fast, _queue
 from .._jobs._counter cimport Counter
 from .._jobs._promise cimport Promise
 from .._jobs._queue cimport JobQueue
 
+cdef class CallQueue
+
 @cython.final
 cdef class Call(Promise):
-    cdef object workshop, tag, job
+    cdef object core, tag, job
     cdef readonly object fn, args, context
     cdef Counter counter
     cdef public object on_end, outcome
     cdef public bint failed
 
-    cdef _init_call(self, object workshop, int level, object fn, object args)
+    cdef _init_call(self, object core, object loop, int level, object fn, object args)
+    cdef _succeed(self, object result)
+    cdef _fail(self, object failure)
+    cdef bint _raise_to(self, int level, CallQueue queue) except -1
 
 cdef tuple outcome_of(object context, object fn, tuple args)
 

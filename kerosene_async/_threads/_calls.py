@@ -9,8 +9,9 @@ from contextvars import Context
 from typing import Any
 
 from .. import _checks
-from .._jobs import _fast
+from .._jobs import _fast, _queue
 from .._jobs._counter import Counter
+from .._jobs._failure import Failure
 from .._jobs._job import Job
 from .._jobs._promise import Promise
 from .._jobs._queue import JobQueue
@@ -22,6 +23,7 @@ class Call(Promise):  # type: ignore[type-arg]  # Cython needs a bare base
     __slots__ = (
         "args",
         "context",
+        "core",
         "counter",
         "failed",
         "fn",
@@ -29,13 +31,14 @@ class Call(Promise):  # type: ignore[type-arg]  # Cython needs a bare base
         "on_end",
         "outcome",
         "tag",
-        "workshop",
     )
 
-    def _init_call(self, workshop: Any, level: int, fn: Any, args: Any) -> None:
+    def _init_call(self, core: Any, loop: Any, level: int, fn: Any, args: Any) -> None:
+        self._init_promise(loop)
         self._level = level
+        self._place = _queue.NOWHERE
         self._prev = self._next = self._lane = None
-        self.workshop = workshop
+        self.core = core
         # These three are None once it has ended, so that a future which is kept does not keep them.
         self.fn = fn
         self.args = args
@@ -49,15 +52,29 @@ class Call(Promise):  # type: ignore[type-arg]  # Cython needs a bare base
 
     def __repr__(self) -> str:
         state = "done" if self.done() else f"{_checks.describe(self.fn)} pending"
-        return f"<call on pool {self.workshop.name!r}: {state}>"
+        return f"<call on pool {self.core.name!r}: {state}>"
 
     def cancel(self, msg: object = None) -> bool:
         """A queued call never starts. A running one cannot be stopped: its result is dropped."""
         if self.done():
             return False
-        self.workshop.dispatcher.check_thread("cancel a pool call")
+        self.core.dispatcher.check_thread("cancel a pool call")
         Promise.cancel(self, msg)
-        self.workshop.withdraw(self)
+        self.core.withdraw(self)
+        return True
+
+    def _succeed(self, result: object) -> None:
+        self._resolve(result)
+
+    def _fail(self, failure: Failure) -> None:
+        self._reject(failure)
+
+    def _raise_to(self, level: int, queue: CallQueue) -> bool:
+        """Move it to the back of a higher level. Return False if it is that high already, or has started."""
+        if level >= self._level or not queue.remove(self):
+            return False
+        self._level = level
+        queue.put(self)
         return True
 
 
@@ -85,7 +102,7 @@ class CallQueue:
 
     def __init__(self) -> None:
         self._lock = _fast.new_lock()  # guards every field; see there for what a locked section may do
-        self._calls = JobQueue()
+        self._calls = JobQueue(_queue.READY)
         self._idle = 0  # workers that are asleep, and that no wake-up has been sent to
         self._wake_ups: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._closed = False
@@ -123,16 +140,15 @@ class CallQueue:
         """Return False if a worker has it already."""
         _fast.acquire(self._lock)
         try:
-            if call._lane is None:
+            if not self._calls.discard(call):
                 return False
-            call._lane.remove(call)
             self.size -= 1
             return True
         finally:
             _fast.release(self._lock)
 
     def close(self) -> list[Call]:
-        """Send the workers home, and return the calls that never started."""
+        """Have each worker end after its call, and return the calls that never started."""
         calls = []
         _fast.acquire(self._lock)
         try:

@@ -1,5 +1,5 @@
-from ._post_office cimport PostOffice
+from ._mail_queue cimport MailQueue
 
 cdef class Mailbox:
-    cdef readonly PostOffice _office
+    cdef readonly MailQueue _mail
     cdef object _owner

@@ -9,7 +9,7 @@ from typing import TypeVar, TypeVarTuple, Unpack
 from .. import _checks
 from .._errors import ClosedError, WrongThreadError
 from .._jobs._owner import OWNER, Owner
-from ._post_office import PostOffice
+from ._mail_queue import MailQueue
 from ._reply import Reply, Request
 
 T = TypeVar("T")
@@ -24,10 +24,10 @@ class Mailbox:
     After the engine has stopped it raises ClosedError. Nothing here suspends.
     """
 
-    __slots__ = ("_office", "_owner")
+    __slots__ = ("_mail", "_owner")
 
-    def __init__(self, office: PostOffice, owner: Owner | None) -> None:
-        self._office = office
+    def __init__(self, mail: MailQueue, owner: Owner | None) -> None:
+        self._mail = mail
         self._owner = owner  # None for the engine's own, which serves whichever module is calling
 
     def on(self, message_type: type[T], handler: Callable[[T], object]) -> None:
@@ -38,33 +38,33 @@ class Mailbox:
         if not isinstance(message_type, type):
             raise TypeError(f"mailbox.on() needs a class first, not {_checks.describe(message_type)}")
         _checks.plain_function("mailbox.on()", handler)
-        if threading.get_ident() != self._office.thread:
+        if threading.get_ident() != self._mail.thread:
             raise WrongThreadError("mailbox.on() belongs to the main thread: call it in a start hook")
         owner = self._acting_owner()
         if owner.closed:
             raise ClosedError(f"{owner.label} is closed, so it can take no new handler")
-        self._office.add_handler(message_type, owner, handler)
+        self._mail.add_handler(message_type, owner, handler)
 
     def post(self, message: object, *, about: int | None = None) -> None:
         """Send a message to the handler of its type; LookupError if there never was one. Any thread.
 
         `about` is a registry id: the message is dropped if that object is unloaded before delivery.
         """
-        office = self._office
-        if type(message) not in office.known:
-            office.check_kind(type(message))
+        mail = self._mail
+        if type(message) not in mail.known:
+            mail.check_kind(type(message))
         if about is not None and type(about) is not int:
             raise TypeError(
                 f"about= needs the id that registry.add() returned, not {_checks.describe(about)}"
             )
-        # `send` has the whole story. Its common case is repeated here to save a call per message.
-        queue = office.queue
-        if len(queue) >= office.capacity or office.direct:
-            office.send(message, about)
+        # The common case of `send` is repeated here to save a call per message.
+        queue = mail.queue
+        if len(queue) >= mail.capacity or mail.direct:
+            mail.send(message, about)
             return
         queue.append(message if about is None and type(message) is not tuple else (message, about))
-        if office.closed or not office.bell.ringing:
-            office.announce()
+        if mail.closed or not mail.waker.pending:
+            mail.announce()
 
     # Cython cannot print a starred annotation.
     def call(self, fn: Callable[[Unpack[Args]], T], *args: Unpack[Args]) -> Reply[T]:  # noqa: UP044
@@ -73,8 +73,8 @@ class Mailbox:
         It returns a concurrent.futures.Future that can also be awaited.
         """
         _checks.plain_function("mailbox.call()", fn)
-        reply: Reply[T] = Reply(self._office.thread, self._office.deliver)
-        self._office.send(Request(self._acting_owner(), fn, args, reply), None)
+        reply: Reply[T] = Reply(self._mail.thread, self._mail.deliver)
+        self._mail.send(Request(self._acting_owner(), fn, args, reply), None)
         try:
             return reply
         finally:
@@ -82,5 +82,5 @@ class Mailbox:
 
     def _acting_owner(self) -> Owner:
         owner = self._owner or OWNER.get()
-        dispatcher = self._office.dispatcher
-        return owner if owner is not None and owner.ready is dispatcher else dispatcher.root
+        dispatcher = self._mail.dispatcher
+        return owner if owner is not None and owner.dispatcher is dispatcher else dispatcher.root

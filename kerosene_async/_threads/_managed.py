@@ -5,13 +5,14 @@ from __future__ import annotations
 import asyncio
 import sys
 import threading
-import time
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from .. import _checks
 from .._errors import ClosedError, log
+from .._jobs._deadline import Deadline
+from .._jobs._instruments import Instruments
 from .._jobs._owner import Owner
 
 _stack_size_lock = threading.Lock()  # threading.stack_size() is one setting for the whole process
@@ -43,62 +44,94 @@ class ThreadStats:
     stopping: bool
 
 
-class ManagedThread:
-    """A daemon thread, so that one which is left behind cannot delay the process's exit."""
+class ThreadSet:
+    """One owner's threads. They are daemons, so that one which is left behind cannot delay the exit."""
 
-    def __init__(
+    def __init__(self, owner: Owner) -> None:
+        self._owner = owner
+        self._tokens: dict[threading.Thread, StopToken] = {}
+        self._prune_at = 16
+
+    def start(
         self,
         name: str,
-        owner: Owner,
         fn: Callable[[StopToken], object],
         on_crash: Callable[[BaseException], object],
         stack_size: int | None = None,
-    ) -> None:
-        self.token = StopToken()
-        self._module = owner.account.module or ""
-        self.thread = threading.Thread(
-            target=owner.bind(self._run), args=(fn, on_crash), name=name, daemon=True
-        )
-        with _stack_size_lock:
-            if stack_size is None:
-                self.thread.start()
-                return
-            usual = threading.stack_size(stack_size)
-            try:
-                self.thread.start()
-            finally:
-                threading.stack_size(usual)
+    ) -> tuple[threading.Thread, StopToken]:
+        token = StopToken()
+        args = (self._owner.new_context(), self._run, fn, token, on_crash)
+        thread = threading.Thread(target=self._owner.call, args=args, name=name, daemon=True)
+        _start(thread, stack_size)
+        self._tokens[thread] = token
+        if len(self._tokens) >= self._prune_at:
+            self._tokens = {each: token for each, token in self._tokens.items() if each.is_alive()}
+            self._prune_at = 2 * len(self._tokens) + 16
+        return thread, token
 
-    def _run(self, fn: Callable[[StopToken], object], on_crash: Callable[[BaseException], object]) -> None:
+    def _run(
+        self, fn: Callable[[StopToken], object], token: StopToken, on_crash: Callable[[BaseException], object]
+    ) -> None:
         try:
-            fn(self.token)
+            fn(token)
         except BaseException as error:
-            if not (isinstance(error, ClosedError) and self.token.stopped):
+            if not (isinstance(error, ClosedError) and token.stopped):
                 on_crash(error)
 
     def request_stop(self) -> None:
-        self.token._event.set()
+        for token in self._tokens.values():
+            request_stop(token)
 
-    def stats(self) -> ThreadStats:
-        return ThreadStats(self.thread.name, self._module, self.token.stopped)
+    async def wait(self, deadline: Deadline) -> None:
+        """Wait for the threads, and leave behind those that outlast `deadline`."""
+        stuck = await wait_for_threads(list(self._tokens), deadline)
+        # A closing scope and a halting engine can both be waiting for one ticker; the first reports it.
+        stuck = [thread for thread in stuck if self._tokens.pop(thread, None)]
+        leave_behind(stuck, deadline.seconds, self._owner.dispatcher.instruments)
+
+    def stats(self) -> list[ThreadStats]:
+        module = self._owner.account.module or ""
+        return [
+            ThreadStats(each.name, module, token.stopped)
+            for each, token in self._tokens.items()
+            if each.is_alive()
+        ]
 
 
-async def wait_for_threads(threads: list[threading.Thread], deadline: float) -> list[threading.Thread]:
-    """Wait until they have ended or `time.monotonic()` reaches `deadline`. Return those still alive.
+def request_stop(token: StopToken) -> None:
+    token._event.set()
+
+
+def _start(thread: threading.Thread, stack_size: int | None) -> None:
+    with _stack_size_lock:
+        if stack_size is None:
+            thread.start()
+            return
+        usual = threading.stack_size(stack_size)
+        try:
+            thread.start()
+        finally:
+            threading.stack_size(usual)
+
+
+async def wait_for_threads(threads: list[threading.Thread], deadline: Deadline) -> list[threading.Thread]:
+    """Wait until they have ended or the deadline has passed. Return those still alive.
 
     It polls: a thread can announce that it is about to end, but not that it has.
     """
     pause = 0.001
-    while (threads := [thread for thread in threads if thread.is_alive()]) and time.monotonic() < deadline:
+    while (threads := [thread for thread in threads if thread.is_alive()]) and not deadline.passed:
         await asyncio.sleep(pause)
         pause = min(pause * 1.5, 0.02)
     return threads
 
 
-def leave_behind(threads: Iterable[threading.Thread], timeout: float) -> None:
+def leave_behind(threads: Collection[threading.Thread], timeout: float, instruments: Instruments) -> None:
+    frames = sys._current_frames() if threads else {}
     for thread in threads:
-        frame = sys._current_frames().get(thread.ident or 0)
+        frame = frames.get(thread.ident or 0)
         stack = "".join(traceback.format_stack(frame)).rstrip() if frame else ""
         log.error(
             "thread %r did not stop within %g s and is left behind, at:\n%s", thread.name, timeout, stack
         )
+        instruments.tell("left_behind", "thread", repr(thread.name))

@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 import asyncio
-import time
+import weakref
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from types import TracebackType
-from typing import Any, Self, TypeVar, TypeVarTuple
+from typing import Self, TypeVar, TypeVarTuple
 
 from .. import _checks
 from .._errors import QueueFullError, log
 from .._jobs import _spawn
 from .._jobs._cancellation import is_finalising, wait_through_cancel
 from .._jobs._counter import Counter, check_counter
+from .._jobs._deadline import Deadline
 from .._jobs._dispatcher import Dispatcher
 from .._jobs._owner import Account, Owner
 from .._jobs._priority import Priority
+from .._jobs._scheduler import new_dispatcher
 from .._jobs._task_slice import DEFAULT_TIME_SLICE
-from ._crew import Crew
 from ._managed import leave_behind, wait_for_threads
+from ._pool_core import PoolCore
 from ._workers import MOST_WORKERS, default_workers
-from ._workshop import Workshop
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -75,8 +76,7 @@ class Pool:
             self._asked = min(size, MOST_WORKERS)
         self._max_queued = _checks.whole_number("max_queued", max_queued, 1)
         self._stop_timeout = _checks.number("stop_timeout", stop_timeout, zero=True, infinite=True)
-        self._workshop = Workshop(self.name, executor)
-        self._pending = self._workshop.pending
+        self._core = PoolCore(self.name, executor)
 
     async def __aenter__(self) -> Self:
         self._open(_spawn.current_owner())
@@ -85,16 +85,18 @@ class Pool:
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        deadline = None
+        timeout = self._stop_timeout
         try:
             if error is None and not await self._drain():
-                deadline = time.monotonic()  # they have had their timeout
+                timeout = 0.0  # they have had their timeout
         finally:
-            self._request_stop()
+            self._core.close()
             if not is_finalising(error):
-                until = deadline or time.monotonic() + self._stop_timeout
-                if cancelled := await wait_through_cancel(lambda: self._wait_stopped(until), lambda: None):
-                    raise cancelled
+                with Deadline(self._core.dispatcher.loop, timeout) as deadline:
+                    if cancelled := await wait_through_cancel(
+                        lambda: self._wait_stopped(deadline), lambda: None
+                    ):
+                        raise cancelled
 
     async def run(self, fn: Callable[[*Args], T], *args: *Args, priority: Priority | None = None) -> T:
         """Return `fn(*args)`, run on a worker, first waiting for room if the queue is full.
@@ -103,7 +105,7 @@ class Pool:
         never starts, and a running one runs on and keeps its worker.
         """
         # A caller that waits for room holds its call either way, so it simply waits in the same line.
-        return await self._workshop.add(fn, args, priority, None)  # type: ignore[no-any-return]
+        return await self._core.add(fn, args, priority, None)  # type: ignore[no-any-return]
 
     def submit(
         self,
@@ -116,87 +118,109 @@ class Pool:
 
         `counter` counts the call until it has ended or been dropped. A failure nobody reads is logged.
         """
-        workshop = self._workshop
-        if workshop.queue.size >= self._max_queued:
+        core = self._core
+        if core.queue.size >= self._max_queued:
             raise QueueFullError(
                 f"pool {self.name!r} has {self._max_queued} calls queued: "
                 "use `await pool.run(...)`, which waits for room, or raise max_queued"
             )
         if counter is not None:
             check_counter(counter)
-        return workshop.add(fn, args, priority, counter)  # type: ignore[return-value]
+        return core.add(fn, args, priority, counter)  # type: ignore[return-value]
 
     def stats(self) -> PoolStats:
         """A frozen record of its load. Loop's thread only."""
-        workshop = self._workshop
-        if workshop.opened:
-            workshop.dispatcher.check_thread("read a pool's statistics")
-        finished = len(workshop.finished)
-        in_line = workshop.queue.size
+        core = self._core
+        if core.opened:
+            core.dispatcher.check_thread("read a pool's statistics")
+        finished = len(core.finished)
+        in_line = core.queue.size
         queued = min(in_line, self._max_queued)
-        running = max(0, len(self._pending) - in_line - finished)
+        running = max(0, len(core.pending) - in_line - finished)
         return PoolStats(
             self.name,
-            workshop.workers,
-            min(running, workshop.workers or running),  # the workers move on between the readings
+            core.workers,
+            min(running, core.workers or running),  # the workers move on between the readings
             queued,
             in_line - queued,
-            workshop.completed,
-            workshop.failed,
+            core.completed,
+            core.failed,
         )
 
-    @property
-    def _crew(self) -> Crew | None:
-        return self._workshop.crew
-
     def _open(self, owner: Owner | None) -> None:
-        if self._workshop.opened:
+        if self._core.opened:
             raise RuntimeError(f"pool {self.name!r} can be entered only once: make a new one")
-        dispatcher: Any = Dispatcher(DEFAULT_TIME_SLICE, None) if owner is None else owner.ready
-        if (parts := dispatcher.parts) is not None:
-            self._default = parts.workers
-            parts.pools[self] = None
+        dispatcher = new_dispatcher(DEFAULT_TIME_SLICE, None) if owner is None else owner.dispatcher
+        if engine_pools := dispatcher.locals.get(EnginePools):
+            self._default = engine_pools.default_workers
+            engine_pools.open[self] = None
         size = self._default if self._asked is None else self._asked
         account = Account(None) if owner is None else owner.account
-        self._workshop.open(dispatcher, account, size, threaded=bool(size and self._default))
+        self._core.open(dispatcher, account, size, threaded=bool(size and self._default))
 
     async def _drain(self) -> bool:
         """Wait for the calls. Return False if none ends for `stop_timeout`."""
-        workshop = self._workshop
-        while self._pending:
-            before = workshop.completed + workshop.failed
-            await workshop.wait_idle(self._stop_timeout)
-            if self._pending and before == workshop.completed + workshop.failed:
-                if workshop.queue.size:
-                    log.error("pool %r is stuck, and drops %d queued calls", self.name, workshop.queue.size)
+        core = self._core
+        while core.pending:
+            before = core.completed + core.failed
+            with Deadline(core.dispatcher.loop, self._stop_timeout) as deadline:
+                await core.wait_idle(deadline)
+            if core.pending and before == core.completed + core.failed:
+                if core.queue.size:
+                    log.error("pool %r is stuck, and drops %d queued calls", self.name, core.queue.size)
                 return False
         return True
 
-    def _request_stop(self) -> None:
-        self._workshop.close()
-
-    async def _wait_stopped(self, deadline: float) -> None:
-        workshop = self._workshop
-        await workshop.wait_idle(max(0.0, deadline - time.monotonic()))
-        workshop.collect()
-        if workshop.crew is not None:
+    async def _wait_stopped(self, deadline: Deadline) -> None:
+        core = self._core
+        await core.wait_idle(deadline)
+        core.collect()
+        if core.threads is not None:
             # With no call left, the threads are on their way out, however little of the timeout remains.
-            grace = time.monotonic() + (0.05 if self._pending else 1.0)
-            if await wait_for_threads([workshop.crew.keeper], grace):
-                leave_behind(workshop.crew.at_work.copy(), self._stop_timeout)
-        elif workshop.jobs is not None:
-            if self._pending:
-                log.error(
-                    "pool %r leaves %d calls behind in its executor after %g s",
-                    self.name,
-                    len(self._pending),
-                    self._stop_timeout,
-                )
-            workshop.jobs.close(self._stop_timeout)
-            await workshop.jobs.wait_idle()
-        workshop.collect()
-        for call in list(self._pending):
-            workshop.give_up(call, "closed while the call still ran")
-        workshop.failures.report_all()
-        if workshop.dispatcher.parts is not None:
-            workshop.dispatcher.parts.pools.pop(self, None)
+            with Deadline(core.dispatcher.loop, 0.05 if core.pending else 1.0) as grace:
+                if await wait_for_threads([core.threads.keeper], grace):
+                    leave_behind(core.threads.at_work.copy(), self._stop_timeout, core.dispatcher.instruments)
+        elif core.jobs is not None:
+            if core.pending:
+                text = "pool %r leaves %d calls behind in its executor after %g s"
+                log.error(text, self.name, len(core.pending), self._stop_timeout)
+            core.jobs.close(self._stop_timeout)
+            await core.jobs.wait()
+        core.collect()
+        for call in list(core.pending):
+            core.give_up(call, "closed while the call still ran")
+        core.failures.report_all()
+        if engine_pools := core.dispatcher.locals.get(EnginePools):
+            engine_pools.open.pop(self, None)
+
+
+class PoolSet:
+    """The pools of one module or scope."""
+
+    def __init__(self, owner: Owner) -> None:
+        self._owner = owner
+        self._pools: list[Pool] = []
+
+    def open(self, pool: Pool) -> None:
+        pool._open(self._owner)
+        self._pools.append(pool)
+
+    def request_stop(self) -> None:
+        for pool in self._pools:
+            pool._core.close()
+
+    async def wait(self, deadline: Deadline) -> None:
+        while self._pools:
+            await self._pools.pop()._wait_stopped(deadline)
+
+
+class EnginePools:
+    """Every pool that is open under one engine, whoever opened it."""
+
+    def __init__(self, dispatcher: Dispatcher, default_workers: int) -> None:
+        self.default_workers = default_workers
+        self.open: weakref.WeakKeyDictionary[Pool, None] = weakref.WeakKeyDictionary()
+        dispatcher.locals[EnginePools] = self
+
+    def have_calls(self) -> bool:
+        return any(pool._core.pending for pool in list(self.open))

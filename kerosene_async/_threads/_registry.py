@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 from .. import _checks
 from .._errors import ClosedError
 from .._jobs._owner import Owner
-from ._post_office import PostOffice
+from ._mail_queue import MailQueue
 from ._reply import Reply, Request
 
 T = TypeVar("T")
@@ -22,8 +22,8 @@ class Registry(Generic[T]):
     Whatever is left is unloaded when the registry's module or scope has stopped.
     """
 
-    def __init__(self, office: PostOffice, owner: Owner) -> None:
-        self._office = office
+    def __init__(self, mail: MailQueue, owner: Owner) -> None:
+        self._mail = mail
         self._owner = owner
         self._lock = threading.Lock()  # for writers; readers use single dict operations
         self._objects: dict[int, T] = {}
@@ -39,7 +39,7 @@ class Registry(Generic[T]):
                 raise ClosedError(
                     f"this registry closed with {self._owner.label}: use one that is still open"
                 )
-            id = self._office.register()
+            id = self._mail.register()
             if on_unload is not None:
                 self._on_unload[id] = on_unload
             self._objects[id] = obj
@@ -59,13 +59,13 @@ class Registry(Generic[T]):
         with self._lock:
             if id not in self._objects:
                 return False
-            self._office.loaded.discard(id)
+            self._mail.loaded.discard(id)
             obj = self._objects.pop(id)
             on_unload = self._on_unload.pop(id, None)
         if on_unload is not None:
-            request = Request(self._owner, on_unload, (obj,), Reply(None, self._office.deliver))
+            request = Request(self._owner, on_unload, (obj,), Reply(None, self._mail.deliver))
             # Urgent: it is hidden already, so a full mailbox may not lose its clean-up.
-            self._office.send(request, None, urgent=True)
+            self._mail.send(request, None, urgent=True)
         return True
 
     def items(self) -> Iterator[tuple[int, T]]:
@@ -83,8 +83,9 @@ class Registry(Generic[T]):
     def __len__(self) -> int:
         return len(self._objects)
 
-    def _close(self) -> None:
-        with self._lock:
-            self._closed = True
-        for id in self._objects.copy():
-            self.unload(id)
+
+def close_registry(registry: Registry[T]) -> None:
+    with registry._lock:
+        registry._closed = True
+    for id in registry._objects.copy():
+        registry.unload(id)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from .. import _checks
 from .._errors import ClosedError
-from .._jobs._failure import Failure, FailureBook
+from .._jobs._failure import Failure, FailureLog
 from .._jobs._owner import Owner
 from ._calls import fit_for_await
 
@@ -52,20 +52,21 @@ class Reply(Future[T]):
 
 
 class Request:
-    __slots__ = ("args", "bound", "fn", "reply")
+    __slots__ = ("args", "context", "fn", "owner", "reply")
 
     def __init__(
         self, owner: Owner, fn: Callable[..., Any], args: tuple[Any, ...], reply: Reply[Any]
     ) -> None:
         self.fn = fn
-        self.bound = owner.bind(fn)
+        self.owner = owner
+        self.context = owner.new_context()
         self.args = args
         self.reply: Any = reply
 
-    def answer(self, where: str, failures: FailureBook) -> None:
+    def answer(self, where: str, failures: FailureLog) -> None:
         try:
             if self.reply.set_running_or_notify_cancel():
-                self.reply.set_result(self.bound(*self.args))
+                self.reply.set_result(self.owner.call(self.context, self.fn, *self.args))
         except (SystemExit, KeyboardInterrupt):
             self.reply.set_exception(ClosedError(f"{_checks.describe(self.fn)} asked the program to exit"))
             raise

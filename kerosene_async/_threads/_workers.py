@@ -2,6 +2,8 @@
 
 import os
 
+from .._platform import usable_cores
+
 MOST_WORKERS = 1024
 
 
@@ -12,8 +14,7 @@ def default_workers() -> int:
     """
     text = os.environ.get("KEROSENE_THREADS", "").strip()
     if not text:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return max(1, min((cores or 1) - 1, MOST_WORKERS))
+        return max(1, min(usable_cores() - 1, MOST_WORKERS))
     if not (text.isascii() and text.isdigit() and len(text) < 10 and int(text) <= MOST_WORKERS):
         raise ValueError(
             f"KEROSENE_THREADS must be a whole number from 0 to {MOST_WORKERS}, not {text!r}: "

@@ -9,9 +9,10 @@ from types import TracebackType
 from typing import Any
 
 from .. import _checks
-from .._engine import Engine
-from .._lifecycle._module import Game, Phase
-from .._lifecycle._plan import GeneratorEntry, key_of
+from .._engine import Engine, configure, settings_of
+from .._lifecycle._hooks import Phase
+from .._lifecycle._plan import GeneratorEntry, StandIns, key_of
+from .._module import Game
 from ._inspector import Inspector
 
 
@@ -53,7 +54,7 @@ def engine(
         workers=0 if workers is None else workers,
         **engine_options,
     )
-    made._settings.threads_without_workers = workers is None
+    configure(made, threads_without_workers=workers is None)
     if provide is not None:
         _stand_in(made, provide)
     return Harness(made)
@@ -62,7 +63,7 @@ def engine(
 def _stand_in(engine: Engine, provide: Mapping[Any, object]) -> None:
     if not isinstance(provide, Mapping):
         raise TypeError(f"provide must be a mapping, not {_checks.describe(provide)}: write {{Type: fake}}")
-    entries, stand_ins = engine._settings.entries, engine._settings.stand_ins
+    entries, stand_ins = list(settings_of(engine).entries), StandIns()
     for given, fake in provide.items():
         key = key_of("a key of provide must be", given)
         stand_ins.fakes[key] = fake
@@ -80,13 +81,14 @@ def _stand_in(engine: Engine, provide: Mapping[Any, object]) -> None:
                 stand_ins.fakes.setdefault(entry.name, fake)
                 if not isinstance(entry, GeneratorEntry):
                     stand_ins.fakes.setdefault(type(entry.source), fake)
+    configure(engine, entries=entries, stand_ins=stand_ins)
 
 
 class Harness:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._inspector = Inspector(engine._settings)
-        engine._settings.attachments.append(self._inspector.attached)
+        self._inspector = Inspector()
+        configure(engine, self._inspector.attached)
 
     async def __aenter__(self) -> Engine:
         return await self._engine.__aenter__()

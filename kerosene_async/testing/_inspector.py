@@ -6,50 +6,47 @@ import asyncio
 import contextlib
 import sys
 import threading
-import time
 import weakref
 from collections.abc import Iterator
 from contextvars import Context
 from typing import Any
 
-from .._jobs._job import Job
+from .. import _time
+from .._assembly import Assembly
+from .._jobs._failure import Failure
+from .._jobs._instruments import Instrument
 from .._jobs._owner import OWNER
-from .._lifecycle._parts import Audit, Parts
-from .._lifecycle._settings import Settings
 
 # Idle workers of the loop's default executor and of anyio belong to the loop, which ends them.
 _SHARED_WORKERS = ("asyncio_", "uvloop_", "ThreadPoolExecutor-", "AnyIO worker")
 _GRACE = 0.5  # for a task or a thread that has been told to end, but was not waited for
 
 
-class Inspector:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._unseen: list[tuple[str, BaseException]] = []
-        self._audit = Audit()
-        self._suspended: dict[Job[Any], None] = {}
+_WAY_OUT = {"job": "let its cancellation through", "thread": "have it return sooner"}
+
+
+class Inspector(Instrument):
+    def __init__(self) -> None:
+        self._unseen: list[Failure] = []
+        self._left_behind: list[str] = []
         self._task_owners: weakref.WeakKeyDictionary[asyncio.Task[Any], Any] = weakref.WeakKeyDictionary()
 
     @contextlib.contextmanager
-    def attached(self, parts: Parts) -> Iterator[None]:
-        self._parts = parts
+    def attached(self, assembly: Assembly) -> Iterator[None]:
+        self._assembly = assembly
         self._threads_before = set(threading.enumerate())
-        parts.audit = self._audit
-        parts.dispatcher.failures.on_unseen = lambda source, error: self._unseen.append((source, error))
-        parts.dispatcher.add_listener(self._on_span)
+        assembly.dispatcher.instruments.attach(self)
         if sys.version_info >= (3, 12):
             yield
         else:
-            with self._noting_task_owners(parts.dispatcher.loop):
+            with self._noting_task_owners(assembly.dispatcher.loop):
                 yield
 
-    def _on_span(self, kind: str, subject: Any, start: float, end: float) -> None:
-        # A job ends in a step of its own, unless it is left behind: then it stays in this table.
-        if kind == "job":
-            if subject.done():
-                self._suspended.pop(subject, None)
-            else:
-                self._suspended[subject] = None
+    def went_unseen(self, failure: Failure) -> None:
+        self._unseen.append(failure)
+
+    def left_behind(self, kind: str, description: str) -> None:
+        self._left_behind.append(f"{kind} {description} was left behind: {_WAY_OUT[kind]}")
 
     @contextlib.contextmanager
     def _noting_task_owners(self, loop: asyncio.AbstractEventLoop) -> Iterator[None]:
@@ -75,7 +72,7 @@ class Inspector:
                 owner = task.get_context().get(OWNER)
             else:
                 owner = self._task_owners.get(task)
-            if owner is not None and owner.ready is self._parts.dispatcher:
+            if owner is not None and owner.dispatcher is self._assembly.dispatcher:
                 name = getattr(task.get_coro(), "__qualname__", task.get_name())
                 yield f"task {name!r} of {owner.label} is still running: use ctx.spawn(), or end it in stop()"
 
@@ -87,25 +84,24 @@ class Inspector:
                 yield f"thread {thread.name!r} is still running: use ctx.thread(), or join it in stop()"
 
     def _unused_stand_ins(self) -> Iterator[str]:
-        names = ", ".join(entry.name for entry in self._settings.entries[1:])
-        for key in self._settings.stand_ins.unused:
+        names = ", ".join(entry.name for entry in self._assembly.settings.entries)
+        for key in self._assembly.settings.stand_ins.unused:
             yield f"provide has {key!r}, which replaced no module and was never read; these ran: {names}"
 
     async def verdict(self) -> AssertionError | None:
         """Once the engine has stopped: what should fail the test, if anything."""
-        deadline = time.monotonic() + _GRACE
-        while (strays := [*self._stray_tasks(), *self._stray_threads()]) and time.monotonic() < deadline:
+        deadline = _time.now() + _GRACE
+        while (strays := [*self._stray_tasks(), *self._stray_threads()]) and _time.now() < deadline:
             await asyncio.sleep(0.001)
-        unseen = [*self._unseen, *filter(None, self._audit.unread.values())]
+        unseen = [(each.source, each.error) for each in self._unseen if not each.seen]
         findings = [
             *self._unused_stand_ins(),
             *(f"{source} failed unseen: {error!r}" for source, error in unseen),
+            *self._left_behind,
             *(
-                f"job {job.get_name()!r} of {job._owner.label} was left behind: let its cancellation through"
-                for job in self._suspended
+                f"pool {pool.name!r} is still open: use ctx.pool()"
+                for pool in list(self._assembly.pools.open)
             ),
-            *(f"thread {name!r} was left behind: have it return sooner" for name in self._audit.left_behind),
-            *(f"pool {pool.name!r} is still open: use ctx.pool()" for pool in list(self._parts.pools)),
             *strays,
         ]
         if not findings:

@@ -28,7 +28,7 @@ class Needy(ka.Module):
 async def probe(ctx):
     print(ka.memory.snapshot().enabled, ka.default_workers(), threading.active_count())
     yield
-    print(ctx.engine.stats().frames.count, round(1 / ctx.engine._parts.frames.period))
+    print(ctx.engine.stats().frames.count, round(1 / ctx.engine._assembly.frames.beat.period))
 
 def make():
     return ka.Engine(game=Siege(), fps=None)

@@ -4,8 +4,8 @@ import re
 import pytest
 
 import kerosene_async as ka
-from kerosene_async._console._dashboard import Dashboard, Reading
-from kerosene_async._console._views import width
+from kerosene_async._tools._dashboard import Dashboard, Reading
+from kerosene_async._tools._views import width
 from tests.support import FakeTimer
 
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from kerosene_async._console import _stdin
+from kerosene_async._tools import _stdin
 from tests.support import python_command, run_python
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="descriptors and signals")

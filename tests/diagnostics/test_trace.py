@@ -108,7 +108,7 @@ async def test_a_bare_scheduler_is_traced_only_inside_the_block(path):
         await jobs.spawn(nothing(), name="before")
         async with ka.trace(path):
             await jobs.spawn(nothing(), name="inside", priority=ka.Priority.LOW)
-        assert jobs._dispatcher.listeners == ()
+        assert not jobs._dispatcher.instruments.want_steps
     assert [(each["name"], each["args"]) for each in spans(path)] == [("inside", {"priority": "LOW"})]
 
 
@@ -195,7 +195,7 @@ async def test_after_a_stop_that_fails_it_records_on_and_leaves_no_empty_file(tm
     async with ka.Engine(fps=None) as engine:
         await engine.console.execute("trace start")
         with monkeypatch.context() as patch:
-            patch.setattr("kerosene_async._diagnostics._trace._events", refuse)
+            patch.setattr("kerosene_async._tools._trace._events", refuse)
             assert "the disk is full" in await engine.console.execute("trace stop")
         await engine.scheduler.spawn(nothing(), name="later")
         await engine.console.execute("trace stop other.json")

@@ -12,7 +12,7 @@ import time
 import pytest
 
 import kerosene_async as ka
-from kerosene_async._diagnostics._watchdog import RateLimit
+from kerosene_async._tools._watchdog import RateLimit
 from tests.support import python_command, until
 
 
@@ -37,7 +37,7 @@ BLOCKING_LINE = f"test_watchdog.py:{Reports.block_until.__code__.co_firstlineno 
 @pytest.fixture
 def reports(monkeypatch):
     # A loaded machine adds true reports of its own, which must not crowd out the one that is awaited.
-    monkeypatch.setattr("kerosene_async._diagnostics._watchdog._MOST_REPORTS", 1000)
+    monkeypatch.setattr("kerosene_async._tools._watchdog._MOST_REPORTS", 1000)
     logging.getLogger("kerosene_async").addHandler(handler := Reports())
     yield handler
     logging.getLogger("kerosene_async").removeHandler(handler)
@@ -82,7 +82,7 @@ def test_it_names_a_hook(reports):
 
 
 def test_it_finds_the_line_in_a_plain_task_too(reports, monkeypatch):
-    monkeypatch.setattr("kerosene_async._diagnostics._watchdog._QUIET", 0.0)  # all tasks count as one
+    monkeypatch.setattr("kerosene_async._tools._watchdog._QUIET", 0.0)  # all tasks count as one
 
     async def task():
         reports.block_until(BLOCKING_LINE)
@@ -172,10 +172,10 @@ def test_when_it_is_off_there_is_no_thread_and_no_listener():
 
     async def story(ctx):
         seen.extend(each for each in threading.enumerate() if "watchdog" in each.name)
-        seen.append(ctx.engine._parts.dispatcher.listeners)
+        seen.append(ctx.engine._assembly.dispatcher.instruments.want_steps)
 
     play(story, watchdog=None)
-    assert seen == [()]
+    assert seen == [False]
 
 
 @pytest.mark.parametrize("limit", [1e300, sys.float_info.max])

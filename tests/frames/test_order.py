@@ -243,7 +243,7 @@ async def test_a_failure_of_the_frame_loop_is_logged_and_stops_the_engine_in_ord
 
     async def play():
         async with ka.Engine([hooks(update=recorder(frames), stop=stop)], fps=fps) as engine:
-            engine._parts.frames.after_frame = fail
+            engine._assembly.frames.log.add = fail
             await (engine.wait_stopped() if fps else engine.step(5))
 
     with pytest.raises(ValueError, match="on purpose"):

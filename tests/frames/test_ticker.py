@@ -1,12 +1,12 @@
 import asyncio
 import math
 import threading
-import types
 
 import pytest
 
 import kerosene_async as ka
-from kerosene_async._frames import _clock, _ticker
+from kerosene_async import _time
+from kerosene_async._frames import _ticker
 from tests.frames.support import advance, frames_done, hooks, recorder, timed
 from tests.support import FakeTimer, errors, until
 from tests.threads.support import Gate, coroutine_function, fail, hosted, stopped_by, until_freed
@@ -18,8 +18,7 @@ BOTH_MODES = pytest.mark.parametrize("workers", [0, 1])
 def thread_time(monkeypatch):
     """The real time that ticker threads see. A call wakes the thread to look at it."""
     timer = FakeTimer()
-    for module in (_clock, _ticker):
-        monkeypatch.setattr(module, "time", types.SimpleNamespace(perf_counter=timer))
+    monkeypatch.setattr(_time, "now", timer)
 
     async def advance(ticker, seconds):
         await asyncio.wrap_future(ticker.call(timer.advance, seconds))

@@ -12,7 +12,7 @@ import pytest
 import kerosene_async as ka
 from kerosene_async import Priority
 from kerosene_async._threads._calls import CallQueue
-from kerosene_async._threads._doorbell import Doorbell
+from kerosene_async._threads._waker import LoopWaker
 from tests.support import errors, turns, until
 from tests.threads.support import (
     Gate,
@@ -232,18 +232,18 @@ async def test_finished_work_keeps_no_argument_function_context_or_result(worker
 
 @pytest.mark.skipif(sysconfig.get_config_var("Py_GIL_DISABLED") == 1, reason="there its maker frees it")
 async def test_a_result_is_freed_on_the_loops_thread(monkeypatch):
-    """The loop answers the bell, and is done with the call, before the worker goes on."""
-    freed_on, ringing, ring = [], Gate(), Doorbell.ring
+    """The loop is woken, and is done with the call, before the worker goes on."""
+    freed_on, waking, wake = [], Gate(), LoopWaker.wake
 
     class Texture:
         def __del__(self):
             freed_on.append(threading.current_thread())
 
-    monkeypatch.setattr(Doorbell, "ring", lambda bell: ringing(ring(bell)))
+    monkeypatch.setattr(LoopWaker, "wake", lambda waker: waking(wake(waker)))
     async with ka.Pool("p", 1) as pool:
         await pool.run(Texture)
         await turns()
-        ringing.open()
+        waking.open()
     assert freed_on == [threading.current_thread()]
 
 
@@ -264,7 +264,7 @@ async def test_a_call_queued_as_the_worker_falls_asleep_is_not_lost():
     """The worker has counted itself idle, but has not yet blocked."""
     dozing = Gate()
     async with ka.Pool("p", 1) as pool:
-        queue = pool._workshop.queue
+        queue = pool._core.queue
         wake_ups = queue._wake_ups
 
         class Slow:
@@ -283,14 +283,14 @@ async def test_a_call_queued_as_the_worker_falls_asleep_is_not_lost():
 
 
 async def test_a_call_that_ends_while_the_loop_collects_another_is_not_lost():
-    """The loop has answered the bell and counted the finished calls."""
+    """The loop has been woken and has counted the finished calls."""
     first, second = Gate(), Gate()
     async with ka.Pool("p", 2) as pool:
         early, late = pool.submit(first), pool.submit(second, "late")
 
         def finish_the_second():
             second.open()
-            while not pool._workshop.finished:
+            while not pool._core.finished:
                 threading.Event().wait(0.001)
 
         early.on_end = finish_the_second
@@ -307,7 +307,7 @@ async def test_a_call_given_up_just_as_a_worker_takes_it_still_gets_its_argument
         call = pool.submit(seen.append, "argument")
         await until(lambda: taken.entered)
     taken.open()
-    await until(lambda: not pool._crew.keeper.is_alive())
+    await until(lambda: not pool._core.threads.keeper.is_alive())
     assert seen == ["argument"]
     assert isinstance(call.exception(), ka.ClosedError)
     assert ["left behind" in each.getMessage() for each in errors(caplog)] == [True]

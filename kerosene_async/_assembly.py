@@ -1,0 +1,216 @@
+"""Assembly: the parts of one open engine, put together."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ._errors import ClosedError
+from ._frames._clock import Beat, Clock
+from ._frames._collector import Collector, CollectorStats
+from ._frames._drivers import Driver, PacedDriver, SteppedDriver
+from ._frames._frames import Frames
+from ._frames._stats import FrameStats
+from ._frames._ticker import TickerStats
+from ._jobs._dispatcher import calling_job
+from ._jobs._idle import IdleWatch
+from ._jobs._job import owner_of
+from ._jobs._latch import Latch
+from ._jobs._owner import Owner, Role
+from ._jobs._scheduler import Scheduler, close_for_engine, open_for_engine
+from ._jobs._stats import SchedulerStats, scheduler_stats
+from ._lifecycle._ctx import Ctx
+from ._lifecycle._hooks import BaseModule
+from ._lifecycle._plan import Entry, StandIns, engines_own
+from ._lifecycle._runner import ModuleStats
+from ._lifecycle._services import Services
+from ._lifecycle._supervisor import Supervisor
+from ._threads._affinity import engine_threads
+from ._threads._mail_queue import MailQueue, MailStats
+from ._threads._managed import ThreadStats
+from ._threads._pool import EnginePools, PoolStats
+from ._threads._streaming import MOST_STREAMING_WORKERS, Streaming, open_streaming
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """What an engine is made from."""
+
+    entries: list[Entry]  # the user's modules, in start order
+    fps: float | None
+    fixed_hz: float
+    workers: int
+    stop_timeout: float
+    background_minimum: float
+    max_mail: int
+    # Each makes a context manager, which is held from before the first preload to after the last stop.
+    tools: tuple[Callable[[Assembly], contextlib.AbstractContextManager[Any]], ...] = ()
+    manage_gc: bool | None = None  # False only times the collector; None does not even do that
+    stand_ins: StandIns = field(default_factory=StandIns)
+    threads_without_workers: bool = False  # a test's: pool calls are jobs, yet ctx.thread() works
+
+
+@dataclass(frozen=True, slots=True)
+class EngineStats:
+    """What `engine.stats()` returns. It is frozen, so any thread may read it."""
+
+    frames: FrameStats
+    jobs: SchedulerStats
+    modules: Mapping[str, ModuleStats]
+    """By name, in start order."""
+    tickers: tuple[TickerStats, ...]
+    threads: tuple[ThreadStats, ...]
+    pools: tuple[PoolStats, ...]
+    mail: MailStats
+    gc: CollectorStats | None
+    """None unless under run(): an embedded engine leaves the collector alone."""
+
+
+class StreamingModule(BaseModule):
+    name = "streaming"
+
+    def __init__(self, workers: int) -> None:
+        self._workers = min(workers, MOST_STREAMING_WORKERS)
+
+    async def preload(self, ctx: Ctx) -> None:
+        open_streaming(ctx.streaming, ctx.pool("load", self._workers))
+
+
+class Assembly:
+    """Only the floors above see it. Each part below gets what it needs through its constructor."""
+
+    def __init__(
+        self,
+        engine: object,
+        settings: Settings,
+        scheduler: Scheduler,
+        clock: Clock,
+        add_command: Callable[[str, Callable[..., object], Owner], Callable[[], object]],
+        on_stopped: Callable[[], object],
+    ) -> None:
+        self.settings = settings
+        self.clock = clock
+        self.is_stepped = stepped = settings.fps is None
+        self.stopped = Latch()
+        self.tools = contextlib.ExitStack()  # closed after the last module has stopped
+        self.dispatcher = dispatcher = open_for_engine(scheduler, self.fail)
+        self.mail = MailQueue(dispatcher, not settings.workers, settings.max_mail)
+        self.pools = EnginePools(dispatcher, settings.workers)
+        self._collector = (
+            None if settings.manage_gc is None else Collector(dispatcher.instruments, settings.manage_gc)
+        )
+        period = 1 / (settings.fps or settings.fixed_hz)
+        # Stepped runs must not differ with real time, so there a frame is late only once it seems to hang.
+        beat = Beat(period, settings.fixed_hz, stepped, 1.0 if stepped else min(max(period, 0.004), 0.25))
+        self.frames = Frames(
+            dispatcher, self.mail, clock, beat, settings.background_minimum, self._collector, self.fail
+        )
+        self._driver: Driver = (SteppedDriver if stepped else PacedDriver)(dispatcher, self.frames)
+        services = Services(
+            engine,
+            dispatcher,
+            self.mail,
+            self.frames,
+            Streaming(),
+            housekeeping=Owner(dispatcher, "the engine", Role.ENGINE),
+            allows_threads=bool(settings.workers) or settings.threads_without_workers,
+            threaded_tickers=bool(settings.workers) and not stepped,
+            add_command=add_command,
+            fail=self.fail,
+        )
+        streaming = engines_own(StreamingModule(settings.workers), settings.entries, settings.stop_timeout)
+        self.entries = [streaming, *settings.entries]
+        self.supervisor = Supervisor(
+            services,
+            self.entries,
+            settings.stand_ins,
+            settings.stop_timeout,
+            self._driver.start,
+            self._take_apart,
+        )
+        self._scheduler = scheduler
+        self._on_stopped = on_stopped
+
+    def begin(self) -> None:
+        engine_threads.append(self.dispatcher.thread)
+        try:
+            if self._collector is not None:
+                self.tools.enter_context(self._collector.installed())
+            for tool in self.settings.tools:
+                self.tools.enter_context(tool(self))
+        except Exception as error:
+            self.fail(error)
+        self.supervisor.begin()
+
+    def _take_apart(self) -> None:
+        self.mail.close()
+        self.frames.waits.close()
+        close_for_engine(self._scheduler)
+        engine_threads.remove(self.dispatcher.thread)
+        try:
+            self.tools.close()
+        except Exception as error:
+            self.fail(error)
+        self.stopped.open()
+        self._on_stopped()
+
+    @property
+    def running(self) -> bool:
+        return bool(self.supervisor.started.value) and not self.supervisor.stopping
+
+    @property
+    def error(self) -> BaseException | None:
+        return self.supervisor.errors[0] if self.supervisor.errors else None
+
+    def stop(self) -> None:
+        self.supervisor.request_stop()
+
+    def fail(self, error: BaseException) -> None:
+        self.supervisor.fail(error)
+
+    async def step(self, frames: int, dt: float | None = None) -> None:
+        if self.error is None:
+            if not self.running:
+                raise ClosedError("the engine is not running: step it inside `async with`, before stop()")
+            job = calling_job()
+            if job is not None and (owner_of(job).role is not Role.USER or job in self.frames.jobs):
+                raise RuntimeError(
+                    f"{job.get_name()!r} cannot await step(): call it from outside hooks and frames"
+                )
+            await self._driver.step(frames, 1 / self.settings.fixed_hz if dt is None else dt)
+        if self.error is not None:
+            raise self.error
+
+    async def settle(self) -> None:
+        if (job := calling_job()) is not None and owner_of(job).dispatcher is self.dispatcher:
+            raise RuntimeError(
+                f"job {job.get_name()!r} cannot await settle(): call it from outside the engine's jobs"
+            )
+        watch = IdleWatch(self.dispatcher)
+        while True:
+            if self.mail.queue or self.pools.have_calls():
+                watch.restart()
+                await asyncio.sleep(0.001 if self.settings.workers and not watch.saw_work() else 0)
+            elif watch.is_idle():
+                return
+            else:
+                await asyncio.sleep(0)
+
+    def stats(self) -> EngineStats:
+        runners = self.supervisor.runners
+        holdings = [each for runner in runners for each in runner.holdings.with_scopes()]
+        return EngineStats(
+            frames=self.frames.log.stats(),
+            jobs=scheduler_stats(self.dispatcher),
+            modules={runner.entry.name: runner.stats() for runner in runners},
+            tickers=tuple(ticker for each in holdings for ticker in each.tickers.stats()),
+            threads=tuple(
+                thread for each in holdings for thread in each.threads.stats() + each.tickers.threads.stats()
+            ),
+            pools=tuple(pool.stats() for pool in list(self.pools.open)),
+            mail=self.mail.stats(),
+            gc=None if self._collector is None else self._collector.stats(),
+        )

@@ -1,1 +1,0 @@
-"""The console: commands, the prompt and the dashboard."""

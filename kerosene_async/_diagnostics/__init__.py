@@ -1,1 +1,0 @@
-"""Why did that frame hitch? The watchdog and traces."""

@@ -1,0 +1,121 @@
+"""Who starts a frame: a beat in real time, or a call of step()."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Protocol
+
+from .._jobs._dispatcher import Dispatcher
+from .._jobs._job_set import JobSet
+from .._jobs._latch import Latch
+from ._clock import MAX_DT, next_due
+from ._frames import Frames
+
+
+class Driver(Protocol):
+    def start(self) -> None:
+        """Every module has started."""
+
+    async def step(self, count: int, dt: float) -> None:
+        """Do what `Engine.step` means here. Return early if the engine stops."""
+
+
+class PacedDriver:
+    """Starts frames on a fixed beat, for as long as something needs them."""
+
+    def __init__(self, dispatcher: Dispatcher, frames: Frames) -> None:
+        self._now = dispatcher.turns.now
+        self._frames = frames
+        self._single_steps: deque[tuple[float, Latch]] = deque()  # of a paused game: the dt, and who waits
+
+    def start(self) -> None:
+        self._frames.start_driver(self._drive())
+
+    async def step(self, count: int, dt: float) -> None:
+        if not self._frames.clock.paused:
+            raise RuntimeError(
+                "step() needs virtual time or a paused game: pass fps=None, or set clock.paused"
+            )
+        for _ in range(count):
+            if not self._frames.stopping:
+                done = Latch()
+                self._single_steps.append((dt, done))
+                self._frames.demand()
+                await done.wait()
+
+    async def _drive(self) -> None:
+        frames, period = self._frames, self._frames.beat.period
+        frames.prepare()
+        due = self._now()
+        last = due - period
+        try:
+            while not frames.stopping:
+                if not (frames.are_needed() or self._single_steps):
+                    await frames.wait_for_demand()
+                    # A job that asks for one frame after another asks between them, and keeps the beat.
+                    if (now := self._now()) >= due:
+                        last, due = now, now + period
+                frames.set_ticking(True)
+                await frames.run_background(due)
+                if frames.stopping:
+                    break
+                now = self._now()
+                due = next_due(due, now, period)
+                single_step = self._single_steps[0][0] if self._single_steps else None
+                await frames.run_frame(now - last, single_step)
+                if single_step is not None:
+                    self._single_steps.popleft()[1].open()
+                last = now
+                if 0 < period < self._now() - now:
+                    frames.log.overruns += 1
+        finally:
+            for _, done in self._single_steps:
+                done.open()
+
+
+class SteppedDriver:
+    """Runs the frames that step() asks for, as fast as it can."""
+
+    def __init__(self, dispatcher: Dispatcher, frames: Frames) -> None:
+        self._dispatcher = dispatcher
+        self._frames = frames
+        self._driving = JobSet()
+        self._abandoned = False  # the caller of step() was cancelled, so the frame under way is the last
+        self._spawned_before = 0  # the dispatcher's count when the last step() ended
+
+    def start(self) -> None:
+        pass
+
+    async def step(self, count: int, dt: float) -> None:
+        while self._driving.count:
+            if not self._abandoned:
+                raise RuntimeError("another step() is under way: await that one first")
+            await self._driving.wait()
+        if not count or self._frames.stopping:
+            return
+        dispatcher = self._dispatcher
+        head_start = dispatcher.spawned != self._spawned_before and not dispatcher.policy.is_idle()
+        self._abandoned = False
+        self._driving = self._frames.start_driver(self._drive(count, dt, head_start))
+        try:
+            await self._driving.wait()
+        finally:
+            self._abandoned = True
+
+    async def _drive(self, count: int, dt: float, head_start: bool) -> None:
+        frames, now = self._frames, self._dispatcher.turns.now
+        span = min(dt, MAX_DT)
+        try:
+            # Jobs spawned just before step() get to their first wait, whether or not the loop has turned.
+            if head_start:
+                await frames.run_background(now() + span, ends_when_idle=True)
+            frames.set_ticking(True)
+            for _ in range(count):
+                if frames.stopping or self._abandoned:
+                    break
+                due = now() + span
+                await frames.run_frame(dt)
+                await frames.run_background(due, ends_when_idle=True)
+        finally:
+            self._spawned_before = self._dispatcher.spawned
+            frames.set_ticking(False)

@@ -1,0 +1,48 @@
+"""The tickers of one module or scope."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from .._jobs._owner import Owner
+from .._threads._managed import ThreadSet
+from ._frames import Frames
+from ._ticker import FrameTicker, ThreadTicker, Ticker, TickerStats
+
+
+class TickerSet:
+    def __init__(self, owner: Owner, frames: Frames, threaded: bool) -> None:
+        self.threads = ThreadSet(owner)
+        self._owner = owner
+        self._frames = frames
+        self._threaded = threaded
+        self._tickers: list[Ticker] = []
+        self._prune_at = 0
+
+    def start(
+        self, name: str, fn: Callable[[float], object], hz: float, on_crash: Callable[[BaseException], object]
+    ) -> Ticker:
+        ticker: Ticker
+        if self._threaded:
+            ticker = ThreadTicker(name, self._owner, fn, hz, on_crash)
+            ticker._start(self._frames.clock, self.threads)
+        else:
+            ticker = FrameTicker(name, self._owner, fn, hz, on_crash)
+            ticker._start(self._frames.beat)
+            self._frames.sequence.add_ticker(ticker)
+        if len(self._tickers) >= self._prune_at:
+            self._tickers = [other for other in self._tickers if not other._stopped]
+            self._prune_at = (
+                2 * len(self._tickers) - 64
+            )  # each time while they are few, then ever more rarely
+        self._tickers.append(ticker)
+        if self._frames.halted:
+            ticker.stop()
+        return ticker
+
+    def request_stop(self) -> None:
+        for ticker in self._tickers:
+            ticker.stop()
+
+    def stats(self) -> list[TickerStats]:
+        return [ticker._stats() for ticker in self._tickers]

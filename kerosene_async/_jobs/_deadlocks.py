@@ -1,0 +1,71 @@
+"""Finds the waiters that a set of jobs cannot end without, and raises an error in them.
+
+It follows only certain links, and these are private to asyncio: `_fut_waiter`, `_children`, `_callbacks` and
+`_on_completed_fut`. Where one is missing, that kind of wait goes unnoticed. So does a wait on an event,
+which does not say who will open it: a guess there would raise in innocent jobs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from ._failure import Failure
+from ._job import Job
+from ._promise import Promise
+
+
+def break_deadlocks(needed_first: list[Job[Any]], waiters: Iterable[Any], problem: str) -> None:
+    """`waiters` are jobs and tasks whose promises cannot settle until `needed_first` have ended."""
+    needed = _all_awaited_by(needed_first)
+    innocent: set[Any] = set()
+    for waiter in list(waiters):
+        if _holds_up(waiter, needed, innocent):
+            _raise_in(waiter, problem)
+
+
+def _all_awaited_by(jobs: list[Job[Any]]) -> set[Any]:
+    found: set[Any] = set()
+    unvisited: list[Any] = [*jobs]
+    while unvisited:
+        future = unvisited.pop()
+        # A gather() that has failed is done, and no longer waits for its other children.
+        if future is not None and future not in found and not future.done():
+            found.add(future)
+            unvisited.append(getattr(future, "_fut_waiter", None))
+            unvisited.extend(getattr(future, "_children", ()))  # of gather()
+    return found
+
+
+def _holds_up(waiter: Any, needed: set[Any], innocent: set[Any]) -> bool:
+    """Follow the joins upwards: a counter or a group knows who waits for it, but not whom it waits for."""
+    found: set[Any] = set()
+    unvisited = [waiter]
+    while unvisited:
+        future = unvisited.pop()
+        if future in needed:
+            return True
+        if future is not None and future not in found and future not in innocent:
+            found.add(future)
+            unvisited.extend(future._joins() if isinstance(future, Job) else _task_group_exits(future))
+            if isinstance(future, Promise):
+                unvisited.extend(future._parked_jobs())
+    innocent |= found
+    return False
+
+
+def _task_group_exits(task: Any) -> Iterable[Any]:
+    """What the parent of its TaskGroup is parked on, once the body has ended and cannot cancel it."""
+    for callback, _ in getattr(task, "_callbacks", None) or ():
+        yield getattr(getattr(callback, "__self__", None), "_on_completed_fut", None)
+
+
+def _raise_in(waiter: Any, problem: str) -> None:
+    promise = waiter._fut_waiter
+    if promise is None or promise.done():
+        return  # it is on its way out already
+    error = RuntimeError(f"{waiter.get_name()!r} {problem}")
+    if isinstance(waiter, Job):
+        waiter._interrupt(error)
+    else:
+        promise._reject(Failure("", error))  # a task has a promise to itself

@@ -1,0 +1,21 @@
+cimport cython
+
+from . cimport _cancel_wave, _promise, _queue
+from ._latch cimport Latch
+from ._promise cimport Promise
+from ._queue cimport Node
+
+cdef class JobSet:
+    cdef public object on_no_result
+    cdef readonly Py_ssize_t count
+    cdef dict _members
+    cdef Latch _latch
+    cdef Py_ssize_t _wakes_below
+
+    cpdef add(self, Node job)
+    cdef remove(self, Promise job)
+    cpdef list jobs(self)
+    @cython.locals(latch=Latch)
+    cdef int _wake_waiters(self) except -1
+
+cpdef int _level(Node node) except -1

@@ -1,0 +1,78 @@
+"""JobSet: the one way to wait for a number of jobs, and to cancel them once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from . import _cancel_wave, _promise, _queue
+from ._latch import Latch
+from ._promise import Promise
+from ._queue import Node
+
+
+class JobSet:
+    """Live jobs, each of which leaves as it ends. The loop's thread only.
+
+    A job is in its Owner, which is a JobSet, and in at most one other: that of a group, a frame or a service.
+    `on_no_result(job)` is called at once, not through the loop, when a member fails or is cancelled.
+    """
+
+    __slots__ = ("_latch", "_members", "_wakes_below", "count", "on_no_result")
+
+    def __init__(self, on_no_result: Callable[[Any], object] | None = None) -> None:
+        self.on_no_result = on_no_result
+        self.count = 0
+        self._members: dict[Any, None] = {}
+        self._latch: Latch | None = None
+        self._wakes_below = 0
+
+    def __contains__(self, job: Any) -> bool:
+        return job._set is self or job._owner is self
+
+    def add(self, job: Node) -> None:
+        job._set = self
+        self._members[job] = None
+        self.count += 1
+
+    def remove(self, job: Promise[Any]) -> None:
+        job._set = None
+        del self._members[job]
+        self.count -= 1
+        if job._state != _promise.RESOLVED and self.on_no_result is not None:
+            self.on_no_result(job)
+        self._wake_waiters()
+
+    def jobs(self) -> list[Any]:
+        """Oldest first."""
+        return list(self._members)
+
+    async def wait(self, fewer_than: int = 1) -> None:
+        """Suspend until it is empty, or has `fewer_than` that many jobs."""
+        while self.count >= fewer_than:
+            if self._latch is None:
+                self._latch = Latch()
+            self._wakes_below = max(self._wakes_below, fewer_than)
+            await self._latch.wait()
+
+    def waiters(self) -> list[Promise[None]]:
+        """The promises that callers of `wait` are parked on."""
+        return [] if self._latch is None else self._latch.promises()
+
+    def evict(self) -> None:
+        """Cancel its jobs for a close or a stop. They clean up at HIGH, so that nothing starves them."""
+        jobs = sorted(self.jobs(), key=_level)
+        for job in jobs:
+            _queue.set_level(job, min(_level(job), _queue.HIGH))
+        _cancel_wave.cancel_together(jobs, True)
+
+    def _wake_waiters(self) -> None:
+        if self.count < self._wakes_below:
+            latch = self._latch
+            self._latch = None
+            self._wakes_below = 0
+            latch.open()  # type: ignore[union-attr]
+
+
+def _level(node: Node) -> int:
+    return node._level

@@ -1,0 +1,155 @@
+"""Who runs next. Every exception to strict priority order is in this file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import inf
+from typing import Any
+
+from . import _queue
+from ._promise import Promise
+from ._queue import JobQueue
+
+# A job that polls with sleep(0) holds lower levels back. After this many turns in a row they get a
+# slice, since it may be polling for one of them.
+POLLING_PATIENCE = 100
+
+
+class Policy:
+    """Picks the oldest job of the highest level, unless a level is owed time. The loop's thread only.
+
+    A level is owed time before each frame (`set_frame_due`), and at intervals while something may be
+    waiting for a starved job (`relieve_every`).
+    """
+
+    __slots__ = (
+        "_frame_is_new",
+        "_frame_start",
+        "_held_back",
+        "_holds_back",
+        "_is_patient",
+        "_pays_from",
+        "_polls",
+        "_relief",
+        "_relief_at",
+        "frame_due_at",
+        "polling",
+        "ready",
+        "time_slice",
+        "yield_at",
+    )
+
+    def __init__(self, time_slice: float) -> None:
+        self.time_slice = time_slice
+        self.ready = JobQueue(_queue.READY)
+        self.polling = JobQueue(_queue.POLLING)
+        self.yield_at = 0.0  # when the job that was picked last should give way
+        self._held_back = 0  # slices in a row that ended early for a polling job
+        self._is_patient = self._holds_back = False  # these three describe the slice under way
+        self._polls = 0
+        self._frame_is_new = False
+        self.clear_frame_due()
+        self.stop_relieving()
+
+    def is_idle(self) -> bool:
+        return self.ready.best_level() == _queue.NO_LEVEL and self.polling.best_level() == _queue.NO_LEVEL
+
+    def is_urgent(self, now: float) -> bool:
+        """Whether a frame is due, or a job at HIGH or above wants to run."""
+        return (
+            now >= self.frame_due_at or min(self.ready.best_level(), self.polling.best_level()) <= _queue.HIGH
+        )
+
+    def begin_slice(self) -> None:
+        self._frame_is_new = self._holds_back = False
+        self._is_patient = self._held_back < POLLING_PATIENCE
+        while self._is_patient and self.polling.best_level() != _queue.NO_LEVEL:
+            self.ready.push(self.polling.lane(self.polling.best_level()).pop())
+        self._polls = self.polling.pushes  # until this changes, no job has polled in this slice
+
+    def pick(self, now: float) -> Any:
+        """Take the next job out of the ready queue and set `yield_at`. None ends the slice."""
+        self.yield_at = now + self.time_slice
+        if now >= self._relief_at:
+            self._relieve(now)
+        if now >= self._pays_from and not self.ready.frame.count:
+            level = self._level_owed()
+            if level != _queue.NO_LEVEL:
+                self.yield_at = min(self.yield_at, now + self.ready.lane(level).owed)
+                return self.ready.lane(level).pop()
+            if now >= self.frame_due_at:
+                if self._frame_is_new:
+                    return None  # or frames that are always late would never let the loop turn
+                self.start_frame()
+        level = self.ready.best_level()
+        if level == _queue.NO_LEVEL:
+            return None
+        if self.polling.pushes != self._polls and self._is_patient and self.polling.best_level() < level:
+            self._holds_back = True
+            return None
+        if self.frame_due_at < self.yield_at:
+            self.yield_at = self.frame_due_at
+        return self.ready.lane(level).pop()
+
+    def charge(self, level: int, seconds: float) -> None:
+        """Book a step to the level at which its job was picked."""
+        lane = self.ready.lane(level)
+        lane.seconds += seconds
+        lane.owed -= seconds
+
+    def end_slice(self, used_up: bool) -> None:
+        if used_up and self._is_patient:
+            self._holds_back = self.polling.best_level() < self.ready.best_level() != _queue.NO_LEVEL
+        self._held_back = self._held_back + 1 if self._holds_back else 0
+
+    def set_frame_due(self, due_at: float, minimum: float) -> Promise[None]:
+        """Return a promise that is resolved at `due_at`, once each level with work has had `minimum` seconds.
+
+        Paying last keeps strict order for as long as possible; starting early keeps the frame on time.
+        """
+        self._owe(minimum, due_at - 2 * minimum - self.time_slice)
+        self.frame_due_at = due_at
+        self._frame_is_new = True
+        self._frame_start: Promise[None] | None = Promise()
+        return self._frame_start
+
+    def clear_frame_due(self) -> None:
+        self._frame_start = None
+        self.frame_due_at = self._pays_from = inf
+
+    def start_frame(self) -> None:
+        """Resolve the promise of `set_frame_due` now."""
+        promise = self._frame_start
+        self.clear_frame_due()
+        if promise is not None:
+            promise._resolve(None)
+
+    def relieve_every(
+        self, since: float, interval: float, seconds: float, unless: Callable[[], bool]
+    ) -> None:
+        """Owe each level `seconds` after each `interval`, except where `unless()` is true just then."""
+        self._relief: Any = (interval, seconds, unless)
+        self._relief_at = since + interval
+
+    def stop_relieving(self) -> None:
+        self._relief = None
+        self._relief_at = inf
+
+    def _relieve(self, now: float) -> None:
+        interval, seconds, unless = self._relief
+        self._relief_at = now + interval
+        if not unless():
+            self._owe(seconds, now)
+
+    def _owe(self, seconds: float, pays_from: float) -> None:
+        self.ready.high.owed = self.ready.medium.owed = self.ready.low.owed = seconds
+        self._pays_from = pays_from
+
+    def _level_owed(self) -> int:
+        for level in range(_queue.HIGH, _queue.NO_LEVEL):
+            lane = self.ready.lane(level)
+            if lane.count and lane.owed > 0:
+                return level
+        if self._frame_start is None:
+            self._pays_from = inf
+        return _queue.NO_LEVEL

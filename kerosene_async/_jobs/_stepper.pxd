@@ -1,0 +1,34 @@
+cimport cython
+
+from . cimport _dispatcher, _fast, _promise, _queue
+from ._dispatcher cimport Dispatcher
+from ._job cimport Job
+from ._owner cimport Account
+from ._policy cimport Policy
+from ._promise cimport Promise
+from ._turns cimport SliceRunner, Turns
+
+cdef object GIVE_WAY, _CancelledError, _Future, _add_done_callback, _loop_of
+cdef object _leave_task, _swap_current_task, _swap_tag, _MISC
+cdef dict _current_tasks
+
+@cython.final
+cdef class Stepper(SliceRunner):
+    cdef Dispatcher _dispatcher
+    cdef Policy _policy
+    cdef Turns _turns
+    cdef object _loop
+    cdef list _box
+
+    @cython.locals(
+        dispatcher=Dispatcher, outer=Dispatcher, policy=Policy, turns=Turns, account=Account, job=Job,
+        level=int, used_up=bint, ends_at=double, started=double,
+    )
+    cdef bint _run_slice(self, double now, bint one_step) except -1
+    cdef _leave_last_job(self)
+    @cython.locals(box=list)
+    cdef _step(self, Job job)
+    cdef _end_by(self, Job job, object error)
+    @cython.locals(promise=Promise)
+    cdef _suspend(self, Job job, object yielded)
+    cdef _refuse(self, Job job, object yielded)

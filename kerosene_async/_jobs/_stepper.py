@@ -1,0 +1,180 @@
+"""Stepping coroutines: each runs as asyncio's current task until it yields, and what it yields places it."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import Any
+
+from ..memory import _tags
+from . import _dispatcher, _fast, _promise, _queue
+from ._asyncio_private import current_tasks, leave_task, swap_current_task
+from ._dispatcher import Dispatcher
+from ._job import Job
+from ._promise import Promise
+from ._turns import SliceRunner
+
+# What maybe_yield() yields: back of the level, with no loop turn. A bare `yield` means sleep(0).
+GIVE_WAY = object()
+
+
+class Stepper(SliceRunner):
+    __slots__ = ("_box", "_dispatcher", "_loop", "_policy", "_turns")
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
+        self._policy = dispatcher.policy
+        self._turns = dispatcher.turns
+        self._loop = dispatcher.loop
+        self._box: list[Any] = [None]  # see `_fast.resume`
+
+    def run_slice(self, now: float, one_step: bool) -> bool:
+        return self._run_slice(now, one_step)  # an override in a final class can have no typed locals
+
+    def _run_slice(self, now: float, one_step: bool) -> bool:
+        dispatcher = self._dispatcher
+        policy = self._policy
+        turns = self._turns
+        ends_at = now + policy.time_slice
+        used_up = False
+        tag = _MISC
+        outer = _dispatcher.running()
+        _dispatcher.set_running(dispatcher)
+        policy.begin_slice()
+        try:
+            while not used_up:
+                job = policy.pick(now)
+                if job is None:
+                    break
+                level = job._level
+                account = job._owner.account
+                if account.tag is not tag:
+                    tag = account.tag
+                    _swap_tag(tag)
+                turns.stamp = started = now
+                dispatcher.quiet_until = 0.0
+                dispatcher.current = job
+                if _current_tasks is None:
+                    _swap_current_task(self._loop, job)
+                else:
+                    _current_tasks[self._loop] = job
+                self._step(job)
+                now = turns.now()
+                policy.charge(level, now - started)
+                account.seconds += now - started
+                if dispatcher.instruments.want_steps:
+                    dispatcher.instruments.tell("stepped", job, started, now)
+                used_up = now >= ends_at
+                if one_step:
+                    break
+        finally:
+            job = None  # a failure's traceback leads back to this frame
+            turns.stamp = now
+            policy.end_slice(used_up)
+            _dispatcher.set_running(outer)
+            if tag is not _MISC:
+                _swap_tag(_MISC)
+            self._leave_last_job()
+        return used_up
+
+    def _leave_last_job(self) -> None:
+        job = self._dispatcher.current
+        if job is not None:
+            self._dispatcher.current = None
+            if _current_tasks is None:
+                _leave_task(self._loop, job)
+            else:
+                _current_tasks.pop(self._loop, None)
+
+    def _step(self, job: Job[Any]) -> None:
+        box = self._box
+        job._place = _queue.RUNNING
+        try:
+            if job._throw is None and not job._cancel_pending:
+                job._fut_waiter = None
+                value = _fast.resume(job._context, job._coro, box)
+            else:
+                box[0] = job._context.run(job._coro.throw, job._take_throw())
+                value = box
+        except StopIteration as stop:
+            value = stop.value
+        except BaseException as error:
+            self._end_by(job, error)
+            job = None  # type: ignore[assignment]  # the traceback leads back to this frame
+            return
+        if value is box:
+            value, box[0] = box[0], None
+            self._suspend(job, value)
+        elif job._cancel_pending:
+            job._end(_promise.CANCELLED, job._value)
+        else:
+            job._end(_promise.RESOLVED, value)
+
+    def _end_by(self, job: Job[Any], error: BaseException) -> None:
+        if isinstance(error, _CancelledError):
+            job._end(_promise.CANCELLED, error.args[0] if error.args else None)
+        elif isinstance(error, (SystemExit, KeyboardInterrupt)):
+            job._end(_promise.CANCELLED, None)
+            if self._dispatcher.on_exit is None:
+                raise error  # out of the loop, as from a task
+            self._dispatcher.on_exit(error)
+        else:
+            # Our own frames would hold the job, and so keep an unseen failure from being logged at once.
+            trace = error.__traceback__
+            while trace is not None and trace.tb_frame.f_code.co_filename.endswith(_OWN_FILES):
+                trace = trace.tb_next
+            job._fail(error.with_traceback(trace))
+
+    def _suspend(self, job: Job[Any], yielded: Any) -> None:
+        job._place = _queue.NOWHERE
+        if yielded is GIVE_WAY:
+            self._policy.ready.push(job)
+            return
+        if yielded is None:
+            self._policy.polling.push(job)
+            return
+        if type(yielded) is _Future and _loop_of(yielded) is self._loop:
+            yielded._asyncio_future_blocking = False
+            _add_done_callback(yielded, job._future_done, context=self._turns.context)
+            self._turns.await_future(job)
+        elif isinstance(yielded, Promise):
+            promise = yielded
+            promise._blocking = False
+            if promise._loop is not self._loop or promise is job:
+                self._refuse(job, yielded)
+                return
+            promise._park(job)
+        elif getattr(yielded, "_asyncio_future_blocking", None) and yielded.get_loop() is self._loop:
+            yielded._asyncio_future_blocking = False
+            yielded.add_done_callback(job._future_done, context=self._turns.context)
+            self._turns.await_future(job)
+        else:
+            self._refuse(job, yielded)
+            return
+        job._fut_waiter = yielded
+        if job._cancel_pending:  # it was cancelled while it ran
+            job._cancel_pending = False
+            job._cancels -= 1
+            job._request_cancel(job._value)
+
+    def _refuse(self, job: Job[Any], yielded: object) -> None:
+        if yielded is job:
+            problem = "cannot await itself"
+        elif asyncio.isfuture(yielded):
+            problem = f"awaited {yielded!r}, which belongs to another event loop"
+        else:
+            problem = f"awaited something that yields {yielded!r}: only asyncio libraries work in a job"
+        job._interrupt(RuntimeError(f"job {job.get_name()!r} {problem}"))
+
+
+_OWN_FILES = ("_jobs/_stepper.py", "_jobs/_fast.py", "_jobs\\_stepper.py", "_jobs\\_fast.py")
+
+# Bound here so that the compiled module keeps them in C variables.
+_CancelledError = asyncio.CancelledError
+_Future = asyncio.Future
+_add_done_callback = asyncio.Future.add_done_callback
+_loop_of = asyncio.Future.get_loop
+_leave_task = leave_task
+_current_tasks = current_tasks
+_swap_current_task = swap_current_task
+_swap_tag = _tags.swap
+_MISC = _tags.MISC

@@ -1,0 +1,35 @@
+cimport cython
+
+from . cimport _fast, _queue
+from ._policy cimport Policy
+from ._queue cimport JobQueue, Node
+
+cdef int BREATHING_TURNS
+
+cdef class SliceRunner:
+    cdef bint run_slice(self, double now, bint one_step) except -1
+
+@cython.final
+cdef class Turns:
+    cdef public SliceRunner runner
+    cdef readonly object context, timer
+    cdef readonly JobQueue awaiting
+    cdef readonly bint scheduled
+    cdef readonly double stamp
+    cdef readonly long long wakes
+    cdef Policy _policy
+    cdef object _loop, _call_soon, _on_turn
+    cdef double _unspent
+    cdef int _breaths
+    cdef bint _expects_wake
+
+    cpdef double now(self) except? -1.0
+    cdef int make_ready(self, Node node) except -1
+    cpdef request(self)
+    cdef int await_future(self, Node node) except -1
+    cdef bint may_step_at_once(self, Node node) noexcept
+    cdef step_at_once(self)
+    @cython.locals(now=double)
+    cpdef turn(self)
+    cdef _run(self, double now, bint one_step)
+    cdef bint _stays_in_line(self) noexcept

@@ -1,0 +1,129 @@
+"""Getting turns from the host's event loop, and leaving it turns of its own."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from contextvars import Context
+
+from . import _fast, _queue
+from ._policy import Policy
+from ._queue import JobQueue, Node
+
+# A request to the host takes many loop turns, and would pay one slice for each. So after a full slice
+# this many turns pass before the next, unless they take as long as a slice or something is urgent.
+BREATHING_TURNS = 8
+
+
+class SliceRunner:
+    """What Turns needs of the Stepper, which is built on top of it."""
+
+    __slots__ = ()
+
+    def run_slice(self, now: float, one_step: bool) -> bool:
+        """Step jobs from `now`, keeping `Turns.stamp` up to date. Return whether the slice was used up."""
+        raise NotImplementedError
+
+
+class Turns:
+    """Keeps one callback in the loop while there are jobs to run. The loop's thread only."""
+
+    __slots__ = (
+        "_breaths",
+        "_call_soon",
+        "_expects_wake",
+        "_loop",
+        "_on_turn",
+        "_policy",
+        "_unspent",
+        "awaiting",
+        "context",
+        "runner",
+        "scheduled",
+        "stamp",
+        "timer",
+        "wakes",
+    )
+
+    def __init__(self, policy: Policy, timer: Callable[[], float] | None) -> None:
+        self.timer = timer
+        self.runner = SliceRunner()
+        self.context = Context()  # for our loop callbacks, which must keep no caller's variables alive
+        self.scheduled = False  # `turn` is waiting in the loop, or a slice is running
+        self.stamp = self.now()  # the last reading of the timer; during a step, when that step began
+        self.awaiting = JobQueue(_queue.AWAITING)
+        self.wakes = 0  # how many jobs have left `awaiting`; one that steps at once is never seen to be ready
+        self._policy = policy
+        self._loop = asyncio.get_running_loop()
+        self._call_soon = self._loop.call_soon
+        self._on_turn = self.turn
+        self._breaths = 0
+        self._unspent = 0.0  # what is left of the last slice, for steps taken at once
+        self._expects_wake = False  # a job began to await a foreign future in this slice
+
+    def now(self) -> float:
+        """The time for slices and frames."""
+        if self.timer is None:
+            return _fast.now()
+        return self.timer()
+
+    def make_ready(self, node: Node) -> None:
+        self._policy.ready.push(node)
+        if not self.scheduled:
+            self.request()
+
+    def request(self) -> None:
+        if not self.scheduled and not self._loop.is_closed():
+            self._call_soon(self._on_turn, context=self.context)
+            self.scheduled = True
+
+    def await_future(self, node: Node) -> None:
+        self.awaiting.push(node)
+        self._expects_wake = True
+
+    def may_step_at_once(self, node: Node) -> bool:
+        """Whether a job that a foreign future has woken can run in that future's callback.
+
+        That saves a callback and a loop turn. But a higher job may be about to wake later in this turn. So
+        may any number of others, which together must not hold the loop for longer than a slice.
+        """
+        return not self.scheduled and self._unspent > 0 and self.awaiting.best_level() >= node._level
+
+    def step_at_once(self) -> None:
+        """One step only: what it makes ready may be lower than a job that wakes later in this turn."""
+        self._run(self.now(), True)
+
+    def turn(self) -> None:
+        """The loop's callback: run one slice, unless the host is owed this turn."""
+        now = self.now()
+        if self._breaths > 0:
+            self._breaths -= 1
+            if now - self.stamp < self._policy.time_slice and not self._policy.is_urgent(now):
+                self.scheduled = False
+                self.request()
+                return
+        self._unspent = self._policy.time_slice
+        self._run(now, False)
+
+    def _run(self, now: float, one_step: bool) -> None:
+        self.scheduled = True  # so that jobs which become ready meanwhile add no callback
+        self._breaths = 0
+        self._expects_wake = False
+        try:
+            if self.runner.run_slice(now, one_step):
+                self._breaths = BREATHING_TURNS
+        finally:
+            self._unspent -= self.stamp - now
+            self.scheduled = False
+            if not self._policy.is_idle() or self._stays_in_line():
+                self.request()
+            else:
+                self._breaths = 0
+
+    def _stays_in_line(self) -> bool:
+        """Whether to come back on the next turn although no job is ready.
+
+        A job that began to await a foreign future has often just completed another. That one's waiter must
+        queue if the host is owed its turns, or if a higher job waits too. Being in line then saves a turn.
+        """
+        return self._expects_wake and (self._breaths > 0 or self.awaiting.is_mixed())

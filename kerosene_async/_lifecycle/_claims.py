@@ -1,0 +1,33 @@
+"""Which module instances are running. Kept here by id, so that nothing is written into a user's object."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from .._jobs._dispatcher import calling_job
+from ._ctx import Ctx
+
+
+@dataclass(slots=True)
+class Claim:
+    """An engine's hold on one instance, which it keeps alive so that the id stays its own."""
+
+    module: object
+    ctx: Ctx
+    job: object  # the one that starts and stops it
+    expects: str | None = (
+        None  # "start" or "stop", while that job is on its way into `__aenter__` or `__aexit__`
+    )
+
+    def take(self, hook: str) -> bool:
+        """Whether the caller is the engine, come to run `hook`. That is true once."""
+        expected = self.expects == hook and calling_job() is self.job
+        if expected:
+            self.expects = None
+        return expected
+
+
+claims: dict[int, Claim] = {}
+
+private_engines: dict[int, Any] = {}  # of the modules that are in their own `async with`

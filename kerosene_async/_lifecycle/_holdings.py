@@ -1,0 +1,139 @@
+"""All that a module or a scope has started, and its teardown."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+
+from .._errors import ModuleError, log
+from .._frames._ticker_set import TickerSet
+from .._jobs import _spawn
+from .._jobs._deadline import Deadline
+from .._jobs._failure import Failure
+from .._jobs._latch import Latch
+from .._jobs._owner import Owner, Role
+from .._jobs._priority import Priority
+from .._threads._managed import ThreadSet
+from .._threads._pool import PoolSet
+from .._threads._waker import LoopWaker
+from ._services import Services
+
+
+class Holdings:
+    """A module's. The loop's thread only, except for `fail`."""
+
+    def __init__(self, services: Services, owner: Owner, path: str, stop_timeout: float) -> None:
+        self.services = services
+        self.owner = owner
+        self.path = path  # "module-scope", for the names of threads
+        self.stop_timeout = stop_timeout
+        self.threads = ThreadSet(owner)
+        self.tickers = TickerSet(owner, services.frames, services.threaded_tickers)
+        self.pools = PoolSet(owner)
+        self.scopes: dict[ScopeHoldings, None] = {}
+        self.cleanups: list[Callable[[], object]] = []  # run last, after the module's stop
+        self.errors: list[ModuleError] = []
+
+    def with_scopes(self) -> list[Holdings]:
+        """Itself, and every open scope within it."""
+        found = [self]
+        for each in found:
+            found.extend(each.scopes)
+        return found
+
+    def fail(self, kind: type[ModuleError], what: str, cause: BaseException) -> None:
+        """Report something fatal. Any thread."""
+        if isinstance(cause, SystemExit | KeyboardInterrupt):
+            self.services.fail(cause)
+            return
+        if any(error.__cause__ is cause for error in self.errors):
+            return  # a hook or a service passed on the failure of a service that it awaited
+        error = kind(f"{what} of {self.owner.label} failed: {_show(cause)}", self.owner.account.module or "")
+        error.__cause__ = cause
+        log.error("%s", error, exc_info=cause)
+        self.errors.append(error)
+        self._on_fatal(error)
+
+    def _on_fatal(self, error: ModuleError) -> None:
+        self.services.fail(error)
+
+    async def wind_down(self) -> None:
+        """Stop all that it started, and wait for that under one deadline."""
+        with Deadline(self.services.dispatcher.loop, self.stop_timeout) as deadline:
+            self._request_stop()
+            await self.owner.wait()
+            for scope in list(self.scopes):
+                await scope.closed.wait()
+            await self.pools.wait(deadline)
+            await self.tickers.threads.wait(deadline)
+            await self.threads.wait(deadline)
+
+    def clean_up(self) -> None:
+        while self.cleanups:
+            self.cleanups.pop()()
+
+    def _request_stop(self) -> None:
+        """Tell all that it holds to stop. Its scopes, which nest to any depth, close newest first."""
+        untold = [self]
+        while untold:
+            each = untold.pop()
+            each.owner.close(each.stop_timeout)
+            each.tickers.request_stop()
+            each.threads.request_stop()
+            each.pools.request_stop()
+            untold += [scope for scope in each.scopes if scope.begin_closing()]
+
+
+class ScopeHoldings(Holdings):
+    """What would be fatal to a module closes only the scope."""
+
+    def __init__(self, parent: Holdings, name: str) -> None:
+        label = f"scope {name!r} of {parent.owner.label}"
+        owner = Owner(parent.services.dispatcher, label, Role.USER, parent.owner.account)
+        super().__init__(parent.services, owner, f"{parent.path}-{name}", parent.stop_timeout)
+        self.closed = Latch()
+        self.failure: Failure | None = None  # tells a test whether anyone read the error that closed it
+        self._name = name
+        self._parent = parent
+        self._closing = False
+        parent.scopes[self] = None
+
+    def close(self) -> None:
+        if self.begin_closing():
+            self._request_stop()
+
+    def close_soon(self) -> None:
+        """Any thread."""
+        LoopWaker(self.services.dispatcher.loop, self.close).wake()
+
+    def begin_closing(self) -> bool:
+        """Start the job that sees the close through. Return False if there is one already."""
+        if self._closing:
+            return False
+        self._closing = True
+        _spawn.start(self.services.housekeeping, self._finish(), Priority.HIGH, f"close {self._name}")
+        return True
+
+    def _on_fatal(self, error: ModuleError) -> None:
+        if error is self.errors[0]:
+            self.failure = self.services.dispatcher.failures.add_logged(self.owner.label, error)
+        self.owner.closed = True
+        self.close_soon()
+
+    async def _finish(self) -> None:
+        try:
+            await self.wind_down()
+        finally:
+            self.clean_up()
+            self.services.mail.remove_handlers(self.owner)
+            del self._parent.scopes[self]
+            self.closed.open()
+
+
+def _show(cause: BaseException) -> str:
+    if isinstance(cause, asyncio.CancelledError):
+        return "it was cancelled, or awaited something that was"
+    try:
+        return repr(cause)
+    except Exception:
+        return type(cause).__name__

@@ -1,0 +1,109 @@
+"""The hooks that an engine calls. Module, Game and @module add `async with` to these, on the top floor."""
+
+from __future__ import annotations
+
+import enum
+import inspect
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from .. import _checks
+from .._frames._frame import Frame
+from ._ctx import Ctx, Provider
+
+
+class Phase(enum.IntEnum):
+    """The order in which modules start. They stop in reverse."""
+
+    ENGINE = 0
+    """The engine's own parts."""
+    MODULES = 1
+    """The modules, in the order given."""
+    GAME = 2
+
+
+class _ClassName:
+    def __get__(self, instance: object, kind: type) -> str:
+        return kind.__name__
+
+
+class BaseModule:
+    if TYPE_CHECKING:
+        name: str
+        stop_timeout: float | None
+    else:
+        name = _ClassName()
+        stop_timeout = None  # the engine's
+
+    async def preload(self, ctx: Ctx) -> None:
+        """Runs before any module's `start`, and may use jobs and pools. A stop cancels it."""
+
+    async def start(self, ctx: Ctx) -> None:
+        """Runs once earlier modules have started. A stop cancels it, and then `stop` does not run."""
+
+    async def stop(self, ctx: Ctx) -> None:
+        """Runs once the module's jobs, threads and pools have ended. Left behind after `stop_timeout`."""
+
+    async def fixed_update(self, frame: Frame) -> None:
+        """Runs `fixed_hz` times per second of game time, at most 8 times a frame."""
+
+    async def update(self, frame: Frame) -> None:
+        """Runs once a frame, paused or not."""
+
+    async def render(self, frame: Frame) -> None:
+        """Runs once a frame, after the jobs that the frame waits for."""
+
+
+class BaseGame(BaseModule):
+    def modules(self) -> Iterable[AbstractAsyncContextManager[Any]]:
+        """The modules to start before the game, in order. Called once, when the engine is made."""
+        return ()
+
+    async def setup(self, ctx: Ctx) -> None:
+        """The game's `start`: every module is running, and frames begin when it returns."""
+
+    async def shutdown(self, ctx: Ctx) -> None:
+        """The game's `stop`: frames and tickers have halted, and every module is still running.
+
+        The game's own jobs have ended and its scopes have closed; its own registries are still full.
+        """
+
+    async def start(self, ctx: Ctx) -> None:
+        """Calls `setup`: override that instead."""
+        await self.setup(ctx)
+
+    async def stop(self, ctx: Ctx) -> None:
+        """Calls `shutdown`: override that instead."""
+        await self.shutdown(ctx)
+
+
+T = TypeVar("T")
+Body = Callable[[Ctx], AsyncIterator[T]]
+
+
+class BaseGenerator(BaseModule, Provider[T]):
+    """Holds only the function, so any number of engines can use it."""
+
+    def __init__(self, body: Body[T], name: str | None, stop_timeout: float | None) -> None:
+        if not inspect.isasyncgenfunction(body):
+            raise TypeError(
+                f"@module needs an async generator, and {_checks.describe(body)} is not one: "
+                "write `async def`, with one `yield` between its start and its stop"
+            )
+        try:
+            inspect.signature(body).bind(None)
+        except TypeError:
+            raise TypeError(f"@module needs {_checks.describe(body)} to take one argument, ctx") from None
+        self.body = body
+        self.name = getattr(getattr(body, "func", body), "__name__", "module") if name is None else name
+        self.stop_timeout = stop_timeout
+        self.__doc__ = body.__doc__
+
+    def __repr__(self) -> str:
+        return f"<module {self.name!r}>"
+
+    if not TYPE_CHECKING:
+
+        def __call__(self, *args, **kwargs):
+            raise TypeError(f"{self.name} is a module already: pass it without calling it")

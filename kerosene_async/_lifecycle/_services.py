@@ -1,0 +1,27 @@
+"""What an engine gives its modules."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from .._frames._frames import Frames
+from .._jobs._dispatcher import Dispatcher
+from .._jobs._owner import Owner
+from .._threads._mail_queue import MailQueue
+from .._threads._streaming import Streaming
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    engine: Any  # only to hand on, as `ctx.engine`
+    dispatcher: Dispatcher
+    mail: MailQueue
+    frames: Frames
+    streaming: Streaming
+    housekeeping: Owner  # of the jobs that close scopes, and that start and stop the modules
+    allows_threads: bool
+    threaded_tickers: bool
+    add_command: Callable[[str, Callable[..., object], Owner], Callable[[], object]]  # returns its undo
+    fail: Callable[[BaseException], object]  # records an error or an exit, and stops the engine; any thread

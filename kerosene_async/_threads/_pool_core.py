@@ -1,0 +1,252 @@
+"""The path of a pool's calls: into the queue, through a worker or a job, and back to their futures."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from contextvars import Context
+from typing import Any
+
+from .. import _checks, _time
+from .._errors import ClosedError, WrongThreadError, log
+from .._jobs import _counter, _fast, _queue, _spawn
+from .._jobs._counter import Counter
+from .._jobs._deadline import Deadline
+from .._jobs._dispatcher import Dispatcher
+from .._jobs._failure import Failure, FailureLog
+from .._jobs._latch import Latch
+from .._jobs._limit import Limit
+from .._jobs._owner import OWNER, Account, Owner, Role
+from .._jobs._priority import Priority
+from .._jobs._queue import PRIORITY_OF_LEVEL
+from ..memory import _tags
+from . import _calls
+from ._calls import Call, CallQueue
+from ._waker import LoopWaker
+from ._worker_threads import WorkerThreads
+
+# Bound here so that the compiled module keeps them in C variables.
+_OWNER = OWNER
+_swap_tag = _tags.swap
+_check_function = _checks.plain_function
+
+
+class PoolCore:
+    """Workers change only `queue`, `finished` and the waker. The rest belongs to the loop's thread.
+
+    A call is in `pending` from `add` until `_end`, which happens once: after it ran, or when it is dropped.
+    """
+
+    def __init__(self, name: str, executor: Executor | None) -> None:
+        self.name = name
+        self.queue = CallQueue()
+        self.finished: deque[Call] = deque()
+        self.pending: dict[Call, None] = {}
+        self.threads: WorkerThreads | None = None  # made for the first call
+        self.jobs: Owner | None = None  # of the jobs that run the calls, where there are no threads
+        self.workers = self.completed = self.failed = 0
+        self.opened = False
+        self._executor = executor
+        self._workers_started = 0
+        self._thread = 0  # its thread's id, while it takes calls
+        self._idle: Latch | None = None
+
+    def open(self, dispatcher: Dispatcher, account: Account, at_once: int, threaded: bool) -> None:
+        self.opened = True
+        self.dispatcher = dispatcher
+        self.failures = FailureLog(dispatcher.instruments)
+        if threaded:
+            self.workers = at_once
+        else:
+            self.jobs = Owner(dispatcher, f"pool {self.name!r}", Role.ENGINE, account)
+            self._limit = None if self._executor is None else Limit(max(1, at_once))
+        self._loop = dispatcher.loop
+        self._waker = LoopWaker(self._loop, self.collect)
+        self._thread = _fast.thread_id()
+
+    def check_caller(self) -> None:
+        if not self._thread:
+            state = "is closed" if self.opened else "is not open yet"
+            raise ClosedError(
+                f"pool {self.name!r} {state}: use it inside its `async with` block or its module"
+            )
+        if self._thread != _fast.thread_id():
+            raise WrongThreadError(f"pool {self.name!r} belongs to its loop's thread: use mailbox.call()")
+
+    def add(
+        self,
+        fn: Callable[..., Any],
+        args: tuple[Any, ...],
+        priority: Priority | None,
+        counter: Counter | None,
+    ) -> Call:
+        _check_function("a pool", fn)
+        if self._thread != _fast.thread_id():
+            self.check_caller()
+        level = _spawn.default_level() if priority is None else _queue.level_of(priority)
+        call = Call.__new__(Call)
+        call._init_call(self, self._loop, level, fn, args)
+        call.counter = counter
+        owner = _fast.read_variable(_OWNER)
+        if owner is not None:
+            call.tag = owner.account.tag
+        # Whatever can fail comes before the call is counted anywhere.
+        if self.jobs is not None:
+            self._start_job(self.jobs, call, level)
+        elif self.threads is None:
+            # In an empty context, or its loop and threads would keep the first caller's variables alive.
+            self.threads = Context().run(WorkerThreads, self.name, self._work, self._worker_did_not_start)
+        if counter is not None:
+            _counter.count_in(counter)
+        self.pending[call] = None
+        if not self.queue.put(call) and self._workers_started < self.workers and self.threads is not None:
+            self._workers_started += 1
+            self.threads.order(self._workers_started)
+        return call
+
+    def _work(self) -> bool:
+        """Wait for one call and run it. Return False once the pool has closed."""
+        if not self._run_next():
+            return False
+        # Only now: a worker that still held the call when the loop was done with it would free its result.
+        if not self._waker.pending:
+            self._waker.wake()
+        return True
+
+    def _run_next(self) -> bool:
+        call = self.queue.take()
+        if call is None:
+            return False
+        self._execute(call)
+        self.finished.append(call)
+        del call  # a traceback leads back to this frame
+        return True
+
+    def _execute(self, call: Call) -> None:
+        started = _time.now() if self.dispatcher.instruments.want_spans else None
+        outer = _swap_tag(call.tag)
+        if self._executor is None:
+            call.failed, call.outcome = _calls.outcome_of(call.context, call.fn, call.args)
+        else:
+            call.failed, call.outcome = _calls.outcome_of(
+                call.context, self._through, (self._executor, call.fn, call.args)
+            )
+        _swap_tag(outer)
+        if started is not None:
+            self.dispatcher.instruments.tell("span", "pool", _checks.describe(call.fn), started, _time.now())
+        del call  # a traceback leads back to this frame
+
+    def _through(self, executor: Executor, fn: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        return self._result_of(executor.submit(fn, *args))
+
+    def _result_of(self, future: Future[Any]) -> Any:
+        try:
+            return future.result()
+        except concurrent.futures.CancelledError:
+            if not future.cancelled():
+                raise
+            raise ClosedError(
+                f"the executor of pool {self.name!r} cancelled the call: close the pool before the executor"
+            ) from None
+        finally:
+            del future  # it holds the exception, whose traceback leads back to this frame
+
+    def _worker_did_not_start(self, error: BaseException, none_left: bool) -> None:
+        log.error("pool %r could not start a worker: %s", self.name, error)
+        if none_left:
+            LoopWaker(self._loop, self.close).wake()  # its calls would wait for ever
+
+    def _start_job(self, jobs: Owner, call: Call, level: int) -> None:
+        run = self._run_as_job(call)
+        call.job = _spawn.start(jobs, run, PRIORITY_OF_LEVEL[level], self.name, None, self._limit)
+
+    async def _run_as_job(self, call: Call) -> None:
+        if not self.queue.remove(call):
+            return
+        if self._executor is None:
+            self._execute(call)
+        else:
+            call.failed, call.outcome = _calls.outcome_of(
+                call.context, self._executor.submit, (call.fn, *call.args)
+            )
+            if not call.failed:
+                ended = Latch()
+                call.outcome.add_done_callback(lambda _: ended.open())
+                try:
+                    await ended.wait()
+                except asyncio.CancelledError:
+                    call.outcome.cancel()
+                    self.give_up(call, "closed while the call still ran")
+                    raise
+                call.failed, call.outcome = _calls.outcome_of(call.context, self._result_of, (call.outcome,))
+        self.finished.append(call)
+        del call
+        self.collect()
+
+    def collect(self) -> None:
+        """Hand over the outcomes that are in now, and no more, so that workers cannot hold the loop."""
+        finished = self.finished
+        for _ in range(len(finished)):
+            self._hand_over(finished.popleft())
+
+    def _hand_over(self, call: Call) -> None:
+        outcome, call.outcome = call.outcome, None
+        if call.failed:
+            self.failed += 1
+            source = f"the call {_checks.describe(call.fn)!r} on pool {self.name!r}"
+            if call.cancelled():
+                source += ", whose caller was cancelled,"
+            self._end(call, Failure(source, outcome, self.failures), False)
+        else:
+            self.completed += 1
+            call._succeed(outcome)
+            self._end(call, None, False)
+
+    def _end(self, call: Call, failure: Failure | None, running: bool) -> None:
+        if not running:  # a worker that has just taken the call has yet to read these
+            call.fn = call.args = call.context = None
+        if self.pending.pop(call, True):
+            return  # it was given up for lost, and ended after all
+        call.job = None
+        if failure is not None:
+            call._fail(failure)
+        if call.counter is not None:
+            _counter.count_out(call.counter, failure)
+            call.counter = None
+        if call.on_end is not None:
+            on_end, call.on_end = call.on_end, None
+            on_end()
+        if self._idle is not None and not self.pending:
+            self._idle.open()
+
+    def withdraw(self, call: Call) -> None:
+        """Drop a call, unless it has started."""
+        if self.queue.remove(call):
+            if call.job is not None:
+                call.job.cancel()
+            self._end(call, None, False)
+
+    def hasten(self, call: Call, level: int) -> None:
+        """Raise a call to `level`, unless it has started."""
+        if call._raise_to(level, self.queue) and call.job is not None:
+            call.job.priority = PRIORITY_OF_LEVEL[level]
+
+    def give_up(self, call: Call, why: str, running: bool = True) -> None:
+        error = ClosedError(f"pool {self.name!r} {why}: await its calls before it closes")
+        self._end(call, Failure("", error), running)
+
+    def close(self) -> None:
+        """Refuse new calls, drop the queued ones, and have each worker end after its call."""
+        self._thread = 0
+        for call in self.queue.close():
+            self.give_up(call, "closed before the call started", running=False)
+        if self.threads is not None:
+            self.threads.order(None)
+
+    async def wait_idle(self, deadline: Deadline) -> None:
+        if self.pending:
+            self._idle = Latch()
+            await deadline.wait_for(self._idle)

@@ -1,0 +1,78 @@
+"""The anyio worker threads of one pool."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import math
+import threading
+from collections.abc import Callable
+from contextvars import Context
+
+import anyio
+import anyio.to_thread
+
+
+class WorkerThreads:
+    """Borrows anyio workers, each once and for good, to call `work` until that returns False.
+
+    anyio's workers inherit the daemon flag of the thread whose loop starts them. Started from the host's
+    loop, a stuck one would hold up the process's exit. So a daemon thread, the keeper, runs a loop of its
+    own for them; that also leaves the host's thread limiter alone.
+    """
+
+    def __init__(
+        self, name: str, work: Callable[[], bool], on_error: Callable[[BaseException, bool], object]
+    ) -> None:
+        self._name = name
+        self._work = work
+        self._on_error = on_error  # on the keeper: a worker could not start, and whether no other has
+        self._borrowed = 0
+        self._loop = asyncio.SelectorEventLoop()
+        self._orders: asyncio.Queue[int | None] = asyncio.Queue()  # a worker's number, or None to finish
+        self.workers: list[threading.Thread] = []
+        self.at_work: set[threading.Thread] = set()  # those that have not returned from their last call
+        self.keeper = threading.Thread(target=self._keep, name="kerosene-keeper", daemon=True)
+        try:
+            self.keeper.start()
+        except RuntimeError:
+            self._loop.close()
+            raise
+
+    def order(self, number: int | None) -> None:
+        with contextlib.suppress(RuntimeError):  # the keeper has gone
+            self._loop.call_soon_threadsafe(self._orders.put_nowait, number, context=Context())
+
+    def _keep(self) -> None:
+        try:
+            # Not run_until_complete(): anyio before 4.15 would keep that task, and so this loop, for ever.
+            serving = self._loop.create_task(self._serve())
+            serving.add_done_callback(lambda _: self._loop.stop())
+            self._loop.run_forever()
+        finally:
+            self._loop.close()
+        for worker in self.workers:
+            worker.join()
+
+    async def _serve(self) -> None:
+        limiter = anyio.CapacityLimiter(math.inf)
+        async with asyncio.TaskGroup() as group:
+            while (number := await self._orders.get()) is not None:
+                group.create_task(self._borrow(number, limiter))
+
+    async def _borrow(self, number: int, limiter: anyio.CapacityLimiter) -> None:
+        self._borrowed += 1
+        try:
+            await anyio.to_thread.run_sync(self._on_worker, number, limiter=limiter)
+        except RuntimeError as error:
+            self._borrowed -= 1
+            self._on_error(error, not self._borrowed)
+
+    def _on_worker(self, number: int) -> None:
+        thread = threading.current_thread()
+        thread.name = f"kerosene-{self._name}-{number}"
+        self.workers.append(thread)
+        self.at_work.add(thread)
+        while self._work():  # compiled, this loop would keep the GIL through a whole queue of C functions
+            pass
+        self.at_work.discard(thread)

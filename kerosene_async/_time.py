@@ -1,0 +1,37 @@
+"""The one source of time. Nothing else in the package imports `time`.
+
+A scheduler's `timer` can stand in for `now` where slices and frames are concerned. Deadlines, tickers on
+threads and statistics always use `now`.
+"""
+
+import time
+
+LONGEST_WAIT = 1e9  # seconds; stands in for infinity, which timers refuse
+
+now = time.perf_counter
+
+
+def nap(seconds: float) -> None:
+    time.sleep(seconds)
+
+
+def thread_cpu() -> float:
+    return time.thread_time()
+
+
+def process_cpu() -> float:
+    return time.process_time()
+
+
+class CountingTimer:
+    """Stands in for real time when frames are stepped: each reading is 10 µs later than the last.
+
+    Slices are then counted in steps and yield checks, and end at the same place on every run.
+    """
+
+    def __init__(self) -> None:
+        self._readings = 0
+
+    def __call__(self) -> float:
+        self._readings += 1
+        return self._readings * 1e-5

@@ -1,0 +1,203 @@
+"""Keeps the dashboard and the prompt at the foot of a terminal, below whatever the program prints."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol, TextIO
+
+from .._threads._waker import LoopWaker
+from ._stdin import descriptor, in_background
+
+_LONGEST_PARTIAL_LINE = 65_536
+
+
+class Prompt(Protocol):
+    async def read(self) -> str | None:
+        """The next entry; None at Ctrl-D."""
+
+    def erase(self) -> None:
+        """Take it off the screen, and leave the cursor where it began. Any thread, with the screen held."""
+
+    def draw(self) -> None:
+        """Put it back at the cursor. Main thread, with the screen held."""
+
+
+def is_terminal(stream: object) -> bool:
+    """Whether we can move a cursor on it."""
+    fd = descriptor(stream)
+    return fd is not None and os.isatty(fd) and os.environ.get("TERM") != "dumb" and not in_background(fd)
+
+
+class Screen:
+    """A writer erases the foot and prints at once, on its own thread; the loop then draws the foot again.
+
+    Leaving the printing to the loop would hold back the watchdog's report for as long as the hitch lasts.
+    """
+
+    def __init__(self, out: TextIO) -> None:
+        self.out = out
+        self.prompt: Prompt | None = None
+        self._lock = threading.RLock()
+        self._panel: list[str] = []
+        self._drawn = 0  # lines of the panel that are on the screen
+        self._open = True
+        self._waker = LoopWaker(asyncio.get_running_loop(), self.redraw)
+        self._undo = contextlib.ExitStack()
+        self._set_modes: Callable[[], object] = lambda: None
+
+    @property
+    def size(self) -> os.terminal_size:
+        with contextlib.suppress(OSError, ValueError):
+            if all(size := os.get_terminal_size(self.out.fileno())):
+                return size
+        return os.terminal_size((80, 24))
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        # With a timeout: a finaliser that logs while this is held takes it and a handler's lock in the
+        # opposite order to other threads. A garbled line is better than a deadlock.
+        locked = self._lock.acquire(timeout=1)
+        try:
+            yield
+        finally:
+            if locked:
+                self._lock.release()
+
+    def open(self) -> None:
+        """Send standard output, and log handlers that write to the terminal, through here."""
+        if is_terminal(sys.stdin):
+            self._set_modes = self._undo.enter_context(_keys_unechoed(sys.stdin.fileno()))
+        if sys.platform != "win32" and threading.current_thread() is threading.main_thread():
+            usual = signal.signal(signal.SIGCONT, self._resumed)
+            self._undo.callback(signal.signal, signal.SIGCONT, usual or signal.SIG_DFL)
+        loggers = [logging.root, *list(logging.root.manager.loggerDict.values())]
+        handlers = [each for logger in loggers for each in getattr(logger, "handlers", ())]
+        for name in ("stdout", "stderr"):
+            if is_terminal(real := getattr(sys, name)):
+                relay: Any = Relay(self, real)
+                self._undo.callback(relay.release)
+                for handler in handlers:
+                    if isinstance(handler, logging.StreamHandler) and vars(handler).get("stream") is real:
+                        handler.stream = relay
+                        self._undo.callback(setattr, handler, "stream", real)
+                setattr(sys, name, relay)
+                self._undo.callback(setattr, sys, name, real)
+
+    def close(self) -> None:
+        """Put the terminal back; the last dashboard stays to be read. Also from a signal handler."""
+        with self.held():
+            if self._open:
+                self._open = False
+                with contextlib.suppress(OSError, RuntimeError):  # hung up, or interrupted while writing
+                    self._erase()
+                    self.out.write("".join(f"{line}\n" for line in self._panel))
+                    self.out.flush()
+                self._undo.close()
+
+    def write(self, stream: TextIO, text: str) -> None:
+        """Print whole lines. Any thread."""
+        with self.held():
+            if self._open:
+                self._erase()
+                self._waker.wake()
+            stream.write(text)
+            stream.flush()
+
+    def show(self, panel: list[str]) -> None:
+        self._panel = panel
+        self.redraw()
+
+    def redraw(self) -> None:
+        with self.held(), contextlib.suppress(OSError):
+            if not self._open or in_background(self.out.fileno()):
+                return
+            if self.prompt is not None:
+                self.prompt.erase()
+            # Over the old lines, since erasing first would flicker. With wrapping off, a line stays one line.
+            up = f"\r\x1b[{self._drawn}A" if self._drawn else ""
+            if self._panel or up:
+                lines = "".join(f"\x1b[2K{line}\n" for line in self._panel)
+                self.out.write(f"{up}\x1b[?7l{lines}\x1b[?7h\x1b[J")
+                self.out.flush()
+            self._drawn = len(self._panel)
+            if self.prompt is not None:
+                self.prompt.draw()
+
+    def _resumed(self, *signal_and_frame: object) -> None:
+        """After Ctrl-Z, the shell has written below the foot and set its own modes."""
+        self._drawn = 0
+        self._set_modes()
+        self._waker.wake()
+
+    def _erase(self) -> None:
+        if self.prompt is not None:
+            self.prompt.erase()
+        if self._drawn:
+            self.out.write(f"\r\x1b[{self._drawn}A\x1b[J")
+            self.out.flush()
+            self._drawn = 0
+
+
+class Relay:
+    """Stands in for sys.stdout or sys.stderr. It holds a line until it ends, or the foot would cover it."""
+
+    def __init__(self, screen: Screen, real: TextIO) -> None:
+        self._screen = screen
+        self._real = real
+        self._partial: str | None = ""  # None once released: someone may have kept a reference
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
+
+    def write(self, text: str) -> int:
+        with self._screen.held():
+            if self._partial is None:
+                return self._real.write(text)
+            lines, newline, self._partial = (self._partial + text).rpartition("\n")
+            if len(self._partial) > _LONGEST_PARTIAL_LINE:
+                lines, newline, self._partial = lines + newline + self._partial, "\n", ""
+            if newline:
+                self._screen.write(self._real, lines + newline)
+        return len(text)
+
+    def writelines(self, lines: list[str]) -> None:
+        self.write("".join(lines))
+
+    def release(self) -> None:
+        partial, self._partial = self._partial, None
+        if partial:
+            with contextlib.suppress(OSError, RuntimeError):
+                self._real.write(partial)
+                self._real.flush()
+
+
+@contextlib.contextmanager
+def _keys_unechoed(fd: int) -> Iterator[Callable[[], object]]:
+    """An echoed key would move the cursor behind our back. Yields the way to set the modes again."""
+    if sys.platform == "win32":
+        yield lambda: None
+        return
+    import termios
+
+    usual = termios.tcgetattr(fd)
+    modes = termios.tcgetattr(fd)
+    modes[3] &= ~(termios.ECHO | termios.ICANON)
+    modes[6][termios.VMIN], modes[6][termios.VTIME] = 1, 0
+
+    def apply(wanted: list[Any]) -> None:
+        with contextlib.suppress(termios.error):  # it hung up
+            if not in_background(fd):
+                termios.tcsetattr(fd, termios.TCSANOW, wanted)
+
+    apply(modes)
+    try:
+        yield lambda: apply(modes)
+    finally:
+        apply(usual)
