@@ -67,11 +67,15 @@ DIRECTIVES = {
     "freethreading_compatible": True,
 }
 
-# force: Cython misses a changed .pxd that is imported relatively, and would mix object layouts.
-setup(
-    ext_modules=[
-        *cythonize(CORE, build_dir="build/cython", force=True, compiler_directives=DIRECTIVES),
-        HOOK,
-    ],
-    cmdclass={"build_ext": BuildIfPossible},
-)
+# Users can make these modules' objects with __new__ alone. Unchecked, a field that is None would be a crash.
+CHECKED = {"_calls", "_counter", "_group", "_job", "_limit", "_mailbox", "_promise"}
+
+
+def to_c(checked: bool) -> list[Extension]:
+    chosen = [each for each in CORE if (each.name.rpartition(".")[2] in CHECKED) == checked]
+    directives = {**DIRECTIVES, "nonecheck": checked}
+    # force: Cython misses a changed .pxd that is imported relatively, and would mix object layouts.
+    return cythonize(chosen, build_dir="build/cython", force=True, compiler_directives=directives)
+
+
+setup(ext_modules=[*to_c(True), *to_c(False), HOOK], cmdclass={"build_ext": BuildIfPossible})

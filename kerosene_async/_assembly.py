@@ -16,7 +16,7 @@ from ._frames._frames import Frames
 from ._frames._stats import FrameStats
 from ._frames._ticker import TickerStats
 from ._jobs._dispatcher import calling_job
-from ._jobs._idle import IdleWatch
+from ._jobs._idle import QUIET_TURNS_BESIDE_FUTURES, IdleWatch
 from ._jobs._job import owner_of
 from ._jobs._latch import Latch
 from ._jobs._owner import Owner, Role
@@ -26,7 +26,7 @@ from ._lifecycle._ctx import Ctx
 from ._lifecycle._hooks import BaseModule
 from ._lifecycle._plan import Entry, StandIns, engines_own
 from ._lifecycle._runner import ModuleStats
-from ._lifecycle._services import Services
+from ._lifecycle._services import AddCommand, Services
 from ._lifecycle._supervisor import Supervisor
 from ._threads._affinity import engine_threads
 from ._threads._mail_queue import MailQueue, MailStats
@@ -88,7 +88,7 @@ class Assembly:
         settings: Settings,
         scheduler: Scheduler,
         clock: Clock,
-        add_command: Callable[[str, Callable[..., object], Owner], Callable[[], object]],
+        add_command: AddCommand,
         on_stopped: Callable[[], object],
     ) -> None:
         self.settings = settings
@@ -149,7 +149,8 @@ class Assembly:
         self.mail.close()
         self.frames.waits.close()
         close_for_engine(self._scheduler)
-        engine_threads.remove(self.dispatcher.thread)
+        with contextlib.suppress(ValueError):  # this is a forked child
+            engine_threads.remove(self.dispatcher.thread)
         try:
             self.tools.close()
         except Exception as error:
@@ -189,15 +190,15 @@ class Assembly:
             raise RuntimeError(
                 f"job {job.get_name()!r} cannot await settle(): call it from outside the engine's jobs"
             )
-        watch = IdleWatch(self.dispatcher)
-        while True:
-            if self.mail.queue or self.pools.have_calls():
-                watch.restart()
-                await asyncio.sleep(0.001 if self.settings.workers and not watch.saw_work() else 0)
-            elif watch.is_idle():
-                return
-            else:
-                await asyncio.sleep(0)
+        with contextlib.closing(IdleWatch(self.dispatcher, QUIET_TURNS_BESIDE_FUTURES)) as watch:
+            while True:
+                if self.mail.queue or self.pools.have_calls():
+                    watch.restart()
+                    await asyncio.sleep(0.001 if self.settings.workers and not watch.saw_work() else 0)
+                elif watch.is_idle():
+                    return
+                else:
+                    await asyncio.sleep(0)
 
     def stats(self) -> EngineStats:
         runners = self.supervisor.runners

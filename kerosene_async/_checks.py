@@ -23,13 +23,17 @@ def whole_number(what: str, value: int, least: int, most: int | None = None) -> 
     return int(value)
 
 
-def number(what: str, value: object, *, zero: bool = False, infinite: bool = False) -> float:
+def number(
+    what: str, value: object, *, zero: bool = False, infinite: bool = False, most: float = math.inf
+) -> float:
     """Check a duration or a rate: above zero and finite, unless told otherwise."""
     wanted = f"a {'' if infinite else 'finite '}number {'of at least' if zero else 'above'} 0"
+    if most < math.inf:
+        wanted += f" and at most {most:,.0f}"
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{what} must be {wanted}, not {value!r}")
     result = float(value)
-    if not (result >= 0 if zero else result > 0) or (result == math.inf and not infinite):
+    if not (result >= 0 if zero else result > 0) or result > most or (result == math.inf and not infinite):
         raise ValueError(f"{what} must be {wanted}, not {value!r}")
     return result
 

@@ -4,25 +4,20 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import logging
 import os
 import signal
-import sys
-import threading
-import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection
 from contextvars import ContextVar
 from dataclasses import dataclass
-from types import FrameType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from . import _checks, _platform
+from . import _checks, _platform, _time
 from ._assembly import Assembly
 from ._engine import Engine, configure, settings_of
-from ._errors import log
 from ._jobs._asyncio_private import running_loop
+from ._jobs._eviction import leave_tasks_behind
 from ._module import Module, engine_for
-from ._time import LONGEST_WAIT
+from ._process import own_process
 from ._tools._console import finish_trace, record_trace
 from ._tools._trace import claim
 from ._tools._watchdog import DEFAULT_LIMIT, Watchdog
@@ -30,8 +25,8 @@ from ._tools._watchdog import DEFAULT_LIMIT, Watchdog
 if TYPE_CHECKING:
     from ._tools._session import Session
 
-# Beside a busy Python thread, every loop turn waits this long for the GIL. The default is 5 ms.
-_SWITCH_INTERVAL = 0.0002
+
+_LEAST_WAIT = 0.05  # for a task to take its cancellation, however short the stop timeout
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,7 +81,6 @@ def run(
     tools = Tools(console, dashboard, trace, watchdog)
     if (adjust := ADJUST.get()) is not None:
         tools = adjust(engine, tools)
-    _fill_standard_descriptors()
     from ._jobs import _progress  # noqa: F401  # now, or importing rich would stall the first progress bar
 
     last_acts: list[Callable[[], object]] = []  # before a second Ctrl-C ends the process
@@ -97,13 +91,13 @@ def run(
         session = Session(tools.console, tools.dashboard)
         last_acts.append(session.restore_terminal)
     opened = _attach(engine, tools, manage_gc, last_acts)
-    with (
-        _rich_logging(),
-        _switch_interval(),
-        _signals(engine, last_acts) as received,
-        asyncio.Runner(loop_factory=_platform.new_loop) as runner,
-    ):
-        exit = runner.run(_until_stopped(engine, opened, session))
+    with own_process(engine.stop, last_acts) as received:
+        runner = asyncio.Runner(loop_factory=_platform.new_loop)
+        try:
+            exit = runner.run(_until_stopped(engine, opened, session))
+        finally:  # not runner.close(), which would wait for ever for a task that swallows its cancellation
+            with contextlib.closing(runner.get_loop()):
+                runner.run(_clear_loop(settings_of(engine).stop_timeout))
     if exit is not None:
         raise exit
     if signal.SIGINT in received:
@@ -141,83 +135,33 @@ async def _until_stopped(
     finally:
         if session is not None:
             await session.aclose()
-        await _close_generators(settings_of(engine).stop_timeout)
     return None
 
 
-async def _close_generators(timeout: float) -> None:
-    """As asyncio does at the end, but with a deadline: a job that was left behind may hold one open."""
-    if tasks := asyncio.all_tasks() - {asyncio.current_task()}:  # first, since one may be inside a generator
+async def _clear_loop(timeout: float) -> None:
+    """End the plain tasks and async generators as asyncio.run() does, but with a deadline for each step."""
+    loop = asyncio.get_running_loop()
+    timeout = min(timeout, _time.LONGEST_WAIT)
+    await _end_tasks(timeout, ())  # first, since one may be inside a generator
+    stubborn = _other_tasks()
+    leave_tasks_behind(stubborn, timeout)
+    await asyncio.wait([loop.create_task(loop.shutdown_asyncgens())], timeout=timeout)
+    await _end_tasks(timeout, stubborn)
+    await loop.shutdown_default_executor()
+    leave_tasks_behind(_other_tasks() - stubborn, timeout)
+
+
+async def _end_tasks(timeout: float, spared: Collection[asyncio.Task[Any]]) -> None:
+    """Cancel each task once, and then those that their clean-up has started."""
+    deadline = _time.now() + timeout
+    while tasks := _other_tasks().difference(spared):
         for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
-    closing = asyncio.create_task(asyncio.get_running_loop().shutdown_asyncgens())
-    await asyncio.wait([closing], timeout=min(timeout, LONGEST_WAIT))
+            with contextlib.suppress(RecursionError):  # it waits for itself
+                task.cancel()
+        await asyncio.wait(tasks, timeout=max(deadline - _time.now(), _LEAST_WAIT))
+        if _time.now() >= deadline or not all(task.done() for task in tasks):
+            return
 
 
-def _fill_standard_descriptors() -> None:
-    """If one is closed, the loop would be given its number, and uvloop aborts when it closes that."""
-    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
-        os.set_inheritable(fd, True)
-    os.close(fd)
-
-
-@contextlib.contextmanager
-def _rich_logging() -> Iterator[None]:
-    if log.hasHandlers():
-        yield
-        return
-    from rich.console import Console
-    from rich.logging import RichHandler
-
-    console = Console(stderr=True)
-    # In a pipe or a file, rich would pad and wrap each line to a width that means nothing there.
-    handler = (
-        RichHandler(console=console, show_path=False) if console.is_terminal else logging.StreamHandler()
-    )
-    if not console.is_terminal:
-        handler.setFormatter(logging.Formatter("%(levelname)s %(message)s"))
-    logging.root.addHandler(handler)
-    try:
-        yield
-    finally:
-        logging.root.removeHandler(handler)
-
-
-@contextlib.contextmanager
-def _switch_interval() -> Iterator[None]:
-    usual = sys.getswitchinterval()
-    sys.setswitchinterval(min(usual, _SWITCH_INTERVAL))
-    try:
-        yield
-    finally:
-        sys.setswitchinterval(usual)
-
-
-@contextlib.contextmanager
-def _signals(engine: Engine, last_acts: list[Callable[[], object]]) -> Iterator[list[int]]:
-    """Python handlers, not the loop's: they run even while a job spins without awaiting."""
-    received: list[int] = []
-
-    def handle(number: int, frame: FrameType | None) -> None:
-        if number == signal.SIGINT and received:
-            for act in last_acts:
-                with contextlib.suppress(Exception):
-                    act()
-            report = "\nInterrupted again; not waiting any longer. The main thread was at:\n"
-            with contextlib.suppress(OSError):  # os.write, because print() may be what was interrupted
-                os.write(2, (report + "".join(traceback.format_stack(frame))).encode(errors="replace"))
-            for stream in (sys.stdout, sys.stderr):
-                with contextlib.suppress(Exception):
-                    stream.flush()
-            os._exit(128 + number)
-        received.append(number)
-        engine.stop()
-
-    on_main = threading.current_thread() is threading.main_thread()
-    usual = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM) if on_main}
-    try:
-        yield received
-    finally:
-        for number, handler in usual.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+def _other_tasks() -> set[asyncio.Task[Any]]:
+    return asyncio.all_tasks() - {asyncio.current_task()}

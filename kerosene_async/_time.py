@@ -35,3 +35,8 @@ class CountingTimer:
     def __call__(self) -> float:
         self._readings += 1
         return self._readings * 1e-5
+
+    @property
+    def last_reading(self) -> float:
+        """For an observer, who must not change the run."""
+        return self._readings * 1e-5

@@ -41,9 +41,10 @@ class Background:
         finally:
             self._policy.clear_frame_due()
             self._handle.cancel()
+            self._watch.close()
 
     def _on_next_turn(self, check: Callable[[], None]) -> None:
-        self._handle = self._dispatcher.loop.call_soon(check, context=self._turns.context)
+        self._handle = self._dispatcher.call_soon(check)
 
     def _check_idle(self) -> None:
         if self._watch.is_idle():

@@ -8,6 +8,7 @@ from .. import _checks, _time
 
 MAX_DT = 0.25
 MAX_STEPS = 8
+MAX_SCALE = 1e9  # far beyond any use, and far from where game time would overflow
 EPSILON = 1e-9  # so that sixty steps of 1/60 make one second
 
 
@@ -46,7 +47,7 @@ class Clock:
 
     @scale.setter
     def scale(self, scale: float) -> None:
-        self._scale = _checks.number("clock.scale", scale, zero=True)
+        self._scale = _checks.number("clock.scale", scale, zero=True, most=MAX_SCALE)
         self._restart_line()
 
     def _advance(self, elapsed: float) -> float:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from .. import _time
 from .._jobs._instruments import Instruments
-from .._platform import FREE_THREADED
+from .._platform import FREE_THREADED, undone_in_forked_child
 from ._stats import Percentiles, percentiles
 
 # A free-threaded build looks at its thresholds only once in 512 allocations. Those nearly all fall inside
@@ -47,12 +47,18 @@ class Collector:
     def installed(self) -> Iterator[None]:
         gc.callbacks.append(self._on_collection)
         try:
-            yield
+            with undone_in_forked_child(self._uninstall):
+                yield
         finally:
+            self._uninstall()
+
+    def _uninstall(self) -> None:
+        with contextlib.suppress(ValueError):  # a forked child has done this already
             gc.callbacks.remove(self._on_collection)
-            self.let_in()
-            if self._frozen:
-                gc.unfreeze()
+        self.let_in()
+        if self._frozen:
+            self._frozen = False
+            gc.unfreeze()
 
     def before_first_frame(self) -> None:
         # What start-up built is mostly there to stay. Frozen, it no longer lengthens full collections.

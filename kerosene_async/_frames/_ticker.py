@@ -53,7 +53,9 @@ class Ticker:
         self._hz = hz
         self._on_crash = on_crash
         self._meter = Meter()
-        self._lock = threading.Lock()  # no call joins `_calls` once `_stopped` is set
+        self._lock = (
+            threading.RLock()
+        )  # no call joins `_calls` once `_stopped` is set; a finaliser may re-enter
         self._calls: deque[Request] = deque()
         self._stopped = False
         self._server: int | None = None  # the thread that makes the calls

@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import _checks
 from .._errors import ClosedError
-from .._jobs import _deadlocks, _dispatcher, _spawn
+from .._jobs import _dispatcher, _spawn, _wait_graph
 from .._jobs._asyncio_private import running_loop
 from .._jobs._dispatcher import Dispatcher
 from .._jobs._job import owner_of
@@ -98,7 +98,7 @@ class Waits:
         """Raise in whatever waits for a later frame while this frame, which has stalled, waits for it."""
         if self._waiters:
             problem = f"waits for a later frame, but a frame awaits it, {_DEADLOCK}"
-            _deadlocks.break_deadlocks(self._jobs.awaited(), self._waiters, problem)
+            _wait_graph.break_deadlocks(self._jobs.awaited(), self._waiters, problem)
 
     def close(self) -> None:
         self._closed = True

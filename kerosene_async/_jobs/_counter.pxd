@@ -10,18 +10,20 @@ cdef class CounterWait
 cdef class Counter:
     cdef object __weakref__
     cdef object _lock
-    cdef long long _value, _spawned
+    cdef long long _value, _spawned, _old
     cdef Latch _latch
-    cdef list _failures
+    cdef dict _failures
     cdef bint _delivered
 
     @cython.locals(wait=CounterWait)
     cpdef wait(self)
     cdef _increase(self, long long n, bint spawned)
-    @cython.locals(latch=Latch, spare=list, failures=list)
+    @cython.locals(latch=Latch, spare=dict, failures=dict)
     cdef _decrease(self, bint spawned, object failure)
     @cython.locals(latch=Latch, spare=Latch)
     cdef Latch _next_zero(self)
+    @cython.locals(latch=Latch)
+    cdef Latch _current_latch(self)
     cdef _raise_failures(self, Latch latch)
 
 @cython.final

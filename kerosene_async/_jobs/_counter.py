@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import threading
 import warnings
+import weakref
 from collections.abc import Coroutine
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any, Self
@@ -22,18 +23,22 @@ from ._failure import Failure, group_of
 from ._latch import Latch
 from ._promise import Promise
 
+# A counter that is only read as a gauge would otherwise hold every failure, and its frames, for ever.
+MOST_OLD_FAILURES = 100
+
 
 class Counter:
     """Counts unfinished work. It can be used again after it has reached zero."""
 
-    __slots__ = ("__weakref__", "_delivered", "_failures", "_latch", "_lock", "_spawned", "_value")
+    __slots__ = ("__weakref__", "_delivered", "_failures", "_latch", "_lock", "_old", "_spawned", "_value")
 
     def __init__(self) -> None:
         self._lock = _fast.new_lock()  # guards every field; see there for what a locked section may do
         self._value = 0
         self._spawned = 0  # the part of the value that jobs and pool calls will take off themselves
         self._latch: Latch | None = None  # opens at the next zero; made by the first waiter
-        self._failures: list[Failure] | None = None
+        self._failures: dict[Failure, None] | None = None
+        self._old = 0  # the failures of this use that found no waiter in their first second
         self._delivered = False  # a waiter has had the failures, so the next use starts clean
 
     def __repr__(self) -> str:
@@ -89,6 +94,7 @@ class Counter:
                 stale = self._failures
                 self._failures = None
                 self._delivered = False
+                self._old = 0
             self._value += n
             if spawned:
                 self._spawned += n
@@ -97,7 +103,10 @@ class Counter:
         del stale
 
     def _decrease(self, spawned: bool, failure: Failure | None) -> None:
-        spare: list[Failure] | None = None if failure is None else []
+        spare: dict[Failure, None] | None = None
+        if failure is not None:
+            spare = {}
+            failure.counter = weakref.ref(self)
         latch = None
         failures = None
         _fast.acquire(self._lock)
@@ -113,7 +122,7 @@ class Counter:
             if failure is not None:
                 if self._failures is None:
                     self._failures = spare
-                self._failures.append(failure)  # type: ignore[union-attr]
+                self._failures[failure] = None  # type: ignore[index]
             if self._value == 0 and self._latch is not None:
                 latch = self._latch
                 self._latch = None
@@ -127,7 +136,7 @@ class Counter:
     def _next_zero(self) -> Latch | None:
         if self._value == 0:
             return None
-        latch = self._latch
+        latch = self._current_latch()
         if latch is not None:
             return latch
         spare = Latch()
@@ -136,6 +145,27 @@ class Counter:
             if self._latch is None and self._value != 0:
                 self._latch = spare
             return self._latch
+        finally:
+            _fast.release(self._lock)
+
+    def _current_latch(self) -> Latch | None:
+        _fast.acquire(self._lock)
+        latch = self._latch
+        _fast.release(self._lock)
+        return latch
+
+    def _is_awaited(self) -> bool:
+        latch = self._current_latch()
+        return latch is not None and latch.has_waiters()
+
+    def _keep_or_forget(self, failure: Failure) -> None:
+        """`failure` has been read or logged, and nobody waits for this counter."""
+        _fast.acquire(self._lock)
+        try:
+            if not self._delivered and self._failures is not None and failure in self._failures:
+                self._old += 1
+                if self._old > MOST_OLD_FAILURES:
+                    del self._failures[failure]
         finally:
             _fast.release(self._lock)
 
@@ -150,7 +180,9 @@ class Counter:
             finally:
                 _fast.release(self._lock)
         if failures is not None:
-            raise group_of("jobs on this counter failed", failures)
+            forgotten = self._old - MOST_OLD_FAILURES
+            more = f", and {forgotten} more that were read or logged earlier" if forgotten > 0 else ""
+            raise group_of(f"jobs on this counter failed{more}", list(failures))
 
 
 class CounterWait:
@@ -187,6 +219,8 @@ class CounterWait:
                 if promise._state == _promise.PENDING:
                     promise._blocking = True
                     return promise
+        elif self._promise._state == _promise.CANCELLED:  # type: ignore[union-attr]
+            self.throw(self._promise._make_cancelled_error())  # type: ignore[union-attr]
         elif not latch.is_open:
             raise RuntimeError("this counter.wait() is being awaited already: call wait() for each waiter")
         self._counter = None

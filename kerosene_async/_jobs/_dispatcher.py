@@ -47,7 +47,7 @@ class Dispatcher:
         self.policy = Policy(time_slice)
         self.turns = Turns(self.policy, timer)
         self.instruments = Instruments()
-        self.failures = FailureLog(self.instruments)
+        self.failures = FailureLog(self.loop, self.instruments)
         self.root: Any = None  # the Owner of the jobs that belong to no module
         self.owners: weakref.WeakKeyDictionary[Any, None] = weakref.WeakKeyDictionary()  # oldest first
         self.current: Any = None  # the Job being stepped
@@ -65,7 +65,10 @@ class Dispatcher:
             )
 
     def call_later(self, delay: float, fn: Callable[..., object], *args: object) -> asyncio.TimerHandle:
-        return self.loop.call_later(min(delay, LONGEST_WAIT), fn, *args, context=self.turns.context)
+        return self.loop.call_later(min(delay, LONGEST_WAIT), fn, *args, context=_fast.empty_context())
+
+    def call_soon(self, fn: Callable[..., object], *args: object) -> asyncio.Handle:
+        return self.loop.call_soon(fn, *args, context=_fast.empty_context())
 
 
 def running() -> Dispatcher | None:
@@ -80,8 +83,9 @@ def set_running(dispatcher: Dispatcher | None) -> None:
 def calling_job() -> Any:
     """The job that an `await` here would suspend, or None in a plain task."""
     dispatcher = running()
-    if dispatcher is None or (
-        EAGER_TASKS and asyncio.current_task(dispatcher.loop) is not dispatcher.current
-    ):
+    if dispatcher is None:
+        return None
+    tasks_may_run_inside = EAGER_TASKS or dispatcher.turns.is_reentrant
+    if tasks_may_run_inside and asyncio.current_task(dispatcher.loop) is not dispatcher.current:
         return None
     return dispatcher.current

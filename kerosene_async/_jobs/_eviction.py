@@ -1,12 +1,25 @@
-"""Leaving behind the jobs that outlast their stop timeout."""
+"""Leaving behind the jobs and tasks that outlast their stop timeout."""
 
 from __future__ import annotations
+
+import asyncio
+import collections
+from collections.abc import Callable, Collection
+from typing import Any
 
 from .._errors import log
 from . import _stacks
 from ._deadline import Deadline
 from ._dispatcher import Dispatcher
 from ._job_set import JobSet
+from ._leak import leak
+
+# Jobs that are only waiting for their turn get this much longer. To leave a job behind costs more than to
+# run a short clean-up, and loses its `finally`.
+_GRACE = 1.0
+_TURNS_BETWEEN_CHECKS = 10
+
+_MOST_STACKS = 10
 
 
 class Eviction:
@@ -15,21 +28,65 @@ class Eviction:
     def __init__(self, dispatcher: Dispatcher, jobs: JobSet, timeout: float) -> None:
         self._dispatcher = dispatcher
         self._jobs = jobs
-        self._deadline = Deadline(dispatcher.loop, timeout, self._leave_behind)
+        self._timeout = timeout
+        self._deadline = Deadline(dispatcher.loop, timeout, self._begin_grace)
+        self._finished = False
 
     def finish(self) -> None:
         """The jobs have done what they were given the time for."""
+        self._finished = True
         self._deadline.cancel()
 
+    def _begin_grace(self) -> None:
+        self._deadline = Deadline(self._dispatcher.loop, _GRACE)
+        self._check(0, self._jobs.count)
+
+    def _check(self, turns_left: int, count_before: int) -> None:
+        if self._finished:
+            return
+        if not turns_left:
+            are_ending = self._jobs.count < count_before or any(map(_has_news, self._jobs.jobs()))
+            if self._deadline.passed or not are_ending:
+                self._leave_behind()
+                return
+            turns_left, count_before = _TURNS_BETWEEN_CHECKS, self._jobs.count
+        self._dispatcher.call_soon(self._check, turns_left - 1, count_before)
+
     def _leave_behind(self) -> None:
-        for job in self._jobs.jobs():
-            name = f"{job.get_name()!r} of {job._owner.label}"
-            stack = _stacks.format_frames(job.get_stack())
-            log.error(
-                "job %s did not stop within %g s and is left behind, at:\n%s",
-                name,
-                self._deadline.seconds,
-                stack,
-            )
-            self._dispatcher.instruments.tell("left_behind", "job", name)
+        self._deadline.cancel()
+        jobs = [job for job in self._jobs.jobs() if not job._is_running()]
+        if len(jobs) < self._jobs.count:  # one has this loop nested in its step
+            self._deadline = Deadline(self._dispatcher.loop, _GRACE, self._begin_grace)
+        _log_left_behind("job", jobs, _name_of_job, self._timeout)
+        for job in jobs:
+            self._dispatcher.instruments.tell("left_behind", "job", _name_of_job(job))
             job._abandon()
+
+
+def leave_tasks_behind(tasks: Collection[asyncio.Task[Any]], timeout: float) -> None:
+    """For a loop that is about to close."""
+    _log_left_behind("task", list(tasks), lambda task: repr(task.get_name()), timeout)
+    for task in tasks:
+        leak(task)
+        leak(task.get_coro())
+
+
+def _has_news(job: Any) -> bool:
+    """Whether it has yet to be told of its cancellation, or that its wait has ended."""
+    return bool(job._must_cancel or (job._fut_waiter is not None and job._fut_waiter.done()))
+
+
+def _name_of_job(job: Any) -> str:
+    return f"{job.get_name()!r} of {job._owner.label}"
+
+
+def _log_left_behind(kind: str, stuck: list[Any], name_of: Callable[[Any], str], timeout: float) -> None:
+    for each in stuck[:_MOST_STACKS]:
+        stack = _stacks.format_frames(_stacks.await_chain(each.get_coro()))
+        log.error(
+            "%s %s did not stop within %g s and is left behind, at:\n%s", kind, name_of(each), timeout, stack
+        )
+    if rest := stuck[_MOST_STACKS:]:
+        counts = collections.Counter(map(name_of, rest)).most_common(_MOST_STACKS)
+        most = ", ".join(f"{name} ({count})" for name, count in counts)
+        log.error("%d more %ss are left behind too, most of them: %s", len(rest), kind, most)

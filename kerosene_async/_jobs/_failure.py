@@ -2,26 +2,46 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
 import weakref
+from collections import deque
 from collections.abc import Iterable
+from contextvars import Context
+from typing import Any
 
+from .. import _time
 from .._errors import log
 from ._instruments import Instruments
+
+PATIENCE = 1.0  # seconds that a failure waits for a reader before it is logged
 
 
 class Failure:
     """Held by all who could still be asked for the exception: the job, its counter, its group.
 
-    When the last of them lets go and nobody has asked, nobody ever will, so it is logged then.
+    Unless someone has read it, it is logged when the last of them lets go, or after a second.
     """
 
-    __slots__ = ("__weakref__", "_log", "_traceback", "error", "logged", "seen", "source")
+    __slots__ = (
+        "__weakref__",
+        "_log",
+        "_traceback",
+        "counter",
+        "error",
+        "is_promised",
+        "logged",
+        "seen",
+        "source",
+    )
 
     def __init__(self, source: str, error: BaseException, failures: FailureLog | None = None) -> None:
         self.source = source
         self.error = error
         self.seen = False  # someone has read it
         self.logged = False
+        self.is_promised = False  # its group is sure to raise it, however long that takes
+        self.counter: weakref.ref[Any] | None = None
         self._traceback = error.__traceback__
         self._log = failures  # None once it is reported, or if it never will be
         if failures is not None:
@@ -49,15 +69,47 @@ class Failure:
 
 
 class FailureLog:
-    """The failures of one scheduler or pool that are still referenced, to be reported when it closes."""
+    """Logs the unread failures of one scheduler or pool. It holds none of them, so each can go sooner."""
 
-    def __init__(self, instruments: Instruments) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop, instruments: Instruments) -> None:
         self.instruments = instruments
+        self._loop = loop
         self._pending: weakref.WeakKeyDictionary[Failure, None] = weakref.WeakKeyDictionary()
+        self._recent: deque[tuple[float, weakref.ref[Failure]]] = deque()  # each with the time it is due
+        self._is_watching = False  # `_log_overdue` is on its way
+        self._timer: asyncio.Handle | None = None
 
     def add(self, failure: Failure) -> None:
-        """Any thread."""
+        """Any thread. It appends and then reads the flag; the loop clears the flag and then looks again."""
         self._pending[failure] = None
+        self._recent.append((_time.now() + PATIENCE, weakref.ref(failure)))
+        if not self._is_watching:
+            self._is_watching = True
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(self._log_overdue, context=Context())
+
+    def _log_overdue(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        now = _time.now()
+        for _ in range(len(self._recent)):
+            if not self._recent or self._recent[0][0] > now:
+                break
+            reference = self._recent.popleft()[1]
+            if (failure := reference()) is None or failure.is_promised:
+                continue
+            counter = None if failure.counter is None else failure.counter()
+            if counter is not None and counter._is_awaited():
+                self._recent.append((now + PATIENCE, reference))
+                continue
+            failure.log_once()
+            if counter is not None:
+                counter._keep_or_forget(failure)
+        self._is_watching = False
+        if self._recent:
+            self._is_watching = True
+            delay = max(self._recent[0][0] - now, 0.01)
+            self._timer = self._loop.call_later(delay, self._log_overdue, context=Context())
 
     def add_logged(self, source: str, error: BaseException) -> Failure:
         """Keep track of an error that the caller logs in its own words."""
@@ -66,6 +118,10 @@ class FailureLog:
         return failure
 
     def report_all(self) -> None:
+        """Its scheduler or pool has closed."""
+        self._recent.clear()
+        if self._timer is not None:
+            self._timer.cancel()
         for reference in self._pending.keyrefs():
             if failure := reference():
                 failure.report()

@@ -100,12 +100,16 @@ cdef extern from "Python.h":
     #endif
     }
 
+    /* A coroutine that was spawned twice by mistake is shown by whichever job ends first. */
+    static inline void ka_show_coroutine(PyObject *coro) {
+        if (PyCoro_CheckExact(coro) && !PyObject_GC_IsTracked(coro)) PyObject_GC_Track(coro);
+    }
+
     static inline void ka_show(PyObject *job, PyObject *coro, PyObject *context) {
     #ifndef Py_GIL_DISABLED
         PyObject_GC_Track(job);
         PyObject_GC_Track(context);
-        /* A coroutine that was spawned twice by mistake is shown by whichever job ends first. */
-        if (PyCoro_CheckExact(coro) && !PyObject_GC_IsTracked(coro)) PyObject_GC_Track(coro);
+        ka_show_coroutine(coro);
     #endif
     }
     """
@@ -115,11 +119,13 @@ cdef extern from "Python.h":
     double cycles "ka_cycles"() noexcept
     unsigned long thread_id "PyThread_get_thread_ident"() noexcept
     object copy_context "PyContext_CopyCurrent"()
+    object empty_context "PyContext_New"()
     object read_variable "ka_read_variable"(object variable)
     object new_job "ka_new_job"(object kind)
     const bint COMPILED "1"
     void hide_from_collector "ka_hide"(object coro, object context) noexcept
     void show_to_collector "ka_show"(object job, object coro, object context) noexcept
+    void show_coroutine "ka_show_coroutine"(object coro) noexcept
     object resume "ka_resume"(object context, object coro, object box)
     PyObject *ka_local
     const bint KA_FREE_THREADED

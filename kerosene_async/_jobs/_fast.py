@@ -17,6 +17,8 @@ new_job = object.__new__
 now = _time.now
 thread_id = threading.get_ident
 copy_context = contextvars.copy_context
+# For each loop callback of ours: it keeps no caller's variables alive, and a nested loop can enter it.
+empty_context = contextvars.Context
 read_variable = contextvars.ContextVar.get
 
 # The processor's cycle counter, where there is one that costs less than half as much to read as the clock.
@@ -28,9 +30,10 @@ cycles = _time.now
 # A lock for sections that only move pointers and C integers. Compiled under a GIL such a section cannot
 # be interrupted, so the twins do nothing. It must therefore run no Python code: it may not create a
 # container, which can start the collector, nor drop the last reference to anything with a finaliser.
-new_lock = threading.Lock
-acquire = type(threading.Lock()).acquire
-release = type(threading.Lock()).release
+# Interpreted, a finaliser or a signal handler can run inside one all the same, and may take it again.
+new_lock = threading.RLock
+acquire = type(threading.RLock()).acquire
+release = type(threading.RLock()).release
 
 
 def hide_from_collector(coro: object, context: object) -> None:
@@ -38,6 +41,10 @@ def hide_from_collector(coro: object, context: object) -> None:
 
     Those walks cost as much as everything else that a job does. `show_to_collector` must undo it.
     """
+
+
+def show_coroutine(coro: object) -> None:
+    pass
 
 
 def show_to_collector(job: object, coro: object, context: object) -> None:

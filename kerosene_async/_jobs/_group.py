@@ -97,6 +97,7 @@ class JobGroup:
     def _job_gave_no_result(self, job: Job[Any]) -> None:
         failure = _promise.failure_of(job)
         if failure is not None:
+            failure.is_promised = True
             self._failures.append(failure)
         if failure is not None or self._needs_every_result:
             self._abort(False)

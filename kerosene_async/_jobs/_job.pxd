@@ -10,19 +10,21 @@ from ._owner cimport Owner
 from ._promise cimport Promise
 from ._turns cimport Turns
 
-cdef object _Future
+cdef object _Future, _name_lock
 
 @cython.final
+@cython.trashcan(True)
 cdef class Job(Promise):
     cdef dict __dict__
     cdef readonly Owner _owner
-    cdef readonly object _coro, _context, _fut_waiter
+    cdef object _coroutine
+    cdef readonly object _context, _fut_waiter
     cdef readonly double _spawned_at
     cdef object _name, _throw
     cdef Counter _counter
     cdef Slot _slot
     cdef int _cancels
-    cdef unsigned char _cancel_pending
+    cdef unsigned char _cancel_pending, _doomed
     cdef readonly unsigned char _evicted
 
     cdef void _init_job(self, Owner owner, object coro, object context, int level) noexcept
@@ -32,6 +34,7 @@ cdef class Job(Promise):
     @cython.locals(dispatcher=Dispatcher)
     cdef _request_cancel(self, object message)
     cpdef _take_cancel(self, object message, set together, bint evicts)
+    cdef bint _cancel_waiter(self, object message) except -1
     @cython.locals(promise=Promise)
     cdef bint _is_parked_with_others(self) noexcept
     cpdef _interrupt(self, object error)
@@ -41,5 +44,6 @@ cdef class Job(Promise):
     @cython.locals(slot=Slot, counter=Counter, job_set=JobSet)
     cdef _end(self, int state, object value)
 
+cpdef doom(Job job)
 cpdef Owner owner_of(Job job)
 cpdef str state_of(Job job)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import asyncio
 import sys
 import traceback
-from collections.abc import Coroutine, Generator
+from collections.abc import Callable, Coroutine, Generator
 from contextvars import Context
 from types import FrameType
-from typing import Any, TextIO, TypeVar
+from typing import Any, Self, TextIO, TypeVar
 
 from .. import _checks
+from .._errors import ClosedError, log
 from . import _fast, _promise, _queue, _stacks
 from ._cancel_wave import CancelWave
 from ._counter import Counter
@@ -27,6 +28,8 @@ T_co = TypeVar("T_co", covariant=True)
 
 _Future = asyncio.Future  # bound here so that the compiled module keeps it in a C variable
 
+_name_lock = _fast.new_lock()  # the watchdog reads a name from its own thread
+
 _STATE_BY_PLACE = ("ready", "limited", "ready", "polling", "running", "waiting", "waiting")
 
 
@@ -41,8 +44,9 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         "_cancel_pending",
         "_cancels",
         "_context",
-        "_coro",
+        "_coroutine",
         "_counter",
+        "_doomed",
         "_evicted",
         "_fut_waiter",
         "_name",
@@ -59,7 +63,7 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         self._init_promise(owner.dispatcher.loop)
         self._level = level
         self._owner = owner
-        self._coro = coro
+        self._coroutine = coro
         self._context = context
         if _fast.COMPILED:
             _fast.hide_from_collector(coro, context)
@@ -73,6 +77,7 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         self._throw: BaseException | None = None  # raised in the coroutine when it next resumes
         self._cancel_pending = False  # while it is set, `_value` holds the message
         self._cancels = 0
+        self._doomed = False  # a stop has begun, and will come to it
         self._evicted = False  # a close or a stop has cancelled it
         self._spawned_at = 0.0
 
@@ -100,15 +105,21 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
 
     def get_name(self) -> str:
         """The name given at spawn, else that of the coroutine."""
-        return _checks.describe(self._coro) if self._name is None else self._name
+        _fast.acquire(_name_lock)
+        name = self._name
+        _fast.release(_name_lock)
+        return _checks.describe(self._coroutine) if name is None else name
 
     def set_name(self, value: object) -> None:
         """Rename it."""
-        self._name = str(value)
+        name = str(value)
+        _fast.acquire(_name_lock)
+        name, self._name = self._name, name  # type: ignore[assignment]  # the old one is freed outside the lock
+        _fast.release(_name_lock)
 
     def get_coro(self) -> Coroutine[Any, Any, T_co]:
         """The coroutine that it runs."""
-        return self._coro
+        return self._coroutine
 
     def get_context(self) -> Context:
         """The context variables that it runs in."""
@@ -119,7 +130,7 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         failure = _promise.failure_of(self)
         if failure is not None:
             return [frame for frame, _ in traceback.walk_tb(failure.error.__traceback__)][:limit]
-        return _stacks.await_chain(self._coro)[:limit]
+        return _stacks.await_chain(self._coroutine)[:limit]
 
     def print_stack(self, *, limit: int | None = None, file: TextIO | None = None) -> None:
         """Print `get_stack()`, to standard output by default."""
@@ -146,6 +157,11 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
                 self._cancel_pending = self._evicted = False
         return self._cancels
 
+    def add_done_callback(self, fn: Callable[[Self], object], *, context: Context | None = None) -> None:
+        """Have the loop call `fn(self)` once it is done."""
+        Promise.add_done_callback(self, fn, context=context)
+        self._owner.dispatcher.turns.notice_nesting()
+
     def set_result(self, result: object) -> None:
         """Not supported, as for a task."""
         raise RuntimeError("a job's result cannot be set: return it from the coroutine")
@@ -160,7 +176,7 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
 
     def _joins(self) -> list[Promise[None]]:
         """The promises of this job's counter, group or map. They cannot settle until this job ends."""
-        latch = None if self._counter is None else self._counter._next_zero()
+        latch = None if self._counter is None else self._counter._current_latch()
         return ([] if latch is None else latch.promises()) + (
             [] if self._set is None else self._set.waiters()
         )
@@ -173,6 +189,8 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
             return  # it was interrupted or abandoned meanwhile
         dispatcher = self._owner.dispatcher
         turns = dispatcher.turns
+        if turns.defer_wake is not None and turns.defer_wake(self, future):
+            return
         turns.awaiting.discard(self)
         turns.wakes += 1
         if type(future) is not _Future:  # the `await` of a plain future reads the outcome by itself
@@ -223,12 +241,25 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
             or (together is not None and isinstance(waiter, Job) and (waiter in together or waiter._evicted))
         ):
             self._interrupt(_promise.cancelled_error(message))
-        elif waiter is None or not waiter.cancel(msg=message):
+        elif waiter is None or not self._cancel_waiter(message):
             self._cancel_pending = True
             self._value = message
 
+    def _cancel_waiter(self, message: object) -> bool:
+        try:
+            return bool(self._fut_waiter.cancel(msg=message))
+        except Exception as error:  # a stop must go on, whatever a foreign future does
+            if not isinstance(
+                error, RecursionError
+            ):  # plain tasks that await each other, deep or in a circle
+                log.exception("job %r awaits a future that cannot be cancelled", self.get_name())
+            self._stop_waiting(message)
+            return True
+
     def _stop_waiting(self, message: object) -> None:
         """Raise its cancellation now, because what it awaits will never end."""
+        if self._place == _queue.AWAITING:
+            self._fut_waiter.add_done_callback(_read_exception)
         self._interrupt(_promise.cancelled_error(message))
 
     def _is_parked_with_others(self) -> bool:
@@ -256,10 +287,13 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         if self._lane is not None:
             self._lane.remove(self)
 
+    def _is_running(self) -> bool:
+        return self._place == _queue.RUNNING
+
     def _abandon(self) -> None:
         """Leave it behind: it counts as cancelled, and its coroutine never runs again."""
         if self._state == _promise.PENDING:
-            leak(self._coro)
+            leak(self._coroutine)
             self._detach()
             self._end(_promise.CANCELLED, None)
 
@@ -267,20 +301,21 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         source = f"job {self.get_name()!r}"
         if self._owner.account.module is not None:
             source = f"{source} of {self._owner.label}"
-        self._end(_promise.FAILED, Failure(source, error, self._owner.dispatcher.failures))
+        failure = Failure(source, error, self._owner.dispatcher.failures)
+        # A job that a stop is about to cancel may first run into something that the same stop has closed.
+        failure.seen = (self._doomed or self._owner.closed) and not self._evicted and _is_only_closed(error)
+        self._end(_promise.FAILED, failure)
 
     def _end(self, state: int, value: object) -> None:
         if _fast.COMPILED:
-            _fast.show_to_collector(self, self._coro, self._context)
+            _fast.show_to_collector(self, self._coroutine, self._context)
         self._place = _queue.NOWHERE
         self._cancel_pending = False
         self._settle(state, value)
         slot = self._slot
         if slot is not None:
             self._slot = None
-            if slot.held:
-                slot.held = False
-                slot.limit._release()
+            slot.give_back()
         counter = self._counter
         if counter is not None:
             self._counter = None
@@ -299,8 +334,36 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         return asyncio.Task
 
     @property
+    def _coro(self) -> Coroutine[Any, Any, Any]:
+        return self._coroutine
+
+    @_coro.setter
+    def _coro(self, coro: Coroutine[Any, Any, Any]) -> None:
+        # greenback puts a wrapper in its place.
+        self._check_thread("replace the coroutine of")
+        self.set_name(self.get_name())
+        _fast.show_coroutine(self._coroutine)
+        self._coroutine = coro
+
+    @property
     def _must_cancel(self) -> bool:
         return bool(self._cancel_pending) or isinstance(self._throw, asyncio.CancelledError)
+
+
+def _read_exception(future: asyncio.Future[Any]) -> None:
+    """Or asyncio would log the cancellation that a gather() ends with, as never retrieved."""
+    if not future.cancelled():
+        future.exception()
+
+
+def _is_only_closed(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return error.split(ClosedError)[1] is None
+    return isinstance(error, ClosedError)
+
+
+def doom(job: Job[Any]) -> None:
+    job._doomed = True
 
 
 def owner_of(job: Job[Any]) -> Owner:

@@ -18,7 +18,8 @@ cdef class Latch:
     cdef Promise join(self)
     cdef bint _add_other(self, object waiter, object thread) except -1
     cdef leave(self, object waiter)
-    @cython.locals(common=Promise)
+    @cython.locals(promise=Promise)
+    cdef Promise _common_promise(self)
     cpdef bint has_waiters(self) except -1
 
 @cython.locals(waiter=object)

@@ -52,7 +52,7 @@ class Latch:
     def join(self) -> Promise[None]:
         """A promise to await at once. Pass it to `leave` if the wait is cancelled."""
         job = _dispatcher.calling_job()
-        promise = self._common
+        promise = self._common_promise()
         if job is not None and promise is not None and promise._loop is job._loop:
             return promise
         promise = Promise.__new__(Promise)
@@ -69,6 +69,12 @@ class Latch:
                 _fast.release(self._lock)
         if not self._add_other(promise, _fast.thread_id()):
             promise._resolve(None)
+        return promise
+
+    def _common_promise(self) -> Promise[None] | None:
+        _fast.acquire(self._lock)
+        promise = self._common
+        _fast.release(self._lock)
         return promise
 
     def _add_other(self, waiter: object, thread: int | None) -> bool:
@@ -96,12 +102,20 @@ class Latch:
             _fast.release(self._lock)
 
     def has_waiters(self) -> bool:
-        common = self._common
-        return (common is not None and common._parked is not None) or bool(self._others)
+        _fast.acquire(self._lock)
+        try:
+            return (self._common is not None and self._common._parked is not None) or bool(self._others)
+        finally:
+            _fast.release(self._lock)
 
     def promises(self) -> list[Promise[None]]:
         """What its waiters are parked on."""
-        return [each for each in [self._common, *(self._others or ())] if isinstance(each, Promise)]
+        _fast.acquire(self._lock)
+        others = self._others
+        _fast.release(self._lock)
+        return [
+            each for each in [self._common_promise(), *(others or {}).copy()] if isinstance(each, Promise)
+        ]
 
     async def wait(self) -> Any:
         """Suspend until it is open, and return its value."""

@@ -6,20 +6,22 @@ from ._queue cimport JobQueue, Node
 @cython.final
 cdef class Limit:
     cdef object __weakref__
-    cdef Py_ssize_t _size, _taken
+    cdef Py_ssize_t _size, _taken, _jobs
+    cdef object _lock
     cdef unsigned long _thread
     cdef JobQueue _waiting
 
-    cdef _claim_thread(self)
+    @cython.locals(is_free=bint)
+    cdef _claim_thread(self, int jobs)
     cdef _admit(self, Node node)
-    @cython.locals(level=int)
     cdef _release(self)
 
 @cython.final
 cdef class Slot:
     cdef Limit limit
     cdef bint held
-    cdef Slot outer
 
-@cython.locals(slot=Slot, innermost=Slot)
+    cdef give_back(self)
+
+@cython.locals(slot=Slot, held=list, length=Py_ssize_t)
 cdef Slot take_slot(Limit limit, object context)

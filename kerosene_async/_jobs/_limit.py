@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextvars import Context, ContextVar
+from typing import Any
 
 from .. import _checks
 from .._errors import WrongThreadError
@@ -17,23 +18,31 @@ class Limit:
     deadlock. A limit serves one thread at a time.
     """
 
-    __slots__ = ("__weakref__", "_size", "_taken", "_thread", "_waiting")
+    __slots__ = ("__weakref__", "_jobs", "_lock", "_size", "_taken", "_thread", "_waiting")
 
     def __init__(self, n: int) -> None:
         self._size = min(_checks.whole_number("a limit", n, 1), 0x7FFFFFFF)
         self._taken = 0
+        self._lock = _fast.new_lock()  # guards the next two
         self._thread = 0
+        self._jobs = 0
         self._waiting = JobQueue(_queue.LIMITED)
 
     def __repr__(self) -> str:
         return f"<Limit {self._taken} of {self._size} under way, {len(self._waiting)} waiting>"
 
-    def _claim_thread(self) -> None:
-        if self._taken and self._thread != _fast.thread_id():
+    def _claim_thread(self, jobs: int) -> None:
+        """Count jobs that hold a slot or wait for one. While there are any, it serves only their thread."""
+        _fast.acquire(self._lock)
+        is_free = self._jobs == 0 or self._thread == _fast.thread_id()
+        if is_free:
+            self._thread = _fast.thread_id()
+            self._jobs += jobs
+        _fast.release(self._lock)
+        if not is_free:
             raise WrongThreadError(
                 "this Limit has jobs under way on another thread: give each thread its own"
             )
-        self._thread = _fast.thread_id()
 
     def _admit(self, node: Node) -> None:
         if self._taken < self._size:
@@ -44,38 +53,55 @@ class Limit:
 
     def _release(self) -> None:
         # The slot passes straight to the next job, so a newcomer cannot slip in between.
-        level = self._waiting.best_level()
-        if level == _queue.NO_LEVEL:
-            self._taken -= 1
+        lane = self._waiting.best_lane()
+        if lane.count:
+            lane.pop()._wake()
         else:
-            self._waiting.lane(level).pop()._wake()
+            self._taken -= 1
 
 
 class Slot:
     """A job's place under a limit."""
 
-    __slots__ = ("held", "limit", "outer")
+    __slots__ = ("held", "limit")
 
-    def __init__(self, limit: Limit, outer: Slot | None) -> None:
+    def __init__(self, limit: Limit) -> None:
         self.limit = limit
         self.held: bool = True
-        self.outer: Slot | None = outer  # that of the nearest ancestor with one
+
+    def give_back(self) -> None:
+        """Its job has ended."""
+        if self.held:
+            self.held = False
+            self.limit._release()
+        self.limit._claim_thread(-1)
 
 
-# The innermost slot that the running code is under. A context variable, so that it reaches a job's
-# descendants through plain tasks too.
-SLOT: ContextVar[Slot | None] = ContextVar("kerosene_async.slot", default=None)
+# The slots that the running code is under, innermost first, as nested pairs: (slot, (outer slot, ... None)).
+# A context variable, so that they reach a job's descendants through plain tasks too.
+SLOTS: ContextVar[Any] = ContextVar("kerosene_async.slots", default=None)
 
 
 def take_slot(limit: Limit, context: Context) -> Slot | None:
     """A slot for a job that will run in `context`; None if an ancestor still holds one of this limit."""
-    slot = innermost = context.get(SLOT)
-    while slot is not None:
-        if slot.limit is limit and slot.held:
-            return None
-        slot = slot.outer
-    while innermost is not None and not innermost.held:
-        innermost = innermost.outer
-    slot = Slot(limit, innermost)
-    context.run(SLOT.set, slot)
+    if not limit._size:
+        raise TypeError("this Limit was never initialised: make it with Limit(n)")
+    held = []
+    chain = outer = context.get(SLOTS)
+    length = 0
+    while outer is not None:
+        slot, outer = outer
+        length += 1
+        if slot.held:
+            if slot.limit is limit:
+                limit._claim_thread(0)
+                return None
+            held.append(slot)
+    if len(held) < length:  # or a job that hands on to the next would keep every slot before it
+        chain = None
+        while held:
+            chain = (held.pop(), chain)
+    slot = Slot(limit)
+    context.run(SLOTS.set, (slot, chain))
+    limit._claim_thread(1)
     return slot

@@ -10,6 +10,7 @@ from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterat
 from typing import Any, TypeVar
 
 from .. import _checks
+from .._errors import ClosedError
 from ._group import JobGroup
 from ._priority import Priority
 
@@ -76,6 +77,11 @@ async def map(
                 item = next(source, _END) if isinstance(source, Iterator) else await anext(source, _END)
                 if item is _END or group._aborting:
                     break
+                if group._owner.closed:  # type: ignore[union-attr]
+                    raise ClosedError(
+                        f"map({name}) cannot start jobs, because {group._owner.label} is closed. "  # type: ignore[union-attr]
+                        "In a clean-up, await each call in a loop; or move the work to the module's stop."
+                    )
                 group.spawn(run(len(results), item), name=name)
                 results.append(None)
     if group._aborting:

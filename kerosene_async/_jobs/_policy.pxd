@@ -20,7 +20,7 @@ cdef class Policy:
     cpdef bint is_idle(self) noexcept
     cdef bint is_urgent(self, double now) noexcept
     cdef int begin_slice(self) except -1
-    @cython.locals(level=int)
+    @cython.locals(level=int, lane=Lane)
     cdef Node pick(self, double now)
     @cython.locals(lane=Lane)
     cdef void charge(self, int level, double seconds) noexcept

@@ -64,7 +64,7 @@ class Policy:
         self._frame_is_new = self._holds_back = False
         self._is_patient = self._held_back < POLLING_PATIENCE
         while self._is_patient and self.polling.best_level() != _queue.NO_LEVEL:
-            self.ready.push(self.polling.lane(self.polling.best_level()).pop())
+            self.ready.push(self.polling.best_lane().pop())
         self._polls = self.polling.pushes  # until this changes, no job has polled in this slice
 
     def pick(self, now: float) -> Any:
@@ -81,15 +81,15 @@ class Policy:
                 if self._frame_is_new:
                     return None  # or frames that are always late would never let the loop turn
                 self.start_frame()
-        level = self.ready.best_level()
-        if level == _queue.NO_LEVEL:
+        lane = self.ready.best_lane()
+        if not lane.count:
             return None
-        if self.polling.pushes != self._polls and self._is_patient and self.polling.best_level() < level:
+        if self.polling.pushes != self._polls and self._is_patient and self.polling.best_level() < lane.level:
             self._holds_back = True
             return None
         if self.frame_due_at < self.yield_at:
             self.yield_at = self.frame_due_at
-        return self.ready.lane(level).pop()
+        return lane.pop()
 
     def charge(self, level: int, seconds: float) -> None:
         """Book a step to the level at which its job was picked."""

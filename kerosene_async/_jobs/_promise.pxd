@@ -23,5 +23,6 @@ cdef class Promise(Node):
     cpdef list _parked_jobs(self)
     cdef void _unpark(self, Node node) noexcept
 
+cpdef bint is_awaited(Promise promise) except -1
 cpdef object failure_of(Promise promise)
 cdef object cancelled_error(object message)

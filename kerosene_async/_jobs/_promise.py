@@ -95,9 +95,10 @@ class Promise(Node, Generic[T_co]):
 
     def remove_done_callback(self, fn: Callable[[Self], object]) -> int:
         """Undo `add_done_callback`. Return how many callbacks were removed."""
-        before = self._callbacks or []
-        self._callbacks = [entry for entry in before if entry[0] != fn]
-        return len(before) - len(self._callbacks)
+        callbacks = self._callbacks or []
+        before = len(callbacks)
+        callbacks[:] = [entry for entry in callbacks if entry[0] != fn]
+        return before - len(callbacks)
 
     # An await keeps no state of its own, so the promise is its own iterator and allocates nothing.
 
@@ -130,15 +131,15 @@ class Promise(Node, Generic[T_co]):
             self._settle(FAILED, failure)
 
     def _settle(self, state: int, value: object) -> None:
+        self._value = value  # first: another thread that sees the state reads this, which then never changes
         self._state = state
-        self._value = value
         while self._parked is not None:
             node = self._parked
             self._unpark(node)
             node._wake()
-        callbacks = self._callbacks
-        if callbacks is not None:
-            self._callbacks = None
+        if self._callbacks is not None:
+            callbacks = self._callbacks.copy()
+            self._callbacks.clear()  # in place: without a GIL, another thread may be holding the list
             if not self._loop.is_closed():
                 for fn, context in callbacks:
                     try:
@@ -197,6 +198,10 @@ class Promise(Node, Generic[T_co]):
         return None
 
     @property
+    def _source_traceback(self) -> None:
+        return None
+
+    @property
     def _cancel_message(self) -> object:
         return self._value if self._state == CANCELLED else None
 
@@ -207,6 +212,10 @@ class Promise(Node, Generic[T_co]):
 def failure_of(promise: Promise[Any]) -> Failure | None:
     """Its failure, if any, without marking that as seen."""
     return cast(Failure, promise._value) if promise._state == FAILED else None
+
+
+def is_awaited(promise: Promise[Any]) -> bool:
+    return promise._parked is not None or bool(promise._callbacks)
 
 
 def cancelled_error(message: object) -> asyncio.CancelledError:

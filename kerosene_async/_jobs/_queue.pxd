@@ -38,6 +38,7 @@ cdef class Lane:
     cdef AgeHeap moved
     cdef readonly double seconds
     cdef double owed
+    cdef int level
 
     @cython.locals(tail=Node)
     cdef void append(self, Node node) noexcept
@@ -57,6 +58,7 @@ cdef class JobQueue:
     cdef unsigned char place
 
     cdef Lane lane(self, int level)
+    cdef Lane best_lane(self)
     cdef int best_level(self) noexcept
     cdef bint is_mixed(self) noexcept
     cdef int push(self, Node node) except -1

@@ -118,10 +118,11 @@ class Lane:
     the middle of the list, so it waits in a heap instead, and `pop` takes the older of the two fronts.
     """
 
-    __slots__ = ("count", "head", "moved", "owed", "queue", "seconds", "tail")
+    __slots__ = ("count", "head", "level", "moved", "owed", "queue", "seconds", "tail")
 
-    def __init__(self, queue: JobQueue) -> None:
+    def __init__(self, queue: JobQueue, level: int) -> None:
         self.queue = queue
+        self.level = level
         self.head: Any = None
         self.tail: Any = None
         self.count = 0
@@ -206,10 +207,10 @@ class JobQueue:
 
     def __init__(self, place: int) -> None:
         self.place = place
-        self.frame = Lane(self)
-        self.high = Lane(self)
-        self.medium = Lane(self)
-        self.low = Lane(self)
+        self.frame = Lane(self, FRAME)
+        self.high = Lane(self, HIGH)
+        self.medium = Lane(self, MEDIUM)
+        self.low = Lane(self, LOW)
         self.pushes = 0
 
     def __len__(self) -> int:
@@ -219,6 +220,14 @@ class JobQueue:
         if level == MEDIUM:
             return self.medium
         return self.high if level == HIGH else self.low if level == LOW else self.frame
+
+    def best_lane(self) -> Lane:
+        """The highest that is not empty, if there is one."""
+        if self.frame.count:
+            return self.frame
+        if self.high.count:
+            return self.high
+        return self.medium if self.medium.count else self.low
 
     def best_level(self) -> int:
         if self.frame.count:

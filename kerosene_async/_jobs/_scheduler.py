@@ -108,6 +108,8 @@ class Scheduler(Spawner):
         self._dispatcher.root.close(self._stop_timeout)
 
     async def _drain(self) -> None:
+        if not self._dispatcher.policy.is_idle():
+            self._dispatcher.turns.request()  # a RecursionError in call_soon may have lost the last one
         cancelled = await wait_through_cancel(self._dispatcher.root.wait, self._cancel_jobs)
         self._finish()
         if cancelled is not None:

@@ -26,5 +26,5 @@ cdef Job _start(Owner owner, bint or_callers, object coro, object priority, obje
 cdef Job _new_job(Owner owner, object coro, object context, int level, object name)
 cdef Owner _owner_outside_jobs(object coro)
 cdef int _checked_level(object priority, object coro) except -1
-@cython.locals(checked=Limit)
+cdef Slot _take_slot(Limit limit, object context, object coro)
 cdef _check(Owner owner, object coro, object counter, object limit)

@@ -8,14 +8,14 @@ from contextvars import Context
 from types import CoroutineType
 from typing import Any, TypeVar
 
-from .. import _checks
+from .. import _checks, _platform
 from .._errors import ClosedError, WrongThreadError
 from . import _dispatcher, _fast, _limit, _queue
 from ._asyncio_private import running_loop
 from ._counter import Counter, check_counter
 from ._dispatcher import Dispatcher
 from ._job import Job
-from ._limit import Limit
+from ._limit import Limit, Slot
 from ._owner import OWNER, Owner, Role
 from ._priority import Priority
 
@@ -33,6 +33,14 @@ class _Open(threading.local):
 
 
 open_here = _Open()  # the schedulers open on this thread, oldest first
+
+
+def _forget_schedulers() -> None:
+    open_here.dispatchers = []
+    _dispatcher.set_running(None)
+
+
+_platform.in_forked_child(_forget_schedulers)
 
 
 class Spawner:
@@ -158,7 +166,7 @@ def _start(
         context.run(_OWNER.set, owner)
     if name is not None:
         name = str(name)
-    slot = None if limit is None else _limit.take_slot(limit, context)
+    slot = None if limit is None else _take_slot(limit, context, coro)
     job = _new_job(owner, coro, context, level, name)
     if counter is not None:
         job._counter = counter
@@ -201,6 +209,14 @@ def _checked_level(priority: object, coro: object) -> int:
         raise
 
 
+def _take_slot(limit: Limit, context: Context, coro: object) -> Slot | None:
+    try:
+        return _limit.take_slot(limit, context)
+    except (TypeError, WrongThreadError):
+        _checks.discard(coro)
+        raise
+
+
 def _check(owner: Owner, coro: object, counter: object, limit: Any) -> None:
     try:
         if type(coro) is not _NATIVE:
@@ -217,11 +233,8 @@ def _check(owner: Owner, coro: object, counter: object, limit: Any) -> None:
             )
         if counter is not None:
             check_counter(counter)
-        if limit is not None:
-            if not isinstance(limit, Limit):
-                raise TypeError(f"limit must be a Limit, not {limit!r}: make one Limit(n) and share it")
-            checked = limit
-            checked._claim_thread()
+        if not (limit is None or isinstance(limit, Limit)):
+            raise TypeError(f"limit must be a Limit, not {limit!r}: make one Limit(n) and share it")
     except Exception:
         _checks.discard(coro)
         raise

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from .._time import CountingTimer
 from . import _stacks
 from ._dispatcher import Dispatcher
 from ._job import Job, state_of
@@ -60,11 +61,13 @@ def urgency(job: Job[Any]) -> tuple[int, float]:
 
 
 def job_info(job: Job[Any]) -> JobInfo:
+    turns = job._owner.dispatcher.turns
+    now = turns.timer.last_reading if isinstance(turns.timer, CountingTimer) else turns.now()
     return JobInfo(
         name=job.get_name(),
         priority=job.priority,
         module=job._owner.account.module,
         state=state_of(job),
-        age=max(0.0, job._owner.dispatcher.turns.now() - job._spawned_at),
+        age=max(0.0, now - job._spawned_at),
         where=_stacks.users_line(job.get_stack()),
     )

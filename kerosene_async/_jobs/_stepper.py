@@ -38,6 +38,8 @@ class Stepper(SliceRunner):
         used_up = False
         tag = _MISC
         outer = _dispatcher.running()
+        outer_job = dispatcher.current  # only where the loop is nested in a step
+        dispatcher.current = None
         _dispatcher.set_running(dispatcher)
         policy.begin_slice()
         try:
@@ -74,6 +76,7 @@ class Stepper(SliceRunner):
             if tag is not _MISC:
                 _swap_tag(_MISC)
             self._leave_last_job()
+            dispatcher.current = outer_job
         return used_up
 
     def _leave_last_job(self) -> None:
@@ -91,9 +94,9 @@ class Stepper(SliceRunner):
         try:
             if job._throw is None and not job._cancel_pending:
                 job._fut_waiter = None
-                value = _fast.resume(job._context, job._coro, box)
+                value = _fast.resume(job._context, job._coroutine, box)
             else:
-                box[0] = job._context.run(job._coro.throw, job._take_throw())
+                box[0] = job._context.run(job._coroutine.throw, job._take_throw())
                 value = box
         except StopIteration as stop:
             value = stop.value
@@ -134,7 +137,7 @@ class Stepper(SliceRunner):
             return
         if type(yielded) is _Future and _loop_of(yielded) is self._loop:
             yielded._asyncio_future_blocking = False
-            _add_done_callback(yielded, job._future_done, context=self._turns.context)
+            _add_done_callback(yielded, job._future_done, context=_fast.empty_context())
             self._turns.await_future(job)
         elif isinstance(yielded, Promise):
             promise = yielded
@@ -145,7 +148,7 @@ class Stepper(SliceRunner):
             promise._park(job)
         elif getattr(yielded, "_asyncio_future_blocking", None) and yielded.get_loop() is self._loop:
             yielded._asyncio_future_blocking = False
-            yielded.add_done_callback(job._future_done, context=self._turns.context)
+            yielded.add_done_callback(job._future_done, context=_fast.empty_context())
             self._turns.await_future(job)
         else:
             self._refuse(job, yielded)

@@ -12,20 +12,22 @@ cdef class SliceRunner:
 @cython.final
 cdef class Turns:
     cdef public SliceRunner runner
-    cdef readonly object context, timer
+    cdef readonly object timer
     cdef readonly JobQueue awaiting
-    cdef readonly bint scheduled
+    cdef public object defer_wake
+    cdef readonly bint scheduled, is_reentrant
     cdef readonly double stamp
     cdef readonly long long wakes
     cdef Policy _policy
     cdef object _loop, _call_soon, _on_turn
     cdef double _unspent
     cdef int _breaths
-    cdef bint _expects_wake
+    cdef bint _expects_wake, _in_slice, _may_be_patched
 
     cpdef double now(self) except? -1.0
     cdef int make_ready(self, Node node) except -1
     cpdef request(self)
+    cdef int notice_nesting(self) except -1
     cdef int await_future(self, Node node) except -1
     cdef bint may_step_at_once(self, Node node) noexcept
     cdef step_at_once(self)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
-from contextvars import Context
+from typing import Any
 
 from . import _fast, _queue
 from ._policy import Policy
@@ -32,12 +32,15 @@ class Turns:
         "_breaths",
         "_call_soon",
         "_expects_wake",
+        "_in_slice",
         "_loop",
+        "_may_be_patched",
         "_on_turn",
         "_policy",
         "_unspent",
         "awaiting",
-        "context",
+        "defer_wake",
+        "is_reentrant",
         "runner",
         "scheduled",
         "stamp",
@@ -48,15 +51,18 @@ class Turns:
     def __init__(self, policy: Policy, timer: Callable[[], float] | None) -> None:
         self.timer = timer
         self.runner = SliceRunner()
-        self.context = Context()  # for our loop callbacks, which must keep no caller's variables alive
         self.scheduled = False  # `turn` is waiting in the loop, or a slice is running
         self.stamp = self.now()  # the last reading of the timer; during a step, when that step began
         self.awaiting = JobQueue(_queue.AWAITING)
         self.wakes = 0  # how many jobs have left `awaiting`; one that steps at once is never seen to be ready
+        self.defer_wake: Callable[[Any, Any], bool] | None = None  # IdleWatch's, given a job and its future
+        self.is_reentrant = False  # a job may run the loop inside its step, as nest_asyncio allows
         self._policy = policy
         self._loop = asyncio.get_running_loop()
         self._call_soon = self._loop.call_soon
         self._on_turn = self.turn
+        self._may_be_patched = isinstance(self._loop, asyncio.BaseEventLoop)
+        self._in_slice = False  # on a loop that may be patched
         self._breaths = 0
         self._unspent = 0.0  # what is left of the last slice, for steps taken at once
         self._expects_wake = False  # a job began to await a foreign future in this slice
@@ -73,9 +79,24 @@ class Turns:
             self.request()
 
     def request(self) -> None:
-        if not self.scheduled and not self._loop.is_closed():
-            self._call_soon(self._on_turn, context=self.context)
+        if self.scheduled or self._loop.is_closed():
+            return
+        try:
+            self._call_soon(self._on_turn, context=_fast.empty_context())
+        except (
+            KeyboardInterrupt
+        ):  # it can land in the stock loop's own code; the jobs must still get their turn
+            self._call_soon(self._on_turn, context=_fast.empty_context())
             self.scheduled = True
+            raise
+        self.scheduled = True
+
+    def notice_nesting(self) -> None:
+        """On a re-entrant loop, keep a callback in line during each slice, for a nested run to find."""
+        if self._in_slice and not self.is_reentrant and hasattr(self._loop, "_nest_patched"):
+            self.is_reentrant = True
+            self.scheduled = False
+            self.request()
 
     def await_future(self, node: Node) -> None:
         self.awaiting.push(node)
@@ -106,7 +127,14 @@ class Turns:
         self._run(now, False)
 
     def _run(self, now: float, one_step: bool) -> None:
-        self.scheduled = True  # so that jobs which become ready meanwhile add no callback
+        if not self.is_reentrant:
+            self.scheduled = True  # so that jobs which become ready meanwhile add no callback
+            self._in_slice = self._may_be_patched
+            self.notice_nesting()
+        else:
+            self.scheduled = False
+            if not self._policy.is_idle():
+                self.request()
         self._breaths = 0
         self._expects_wake = False
         try:
@@ -114,7 +142,9 @@ class Turns:
                 self._breaths = BREATHING_TURNS
         finally:
             self._unspent -= self.stamp - now
-            self.scheduled = False
+            self._in_slice = False
+            if not self.is_reentrant:
+                self.scheduled = False
             if not self._policy.is_idle() or self._stays_in_line():
                 self.request()
             else:

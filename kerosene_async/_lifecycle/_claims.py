@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from .. import _platform
 from .._jobs._dispatcher import calling_job
 from ._ctx import Ctx
 
@@ -31,3 +32,6 @@ class Claim:
 claims: dict[int, Claim] = {}
 
 private_engines: dict[int, Any] = {}  # of the modules that are in their own `async with`
+
+_platform.in_forked_child(claims.clear)
+_platform.in_forked_child(private_engines.clear)

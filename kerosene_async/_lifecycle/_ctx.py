@@ -12,7 +12,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
 
 from .. import _checks
-from .._errors import ClosedError, EngineThreadError, ModuleError, WrongThreadError
+from .._errors import ClosedError, EngineThreadError, ModuleError, WrongThreadError, log
 from .._frames._ticker import Ticker
 from .._jobs import _promise, _spawn
 from .._jobs._cancellation import is_finalising
@@ -83,8 +83,20 @@ class Ctx(_spawn.Spawner):
         return job
 
     def _service_gave_up(self, name: str, job: Job[Any]) -> None:
-        if failure := _promise.failure_of(job):
+        failure = _promise.failure_of(job)
+        if failure is not None and failure.seen:  # see `Job._fail`
+            log.info(
+                "service %r of %s ended during the stop: %s", name, self._held.owner.label, failure.error
+            )
+        elif failure is not None:
             self._held.fail(ModuleError, f"service {name!r}", failure.take())
+        elif not (job.cancelling() or self._services.frames.stopping):
+            log.error(
+                "service %r of %s has ended, because something that it awaited was cancelled: "
+                "catch CancelledError there while `asyncio.current_task().cancelling()` is 0",
+                name,
+                self._held.owner.label,
+            )
 
     def thread(
         self, name: str, fn: Callable[[StopToken], object], *, stack_size: int | None = None
@@ -143,7 +155,9 @@ class Ctx(_spawn.Spawner):
         """
         self._check("a command", name)
         _checks.function("ctx.command()", fn)
-        self._held.cleanups.append(self._services.add_command(name, fn, self._held.owner))
+        self._held.cleanups.append(
+            self._services.add_command(name, fn, self._held.owner, self._held.command_context)
+        )
 
     def registry(self) -> Registry[Any]:
         """A new Registry of objects by id, which any thread can use."""

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextvars import Context, ContextVar, copy_context
+from typing import Any
 
 from .._errors import ModuleError, log
 from .._frames._ticker_set import TickerSet
 from .._jobs import _spawn
 from .._jobs._deadline import Deadline
 from .._jobs._failure import Failure
+from .._jobs._job import doom
 from .._jobs._latch import Latch
 from .._jobs._owner import Owner, Role
 from .._jobs._priority import Priority
@@ -18,15 +21,25 @@ from .._threads._pool import PoolSet
 from .._threads._waker import LoopWaker
 from ._services import Services
 
+_MOST_SCOPES_IN_A_NAME = 8
+
 
 class Holdings:
     """A module's. The loop's thread only, except for `fail`."""
 
-    def __init__(self, services: Services, owner: Owner, path: str, stop_timeout: float) -> None:
+    def __init__(
+        self,
+        services: Services,
+        owner: Owner,
+        path: str,
+        stop_timeout: float,
+        variables: Callable[[], Mapping[ContextVar[Any], object]],
+    ) -> None:
         self.services = services
         self.owner = owner
         self.path = path  # "module-scope", for the names of threads
         self.stop_timeout = stop_timeout
+        self.variables = variables  # the context variables that the module's start and stop hooks have set
         self.threads = ThreadSet(owner)
         self.tickers = TickerSet(owner, services.frames, services.threaded_tickers)
         self.pools = PoolSet(owner)
@@ -40,6 +53,19 @@ class Holdings:
         for each in found:
             found.extend(each.scopes)
         return found
+
+    def command_context(self) -> Context:
+        """The caller's context variables, with the module's own on top."""
+        context = copy_context()
+        for variable, value in self.variables().items():
+            context.run(variable.set, value)
+        return context.run(self.owner.new_context)
+
+    def expect_stop(self) -> None:
+        """What its jobs and threads use may now close before they are told to stop. That is no failure."""
+        self.threads.expects_stop = self.tickers.threads.expects_stop = True
+        for job in self.owner.jobs():
+            doom(job)
 
     def fail(self, kind: type[ModuleError], what: str, cause: BaseException) -> None:
         """Report something fatal. Any thread."""
@@ -88,9 +114,14 @@ class ScopeHoldings(Holdings):
     """What would be fatal to a module closes only the scope."""
 
     def __init__(self, parent: Holdings, name: str) -> None:
-        label = f"scope {name!r} of {parent.owner.label}"
+        self._depth: int = parent._depth + 1 if isinstance(parent, ScopeHoldings) else 1
+        self._module: Holdings = parent._module if isinstance(parent, ScopeHoldings) else parent
+        label, path = f"scope {name!r} of {parent.owner.label}", f"{parent.path}-{name}"
+        if self._depth > _MOST_SCOPES_IN_A_NAME:
+            label = f"scope {name!r}, {self._depth} deep in {self._module.owner.label}"
+            path = f"{self._module.path}-{self._depth}-{name}"
         owner = Owner(parent.services.dispatcher, label, Role.USER, parent.owner.account)
-        super().__init__(parent.services, owner, f"{parent.path}-{name}", parent.stop_timeout)
+        super().__init__(parent.services, owner, path, parent.stop_timeout, parent.variables)
         self.closed = Latch()
         self.failure: Failure | None = None  # tells a test whether anyone read the error that closed it
         self._name = name

@@ -14,6 +14,7 @@ from ._claims import Claim, claims, private_engines
 from ._ctx import Ctx
 from ._generator import GeneratorManager
 from ._hooks import BaseGame, BaseGenerator, BaseModule, Phase
+from ._reach import may_use
 
 NOT_YET: Any = object()
 
@@ -113,8 +114,7 @@ def _check_pair(source: BaseModule, hook: str, games_hook: str) -> None:
     if isinstance(source, BaseGame):
         if own is getattr(BaseGame, hook) or games is getattr(BaseGame, games_hook):
             return
-        code = getattr(inspect.unwrap(own), "__code__", None)
-        if code is not None and not {hook, games_hook} & set(code.co_names):
+        if not may_use(own, source, {hook, games_hook}):
             raise TypeError(
                 f"{kind.__name__}.{hook} keeps {games_hook} from running: move its code there, "
                 f"or call `await super().{hook}(ctx)`"

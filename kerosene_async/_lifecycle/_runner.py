@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import functools
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,11 +52,12 @@ class ModuleRunner:
         self.entry = entry
         self.state = "new"
         self.ended = Latch()
-        self.holdings = Holdings(services, self._owner, entry.name, entry.stop_timeout)
+        self.holdings = Holdings(services, self._owner, entry.name, entry.stop_timeout, self._own_variables)
         self._ctx = Ctx(entry.name, self.holdings, find)
         self._services = services
         self._request_stop = request_stop
         self._job: Job[None]
+        self._inherited = copy_context()
         self._job_owner = self._owner.with_role(Role.LIFECYCLE)
         self._resumed = Latch()  # the job rests on this; its value says whether to go on
         self._rested = Latch()  # the supervisor waits on this
@@ -109,6 +111,14 @@ class ModuleRunner:
         return ModuleStats(
             entry.name, entry.phase, self.state, jobs, len(every) - 1, self._owner.account.seconds
         )
+
+    def _own_variables(self) -> dict[ContextVar[Any], object]:
+        inherited = self._inherited
+        return {
+            variable: value
+            for variable, value in self._job.get_context().items()
+            if variable not in inherited or inherited[variable] is not value
+        }
 
     async def _resume(self, state: str, go_on: bool) -> None:
         if self._job_owner.count:

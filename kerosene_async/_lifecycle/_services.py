@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextvars import Context
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,9 @@ from .._jobs._dispatcher import Dispatcher
 from .._jobs._owner import Owner
 from .._threads._mail_queue import MailQueue
 from .._threads._streaming import Streaming
+
+# Takes a name, a function, its owner, and what makes the context for each call. Returns what removes it.
+AddCommand = Callable[[str, Callable[..., object], Owner, Callable[[], Context]], Callable[[], object]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,5 +27,5 @@ class Services:
     housekeeping: Owner  # of the jobs that close scopes, and that start and stop the modules
     allows_threads: bool
     threaded_tickers: bool
-    add_command: Callable[[str, Callable[..., object], Owner], Callable[[], object]]  # returns its undo
+    add_command: AddCommand
     fail: Callable[[BaseException], object]  # records an error or an exit, and stops the engine; any thread

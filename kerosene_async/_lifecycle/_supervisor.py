@@ -7,6 +7,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator
 
+from .._errors import log
 from .._jobs import _spawn
 from .._jobs._cancellation import wait_through_cancel
 from .._jobs._deadline import Deadline
@@ -117,13 +118,19 @@ class Supervisor:
             self.started.open(True)
         await wait_through_cancel(self._stop_asked.wait, self.request_stop)
         with self._relieving():
-            await self._halt()
-            for runner in reversed(self.runners):
-                await runner.stop()
+            for stop in (self._halt, *(runner.stop for runner in reversed(self.runners))):
+                try:
+                    await stop()
+                except Exception as error:  # the other modules must still get their stop
+                    log.exception("a step of the stop failed")
+                    self.fail(error)
 
     async def _halt(self) -> None:
         """Bring the world to a standstill, so that a game can save it."""
         await self._services.frames.halt(self._stop_timeout)
+        for runner in self.runners:
+            for holdings in runner.holdings.with_scopes():
+                holdings.expect_stop()
         self._dispatcher.root.close(self._stop_timeout)
         with contextlib.ExitStack() as stack:
             waits = []

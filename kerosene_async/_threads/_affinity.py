@@ -6,13 +6,14 @@ import threading
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
-from .. import _checks
+from .. import _checks, _platform
 from .._errors import WrongThreadError
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 engine_threads: list[int] = []  # one entry for each open engine
+_platform.in_forked_child(engine_threads.clear)
 
 
 def main_thread_only(fn: Callable[P, T]) -> Callable[P, T]:

@@ -51,7 +51,11 @@ class Call(Promise):  # type: ignore[type-arg]  # Cython needs a bare base
         self.failed = False
 
     def __repr__(self) -> str:
-        state = "done" if self.done() else f"{_checks.describe(self.fn)} pending"
+        state = "done" if self.done() else "pending"
+        if (
+            not self.done() and self.core.dispatcher.thread == _fast.thread_id()
+        ):  # the thread that clears `fn`
+            state = f"{_checks.describe(self.fn)} pending"
         return f"<call on pool {self.core.name!r}: {state}>"
 
     def cancel(self, msg: object = None) -> bool:
@@ -165,4 +169,4 @@ class CallQueue:
 
     def _pop(self) -> Call:
         self.size -= 1
-        return self._calls.lane(self._calls.best_level()).pop()  # type: ignore[no-any-return]
+        return self._calls.best_lane().pop()  # type: ignore[no-any-return]

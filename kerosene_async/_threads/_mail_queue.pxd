@@ -8,8 +8,8 @@ cdef class MailQueue:
     cdef readonly Py_ssize_t capacity
     cdef readonly set loaded, known
     cdef public object may_deliver
-    cdef object _last_id, _id_lock, _room
-    cdef dict _handlers, _routes
+    cdef object _ids, _once_handled, _room
+    cdef dict _handlers, _routes, _types_by_owner
     cdef Py_ssize_t _blocked, _dropped
     cdef bint _delivering
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable
 from contextvars import Context
@@ -19,6 +21,8 @@ from ._reply import Request
 from ._waker import LoopWaker
 
 CAPACITY = 16_384
+
+_MOST_CACHED_TYPES = 1024  # a program may make a message type for each room or each request
 
 # Without threads, what handlers post is handled before the first post() returns, to this depth. The rest
 # waits like any other mail, so that a handler which posts to itself cannot hang the loop.
@@ -55,13 +59,14 @@ class MailQueue:
         self.closed = False
         self.may_deliver: Callable[[], bool] = lambda: True  # the frame loop holds mail back through this
         self.loaded: set[int] = set()  # the ids in all of the engine's registries
-        self._last_id = 0
-        self._id_lock = threading.Lock()
+        self._ids = itertools.count(1)
         self.meter = Meter()
-        self.known: set[type] = set()  # message types that have, or once had, a handler; it only grows
-        # By a message's exact type; None once the handler has gone. Replaced when a handler comes or goes.
+        self._handlers: dict[type, Route] = {}
+        self._types_by_owner: dict[Owner, list[type]] = {}
+        self._once_handled: weakref.WeakSet[type] = weakref.WeakSet()  # their mail is dropped, not refused
+        # Two caches by a message's exact type. `_routes` is replaced when a handler comes or goes.
+        self.known: set[type] = set()
         self._routes: dict[type, Route | None] = {}
-        self._handlers: dict[type, Route | None] = {}
         self._room = threading.Condition()
         self._blocked = 0  # senders that wait for room; guarded by `_room`
         self._delivering = False
@@ -69,10 +74,9 @@ class MailQueue:
         self.add_handler(Request, dispatcher.root, self._answer)
 
     def register(self) -> int:
-        with self._id_lock:
-            self._last_id += 1
-            self.loaded.add(self._last_id)
-            return self._last_id
+        id = next(self._ids)
+        self.loaded.add(id)
+        return id
 
     def add_handler(self, kind: type, owner: Owner, handler: Callable[[Any], object]) -> None:
         if taken := self._handlers.get(kind):
@@ -81,26 +85,32 @@ class MailQueue:
                 "a message type has one, so give this one a type of its own"
             )
         self._handlers[kind] = Route(owner, handler, owner.new_context())
+        self._types_by_owner.setdefault(owner, []).append(kind)
+        self._once_handled.add(kind)
         self._routes = {}
 
     def remove_handlers(self, owner: Owner) -> None:
-        for kind, entry in list(self._handlers.items()):
-            if entry is not None and entry.owner is owner:
-                self._handlers[kind] = None
-                self._routes = {}
+        for kind in self._types_by_owner.pop(owner, ()):
+            del self._handlers[kind]
+            self.known.clear()
+            self._routes = {}
 
     def check_kind(self, kind: type) -> None:
         """Any thread."""
-        if not any(base in self._handlers for base in kind.__mro__):
+        if not any(base in self._once_handled for base in kind.__mro__):
             if issubclass(kind, type):
                 raise TypeError("a message is an instance, not a class: write post(Message(...))")
             raise LookupError(
                 f"no handler takes a {kind.__qualname__} message: "
                 f"call mailbox.on({kind.__name__}, handler) before anything can post one"
             )
+        if len(self.known) >= _MOST_CACHED_TYPES:
+            self.known.clear()
         self.known.add(kind)
 
     def _route(self, kind: type) -> Route | None:
+        if len(self._routes) >= _MOST_CACHED_TYPES:
+            self._routes.clear()
         route = self._routes[kind] = next(filter(None, map(self._handlers.get, kind.__mro__)), None)
         return route
 

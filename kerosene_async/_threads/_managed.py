@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from .. import _checks
+from .. import _checks, _platform
 from .._errors import ClosedError, log
 from .._jobs._deadline import Deadline
 from .._jobs._instruments import Instruments
@@ -48,6 +48,7 @@ class ThreadSet:
     """One owner's threads. They are daemons, so that one which is left behind cannot delay the exit."""
 
     def __init__(self, owner: Owner) -> None:
+        self.expects_stop = False  # the engine has begun to stop, so what they use may close before they do
         self._owner = owner
         self._tokens: dict[threading.Thread, StopToken] = {}
         self._prune_at = 16
@@ -75,7 +76,9 @@ class ThreadSet:
         try:
             fn(token)
         except BaseException as error:
-            if not (isinstance(error, ClosedError) and token.stopped):
+            if not (
+                isinstance(error, ClosedError) and (token.stopped or self.expects_stop or self._owner.closed)
+            ):
                 on_crash(error)
 
     def request_stop(self) -> None:
@@ -107,7 +110,7 @@ def _start(thread: threading.Thread, stack_size: int | None) -> None:
         if stack_size is None:
             thread.start()
             return
-        usual = threading.stack_size(stack_size)
+        usual = _platform.set_stack_size(stack_size)
         try:
             thread.start()
         finally:

@@ -12,7 +12,7 @@ from typing import Any
 
 from .. import _checks, _time
 from .._errors import ClosedError, WrongThreadError, log
-from .._jobs import _counter, _fast, _queue, _spawn
+from .._jobs import _counter, _fast, _promise, _queue, _spawn
 from .._jobs._counter import Counter
 from .._jobs._deadline import Deadline
 from .._jobs._dispatcher import Dispatcher
@@ -57,7 +57,7 @@ class PoolCore:
     def open(self, dispatcher: Dispatcher, account: Account, at_once: int, threaded: bool) -> None:
         self.opened = True
         self.dispatcher = dispatcher
-        self.failures = FailureLog(dispatcher.instruments)
+        self.failures = FailureLog(dispatcher.loop, dispatcher.instruments)
         if threaded:
             self.workers = at_once
         else:
@@ -241,7 +241,16 @@ class PoolCore:
     def close(self) -> None:
         """Refuse new calls, drop the queued ones, and have each worker end after its call."""
         self._thread = 0
-        for call in self.queue.close():
+        dropped = self.queue.close()
+        if unawaited := [call for call in dropped if not _promise.is_awaited(call)]:
+            log.warning(
+                "pool %r closed, and dropped %d queued calls that nothing awaited, from %s on: "
+                "await the calls that must run before the pool, or its module or scope, closes",
+                self.name,
+                len(unawaited),
+                _checks.describe(unawaited[0].fn),
+            )
+        for call in dropped:
             self.give_up(call, "closed before the call started", running=False)
         if self.threads is not None:
             self.threads.order(None)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
 
@@ -25,7 +24,7 @@ class Registry(Generic[T]):
     def __init__(self, mail: MailQueue, owner: Owner) -> None:
         self._mail = mail
         self._owner = owner
-        self._lock = threading.Lock()  # for writers; readers use single dict operations
+        # No lock, which a finaliser that unloads could find held: each change is one dict operation.
         self._objects: dict[int, T] = {}
         self._on_unload: dict[int, Callable[[T], object]] = {}
         self._closed = False
@@ -34,15 +33,13 @@ class Registry(Generic[T]):
         """Register `obj` and return its id, which is never used again."""
         if on_unload is not None:
             _checks.plain_function("on_unload=", on_unload)
-        with self._lock:
-            if self._closed:
-                raise ClosedError(
-                    f"this registry closed with {self._owner.label}: use one that is still open"
-                )
-            id = self._mail.register()
-            if on_unload is not None:
-                self._on_unload[id] = on_unload
-            self._objects[id] = obj
+        id = self._mail.register()
+        if on_unload is not None:
+            self._on_unload[id] = on_unload
+        self._objects[id] = obj
+        # Checked after the insertion, so that a close on another thread either sees the object or is seen.
+        if self._closed and self._take(id) is not None:
+            raise ClosedError(f"this registry closed with {self._owner.label}: use one that is still open")
         return id
 
     def get(self, id: int) -> T | None:
@@ -56,17 +53,24 @@ class Registry(Generic[T]):
         """
         if type(id) is not int:
             raise TypeError(f"unload() needs the id that add() returned, not {_checks.describe(id)}")
-        with self._lock:
-            if id not in self._objects:
-                return False
-            self._mail.loaded.discard(id)
-            obj = self._objects.pop(id)
-            on_unload = self._on_unload.pop(id, None)
+        if (taken := self._take(id)) is None:
+            return False
+        obj, on_unload = taken
         if on_unload is not None:
             request = Request(self._owner, on_unload, (obj,), Reply(None, self._mail.deliver))
             # Urgent: it is hidden already, so a full mailbox may not lose its clean-up.
             self._mail.send(request, None, urgent=True)
         return True
+
+    def _take(self, id: int) -> tuple[T, Callable[[T], object] | None] | None:
+        """Of all who try at once, one gets the object and its `on_unload`."""
+        if id not in self._objects:
+            return None
+        self._mail.loaded.discard(id)
+        try:
+            return self._objects.pop(id), self._on_unload.pop(id, None)
+        except KeyError:
+            return None
 
     def items(self) -> Iterator[tuple[int, T]]:
         """Iterate over `(id, object)` pairs."""
@@ -85,7 +89,6 @@ class Registry(Generic[T]):
 
 
 def close_registry(registry: Registry[T]) -> None:
-    with registry._lock:
-        registry._closed = True
+    registry._closed = True
     for id in registry._objects.copy():
         registry.unload(id)

@@ -13,19 +13,18 @@ class LoopWaker:
     `pending`, then (b) reads the queue. If 2 finds it set, then a has yet to happen, so b will see the item.
     """
 
-    __slots__ = ("_callback", "_context", "_loop", "pending")
+    __slots__ = ("_callback", "_loop", "pending")
 
     def __init__(self, loop: asyncio.AbstractEventLoop, callback: Callable[[], object]) -> None:
         self._loop = loop
         self._callback = callback
-        self._context = Context()
         self.pending = False
 
     def wake(self) -> None:
         if not self.pending:
             self.pending = True
             with contextlib.suppress(RuntimeError):  # the loop has closed, so nobody is left to tell
-                self._loop.call_soon_threadsafe(self._on_loop, context=self._context)
+                self._loop.call_soon_threadsafe(self._on_loop, context=Context())
 
     def _on_loop(self) -> None:
         self.pending = False

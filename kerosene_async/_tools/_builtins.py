@@ -12,6 +12,7 @@ from typing import Any, Literal
 from .. import _checks, memory
 from .._assembly import Assembly
 from .._errors import log
+from .._frames._clock import MAX_SCALE
 from .._jobs._cancel_wave import cancel_together
 from .._jobs._job import Job, owner_of, state_of
 from .._jobs._stats import job_info, live_jobs, urgency
@@ -159,7 +160,7 @@ class Builtins:
     def timescale(self, scale: float | None = None) -> str:
         """Show or set the game seconds that pass in a real second."""
         if scale is not None:
-            self._assembly.clock.scale = _checked(_checks.number, "scale", scale, zero=True)
+            self._assembly.clock.scale = _checked(_checks.number, "scale", scale, zero=True, most=MAX_SCALE)
         return f"The timescale is {self._assembly.clock.scale:g}."
 
     async def trace(

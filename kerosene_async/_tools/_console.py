@@ -9,6 +9,7 @@ import inspect
 import io
 import threading
 from collections.abc import Awaitable, Callable
+from contextvars import Context, copy_context
 from types import TracebackType
 from typing import Any
 
@@ -29,7 +30,7 @@ class Console:
     def __init__(self, assembly: Assembly) -> None:
         self._assembly = assembly
         self._table: dict[str, Command] = {}  # by folded name
-        self._owners: dict[Command, Owner] = {}
+        self._owners: dict[Command, tuple[Owner, Callable[[], Context]]] = {}
         self._builtins = Builtins(assembly, self._table)
 
     async def execute(self, line: str) -> str:
@@ -55,7 +56,13 @@ class Console:
         self._table.update({name: Command(name, getattr(self._builtins, name)) for name in NAMES}, **added)
         return self._table
 
-    def _add(self, name: str, fn: Callable[..., object], owner: Owner | None) -> Callable[[], object]:
+    def _add(
+        self,
+        name: str,
+        fn: Callable[..., object],
+        owner: Owner | None,
+        new_context: Callable[[], Context] = copy_context,
+    ) -> Callable[[], object]:
         if not name.isprintable() or name.split() != [name] or name[0] in "#'\"":
             raise ValueError(f"the name of a command must be one word that can be typed, not {name!r}")
         key = name.casefold()
@@ -65,7 +72,7 @@ class Console:
             raise ValueError(f"the command {name!r} {holder}: choose another name")
         command = self._table[key] = Command(name, fn, None if owner is None else owner.account.module)
         if owner is not None:
-            self._owners[command] = owner
+            self._owners[command] = owner, new_context
         return lambda: self._owners.pop(self._table.pop(key), None)
 
     async def _answer(self, line: str) -> tuple[bool, str]:
@@ -90,18 +97,19 @@ class Console:
             return False, many_lines(f"error: {name} failed: {error!r}")
 
     async def _call(self, command: Command, call: Callable[[], object]) -> object:
-        owner = self._owners.get(command)
-        if owner is None:
+        if command not in self._owners:
             result = call()
             return await result if inspect.isawaitable(result) else result
+        owner, new_context = self._owners[command]
         if owner.closed:
             raise CommandError(f"{command.name} cannot run, because {owner.label} is stopping")
-        result = owner.call(owner.new_context(), call)
+        context = new_context()
+        result = owner.call(context, call)
         if not inspect.isawaitable(result):
             return result
         # A job of the module: charged to it, listed by `jobs`, and ended before the module stops.
         coro = result if inspect.iscoroutine(result) else _awaiting(result)
-        job = _spawn.start(owner, coro, Priority.MEDIUM, f"command {command.name}")
+        job = context.run(_spawn.start, owner, coro, Priority.MEDIUM, f"command {command.name}")
         caller = asyncio.current_task()
         cancels = 0 if caller is None else caller.cancelling()
         try:
@@ -126,9 +134,11 @@ class Console:
         return [each for each in options if each.lstrip('"').casefold().startswith(last[:-1].casefold())]
 
 
-def add_command(console: Console, name: str, fn: Callable[..., object], owner: Owner) -> Callable[[], object]:
+def add_command(
+    console: Console, name: str, fn: Callable[..., object], owner: Owner, new_context: Callable[[], Context]
+) -> Callable[[], object]:
     """Add a module's command, and return the function that removes it."""
-    return console._add(name, fn, owner)
+    return console._add(name, fn, owner, new_context)
 
 
 def record_trace(console: Console, path: str) -> None:

@@ -12,6 +12,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol, TextIO
 
+from .._platform import undone_in_forked_child
 from .._threads._waker import LoopWaker
 from ._stdin import descriptor, in_background
 
@@ -74,9 +75,13 @@ class Screen:
         """Send standard output, and log handlers that write to the terminal, through here."""
         if is_terminal(sys.stdin):
             self._set_modes = self._undo.enter_context(_keys_unechoed(sys.stdin.fileno()))
+        streams = self._undo.enter_context(
+            contextlib.ExitStack()
+        )  # the terminal's modes are not a child's to undo
+        self._undo.enter_context(undone_in_forked_child(streams.close))
         if sys.platform != "win32" and threading.current_thread() is threading.main_thread():
             usual = signal.signal(signal.SIGCONT, self._resumed)
-            self._undo.callback(signal.signal, signal.SIGCONT, usual or signal.SIG_DFL)
+            streams.callback(signal.signal, signal.SIGCONT, usual or signal.SIG_DFL)
         loggers = [logging.root, *list(logging.root.manager.loggerDict.values())]
         handlers = [each for logger in loggers for each in getattr(logger, "handlers", ())]
         for name in ("stdout", "stderr"):
@@ -86,9 +91,9 @@ class Screen:
                 for handler in handlers:
                     if isinstance(handler, logging.StreamHandler) and vars(handler).get("stream") is real:
                         handler.stream = relay
-                        self._undo.callback(setattr, handler, "stream", real)
+                        streams.callback(setattr, handler, "stream", real)
                 setattr(sys, name, relay)
-                self._undo.callback(setattr, sys, name, real)
+                streams.callback(setattr, sys, name, real)
 
     def close(self) -> None:
         """Put the terminal back; the last dashboard stays to be read. Also from a signal handler."""

@@ -1,22 +1,29 @@
-"""Finds the waiters that a set of jobs cannot end without, and raises an error in them.
+"""Who waits for whom, among jobs, tasks and futures.
 
-It follows only certain links, and these are private to asyncio: `_fut_waiter`, `_children`, `_callbacks` and
-`_on_completed_fut`. Where one is missing, that kind of wait goes unnoticed. So does a wait on an event,
-which does not say who will open it: a guess there would raise in innocent jobs.
+It follows only certain links, and these are private to asyncio: `_fut_waiter`, `_children`, `_callbacks`,
+`_parent_task` and `_on_completed_fut`. Where one is missing, that kind of wait goes unnoticed. So does a wait
+on an event, which does not say who will open it: a guess there would raise in innocent jobs.
 """
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
+import functools
 from collections.abc import Iterable
 from typing import Any
 
+from ._dispatcher import Dispatcher
 from ._failure import Failure
 from ._job import Job
 from ._promise import Promise
 
 
 def break_deadlocks(needed_first: list[Job[Any]], waiters: Iterable[Any], problem: str) -> None:
-    """`waiters` are jobs and tasks whose promises cannot settle until `needed_first` have ended."""
+    """Raise an error in each of `waiters` that the jobs `needed_first` wait for.
+
+    `waiters` are jobs and tasks whose promises cannot settle until those jobs have ended.
+    """
     needed = _all_awaited_by(needed_first)
     innocent: set[Any] = set()
     for waiter in list(waiters):
@@ -69,3 +76,36 @@ def _raise_in(waiter: Any, problem: str) -> None:
         waiter._interrupt(error)
     else:
         promise._reject(Failure("", error))  # a task has a promise to itself
+
+
+def is_task_at_work(dispatcher: Dispatcher) -> bool:
+    """Whether a plain task that one of the dispatcher's jobs waits for is about to take a step."""
+    unvisited: list[Any] = [
+        task
+        for task in asyncio.all_tasks(dispatcher.loop)
+        if (waiter := getattr(task, "_fut_waiter", None)) is None or waiter.done()
+    ]
+    found = set(unvisited)
+    while unvisited:
+        for callback, _ in getattr(unvisited.pop(), "_callbacks", None) or ():
+            for future in _futures_in(callback):
+                if type(future) is Job:
+                    if future._owner.dispatcher is dispatcher:
+                        return True
+                elif future not in found:
+                    found.add(future)
+                    unvisited.append(future)
+    return False
+
+
+def _futures_in(callback: object) -> list[Any]:
+    """Whom a done callback may wake: as a method of a task or a TaskGroup, a partial, or a closure."""
+    values = [getattr(callback, "__self__", None)]
+    if isinstance(callback, functools.partial):
+        values += callback.args
+    for cell in getattr(callback, "__closure__", None) or ():
+        with contextlib.suppress(ValueError):  # it is empty
+            values.append(cell.cell_contents)
+    for group in [value for value in values if type(value).__name__ == "TaskGroup"]:  # asyncio's or anyio's
+        values += [getattr(group, name, None) for name in ("_parent_task", "_on_completed_fut")]
+    return [value for value in values if asyncio.isfuture(value)]

@@ -1,0 +1,99 @@
+"""What run() changes in the process, and puts back: afterwards, and in any child that is forked meanwhile."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from types import FrameType
+
+from ._platform import undone_in_forked_child
+
+# Beside a busy Python thread, every loop turn waits this long for the GIL. The default is 5 ms.
+_SWITCH_INTERVAL = 0.0002
+
+
+@contextlib.contextmanager
+def own_process(stop: Callable[[], object], last_acts: list[Callable[[], object]]) -> Iterator[list[int]]:
+    """Yield the list of signals received. Each calls `stop`; a second Ctrl-C runs `last_acts` and exits."""
+    _fill_standard_descriptors()
+    with contextlib.ExitStack() as changes, undone_in_forked_child(changes.close):
+        changes.enter_context(_rich_logging())
+        changes.enter_context(_switch_interval())
+        yield changes.enter_context(_signals(stop, last_acts))
+
+
+def _fill_standard_descriptors() -> None:
+    """If one is closed, the loop would be given its number, and uvloop aborts when it closes that."""
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(fd, True)
+    os.close(fd)
+
+
+@contextlib.contextmanager
+def _rich_logging() -> Iterator[None]:
+    """As logging's last resort, which steps aside for any handler that the program adds, now or later."""
+    usual = logging.lastResort
+    if usual is None or logging.root.hasHandlers():
+        yield
+        return
+    from rich.console import Console
+    from rich.logging import RichHandler
+
+    console = Console(stderr=True)
+    # In a pipe or a file, rich would pad and wrap each line to a width that means nothing there.
+    handler = (
+        RichHandler(console=console, show_path=False) if console.is_terminal else logging.StreamHandler()
+    )
+    if not console.is_terminal:
+        handler.setFormatter(logging.Formatter("%(levelname)s %(message)s"))
+    logging.lastResort = handler
+    try:
+        yield
+    finally:
+        if logging.lastResort is handler:
+            logging.lastResort = usual
+
+
+@contextlib.contextmanager
+def _switch_interval() -> Iterator[None]:
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(min(usual, _SWITCH_INTERVAL))
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(usual)
+
+
+@contextlib.contextmanager
+def _signals(stop: Callable[[], object], last_acts: list[Callable[[], object]]) -> Iterator[list[int]]:
+    """Python handlers, not the loop's: they run even while a job spins without awaiting."""
+    received: list[int] = []
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        if number == signal.SIGINT and received:
+            for act in last_acts:
+                with contextlib.suppress(Exception):
+                    act()
+            report = "\nInterrupted again; not waiting any longer. The main thread was at:\n"
+            with contextlib.suppress(OSError):  # os.write, because print() may be what was interrupted
+                os.write(2, (report + "".join(traceback.format_stack(frame))).encode(errors="replace"))
+            for stream in (sys.stdout, sys.stderr):
+                with contextlib.suppress(Exception):
+                    stream.flush()
+            os._exit(128 + number)
+        received.append(number)
+        stop()
+
+    on_main = threading.current_thread() is threading.main_thread()
+    usual = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM) if on_main}
+    try:
+        yield received
+    finally:
+        for number, handler in usual.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)

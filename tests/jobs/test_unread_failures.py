@@ -1,0 +1,113 @@
+"""A failure that someone could still read is logged after a while, and can be read all the same."""
+
+import asyncio
+import gc
+import sys
+import weakref
+
+import pytest
+
+import kerosene_async as ka
+from kerosene_async import testing
+from tests.jobs.support import clean_up_slowly, fail
+from tests.support import errors, turns, until
+from tests.threads.support import Thing, hosted
+from tests.threads.support import fail as crash
+
+
+@pytest.fixture(autouse=True)
+def no_patience(monkeypatch):
+    monkeypatch.setattr("kerosene_async._jobs._failure.PATIENCE", 0.005)
+
+
+async def after_patience(jobs, caplog):
+    """Failures are looked at in order, so every earlier one is overdue once a new one has been logged."""
+    error = LookupError()
+    kept = jobs.spawn(fail(error))
+    await until(lambda: any(each.exc_info[1] is error for each in errors(caplog)))
+    return [each.exc_info[1] for each in errors(caplog) if each.exc_info[1] is not kept.exception()]
+
+
+@pytest.mark.parametrize("holder", ["job", "counter", "pool call", "mailbox call"])
+async def test_a_kept_failure_is_logged_once_and_still_raised(caplog, holder):
+    async with hosted() as ctx:
+        counter = ka.Counter()
+        if holder == "pool call":
+            kept = ctx.pool("p").submit(crash)
+        elif holder == "mailbox call":
+            kept = ctx.mailbox.call(crash)
+        else:
+            kept = ctx.spawn(fail(ValueError()), counter=counter)
+        await until(lambda: errors(caplog))
+        with pytest.raises((ValueError, ExceptionGroup)):
+            await (counter.wait() if holder == "counter" else kept)
+    assert len(errors(caplog)) == 1
+
+
+async def test_a_failure_that_was_read_in_time_is_not_logged(jobs, caplog):
+    kept = jobs.spawn(fail(KeyError()))
+    with pytest.raises(KeyError):
+        await kept
+    assert await after_patience(jobs, caplog) == []
+
+
+async def test_a_failure_is_not_logged_while_its_counter_is_awaited_but_is_once_that_ends(jobs, caplog):
+    counter, error = ka.Counter(), KeyError()
+    counter.add()
+    waiter = jobs.spawn(counter.wait())
+    jobs.spawn(fail(error), counter=counter)
+    assert await after_patience(jobs, caplog) == []
+    waiter.cancel()
+    await until(lambda: errors(caplog)[-1].exc_info[1] is error)
+
+
+async def test_a_failure_is_not_logged_while_its_group_cleans_up(jobs, caplog):
+    gate = asyncio.Event()
+
+    async def run_group():
+        async with ka.JobGroup() as group:
+            group.spawn(clean_up_slowly([], gate))
+            group.spawn(fail(KeyError()))
+
+    parent = jobs.spawn(run_group())
+    await turns()
+    assert await after_patience(jobs, caplog) == []
+    gate.set()
+    with pytest.raises(ExceptionGroup):
+        await parent
+
+
+async def test_a_counter_that_is_only_a_gauge_keeps_a_hundred_failures(jobs, monkeypatch):
+    gauge, logged, rows = ka.Counter(), [], weakref.WeakSet()
+    monkeypatch.setattr(ka._errors.log, "filters", [lambda record: logged.append(None)])
+
+    async def export():
+        rows.add(row := Thing())
+        raise ValueError(id(row))
+
+    for _ in range(250):
+        jobs.spawn(export(), counter=gauge)
+    await until(lambda: len(logged) == 250)
+    gc.collect()
+    assert len(rows) == 100
+    with pytest.raises(ExceptionGroup, match="150 more that were read or logged") as caught:
+        await gauge.wait()
+    assert len(caught.value.exceptions) == 100
+
+
+async def test_a_failure_that_a_test_reads_late_does_not_fail_the_test(caplog):
+    async with testing.engine() as engine:
+        kept = engine.scheduler.spawn(fail(KeyError()))
+        await until(lambda: errors(caplog))
+        assert isinstance(kept.exception(), KeyError)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="before that, shield() drops the error for tasks too")
+@pytest.mark.parametrize("kind", ["job", "pool call"])
+async def test_a_shielded_failure_whose_waiter_has_gone_reaches_the_loops_handler(jobs, kind):
+    reports = []
+    asyncio.get_running_loop().set_exception_handler(lambda loop, report: reports.append(report["exception"]))
+    async with ka.Pool("p", 0) as pool:
+        asyncio.shield(jobs.spawn(fail(ValueError())) if kind == "job" else pool.submit(crash)).cancel()
+        await until(lambda: reports)
+    assert [type(each) for each in reports] == [ValueError]
