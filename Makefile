@@ -4,15 +4,25 @@ BIN := .venv/bin
 TYPED := $(wildcard kerosene_async/*/*.pxd)
 COMPILED := setup.py $(TYPED) $(TYPED:.pxd=.py) $(wildcard kerosene_async/memory/*.[ch])
 
-.PHONY: demo test lint bench matrix clean
+# The tests start hundreds of Pythons. Without cached bytecode, each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-slow test-interpreted compiled lint bench matrix clean
 
 demo: .venv/installed-examples
 	$(BIN)/python -m examples.tower_defence
 
-test: lint
-	$(BIN)/python -c "import kerosene_async as ka; assert ka.COMPILED, 'the tests need a C compiler'"
+test: lint compiled
+	$(BIN)/pytest -q -m "not slow"
+
+test-slow: compiled test-interpreted
+	$(BIN)/pytest -q -m slow
+
+test-interpreted: .venv/installed-dev
 	KEROSENE_INTERPRETED=1 $(BIN)/pytest -q tests/jobs tests/threads tests/frames tests/lifecycle
-	$(BIN)/pytest -q
+
+compiled: .venv/installed-dev
+	$(BIN)/python -c "import kerosene_async as ka; assert ka.COMPILED, 'the tests need a C compiler'"
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""Every async test runs on each loop that the package supports, and must leave no thread behind."""
+"""An async test runs on each supported loop, unless it is marked `one_loop`. No test may leave a thread."""
 
 import asyncio
 import sys
@@ -22,6 +22,8 @@ def eager_loop():
 
 def pytest_asyncio_loop_factories(config, item):
     loops = {"stock": asyncio.new_event_loop}
+    if item.get_closest_marker("one_loop"):
+        return loops
     if sys.platform != "win32":
         import uvloop
 

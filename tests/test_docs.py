@@ -20,6 +20,7 @@ def blocks(language):
             yield pytest.param(match[1], id=f"{page.name}:{text.count(chr(10), 0, match.start()) + 1}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", list(blocks("python")))
 def test_a_sample_runs_as_pasted(source, tmp_path):
     for package in re.findall(r"^(?:import|from) (\w+)", source, re.MULTILINE):

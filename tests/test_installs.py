@@ -12,7 +12,7 @@ from tests.support import ROOT
 
 pytest.importorskip("build")
 pytest.importorskip("uv")
-pytestmark = [pytest.mark.installs, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.slow, pytest.mark.installs, pytest.mark.timeout(900)]
 
 UV = [sys.executable, "-m", "uv"]
 

@@ -66,6 +66,7 @@ async def use(
 """
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(300)
 def test_calls_keep_their_argument_and_result_types(tmp_path, monkeypatch):
     (tmp_path / "sample.py").write_text(SAMPLE)

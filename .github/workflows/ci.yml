@@ -18,6 +18,7 @@ jobs:
         with:
           python-version: "3.11"
       - run: make test
+      - run: make test-slow
 
   matrix:
     runs-on: ubuntu-latest

@@ -12,6 +12,7 @@ from benchmarks._harness.results import load
 from tests.support import ROOT
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", suite.NAMES)
 def test_every_side_runs_and_does_the_same_work(name, tmp_path, capsys):
     assert main([name, "--quick", "--json", str(tmp_path / "run.json")]) == 0, capsys.readouterr().out
@@ -30,6 +31,7 @@ def test_every_script_is_in_the_suite_and_in_the_manual():
     assert [name for name in suite.NAMES if f"`{name}`" not in manual] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["file", "module"])
 def test_a_script_runs_alone(how, tmp_path):
     script = [ROOT / "benchmarks" / "hand_over.py"] if how == "file" else ["-m", "benchmarks.hand_over"]
@@ -40,6 +42,7 @@ def test_a_script_runs_alone(how, tmp_path):
     assert "spawn_join" not in done.stdout
 
 
+@pytest.mark.slow
 def test_ctrl_c_keeps_the_benchmarks_that_have_finished(tmp_path):
     file = tmp_path / "run.json"
     command = [

@@ -13,6 +13,7 @@ def inside(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 def test_the_new_game_runs_and_its_tests_pass(kerosene, tmp_path):
     assert kerosene("new", "space-siege").returncode == 0
     assert "ka.memory.enable()" in (tmp_path / "space-siege" / "game.py").read_text()

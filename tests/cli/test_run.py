@@ -57,6 +57,7 @@ def project(tmp_path):
     (package / "__main__.py").write_text("from .siege import main\nif __name__ == '__main__': main()")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("target", "output"),
     [
@@ -95,6 +96,7 @@ def test_console_trace_and_the_games_own_arguments(kerosene, tmp_path):
     assert [each["name"] for each in events].count("frame") == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("args", "problem"),
     [
@@ -134,6 +136,7 @@ def test_a_bad_option_is_one_line_and_code_2(option, capsys):
     assert option.partition("=")[0] in line
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("statement", "code"),
     [
@@ -173,6 +176,7 @@ def test_help_lists_the_options_and_no_command_is_a_mistake(capsys):
     assert main([]) == 2 and "usage: kerosene" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_where_memory_cannot_be_tracked_only_mem_says_so(kerosene):
     child = kerosene(
         "run", "game.py", "--console", "--no-watchdog", input="mem\nquit\n", PYTHONTRACEMALLOC="1"

@@ -150,6 +150,7 @@ async def test_a_scopes_command_goes_with_the_scope():
             assert "unknown command" in await engine.console.execute("door")
 
 
+@pytest.mark.one_loop
 @pytest.mark.parametrize(
     ("name", "fn", "kind", "problem"),
     [

@@ -7,6 +7,8 @@ import pytest
 
 from tests.console.support import WITHOUT_TOOLKIT, Terminal
 
+pytestmark = pytest.mark.slow
+
 GAME = """
     import logging, os, signal, threading, kerosene_async as ka
 

@@ -210,6 +210,7 @@ async def test_a_trace_that_cannot_be_written_at_the_stop_is_logged(path, caplog
     assert ["could not be written" in each.message for each in errors(caplog)] == [True]
 
 
+@pytest.mark.slow
 async def test_a_stop_during_a_save_leaves_one_whole_file(path):
     async with ka.Engine(fps=None, time_slice=0) as engine:
         await engine.console.execute(f"trace start '{path}'")

@@ -150,6 +150,7 @@ def test_it_reports_a_frame_that_waits_for_ever(reports, workers):
     assert f"test_watchdog.py:{think.__code__.co_firstlineno + 1}" in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_slow_start_and_an_idle_or_busy_engine_are_no_hitch(reports, workers):
     @ka.module
@@ -184,6 +185,7 @@ def test_a_limit_of_any_length_is_silent(reports, limit):
     assert reports.texts == []
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="SIGSTOP")
 def test_a_suspended_process_is_no_hitch():
     source = """

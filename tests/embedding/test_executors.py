@@ -16,6 +16,8 @@ import kerosene_async as ka
 from tests.embedding import remote
 from tests.support import errors, until
 
+pytestmark = pytest.mark.slow
+
 HIGH, MEDIUM, LOW = ka.Priority
 
 

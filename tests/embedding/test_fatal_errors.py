@@ -163,6 +163,7 @@ async def test_requests_that_were_waiting_on_the_engine_are_released():
     assert outcomes == {name: expected for name, (_, expected) in waits.items()}
 
 
+@pytest.mark.slow
 def test_a_lifespan_can_end_the_process_with_no_hold_on_the_server():
     source = """
         import asyncio, contextlib, signal
@@ -191,6 +192,7 @@ def test_a_lifespan_can_end_the_process_with_no_hold_on_the_server():
         assert "stopped in order" in server.output and "ZeroDivisionError" in server.output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["SIGINT", "SIGTERM"])
 def test_stuck_work_does_not_keep_a_host_from_exiting(number):
     source = """

@@ -7,7 +7,10 @@ import pytest
 
 from tests.support import ROOT, run_python
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="it counts descriptors in /dev/fd")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform == "win32", reason="it counts descriptors in /dev/fd"),
+]
 
 
 def soak(leak):

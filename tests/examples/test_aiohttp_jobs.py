@@ -11,6 +11,8 @@ import pytest
 from tests.embedding.support import PATIENCE, server_process
 from tests.support import ROOT
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("aiohttp")
 httpx = pytest.importorskip("httpx")
 

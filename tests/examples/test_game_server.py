@@ -12,6 +12,8 @@ import pytest
 from tests.embedding.support import PATIENCE, server_process
 from tests.support import ROOT, python_command
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("fastapi")
 pytest.importorskip("uvicorn")
 httpx = pytest.importorskip("httpx")

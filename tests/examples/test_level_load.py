@@ -16,6 +16,8 @@ Image = pytest.importorskip("PIL.Image")
 
 from examples import level_load  # noqa: E402
 
+pytestmark = pytest.mark.slow
+
 
 def run_example(*arguments, **environment):
     return subprocess.run(

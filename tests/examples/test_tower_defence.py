@@ -73,6 +73,7 @@ REPLAY = """
 """
 
 
+@pytest.mark.slow
 def test_stepped_without_threads_it_gives_the_same_state_on_every_run():
     histories = []
     for seed in "1", "2":
@@ -83,6 +84,7 @@ def test_stepped_without_threads_it_gives_the_same_state_on_every_run():
     assert len(set(histories)) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("threads", "where"), [("0", "inside the frame"), ("2", "on its own thread")])
 def test_the_headless_demo_prints_a_summary_and_touches_no_save(threads, where, tmp_path):
     result = subprocess.run(
@@ -173,6 +175,7 @@ async def test_orders_given_at_once_cannot_close_the_way_between_them():
         assert [type(result) for result in results] == [type(None), type(None), orders.Refused]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", range(1, len(MAPS) + 1))
 async def test_every_creep_finds_its_way_through_a_maze(number):
     level, dice, walls = read_level(number), random.Random(number), []
@@ -257,6 +260,7 @@ async def test_console_commands_refuse_bad_input_and_change_nothing(caplog):
     assert not errors(caplog)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", range(1, len(MAPS) + 1))
 def test_every_map_can_be_won(number):
     async def play():  # on one kind of loop, since it takes seconds

@@ -148,6 +148,7 @@ MID_WAVE = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 @pytest.mark.parametrize("threads", ["0", "2"])
 def test_the_save_survives_ctrl_c(save, threads):

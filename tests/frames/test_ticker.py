@@ -203,6 +203,7 @@ async def test_its_queue_of_calls_is_bounded(monkeypatch):
     assert [reply.result(0) for reply in replies] == [0, 1, 2]
 
 
+@pytest.mark.one_loop
 @BOTH_MODES
 async def test_misuse_starts_no_ticker(workers):
     async with hosted(workers=workers) as ctx:

@@ -208,6 +208,7 @@ async def test_a_wait_needs_an_engine_on_this_loop(wait):
             await on_thread(lambda: asyncio.run(wait()))
 
 
+@pytest.mark.one_loop
 @pytest.mark.parametrize(
     ("wait", "value"),
     [(ka.sleep, -1), (ka.sleep, math.nan), (ka.sleep, "1"), (ka.wait_frames, -1), (ka.wait_frames, 1.5)],

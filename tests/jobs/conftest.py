@@ -1,9 +1,21 @@
 import asyncio
+import gc
 
 import pytest
 
 import kerosene_async as ka
 from tests.support import FakeTimer
+
+
+@pytest.fixture(autouse=True, scope="module")
+def quick_collections():
+    """Many of these tests call gc.collect(), which would otherwise walk all that the suite has imported.
+
+    Not for the whole suite: the embedding tests check that nothing has been frozen.
+    """
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture

@@ -289,6 +289,7 @@ async def test_a_group_takes_jobs_only_while_it_is_open_and_sound(jobs):
         await group.__aenter__()
 
 
+@pytest.mark.one_loop
 async def test_a_group_needs_a_scheduler_and_a_real_priority():
     with pytest.raises(ka.ClosedError, match="Scheduler"):
         await ka.JobGroup().__aenter__()

@@ -167,6 +167,7 @@ def test_bars_go_to_standard_error_may_overlap_and_show_names_as_text(terminal):
     assert child.stderr.rfind("\x1b[?25h") >= child.stderr.rfind("\x1b[?25l"), "the cursor stays hidden"
 
 
+@pytest.mark.one_loop
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -186,6 +187,7 @@ async def test_a_bad_argument_is_named_before_anything_is_read(jobs, options, me
     assert next(items) == 0
 
 
+@pytest.mark.one_loop
 @pytest.mark.parametrize("argument", ["fn", "items"])
 async def test_a_coroutine_in_the_wrong_place_is_refused_and_closed(jobs, argument):
     coro = give()

@@ -23,6 +23,7 @@ def test_a_compiled_class_cannot_be_subclassed(base):
         type("Mine", (base,), {})
 
 
+@pytest.mark.one_loop
 async def test_a_name_that_cannot_be_shown_leaves_no_job_behind():
     class Unprintable:
         def __str__(self):
@@ -35,6 +36,7 @@ async def test_a_name_that_cannot_be_shown_leaves_no_job_behind():
         assert jobs.jobs() == []
 
 
+@pytest.mark.one_loop
 async def test_a_method_of_job_refuses_a_task():
     with pytest.raises((TypeError, AttributeError)):
         ka.Job.uncancel(asyncio.current_task())

@@ -211,6 +211,7 @@ async def all_parked(jobs):
         await asyncio.sleep(0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("parked_on", ["one counter", "one job", "one future", "a limit", "each other"])
 async def test_100000_parked_jobs_are_cancelled_at_close(timer, no_collector, parked_on):
     counter, gate, future = ka.Counter(), ka.Counter(), asyncio.Future()
@@ -227,6 +228,7 @@ async def test_100000_parked_jobs_are_cancelled_at_close(timer, no_collector, pa
     assert (counter.value, job.cancelled()) == (0, True)
 
 
+@pytest.mark.slow
 async def test_a_chain_of_100000_awaits_is_cancelled_from_its_end(jobs, no_collector):
     job = first = jobs.spawn(forever())
     for _ in range(CROWD):
@@ -249,6 +251,7 @@ async def test_a_group_cancels_a_chain_of_its_jobs_without_walking_it_for_each(j
     assert sum(job.cancelling() for job in chain) <= 2 * len(chain)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", [None, 1])
 async def test_100000_queued_jobs_are_moved_and_cancelled_in_any_order(jobs, no_collector, limit):
     ran, counter, limit = [], ka.Counter(), limit and ka.Limit(limit)

@@ -117,6 +117,7 @@ async def numbers():
     yield 1
 
 
+@pytest.mark.one_loop
 @pytest.mark.parametrize(
     ("value", "message"),
     [
@@ -136,6 +137,7 @@ async def test_what_is_no_coroutine_is_refused_with_the_way_out(jobs, spawn, val
     assert (counter.value, jobs.jobs()) == (0, [])
 
 
+@pytest.mark.one_loop
 async def test_a_job_or_a_future_is_refused_and_left_alone(jobs):
     for awaitable in (jobs.spawn(forever()), asyncio.Future()):
         with pytest.raises(TypeError, match="needs a coroutine"):
@@ -143,6 +145,7 @@ async def test_a_job_or_a_future_is_refused_and_left_alone(jobs):
         assert not awaitable.done()
 
 
+@pytest.mark.one_loop
 @pytest.mark.parametrize(
     ("option", "value", "way_out"),
     [
@@ -165,6 +168,7 @@ async def test_a_bad_option_is_named_and_nothing_is_half_done(jobs, spawn, optio
     assert await spawn(give("the slot is free"), limit=limit)
 
 
+@pytest.mark.one_loop
 @pytest.mark.parametrize("value", [7, None, "low"])
 async def test_a_bad_priority_leaves_a_job_as_it_was(jobs, value):
     job = jobs.spawn(own_priority(), priority=LOW)

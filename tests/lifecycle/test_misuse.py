@@ -96,6 +96,7 @@ async def test_a_generator_must_yield_once_and_is_cleaned_up_regardless(count, m
     assert cleaned == [True]
 
 
+@pytest.mark.one_loop
 @pytest.mark.parametrize(
     ("misuse", "kind", "message"),
     [

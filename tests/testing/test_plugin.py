@@ -40,6 +40,7 @@ async def test_the_fixture_is_installed_with_the_package(kerosene_engine):
     assert engine.clock.time == 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("mode", "fixture_loop"), [("strict", "function"), ("auto", "session")])
 def test_teardown_stops_and_checks_engines_before_other_fixtures_end(tmp_path, mode, fixture_loop):
     source = """
@@ -82,6 +83,7 @@ def test_teardown_stops_and_checks_engines_before_other_fixtures_end(tmp_path, m
     assert "failed unseen: ValueError('nobody saw this')" in output
 
 
+@pytest.mark.slow
 def test_a_fatal_error_ends_a_test_that_would_wait_for_ever(tmp_path):
     source = """
         @ka.module
@@ -101,6 +103,7 @@ def test_a_fatal_error_ends_a_test_that_would_wait_for_ever(tmp_path):
     assert "ModuleError: service 'crash' of module 'fragile' failed" in output
 
 
+@pytest.mark.slow
 def test_the_option_makes_every_check_yield(tmp_path):
     source = """
         async def check():
@@ -117,6 +120,7 @@ def test_the_option_makes_every_check_yield(tmp_path):
     assert "2 passed" in run_pytest(tmp_path, source, *with_asyncio(), "--kerosene-always-yield")
 
 
+@pytest.mark.slow
 def test_pytest_works_without_pytest_asyncio(tmp_path):
     source = """
         import sys

@@ -126,6 +126,7 @@ async def test_an_unloaded_object_is_not_kept():
         assert reference() is None
 
 
+@pytest.mark.one_loop
 async def test_misuse_is_refused_at_the_call():
     async with hosted() as ctx:
         registry = ctx.registry()
