@@ -10,6 +10,7 @@ from collections import Counter
 
 import kerosene_async as ka
 from tests.lifecycle.support import forever, stubborn
+from tests.lifecycle.tangles import KINDS, Tangles
 from tests.support import turns
 
 FAULTS = ("raise", "raise", "exit", "hang", "stubborn", "cancelled", "cancel host", "cancel tasks", "stop")
@@ -37,7 +38,7 @@ class Site:
         self.delay = rng.choice((0, 0, 1, 3, 10))
         self.late = kind in ("job", "loose job", "service", "thread") and rng.random() < 0.5
         self.by_cancel = rng.random() < 0.5
-        self.fired = False
+        self.begun = self.fired = self.must_be_reported = False
         on_loop = kind == "handler" or (kind in ("ticker", "call") and not world.workers)
         on_loop |= kind == "ticker" and world.virtual
         if (self.hangs and on_loop) or (kind == "call" and self.fault == "exit"):
@@ -70,6 +71,9 @@ class Site:
                 token.sleep(LONG)
             if self.strike():
                 self.world.release.wait(LONG)
+
+    def service_ended(self, job):
+        self.must_be_reported = job.cancelled() and not job.cancelling() and self.world.engine.running
 
     def strike(self):
         """Do the fault, the first time. Return whether the caller should now hang."""
@@ -114,6 +118,7 @@ class Part:
         world.events.append((hook, self.name))
         if hook == "stop":
             world.busy_at_stop += [site for site in list(world.running) if site.module == self.name]
+        world.tangles.enter(self.name, hook, ctx)
         for when, site in self.work:
             if when == hook:
                 self.begin(site, ctx.scope("room") if site.scoped else ctx)
@@ -122,10 +127,11 @@ class Part:
             world.events.append(("started", self.name))
 
     def begin(self, site, ctx):
+        site.begun = True
         if site.kind == "job":
             (ctx or ka).spawn(site.run(), priority=ka.Priority(site.delay % 3))
         elif site.kind == "service":
-            ctx.service("service", site.run())
+            ctx.service("service", site.run()).add_done_callback(site.service_ended)
         elif site.kind == "thread":
             ctx.thread("thread", site.run_blocking)
         elif site.kind == "ticker":
@@ -151,6 +157,7 @@ class Part:
         def method(hook):
             async def call(self, *args):
                 if hook in FRAME_HOOKS:
+                    part.world.tangles.enter(part.name, "frame", args[0])
                     if site := part.hooks.get("frame job"):
                         args[0].spawn(site.run())
                     await part.hooks[hook].run()
@@ -169,7 +176,7 @@ class Part:
 
 
 class World:
-    def __init__(self, seed):
+    def __init__(self, seed, tangles=KINDS):
         self.rng = rng = random.Random(seed)
         self.fault_rate = rng.choice((0.02, 0.05, 0.1, 0.3))
         self.workers, self.virtual = rng.choice((0, 1, 2)), rng.random() < 0.5
@@ -191,6 +198,7 @@ class World:
             site.module in {None, *foreign} or site.kind in (*FRAME_HOOKS, "frame job") for site in hanging
         )
         self.hasty |= foreign if self.engine_is_hasty else set()
+        self.tangles = Tangles(self, seed, tangles)
         modules = [part.build(SHORT if part.name in self.hasty else LONG) for part in self.parts]
         game = modules.pop() if "game" in kinds else None
         self.engine = ka.Engine(
@@ -206,7 +214,8 @@ class World:
     def __repr__(self):
         faults = [site for site in self.sites if site.fault and site.fired]
         kinds = dict(Counter(part.kind for part in self.parts))
-        return f"<{kinds} workers={self.workers} virtual={self.virtual} ending={self.ending} {faults}>"
+        settings = f"workers={self.workers} virtual={self.virtual} ending={self.ending}"
+        return f"<{kinds} {settings} {self.tangles.kinds} {faults}>"
 
     @contextlib.contextmanager
     def busy(self, site):
@@ -227,6 +236,7 @@ class World:
         engine = self.engine
         with contextlib.suppress(ka.ClosedError):
             engine.scheduler.spawn(self.loose.run())
+            self.tangles.enter(None, "start", engine.scheduler)
             await (engine.step(self.frames) if self.virtual else ka.wait_frames(self.frames))
         await turns(self.loose.delay * 3)
         if self.ending == "raise":

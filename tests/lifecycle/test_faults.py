@@ -1,6 +1,10 @@
 """Whatever goes wrong, and wherever, an engine stops in order, reports each error once and leaks nothing.
 
-KEROSENE_FAULT_SEEDS=10000 runs more seeds. A seed fixes the modules and their faults, not the thread timing.
+A seed fixes the modules and their faults, not the thread timing.
+
+KEROSENE_FAULT_SEEDS=10000            runs that many seeds
+KEROSENE_FAULT_FIRST_SEED=10000       begins there, to split a long run or to repeat one seed
+KEROSENE_FAULT_TANGLES=calls,cycles   keeps only those kinds from tangles.py, to narrow a failure down
 """
 
 import asyncio
@@ -11,14 +15,21 @@ import re
 import sys
 import threading
 import weakref
+from collections import Counter
 
 import pytest
 
 import kerosene_async as ka
 from tests.lifecycle.faults import FRAME_HOOKS, Injected, World
+from tests.lifecycle.tangles import KINDS
 
-SEEDS = int(os.environ.get("KEROSENE_FAULT_SEEDS", "400"))
+FIRST = int(os.environ.get("KEROSENE_FAULT_FIRST_SEED", "0"))
+END = FIRST + int(os.environ.get("KEROSENE_FAULT_SEEDS", "400"))
+TANGLES = os.environ.get("KEROSENE_FAULT_TANGLES", ",".join(KINDS)).replace(",", " ").split()
 BATCH = 100
+
+SERVICE_ENDED = "has ended, because something that it awaited was cancelled"
+CALLS_DROPPED = "queued calls that nothing awaited"
 
 
 def new_loop(seed):
@@ -69,10 +80,44 @@ def check_reports(world, records):
     assert all("CancelledError" in repr(error) for error in cancellations), cancellations
     assert len(cancellations) <= sum(site.fired and site.fault == "cancelled" for site in world.sites)
     for text in texts:
-        if not text.startswith("SystemExit"):
+        if not (text.startswith("SystemExit") or SERVICE_ENDED in text or CALLS_DROPPED in text):
             assert "left behind" in text
             module = re.search(r"m\d", text.partition("\n")[0])
             assert world.engine_is_hasty or (module and module[0] in world.hasty), text
+
+
+def check_notices(world, records):
+    """A service that a stray cancellation ends, and a call that is dropped, are each logged once."""
+
+    def logged(words, level):
+        found = [record for record in records if words in record.getMessage()]
+        assert all(record.levelno == level for record in found)
+        return Counter(re.search(r"m\d", record.getMessage())[0] for record in found)
+
+    def sites(kind, condition):
+        return Counter(site.module for site in world.sites if site.kind == kind and condition(site))
+
+    ended = logged(SERVICE_ENDED, logging.ERROR)
+    assert sites("service", lambda site: site.must_be_reported) <= ended
+    assert ended <= sites("service", lambda site: site.fired and site.fault == "cancelled")
+    assert logged(CALLS_DROPPED, logging.WARNING) == sites("call", lambda site: site.begun and not site.fired)
+
+
+def check_tangles(world):
+    tangles = world.tangles
+    assert tangles.unfinished_at_stop == []
+    assert all(scope.closed for scopes in tangles.scopes.values() for scope in scopes)
+    assert not any(tangles.registries)
+    tasks_were_cancelled = any(site.fired and site.fault == "cancel tasks" for site in world.sites)
+    for cleanup in tangles.cleanups:
+        if cleanup.state == "new":
+            continue
+        if cleanup.awaits_others and (tasks_were_cancelled or not cleanup.cancels_before):
+            # What it awaited ended it, so its own cancellation may find it cleaning up, as a task's would.
+            assert cleanup.state in ("clean", "cut short"), cleanup
+            assert tasks_were_cancelled or cleanup.cancels_after <= 1, cleanup
+        else:
+            assert (cleanup.state, cleanup.cancels_after) == ("clean", 1), cleanup
 
 
 def may_come_too_late(world, site):
@@ -114,7 +159,7 @@ async def play(world, threads_before):
 
 
 def run_seed(seed, records):
-    world, threads_before = World(seed), set(threading.enumerate())
+    world, threads_before = World(seed, TANGLES), set(threading.enumerate())
     records.clear()
     try:
         try:
@@ -124,10 +169,12 @@ def run_seed(seed, records):
             world.release.set()
             for thread in set(threading.enumerate()) - threads_before:
                 thread.join()
-        assert not complaints
+        assert not complaints, complaints
         check_order(world)
         check_reports(world, records)
+        check_notices(world, records)
         check_outcome(world)
+        check_tangles(world)
     except BaseException as error:
         error.add_note("\n".join([f"seed {seed}: {world}", *(record.getMessage() for record in records)]))
         raise
@@ -137,9 +184,9 @@ def run_seed(seed, records):
     return None if left_behind else weakref.ref(world.engine)
 
 
-@pytest.mark.parametrize("first", range(0, SEEDS, BATCH))
+@pytest.mark.parametrize("first", range(FIRST, END, BATCH))
 def test_random_faults_end_in_one_orderly_stop(first, records):
-    engines = {seed: run_seed(seed, records) for seed in range(first, min(first + BATCH, SEEDS))}
+    engines = {seed: run_seed(seed, records) for seed in range(first, min(first + BATCH, END))}
     gc.collect()
     assert [seed for seed, engine in engines.items() if engine is not None and engine() is not None] == []
     assert records == []
