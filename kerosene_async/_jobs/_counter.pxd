@@ -1,6 +1,6 @@
 cimport cython
 
-from . cimport _fast, _promise
+from . cimport _fast, _latch, _promise
 from ._latch cimport Latch
 from ._promise cimport Promise
 
@@ -17,14 +17,14 @@ cdef class Counter:
 
     @cython.locals(wait=CounterWait)
     cpdef wait(self)
-    cdef _increase(self, long long n, bint spawned)
+    cdef int _increase(self, long long n, bint spawned) except -1
     @cython.locals(latch=Latch, spare=dict, failures=dict)
-    cdef _decrease(self, bint spawned, object failure)
+    cdef int _decrease(self, bint spawned, object failure) except -1
     @cython.locals(latch=Latch, spare=Latch)
     cdef Latch _next_zero(self)
     @cython.locals(latch=Latch)
     cdef Latch _current_latch(self)
-    cdef _raise_failures(self, Latch latch)
+    cdef int _raise_failures(self, Latch latch) except -1
 
 @cython.final
 cdef class CounterWait:

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from .. import _checks
 from .._errors import WrongThreadError
-from . import _fast, _promise
+from . import _fast, _latch, _promise
 from ._asyncio_private import running_loop
 from ._failure import Failure, group_of
 from ._latch import Latch
@@ -139,7 +139,7 @@ class Counter:
         latch = self._current_latch()
         if latch is not None:
             return latch
-        spare = Latch()
+        spare = _latch.new_latch()
         _fast.acquire(self._lock)
         try:
             if self._latch is None and self._value != 0:

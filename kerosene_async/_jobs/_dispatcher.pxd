@@ -16,6 +16,7 @@ cdef class Dispatcher:
     cdef readonly Instruments instruments
     cdef readonly dict locals
     cdef readonly long long spawned
+    cdef public bint stopping
     cdef public object root, on_exit
     cdef Node current
     cdef object cancel_wave

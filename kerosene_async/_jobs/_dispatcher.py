@@ -37,6 +37,7 @@ class Dispatcher:
         "quiet_until",
         "root",
         "spawned",
+        "stopping",
         "thread",
         "turns",
     )
@@ -53,6 +54,7 @@ class Dispatcher:
         self.current: Any = None  # the Job being stepped
         self.cancel_wave: Any = None  # the CancelWave that is spreading
         self.spawned = 0
+        self.stopping = False  # its engine has been asked to stop; any thread may set it
         self.on_exit: Callable[[BaseException], object] | None = None  # takes a job's SystemExit
         # For calls such as ka.sleep(), which are given no engine. A part files its own object, by class.
         self.locals: dict[type, Any] = {}

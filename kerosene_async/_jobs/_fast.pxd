@@ -7,11 +7,7 @@ cdef extern from "Python.h":
     #include "pythread.h"
 
     static inline double ka_now(void) {
-    #ifdef __linux__  /* perf_counter's own source, without its checks for overflow */
-        struct timespec time;
-        clock_gettime(CLOCK_MONOTONIC, &time);
-        long long ticks = time.tv_sec * 1000000000LL + time.tv_nsec;
-    #elif PY_VERSION_HEX >= 0x030D0000
+    #if PY_VERSION_HEX >= 0x030D0000
         PyTime_t ticks;
         (void)PyTime_PerfCounterRaw(&ticks);
     #else

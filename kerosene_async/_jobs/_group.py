@@ -124,7 +124,7 @@ class JobGroup:
             return
         while self._jobs.count:
             try:
-                await self._jobs.wait()
+                await self._jobs.latch_below(1).wait()
             except asyncio.CancelledError as late:
                 cancelled = late
                 self._abort(_is_evicted(parent))

@@ -24,7 +24,7 @@ cdef class Job(Promise):
     cdef Counter _counter
     cdef Slot _slot
     cdef int _cancels
-    cdef unsigned char _cancel_pending, _doomed
+    cdef unsigned char _cancel_pending
     cdef readonly unsigned char _evicted
 
     cdef void _init_job(self, Owner owner, object coro, object context, int level) noexcept
@@ -42,8 +42,7 @@ cdef class Job(Promise):
     cdef _detach(self)
     cdef _fail(self, object error)
     @cython.locals(slot=Slot, counter=Counter, job_set=JobSet)
-    cdef _end(self, int state, object value)
+    cdef int _end(self, int state, object value) except -1
 
-cpdef doom(Job job)
 cpdef Owner owner_of(Job job)
 cpdef str state_of(Job job)

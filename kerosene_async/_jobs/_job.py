@@ -11,7 +11,7 @@ from types import FrameType
 from typing import Any, Self, TextIO, TypeVar
 
 from .. import _checks
-from .._errors import ClosedError, log
+from .._errors import log
 from . import _fast, _promise, _queue, _stacks
 from ._cancel_wave import CancelWave
 from ._counter import Counter
@@ -46,7 +46,6 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         "_context",
         "_coroutine",
         "_counter",
-        "_doomed",
         "_evicted",
         "_fut_waiter",
         "_name",
@@ -77,7 +76,6 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         self._throw: BaseException | None = None  # raised in the coroutine when it next resumes
         self._cancel_pending = False  # while it is set, `_value` holds the message
         self._cancels = 0
-        self._doomed = False  # a stop has begun, and will come to it
         self._evicted = False  # a close or a stop has cancelled it
         self._spawned_at = 0.0
 
@@ -106,9 +104,9 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
     def get_name(self) -> str:
         """The name given at spawn, else that of the coroutine."""
         _fast.acquire(_name_lock)
-        name = self._name
+        name, coro = self._name, self._coroutine
         _fast.release(_name_lock)
-        return _checks.describe(self._coroutine) if name is None else name
+        return _checks.describe(coro) if name is None else name
 
     def set_name(self, value: object) -> None:
         """Rename it."""
@@ -302,8 +300,7 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         if self._owner.account.module is not None:
             source = f"{source} of {self._owner.label}"
         failure = Failure(source, error, self._owner.dispatcher.failures)
-        # A job that a stop is about to cancel may first run into something that the same stop has closed.
-        failure.seen = (self._doomed or self._owner.closed) and not self._evicted and _is_only_closed(error)
+        failure.seen = not self._evicted and self._owner.excuses(error, self._context)
         self._end(_promise.FAILED, failure)
 
     def _end(self, state: int, value: object) -> None:
@@ -342,8 +339,10 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         # greenback puts a wrapper in its place.
         self._check_thread("replace the coroutine of")
         self.set_name(self.get_name())
-        _fast.show_coroutine(self._coroutine)
-        self._coroutine = coro
+        _fast.acquire(_name_lock)
+        coro, self._coroutine = self._coroutine, coro
+        _fast.release(_name_lock)
+        _fast.show_coroutine(coro)
 
     @property
     def _must_cancel(self) -> bool:
@@ -354,16 +353,6 @@ def _read_exception(future: asyncio.Future[Any]) -> None:
     """Or asyncio would log the cancellation that a gather() ends with, as never retrieved."""
     if not future.cancelled():
         future.exception()
-
-
-def _is_only_closed(error: BaseException) -> bool:
-    if isinstance(error, BaseExceptionGroup):
-        return error.split(ClosedError)[1] is None
-    return isinstance(error, ClosedError)
-
-
-def doom(job: Job[Any]) -> None:
-    job._doomed = True
 
 
 def owner_of(job: Job[Any]) -> Owner:

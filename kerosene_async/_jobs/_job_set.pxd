@@ -1,6 +1,6 @@
 cimport cython
 
-from . cimport _cancel_wave, _promise, _queue
+from . cimport _cancel_wave, _latch, _promise, _queue
 from ._latch cimport Latch
 from ._promise cimport Promise
 from ._queue cimport Node
@@ -13,8 +13,9 @@ cdef class JobSet:
     cdef Py_ssize_t _wakes_below
 
     cpdef add(self, Node job)
-    cdef remove(self, Promise job)
+    cdef int remove(self, Promise job) except -1
     cpdef list jobs(self)
+    cdef Latch latch_below(self, Py_ssize_t count)
     @cython.locals(latch=Latch)
     cdef int _wake_waiters(self) except -1
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from . import _cancel_wave, _promise, _queue
+from . import _cancel_wave, _latch, _promise, _queue
 from ._latch import Latch
 from ._promise import Promise
 from ._queue import Node
@@ -50,10 +50,14 @@ class JobSet:
     async def wait(self, fewer_than: int = 1) -> None:
         """Suspend until it is empty, or has `fewer_than` that many jobs."""
         while self.count >= fewer_than:
-            if self._latch is None:
-                self._latch = Latch()
-            self._wakes_below = max(self._wakes_below, fewer_than)
-            await self._latch.wait()
+            await self.latch_below(fewer_than).wait()
+
+    def latch_below(self, count: int) -> Latch:
+        """One that opens when it has fewer than `count` jobs, or sooner."""
+        if self._latch is None:
+            self._latch = _latch.new_latch()
+        self._wakes_below = max(self._wakes_below, count)
+        return self._latch
 
     def waiters(self) -> list[Promise[None]]:
         """The promises that callers of `wait` are parked on."""

@@ -12,6 +12,7 @@ cdef class Latch:
     cdef unsigned long _common_thread
     cdef dict _others
 
+    cdef int _init_latch(self) except -1
     @cython.locals(common=Promise, others=dict)
     cpdef open(self, object value=*)
     @cython.locals(job=Promise, promise=Promise)
@@ -22,5 +23,7 @@ cdef class Latch:
     cdef Promise _common_promise(self)
     cpdef bint has_waiters(self) except -1
 
+@cython.locals(latch=Latch)
+cdef Latch new_latch()
 @cython.locals(waiter=object)
 cdef _wake(Promise promise, unsigned long thread)

@@ -20,6 +20,9 @@ class Latch:
     __slots__ = ("_common", "_common_thread", "_lock", "_others", "is_open", "value")
 
     def __init__(self) -> None:
+        self._init_latch()
+
+    def _init_latch(self) -> None:
         self.is_open = False
         self.value: Any = None
         self._lock = _fast.new_lock()
@@ -109,12 +112,14 @@ class Latch:
             _fast.release(self._lock)
 
     def promises(self) -> list[Promise[None]]:
-        """What its waiters are parked on."""
+        """What its waiters on the running loop are parked on. Those of other loops are for their threads."""
         _fast.acquire(self._lock)
         others = self._others
         _fast.release(self._lock)
         return [
-            each for each in [self._common_promise(), *(others or {}).copy()] if isinstance(each, Promise)
+            each
+            for each in [self._common_promise(), *(others or {}).copy()]
+            if isinstance(each, Promise) and each.get_loop() is asyncio.get_running_loop()
         ]
 
     async def wait(self) -> Any:
@@ -133,6 +138,13 @@ class Latch:
             return not self._add_other(event, None) or event.wait(timeout) or self.is_open
         finally:
             self.leave(event)
+
+
+def new_latch() -> Latch:
+    """`Latch()`, for compiled callers: it saves them a call through Python."""
+    latch = Latch.__new__(Latch)
+    latch._init_latch()
+    return latch
 
 
 def _wake(promise: Promise[None], thread: int) -> None:

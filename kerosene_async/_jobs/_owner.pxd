@@ -22,4 +22,4 @@ cdef class Owner(JobSet):
     @cython.locals(newest=Node)
     cdef void link(self, Node job) noexcept
     @cython.locals(older=Node, newer=Node)
-    cdef unlink(self, Node job)
+    cdef int unlink(self, Node job) except -1

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextvars import Context, ContextVar, copy_context
 from typing import Any
 
+from .._errors import ClosedError
 from ..memory import _tags
 from ._dispatcher import Dispatcher
 from ._eviction import Eviction
@@ -15,6 +16,9 @@ from ._queue import Node
 
 # Whose code is running. A context variable, so that it reaches the plain tasks that a module starts.
 OWNER: ContextVar[Any] = ContextVar("kerosene_async.owner", default=None)
+
+# True in a module's stop hook, and in all that it starts.
+STARTED_BY_STOP = ContextVar("kerosene_async.started_by_stop", default=False)
 
 
 class Role(enum.Enum):
@@ -96,6 +100,17 @@ class Owner(JobSet):
         if self.count and self._eviction is None and not self.dispatcher.loop.is_closed():
             self._eviction = Eviction(self.dispatcher, self, timeout)
             self.evict()
+
+    def excuses(self, error: BaseException, context: Context) -> bool:
+        """Whether `error` only means that a stop got to something else before the code in `context`.
+
+        What a stop hook starts is meant to run, so its errors always count. Any thread.
+        """
+        if isinstance(error, BaseExceptionGroup):
+            only_closed = error.split(ClosedError)[1] is None
+        else:
+            only_closed = isinstance(error, ClosedError)
+        return only_closed and (self.closed or self.dispatcher.stopping) and not context.get(STARTED_BY_STOP)
 
     def with_role(self, role: Role) -> Owner:
         """A new owner, under the same name and account, for the jobs that run this one's hooks."""

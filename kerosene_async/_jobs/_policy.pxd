@@ -12,6 +12,7 @@ cdef class Policy:
     cdef readonly double time_slice, frame_due_at
     cdef double yield_at, _pays_from, _relief_at
     cdef Promise _frame_start
+    cdef Lane _picked
     cdef object _relief
     cdef long long _polls
     cdef int _held_back
@@ -22,8 +23,7 @@ cdef class Policy:
     cdef int begin_slice(self) except -1
     @cython.locals(level=int, lane=Lane)
     cdef Node pick(self, double now)
-    @cython.locals(lane=Lane)
-    cdef void charge(self, int level, double seconds) noexcept
+    cdef void charge(self, double seconds) noexcept
     cdef void end_slice(self, bint used_up) noexcept
     cpdef clear_frame_due(self)
     @cython.locals(promise=Promise)

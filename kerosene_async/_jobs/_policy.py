@@ -29,6 +29,7 @@ class Policy:
         "_holds_back",
         "_is_patient",
         "_pays_from",
+        "_picked",
         "_polls",
         "_relief",
         "_relief_at",
@@ -44,6 +45,7 @@ class Policy:
         self.ready = JobQueue(_queue.READY)
         self.polling = JobQueue(_queue.POLLING)
         self.yield_at = 0.0  # when the job that was picked last should give way
+        self._picked = self.ready.frame
         self._held_back = 0  # slices in a row that ended early for a polling job
         self._is_patient = self._holds_back = False  # these three describe the slice under way
         self._polls = 0
@@ -75,13 +77,14 @@ class Policy:
         if now >= self._pays_from and not self.ready.frame.count:
             level = self._level_owed()
             if level != _queue.NO_LEVEL:
-                self.yield_at = min(self.yield_at, now + self.ready.lane(level).owed)
-                return self.ready.lane(level).pop()
+                lane = self._picked = self.ready.lane(level)
+                self.yield_at = min(self.yield_at, now + lane.owed)
+                return lane.pop()
             if now >= self.frame_due_at:
                 if self._frame_is_new:
                     return None  # or frames that are always late would never let the loop turn
                 self.start_frame()
-        lane = self.ready.best_lane()
+        lane = self._picked = self.ready.best_lane()
         if not lane.count:
             return None
         if self.polling.pushes != self._polls and self._is_patient and self.polling.best_level() < lane.level:
@@ -91,11 +94,10 @@ class Policy:
             self.yield_at = self.frame_due_at
         return lane.pop()
 
-    def charge(self, level: int, seconds: float) -> None:
-        """Book a step to the level at which its job was picked."""
-        lane = self.ready.lane(level)
-        lane.seconds += seconds
-        lane.owed -= seconds
+    def charge(self, seconds: float) -> None:
+        """Book a step to the level from which its job was picked."""
+        self._picked.seconds += seconds
+        self._picked.owed -= seconds
 
     def end_slice(self, used_up: bool) -> None:
         if used_up and self._is_patient:

@@ -16,7 +16,7 @@ cdef class Promise(Node):
     cdef void _init_promise(self, object loop) noexcept
     cpdef _resolve(self, object value)
     @cython.locals(node=Node, callbacks=list)
-    cdef _settle(self, int state, object value)
+    cdef int _settle(self, int state, object value) except -1
     @cython.locals(oldest=Node)
     cdef int _park(self, Node node) except -1
     @cython.locals(node=Node)

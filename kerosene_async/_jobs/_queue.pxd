@@ -13,29 +13,18 @@ cdef class Node:
     cdef Node _prev, _next, _older, _newer
     cdef readonly object _set
     cdef Lane _lane
-    cdef readonly long long _age
-    cdef unsigned int _seat
-    cdef readonly unsigned char _level, _place
+    cdef long long _age
+    cdef unsigned char _level, _place
 
-    cdef _wake(self)
-
-@cython.final
-cdef class AgeHeap:
-    cdef Py_ssize_t count
-    cdef list seats, tickets
-
-    @cython.locals(age=object, seat=Py_ssize_t)
-    cdef add(self, Node node)
-    cdef remove(self, Node node)
-    cdef Node oldest(self)
-    cdef _close_ranks(self)
+    cdef int _wake(self) except -1
 
 @cython.final
 cdef class Lane:
     cdef readonly JobQueue queue
     cdef Node head, tail
     cdef readonly Py_ssize_t count
-    cdef AgeHeap moved
+    cdef dict moved
+    cdef list ages
     cdef readonly double seconds
     cdef double owed
     cdef int level

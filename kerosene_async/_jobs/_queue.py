@@ -44,7 +44,7 @@ class Node:
     `_older` and `_newer` link it to the other live jobs of its owner.
     """
 
-    __slots__ = ("_age", "_lane", "_level", "_newer", "_next", "_older", "_place", "_prev", "_seat", "_set")
+    __slots__ = ("_age", "_lane", "_level", "_newer", "_next", "_older", "_place", "_prev", "_set")
 
     if TYPE_CHECKING:
         _prev: Any
@@ -56,59 +56,10 @@ class Node:
         _place: int
         _level: int
         _age: int
-        _seat: int  # its index in an AgeHeap, while it is in one
 
     def _wake(self) -> None:
         """Become ready: whatever held this node has let it go."""
         raise NotImplementedError
-
-
-class AgeHeap:
-    """Nodes that are added in any order, and found oldest first.
-
-    Each takes the next seat, and leaves it empty when it goes. A dict by age would be simpler, but with
-    many nodes its scattered memory makes each move slower.
-    """
-
-    __slots__ = ("count", "seats", "tickets")
-
-    def __init__(self) -> None:
-        self.count = 0
-        self.seats: list[Any] = []
-        self.tickets: list[int] = []  # a heap of `age << 32 | seat`; some are for seats that are empty now
-
-    def add(self, node: Node) -> None:
-        if len(self.seats) > 2 * self.count + 64:
-            self._close_ranks()
-        seat = node._seat = len(self.seats)
-        self.seats.append(node)
-        age = node._age  # as a Python int, which cannot overflow
-        heappush(self.tickets, age << 32 | seat)
-        self.count += 1
-
-    def remove(self, node: Node) -> None:
-        self.seats[node._seat] = None
-        self.count -= 1
-        if self.count == 0:
-            self.seats = []
-            self.tickets = []
-
-    def oldest(self) -> Any:
-        """It must not be empty."""
-        while True:
-            node = self.seats[self.tickets[0] & 0xFFFFFFFF]
-            if node is not None:
-                return node
-            heappop(self.tickets)
-
-    def _close_ranks(self) -> None:
-        seats = self.seats
-        self.count = 0
-        self.seats = []
-        self.tickets = []
-        for node in seats:
-            if node is not None:
-                self.add(node)
 
 
 class Lane:
@@ -118,7 +69,7 @@ class Lane:
     the middle of the list, so it waits in a heap instead, and `pop` takes the older of the two fronts.
     """
 
-    __slots__ = ("count", "head", "level", "moved", "owed", "queue", "seconds", "tail")
+    __slots__ = ("ages", "count", "head", "level", "moved", "owed", "queue", "seconds", "tail")
 
     def __init__(self, queue: JobQueue, level: int) -> None:
         self.queue = queue
@@ -126,7 +77,8 @@ class Lane:
         self.head: Any = None
         self.tail: Any = None
         self.count = 0
-        self.moved = AgeHeap()
+        self.moved: dict[int, Any] = {}  # by age
+        self.ages: list[int] = []  # a heap of the keys of `moved`, and of some that have left it
         self.seconds = 0.0  # time its jobs have run
         self.owed = 0.0  # time it must still get before the next frame
 
@@ -152,7 +104,10 @@ class Lane:
             head._prev = node
             self.head = node
         else:
-            self.moved.add(node)
+            if len(self.ages) > 2 * len(self.moved) + 64:
+                self.ages = sorted(self.moved)
+            self.moved[node._age] = node
+            heappush(self.ages, node._age)
         self._count_in(node)
 
     def remove(self, node: Node) -> None:
@@ -165,7 +120,7 @@ class Lane:
         elif self.head is node:
             self.head = after
         else:
-            self.moved.remove(node)
+            del self.moved[node._age]
             return
         if after is None:
             self.tail = before
@@ -176,8 +131,10 @@ class Lane:
     def pop(self) -> Any:
         """Take the oldest node. The lane must not be empty."""
         node = self.head
-        if self.moved.count:
-            moved = self.moved.oldest()
+        if self.moved:
+            while self.ages[0] not in self.moved:
+                heappop(self.ages)
+            moved = self.moved[self.ages[0]]
             if node is None or moved._age < node._age:
                 self.remove(moved)
                 return moved

@@ -15,12 +15,13 @@ cdef class Spawner:
 
 @cython.locals(dispatcher=Dispatcher, owner=Owner)
 cpdef Owner current_owner()
-@cython.locals(dispatcher=Dispatcher, caller=Job)
 cpdef int default_level() except -1
+@cython.locals(caller=Job)
+cdef int _level_of_caller(Dispatcher running) except -1
 cpdef Job start(Owner owner, object coro, object priority, object name, object counter=*, object limit=*)
 @cython.locals(job=Job)
 cpdef Job start_in_frame(Owner owner, object coro, object name, object context)
-@cython.locals(dispatcher=Dispatcher, inherited=Owner, caller=Job, job=Job, slot=Slot, level=int)
+@cython.locals(running=Dispatcher, dispatcher=Dispatcher, inherited=Owner, job=Job, slot=Slot, level=int)
 cdef Job _start(Owner owner, bint or_callers, object coro, object priority, object counter, object limit, object name)
 @cython.locals(turns=Turns, job=Job)
 cdef Job _new_job(Owner owner, object coro, object context, int level, object name)

@@ -114,8 +114,11 @@ def no_scheduler(what: str) -> RuntimeError:
 
 def default_level() -> int:
     """The calling job's level; MEDIUM in a hook or outside any job."""
-    dispatcher = _dispatcher.running()
-    caller = None if dispatcher is None else dispatcher.current
+    return _level_of_caller(_dispatcher.running())
+
+
+def _level_of_caller(running: Dispatcher | None) -> int:
+    caller = None if running is None else running.current
     return _queue.MEDIUM if caller is None or caller._owner.role is not _USER else caller._level
 
 
@@ -138,9 +141,9 @@ def _start(
     owner: Any, or_callers: bool, coro: Any, priority: object, counter: Any, limit: Any, name: object
 ) -> Job[Any]:
     """No `owner` means the current scheduler. With `or_callers`, the calling module comes first."""
+    running = _dispatcher.running()
     if owner is None:
-        dispatcher: Any = _dispatcher.running()
-        owner = _owner_outside_jobs(coro) if dispatcher is None else dispatcher.root
+        owner = _owner_outside_jobs(coro) if running is None else running.root
     dispatcher = owner.dispatcher
     inherited = _fast.read_variable(_OWNER)
     if or_callers and inherited is not None and inherited.dispatcher is dispatcher:
@@ -153,14 +156,7 @@ def _start(
         or limit is not None
     ):
         _check(owner, coro, counter, limit)
-    caller = dispatcher.current
-    if priority is not None:
-        level = _checked_level(priority, coro)
-    elif caller is None or caller._owner.role is not _USER:
-        level = default_level()
-    else:
-        level = caller._level  # as `default_level` would say, without looking for the caller
-
+    level = _level_of_caller(running) if priority is None else _checked_level(priority, coro)
     context = _fast.copy_context()
     if inherited is not owner and (inherited is not None or owner is not dispatcher.root):
         context.run(_OWNER.set, owner)

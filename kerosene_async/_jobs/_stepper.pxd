@@ -22,7 +22,7 @@ cdef class Stepper(SliceRunner):
 
     @cython.locals(
         dispatcher=Dispatcher, outer=Dispatcher, policy=Policy, turns=Turns, account=Account, job=Job,
-        level=int, used_up=bint, ends_at=double, started=double,
+        used_up=bint, ends_at=double, started=double,
     )
     cdef bint _run_slice(self, double now, bint one_step) except -1
     cdef _leave_last_job(self)

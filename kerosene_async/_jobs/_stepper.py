@@ -47,7 +47,6 @@ class Stepper(SliceRunner):
                 job = policy.pick(now)
                 if job is None:
                     break
-                level = job._level
                 account = job._owner.account
                 if account.tag is not tag:
                     tag = account.tag
@@ -61,7 +60,7 @@ class Stepper(SliceRunner):
                     _current_tasks[self._loop] = job
                 self._step(job)
                 now = turns.now()
-                policy.charge(level, now - started)
+                policy.charge(now - started)
                 account.seconds += now - started
                 if dispatcher.instruments.want_steps:
                     dispatcher.instruments.tell("stepped", job, started, now)
@@ -116,10 +115,12 @@ class Stepper(SliceRunner):
         if isinstance(error, _CancelledError):
             job._end(_promise.CANCELLED, error.args[0] if error.args else None)
         elif isinstance(error, (SystemExit, KeyboardInterrupt)):
+            on_exit = self._dispatcher.on_exit
+            if on_exit is not None:
+                on_exit(error)  # first, so that whoever sees the job end knows of the stop
             job._end(_promise.CANCELLED, None)
-            if self._dispatcher.on_exit is None:
+            if on_exit is None:
                 raise error  # out of the loop, as from a task
-            self._dispatcher.on_exit(error)
         else:
             # Our own frames would hold the job, and so keep an unseen failure from being logged at once.
             trace = error.__traceback__

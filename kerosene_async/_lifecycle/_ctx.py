@@ -84,7 +84,7 @@ class Ctx(_spawn.Spawner):
 
     def _service_gave_up(self, name: str, job: Job[Any]) -> None:
         failure = _promise.failure_of(job)
-        if failure is not None and failure.seen:  # see `Job._fail`
+        if failure is not None and failure.seen:  # the stop has excused it
             log.info(
                 "service %r of %s ended during the stop: %s", name, self._held.owner.label, failure.error
             )

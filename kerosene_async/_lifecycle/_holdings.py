@@ -12,7 +12,6 @@ from .._frames._ticker_set import TickerSet
 from .._jobs import _spawn
 from .._jobs._deadline import Deadline
 from .._jobs._failure import Failure
-from .._jobs._job import doom
 from .._jobs._latch import Latch
 from .._jobs._owner import Owner, Role
 from .._jobs._priority import Priority
@@ -60,12 +59,6 @@ class Holdings:
         for variable, value in self.variables().items():
             context.run(variable.set, value)
         return context.run(self.owner.new_context)
-
-    def expect_stop(self) -> None:
-        """What its jobs and threads use may now close before they are told to stop. That is no failure."""
-        self.threads.expects_stop = self.tickers.threads.expects_stop = True
-        for job in self.owner.jobs():
-            doom(job)
 
     def fail(self, kind: type[ModuleError], what: str, cause: BaseException) -> None:
         """Report something fatal. Any thread."""

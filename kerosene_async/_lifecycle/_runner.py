@@ -17,7 +17,7 @@ from .._jobs._eviction import Eviction
 from .._jobs._job import Job
 from .._jobs._job_set import JobSet
 from .._jobs._latch import Latch
-from .._jobs._owner import OWNER, Account, Owner, Role
+from .._jobs._owner import OWNER, STARTED_BY_STOP, Account, Owner, Role
 from .._jobs._priority import Priority
 from ._ctx import Ctx
 from ._holdings import Holdings
@@ -164,6 +164,7 @@ class ModuleRunner:
         # A task group or a timeout around a generator's `yield` cancels this job when it fails. The module
         # still stops in its turn, and is then handed the cancellation, which it turns into the real error.
         interruption = await wait_through_cancel(self._resumed.wait, self._request_stop)
+        STARTED_BY_STOP.set(True)
         self._set_deadline()  # only now, so that `stop` begins however short its timeout
         if await self._attempt("stop", entry.stop(ctx, interruption)) and interruption is not None:
             self.holdings.fail(ModuleError, "the body", interruption)

@@ -42,7 +42,6 @@ class Supervisor:
         on_stopped: Callable[[], object],
     ) -> None:
         self.errors: list[BaseException] = []  # fatal errors and exits, in order; any thread appends
-        self.stopping = False
         self.started = Latch()  # True once every module runs; False if they stopped instead
         self.runners = [
             ModuleRunner(
@@ -63,6 +62,10 @@ class Supervisor:
         self._stop_asked = Latch()
         self._stop_waker = LoopWaker(services.dispatcher.loop, self._begin_stop)
 
+    @property
+    def stopping(self) -> bool:
+        return self._dispatcher.stopping
+
     def begin(self) -> None:
         self._task = self._dispatcher.loop.create_task(self._supervise(), name="kerosene-supervisor")
         self._task.add_done_callback(self._supervised)
@@ -70,7 +73,7 @@ class Supervisor:
     def request_stop(self) -> None:
         """Any thread, or a signal handler: so it only sets flags, and leaves the rest to the loop."""
         if not self.stopping:
-            self.stopping = self._services.frames.stopping = self._dispatcher.root.closed = True
+            self._dispatcher.stopping = self._services.frames.stopping = self._dispatcher.root.closed = True
             self._stop_waker.wake()
 
     def fail(self, error: BaseException) -> None:
@@ -128,9 +131,6 @@ class Supervisor:
     async def _halt(self) -> None:
         """Bring the world to a standstill, so that a game can save it."""
         await self._services.frames.halt(self._stop_timeout)
-        for runner in self.runners:
-            for holdings in runner.holdings.with_scopes():
-                holdings.expect_stop()
         self._dispatcher.root.close(self._stop_timeout)
         with contextlib.ExitStack() as stack:
             waits = []

@@ -7,6 +7,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Collection
+from contextvars import copy_context
 from dataclasses import dataclass
 
 from .. import _checks, _platform
@@ -48,7 +49,6 @@ class ThreadSet:
     """One owner's threads. They are daemons, so that one which is left behind cannot delay the exit."""
 
     def __init__(self, owner: Owner) -> None:
-        self.expects_stop = False  # the engine has begun to stop, so what they use may close before they do
         self._owner = owner
         self._tokens: dict[threading.Thread, StopToken] = {}
         self._prune_at = 16
@@ -76,9 +76,8 @@ class ThreadSet:
         try:
             fn(token)
         except BaseException as error:
-            if not (
-                isinstance(error, ClosedError) and (token.stopped or self.expects_stop or self._owner.closed)
-            ):
+            was_told = isinstance(error, ClosedError) and token.stopped
+            if not (was_told or self._owner.excuses(error, copy_context())):
                 on_crash(error)
 
     def request_stop(self) -> None:

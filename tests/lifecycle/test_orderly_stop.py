@@ -75,6 +75,27 @@ async def test_a_job_that_spawns_in_a_loop_while_the_engine_stops_logs_nothing(c
     assert isinstance(job.exception(), ka.ClosedError)
 
 
+async def test_what_a_job_spawns_after_the_halt_is_excused_like_that_job(caplog):
+    halted, done = asyncio.Event(), asyncio.Event()
+
+    async def order(ticker):
+        await ticker.call(int)
+
+    async def orders(ticker):
+        await halted.wait()
+        await asyncio.wait([ka.spawn(order(ticker))])
+        done.set()
+
+    async def stop(ctx):
+        halted.set()
+        await done.wait()
+
+    start = doing(lambda ctx: ctx.spawn(orders(ctx.ticker("world", float))))
+    async with ka.Engine([Noted([], "a", start=start), Noted([], "b", stop=stop)], workers=1):
+        pass
+    assert warnings(caplog) == []
+
+
 async def test_work_that_a_stop_hook_starts_is_not_excused(caplog):
     first = Noted([], "a")
 
