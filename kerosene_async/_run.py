@@ -63,7 +63,7 @@ def run(
     thread may be held before that is logged; None turns the watchdog off.
 
     Meanwhile it logs through rich unless logging is set up, shortens the thread switch interval and, with
-    `manage_gc`, keeps garbage collections out of frames. It puts all of that back.
+    `manage_gc`, keeps garbage collections out of frames. It puts all of that back, also in a forked child.
     """
     if not isinstance(game_or_engine, Module | Engine):
         _checks.discard(game_or_engine)
