@@ -12,6 +12,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from types import FrameType
 
+from ._errors import log
 from ._platform import undone_in_forked_child
 
 # Beside a busy Python thread, every loop turn waits this long for the GIL. The default is 5 ms.
@@ -39,7 +40,7 @@ def _fill_standard_descriptors() -> None:
 def _rich_logging() -> Iterator[None]:
     """As logging's last resort, which steps aside for any handler that the program adds, now or later."""
     usual = logging.lastResort
-    if usual is None or logging.root.hasHandlers():
+    if usual is None or log.hasHandlers():
         yield
         return
     from rich.console import Console

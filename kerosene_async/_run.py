@@ -97,6 +97,9 @@ def run(
             exit = runner.run(_until_stopped(engine, opened, session))
         finally:  # not runner.close(), which would wait for ever for a task that swallows its cancellation
             with contextlib.closing(runner.get_loop()):
+                if opened:  # it is still running if a plain task's SystemExit has broken out of the loop
+                    engine.stop()
+                    runner.run(engine.wait_stopped())
                 runner.run(_clear_loop(settings_of(engine).stop_timeout))
     if exit is not None:
         raise exit

@@ -143,3 +143,28 @@ def test_no_plain_task_holds_run_or_the_exit(task):
     if task != "starts another":
         assert child.stderr.count("task 'socket' did not stop within 0.1 s and is left behind") == 1
         assert "in reconnect" in child.stderr
+
+
+def test_an_exit_from_a_plain_task_gives_each_module_its_own_time_to_stop():
+    source = """
+        import asyncio, sys, kerosene_async as ka
+
+        async def leave():
+            sys.exit(3)
+
+        class Game(ka.Game):
+            stop_timeout = 3600
+
+            async def update(self, frame):
+                if frame.index == 0:
+                    self.task = asyncio.create_task(leave())
+
+            async def shutdown(self, ctx):
+                await asyncio.sleep(0.3)
+                print("saved")
+                self.task.exception()
+
+        ka.run(ka.Engine(game=Game(), stop_timeout=0), watchdog=None)
+    """
+    child = run_python(source)
+    assert (child.returncode, child.stdout, child.stderr) == (3, "saved\n", "")

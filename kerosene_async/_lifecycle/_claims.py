@@ -23,7 +23,8 @@ class Claim:
 
     def take(self, hook: str) -> bool:
         """Whether the caller is the engine, come to run `hook`. That is true once."""
-        expected = self.expects == hook and calling_job() is self.job
+        # Anyone may try to enter, but only an override calls `__aexit__`, perhaps from a task of its own.
+        expected = self.expects == hook and (hook == "stop" or calling_job() is self.job)
         if expected:
             self.expects = None
         return expected

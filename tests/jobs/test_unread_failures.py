@@ -9,9 +9,9 @@ import pytest
 
 import kerosene_async as ka
 from kerosene_async import testing
-from tests.jobs.support import clean_up_slowly, fail
+from tests.jobs.support import clean_up_slowly, fail, wait_on
 from tests.support import errors, turns, until
-from tests.threads.support import Thing, hosted
+from tests.threads.support import Gate, Thing, hosted
 from tests.threads.support import fail as crash
 
 
@@ -107,7 +107,11 @@ async def test_a_failure_that_a_test_reads_late_does_not_fail_the_test(caplog):
 async def test_a_shielded_failure_whose_waiter_has_gone_reaches_the_loops_handler(jobs, kind):
     reports = []
     asyncio.get_running_loop().set_exception_handler(lambda loop, report: reports.append(report["exception"]))
-    async with ka.Pool("p", 0) as pool:
-        asyncio.shield(jobs.spawn(fail(ValueError())) if kind == "job" else pool.submit(crash)).cancel()
+    gate = Gate()
+    async with ka.Pool("p", 1) as pool:
+        call = pool.submit(lambda: crash(gate()))
+        asyncio.shield(jobs.spawn(wait_on(call)) if kind == "job" else call).cancel()
+        await turns()
+        gate.open()
         await until(lambda: reports)
     assert [type(each) for each in reports] == [ValueError]

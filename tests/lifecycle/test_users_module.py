@@ -1,5 +1,6 @@
 """A user's module keeps its own state, and gets none of the engine's."""
 
+import asyncio
 import contextvars
 import pickle
 
@@ -123,3 +124,14 @@ def test_a_start_whose_helpers_do_not_reach_setup_is_still_refused():
 
     with pytest.raises(TypeError, match="keeps setup from running"):
         ka.Engine(game=Mine())
+
+
+async def test_an_override_may_leave_from_a_task_of_its_own():
+    class Mine(Noted):
+        async def __aexit__(self, *exception):
+            await asyncio.create_task(super().__aexit__(*exception))
+
+    events = []
+    async with ka.Engine([Mine(events, "a")]):
+        pass
+    assert events == ["a.preload", "a.start", "a.stop"]
