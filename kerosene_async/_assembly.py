@@ -23,10 +23,10 @@ from ._jobs._owner import Owner, Role
 from ._jobs._scheduler import Scheduler, close_for_engine, open_for_engine
 from ._jobs._stats import SchedulerStats, scheduler_stats
 from ._lifecycle._ctx import Ctx
+from ._lifecycle._facilities import AddCommand, Facilities
 from ._lifecycle._hooks import BaseModule
 from ._lifecycle._plan import Entry, StandIns, engines_own
 from ._lifecycle._runner import ModuleStats
-from ._lifecycle._services import AddCommand, Services
 from ._lifecycle._supervisor import Supervisor
 from ._threads._affinity import engine_threads
 from ._threads._mail_queue import MailQueue, MailStats
@@ -109,7 +109,7 @@ class Assembly:
             dispatcher, self.mail, clock, beat, settings.background_minimum, self._collector, self.fail
         )
         self._driver: Driver = (SteppedDriver if stepped else PacedDriver)(dispatcher, self.frames)
-        services = Services(
+        facilities = Facilities(
             engine,
             dispatcher,
             self.mail,
@@ -124,7 +124,7 @@ class Assembly:
         streaming = engines_own(StreamingModule(settings.workers), settings.entries, settings.stop_timeout)
         self.entries = [streaming, *settings.entries]
         self.supervisor = Supervisor(
-            services,
+            facilities,
             self.entries,
             settings.stand_ins,
             settings.stop_timeout,

@@ -24,6 +24,8 @@ def own_process(stop: Callable[[], object], last_acts: list[Callable[[], object]
     """Yield the list of signals received. Each calls `stop`; a second Ctrl-C runs `last_acts` and exits."""
     _fill_standard_descriptors()
     with contextlib.ExitStack() as changes, undone_in_forked_child(changes.close):
+        # Or a signal that the child handles would reach the parent's loop.
+        changes.enter_context(undone_in_forked_child(lambda: signal.set_wakeup_fd(-1)))
         changes.enter_context(_rich_logging())
         changes.enter_context(_switch_interval())
         yield changes.enter_context(_signals(stop, last_acts))

@@ -24,7 +24,8 @@ def test_a_forked_child_has_the_process_as_it_was_before_run(forker):
         handlers = [signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM)]
         blocked = signal.pthread_sigmask(signal.SIG_BLOCK, ())
         collector = gc.isenabled(), gc.get_freeze_count() > frozen, [*gc.callbacks]
-        return handlers, blocked, collector, logging.lastResort, round(sys.getswitchinterval(), 4)
+        signals = handlers, blocked, signal.set_wakeup_fd(-1)
+        return signals, collector, logging.lastResort, round(sys.getswitchinterval(), 4)
 
     def fork():
         child = Process(target=lambda: print(state() == before, ka.main_thread_only(int)(), flush=True))

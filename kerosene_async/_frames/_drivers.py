@@ -80,7 +80,7 @@ class SteppedDriver:
         self._dispatcher = dispatcher
         self._frames = frames
         self._driving = JobSet()
-        self._abandoned = False  # the caller of step() was cancelled, so the frame under way is the last
+        self._caller_left = False  # if frames are still being driven then, the one under way is the last
         self._spawned_before = 0  # the dispatcher's count when the last step() ended
 
     def start(self) -> None:
@@ -88,19 +88,19 @@ class SteppedDriver:
 
     async def step(self, count: int, dt: float) -> None:
         while self._driving.count:
-            if not self._abandoned:
+            if not self._caller_left:
                 raise RuntimeError("another step() is under way: await that one first")
             await self._driving.wait()
         if not count or self._frames.stopping:
             return
         dispatcher = self._dispatcher
         head_start = dispatcher.spawned != self._spawned_before and not dispatcher.policy.is_idle()
-        self._abandoned = False
+        self._caller_left = False
         self._driving = self._frames.start_driver(self._drive(count, dt, head_start))
         try:
             await self._driving.wait()
         finally:
-            self._abandoned = True
+            self._caller_left = True
 
     async def _drive(self, count: int, dt: float, head_start: bool) -> None:
         frames, now = self._frames, self._dispatcher.turns.now
@@ -111,7 +111,7 @@ class SteppedDriver:
                 await frames.run_background(now() + span, ends_when_idle=True)
             frames.set_ticking(True)
             for _ in range(count):
-                if frames.stopping or self._abandoned:
+                if frames.stopping or self._caller_left:
                     break
                 due = now() + span
                 await frames.run_frame(dt)

@@ -57,7 +57,7 @@ class Frames:
         self._on_fatal = on_fatal
         self._background = Background(dispatcher, background_minimum)
         self._driver_owner = Owner(dispatcher, "the frame loop", Role.ENGINE)
-        self._drivers = JobSet(self._driver_gave_up)
+        self._drivers = JobSet(self._driver_gave_no_result)
         self._demand = Latch()
         self._frame_ended = Latch()
         self._ticking = False
@@ -71,7 +71,7 @@ class Frames:
         self._drivers.add(_spawn.start_in_frame(owner, coro, "frames", owner.new_context()))
         return self._drivers
 
-    def _driver_gave_up(self, driver: Job[None]) -> None:
+    def _driver_gave_no_result(self, driver: Job[None]) -> None:
         if failure := _promise.failure_of(driver):
             error = failure.take()
             if isinstance(error, Exception):
@@ -176,7 +176,7 @@ class Frames:
         """Let the frame under way end, unless it has stalled; then evict all that is tied to frames."""
         self.stopping = True
         if self.began_at is not None:
-            with Deadline(self._dispatcher.loop, min(timeout, _STALL)) as deadline:
+            with Deadline(self._dispatcher, min(timeout, _STALL)) as deadline:
                 await deadline.wait_for(self._frame_ended)
         owners = [self._driver_owner, *map(owner_of, self.jobs.hook.jobs())]
         for owner in owners:

@@ -11,6 +11,7 @@ from typing import TypeVar, TypeVarTuple
 
 from .. import _checks, _time
 from .._errors import ClosedError, QueueFullError
+from .._jobs._job import refusal
 from .._jobs._owner import Owner, Role
 from .._threads._managed import StopToken, ThreadSet, request_stop
 from .._threads._meter import Meter
@@ -74,7 +75,7 @@ class Ticker:
         request = Request(self._owner, fn, args, reply)
         with self._lock:
             if self._stopped:
-                raise ClosedError(
+                raise refusal(
                     f"ticker {self.name!r} has stopped: what it managed is now safe to use directly"
                 )
             if len(self._calls) >= MAX_CALLS:
@@ -194,7 +195,8 @@ class FrameTicker(Ticker):
                     if not self._stopped:
                         self._tick(share)
             except BaseException as error:
-                if not (isinstance(error, ClosedError) and self._stopped):
+                was_told = isinstance(error, ClosedError) and self._stopped
+                if not (was_told or self._owner.excuses(error, self._context)):
                     self._crash(error)
             finally:
                 self._busy = False

@@ -32,9 +32,8 @@ class TickerSet:
             self._frames.sequence.add_ticker(ticker)
         if len(self._tickers) >= self._prune_at:
             self._tickers = [other for other in self._tickers if not other._stopped]
-            self._prune_at = (
-                2 * len(self._tickers) - 64
-            )  # each time while they are few, then ever more rarely
+            # A short list is pruned at each start. A long one must double first, or a crowd is quadratic.
+            self._prune_at = 0 if len(self._tickers) < 64 else 2 * len(self._tickers)
         self._tickers.append(ticker)
         if self._frames.halted:
             ticker.stop()

@@ -1,6 +1,8 @@
 """Everything private that the core takes from asyncio. Job mirrors a few more names; see its last section."""
 
 import asyncio
+import contextlib
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -16,3 +18,16 @@ swap_current_task: Any = getattr(_tasks, "_swap_current_task", None)
 current_tasks: Any = _tasks._current_tasks if swap_current_task is None else None
 leave_task: Callable[[asyncio.AbstractEventLoop, object], None] = _tasks._leave_task
 running_loop: Callable[[], asyncio.AbstractEventLoop | None] = asyncio._get_running_loop
+
+
+def futures_woken_by(callback: object) -> list[Any]:
+    """Whom a done callback may wake: as a method of a task or a TaskGroup, a partial, or a closure."""
+    values = [getattr(callback, "__self__", None)]
+    if isinstance(callback, functools.partial):
+        values += callback.args
+    for cell in getattr(callback, "__closure__", None) or ():
+        with contextlib.suppress(ValueError):  # it is empty
+            values.append(cell.cell_contents)
+    for group in [value for value in values if type(value).__name__ == "TaskGroup"]:  # asyncio's or anyio's
+        values += [getattr(group, name, None) for name in ("_parent_task", "_on_completed_fut")]
+    return [value for value in values if asyncio.isfuture(value)]

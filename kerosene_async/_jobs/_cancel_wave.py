@@ -54,9 +54,9 @@ class CancelWave:
 
 
 def cancel_together(jobs: list[Any], evicts: bool) -> None:
-    """Cancel each job once, even where one awaits another, and none that has been evicted.
+    """Cancel each job once, even where one awaits another, and none that a stop has interrupted already.
 
-    To evict a job is to cancel it for a close or a stop. A second cancellation would cut its clean-up short.
+    To evict a job is to cancel it for a close or a stop. A second interruption would cut its clean-up short.
     """
     if jobs:
         wave = CancelWave(jobs[0]._owner.dispatcher, set(jobs), evicts)

@@ -3,35 +3,32 @@
 from __future__ import annotations
 
 import asyncio
+import heapq
+import itertools
 from collections.abc import Callable
-from contextvars import Context
 from typing import Self
 
 from .. import _platform, _time
+from ._dispatcher import Dispatcher
 from ._latch import Latch
 
 _BEAT = 0.25
-_STALL = 0.5  # a beat this late means that the loop stood still
+_STALL = 0.75  # this long between two readings means that the loop stood still
 
 
 class Deadline:
-    """Passes after `seconds` of real time, unless it is cancelled first, as by leaving its `with` block.
-
-    While the loop stands still, at a breakpoint or in a suspended process, nothing can use its time. So the
-    first stall is not counted, and with a debugger loaded each later one counts as a single beat. To
-    forgive them all would let a job that blocks in every step hold a stop for ever.
-    """
+    """Passes after `seconds` of real time, unless it is cancelled first, as by leaving its `with` block."""
 
     def __init__(
-        self, loop: asyncio.AbstractEventLoop, seconds: float, on_passed: Callable[[], object] | None = None
+        self, dispatcher: Dispatcher, seconds: float, on_passed: Callable[[], object] | None = None
     ) -> None:
         self.seconds = seconds
         self.passed = False
-        self._loop = loop
-        self._left = seconds
-        self._has_stalled = False
         self._callbacks = [] if on_passed is None else [on_passed]
-        self._set_timer()
+        if _DeadlineClock not in dispatcher.locals:
+            dispatcher.locals[_DeadlineClock] = _DeadlineClock(dispatcher)
+        self._clock: _DeadlineClock = dispatcher.locals[_DeadlineClock]
+        self._clock.add(self)
 
     def __enter__(self) -> Self:
         return self
@@ -40,7 +37,7 @@ class Deadline:
         self.cancel()
 
     def cancel(self) -> None:
-        self._timer.cancel()
+        self._clock.discard(self)
         self._callbacks = []
 
     async def wait_for(self, latch: Latch) -> None:
@@ -49,22 +46,74 @@ class Deadline:
             self._callbacks.append(latch.open)
             await latch.wait()
 
-    def _set_timer(self) -> None:
-        delay = min(self._left, _BEAT)
-        self._timer = self._loop.call_later(delay, self._beat, _time.now(), delay, context=Context())
-
-    def _beat(self, set_at: float, delay: float) -> None:
-        elapsed = max(delay, _time.now() - set_at)
-        if elapsed - delay > _STALL:
-            if not self._has_stalled:
-                elapsed = 0.0
-            elif _platform.debugger_is_loaded():
-                elapsed = delay
-            self._has_stalled = True
-        self._left -= elapsed
-        if self._left > 0:
-            self._set_timer()
-            return
+    def _pass(self) -> None:
         self.passed = True
         for callback in self._callbacks:
             callback()
+
+
+class _DeadlineClock:
+    """One timer for all the deadlines of a dispatcher, which runs only while there are any.
+
+    While the loop stands still, at a breakpoint or in a suspended process, nothing can use its time. So the
+    first stall is not counted, and with a debugger loaded each later one counts as a single beat. To
+    forgive them all would let a job that blocks in every step hold a stop for ever.
+    """
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
+        self._pending: set[Deadline] = set()
+        self._heap: list[tuple[float, int, Deadline]] = []  # of the pending, and of some that were cancelled
+        self._order = itertools.count()
+        self._time = self._read_at = 0.0
+        self._has_stalled = False
+        self._timer: asyncio.Handle | None = None
+
+    def add(self, deadline: Deadline) -> None:
+        if not self._pending:
+            self._read_at, self._has_stalled = _time.now(), False
+        elif len(self._heap) > 2 * len(self._pending) + 64:
+            self._heap = sorted(entry for entry in self._heap if entry[2] in self._pending)
+        self._advance()
+        self._pending.add(deadline)
+        heapq.heappush(self._heap, (self._time + deadline.seconds, next(self._order), deadline))
+        if self._heap[0][2] is deadline:
+            self._set_timer()
+
+    def discard(self, deadline: Deadline) -> None:
+        self._pending.discard(deadline)
+        if not self._pending:
+            self._heap.clear()
+            self._set_timer()
+
+    def _advance(self) -> bool:
+        """Count the time since the last reading. Return whether that was a stall."""
+        before, self._read_at = self._read_at, _time.now()
+        elapsed = self._read_at - before
+        stalled = elapsed > _STALL
+        if not stalled:
+            self._time += elapsed
+        elif self._has_stalled:
+            self._time += _BEAT if _platform.debugger_is_loaded() else elapsed
+        self._has_stalled |= stalled
+        return stalled
+
+    def _set_timer(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+        if self._heap:
+            until = min(self._heap[0][0], self._time + _BEAT)
+            self._timer = self._dispatcher.call_later(max(until - self._time, 0.0), self._beat, until)
+
+    def _beat(self, until: float) -> None:
+        if not self._advance():
+            self._time = max(self._time, until)  # a loop's timers may fire a little early
+        due = []
+        while self._heap and self._heap[0][0] <= self._time:
+            due.append(heapq.heappop(self._heap)[2])
+        self._set_timer()
+        for deadline in due:
+            if deadline in self._pending:
+                self.discard(deadline)
+                deadline._pass()

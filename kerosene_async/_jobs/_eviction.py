@@ -1,4 +1,4 @@
-"""Leaving behind the jobs and tasks that outlast their stop timeout."""
+"""Seeing out the jobs that a close has cancelled, and leaving behind what outlasts its stop timeout."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from ._deadline import Deadline
 from ._dispatcher import Dispatcher
 from ._job_set import JobSet
 from ._leak import leak
+from ._spared import SparedJobs
 
 # Jobs that are only waiting for their turn get this much longer. To leave a job behind costs more than to
 # run a short clean-up, and loses its `finally`.
@@ -23,29 +24,33 @@ _MOST_STACKS = 10
 
 
 class Eviction:
-    """Gives `jobs` `timeout` seconds to end. One that is still there then counts as cancelled."""
+    """Made just before `jobs` are evicted. One that is still there after `timeout` seconds is left behind."""
 
     def __init__(self, dispatcher: Dispatcher, jobs: JobSet, timeout: float) -> None:
         self._dispatcher = dispatcher
         self._jobs = jobs
         self._timeout = timeout
-        self._deadline = Deadline(dispatcher.loop, timeout, self._begin_grace)
+        self._deadline = Deadline(dispatcher, timeout, self._begin_grace)
+        spared = [job for job in jobs.jobs() if job._spared is not None]
+        self._spared = SparedJobs(dispatcher, spared, timeout) if spared else None
         self._finished = False
 
     def finish(self) -> None:
         """The jobs have done what they were given the time for."""
         self._finished = True
+        if self._spared is not None:
+            self._spared.finish()
         self._deadline.cancel()
 
     def _begin_grace(self) -> None:
-        self._deadline = Deadline(self._dispatcher.loop, _GRACE)
+        self._deadline = Deadline(self._dispatcher, _GRACE)
         self._check(0, self._jobs.count)
 
     def _check(self, turns_left: int, count_before: int) -> None:
         if self._finished:
             return
         if not turns_left:
-            are_ending = self._jobs.count < count_before or any(map(_has_news, self._jobs.jobs()))
+            are_ending = self._jobs.count < count_before or any(map(_is_yet_to_be_told, self._jobs.jobs()))
             if self._deadline.passed or not are_ending:
                 self._leave_behind()
                 return
@@ -56,7 +61,7 @@ class Eviction:
         self._deadline.cancel()
         jobs = [job for job in self._jobs.jobs() if not job._is_running()]
         if len(jobs) < self._jobs.count:  # one has this loop nested in its step
-            self._deadline = Deadline(self._dispatcher.loop, _GRACE, self._begin_grace)
+            self._deadline = Deadline(self._dispatcher, _GRACE, self._begin_grace)
         _log_left_behind("job", jobs, _name_of_job, self._timeout)
         for job in jobs:
             self._dispatcher.instruments.tell("left_behind", "job", _name_of_job(job))
@@ -71,7 +76,7 @@ def leave_tasks_behind(tasks: Collection[asyncio.Task[Any]], timeout: float) -> 
         leak(task.get_coro())
 
 
-def _has_news(job: Any) -> bool:
+def _is_yet_to_be_told(job: Any) -> bool:
     """Whether it has yet to be told of its cancellation, or that its wait has ended."""
     return bool(job._must_cancel or (job._fut_waiter is not None and job._fut_waiter.done()))
 

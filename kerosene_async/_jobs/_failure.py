@@ -12,6 +12,7 @@ from typing import Any
 
 from .. import _time
 from .._errors import log
+from ._asyncio_private import futures_woken_by
 from ._instruments import Instruments
 
 PATIENCE = 1.0  # seconds that a failure waits for a reader before it is logged
@@ -26,6 +27,7 @@ class Failure:
     __slots__ = (
         "__weakref__",
         "_log",
+        "_readers",
         "_traceback",
         "counter",
         "error",
@@ -42,6 +44,7 @@ class Failure:
         self.logged = False
         self.is_promised = False  # its group is sure to raise it, however long that takes
         self.counter: weakref.ref[Any] | None = None
+        self._readers: list[weakref.ref[Any]] = []  # the futures of gather() and wait() calls that include it
         self._traceback = error.__traceback__
         self._log = failures  # None once it is reported, or if it never will be
         if failures is not None:
@@ -52,6 +55,18 @@ class Failure:
         self.seen = True
         return self.error.with_traceback(self._traceback)
 
+    def expect_readers(self, callbacks: list[Any]) -> None:
+        """gather() and wait() read a failure only once all their futures are done, which may take long."""
+        for callback, _ in callbacks:
+            if getattr(callback, "__module__", None) == "asyncio.tasks":
+                self._readers += map(weakref.ref, futures_woken_by(callback))
+
+    def is_awaited(self) -> bool:
+        counter = None if self.counter is None else self.counter()
+        readers = [] if self.seen else [reference() for reference in self._readers]
+        is_gathered = any(each is not None and not each.done() for each in readers)
+        return is_gathered or (counter is not None and counter._is_awaited())
+
     def log_once(self) -> None:
         if not (self.seen or self.logged):
             self.logged = True
@@ -59,7 +74,7 @@ class Failure:
             log.error("%s failed, and nothing awaited it", self.source, exc_info=exc_info)
 
     def report(self) -> None:
-        """The last chance to read it has passed."""
+        """Unless it has been read, log it and tell the instruments. For when no reader can come any more."""
         failures, self._log = self._log, None
         if failures is not None and not self.seen:
             self.log_once()
@@ -98,12 +113,11 @@ class FailureLog:
             reference = self._recent.popleft()[1]
             if (failure := reference()) is None or failure.is_promised:
                 continue
-            counter = None if failure.counter is None else failure.counter()
-            if counter is not None and counter._is_awaited():
+            if failure.is_awaited():
                 self._recent.append((now + PATIENCE, reference))
                 continue
             failure.log_once()
-            if counter is not None:
+            if failure.counter is not None and (counter := failure.counter()) is not None:
                 counter._keep_or_forget(failure)
         self._is_watching = False
         if self._recent:

@@ -1,6 +1,7 @@
 """The one test of whether jobs have run out of work."""
 
 import asyncio
+from collections import Counter
 from typing import Any
 
 from . import _stacks, _wait_graph
@@ -9,8 +10,10 @@ from ._dispatcher import Dispatcher
 # A wake-up through foreign futures takes a turn for each link in its chain.
 QUIET_TURNS_BESIDE_FUTURES = 10
 
-# A plain task that a job waits for is work too, but may be polling for something that never comes.
-_MOST_WAITS_FOR_TASKS = 200
+# A plain task that a job waits for is work too. It is looked for after this many quiet turns. Each wait is
+# followed only so often, since the task may be polling for something that never comes.
+_LOOKS_AFTER = (6, 8, 10)
+_MOST_LOOKS = 200
 
 # A job that sleeps for less than the quiet turns take would pass for endlessly busy. So in every second run
 # of this many turns, jobs that timers wake are held back, and the others get the chance to fall quiet.
@@ -25,7 +28,8 @@ class IdleWatch:
         self._turns = dispatcher.turns
         self._wakes = self._turns.wakes
         self._enough = quiet_turns
-        self._turn = self._quiet_turns = self._waits_for_tasks = 0
+        self._turn = self._quiet_turns = 0
+        self._looks: Counter[int] = Counter()  # by the number of a wait in `Turns.awaiting`
         self._held: list[tuple[Any, Any]] | None = None  # jobs, each with the future of its timer
 
     def saw_work(self) -> bool:
@@ -42,14 +46,17 @@ class IdleWatch:
             else:
                 self.close()
         if self.saw_work():
-            self._quiet_turns = self._waits_for_tasks = 0
+            self._quiet_turns = 0
             return False
         self._quiet_turns += 1
         if not len(self._turns.awaiting):
             return self._quiet_turns >= self._enough
-        if 2 * self._quiet_turns >= QUIET_TURNS_BESIDE_FUTURES and self._is_task_at_work():
+        if self._quiet_turns in _LOOKS_AFTER and self._is_task_at_work():
             self._quiet_turns = 0
-        return self._quiet_turns >= QUIET_TURNS_BESIDE_FUTURES
+        if self._quiet_turns < QUIET_TURNS_BESIDE_FUTURES:
+            return False
+        self._turns.waits_at_idle = self._turns.awaiting.pushes
+        return True
 
     def restart(self) -> None:
         """Something other than jobs has work."""
@@ -64,12 +71,13 @@ class IdleWatch:
             self._dispatcher.call_soon(job._future_done, future)
 
     def _is_task_at_work(self) -> bool:
-        if self._waits_for_tasks >= _MOST_WAITS_FOR_TASKS or not _wait_graph.is_task_at_work(
-            self._dispatcher
-        ):
+        """Only for waits that began since jobs were last idle, because a look visits every task."""
+        old = self._turns.waits_at_idle
+        if self._turns.awaiting.pushes == old:
             return False
-        self._waits_for_tasks += 1
-        return True
+        waits = [job._age for job in _wait_graph.jobs_with_tasks_at_work(self._dispatcher) if job._age > old]
+        self._looks.update(waits)
+        return any(self._looks[wait] <= _MOST_LOOKS for wait in waits)
 
     def _hold_if_asleep(self, job: Any, future: Any) -> bool:
         frames = _stacks.await_chain(job.get_coro())

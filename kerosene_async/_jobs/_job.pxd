@@ -1,6 +1,6 @@
 cimport cython
 
-from . cimport _fast, _promise, _queue
+from . cimport _dispatcher, _fast, _promise, _queue
 from ._cancel_wave cimport CancelWave
 from ._counter cimport Counter
 from ._dispatcher cimport Dispatcher
@@ -20,6 +20,7 @@ cdef class Job(Promise):
     cdef object _coroutine
     cdef readonly object _context, _fut_waiter
     cdef readonly double _spawned_at
+    cdef public object _spared
     cdef object _name, _throw
     cdef Counter _counter
     cdef Slot _slot
@@ -44,5 +45,8 @@ cdef class Job(Promise):
     @cython.locals(slot=Slot, counter=Counter, job_set=JobSet)
     cdef int _end(self, int state, object value) except -1
 
+cpdef bint was_evicted(Job job) except -1
+@cython.locals(job=Job)
+cpdef refusal(str message)
 cpdef Owner owner_of(Job job)
 cpdef str state_of(Job job)

@@ -11,8 +11,8 @@ from types import FrameType
 from typing import Any, Self, TextIO, TypeVar
 
 from .. import _checks
-from .._errors import log
-from . import _fast, _promise, _queue, _stacks
+from .._errors import ClosedError, log
+from . import _dispatcher, _fast, _promise, _queue, _stacks
 from ._cancel_wave import CancelWave
 from ._counter import Counter
 from ._failure import Failure
@@ -51,6 +51,7 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         "_name",
         "_owner",
         "_slot",
+        "_spared",
         "_spawned_at",
         "_throw",
     )
@@ -77,6 +78,7 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         self._cancel_pending = False  # while it is set, `_value` holds the message
         self._cancels = 0
         self._evicted = False  # a close or a stop has cancelled it
+        self._spared: object = None  # set once a stop has interrupted it: what it awaited then, or True
         self._spawned_at = 0.0
 
     def __repr__(self) -> str:
@@ -153,6 +155,7 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
             self._cancels -= 1
             if self._cancels == 0:
                 self._cancel_pending = self._evicted = False
+                self._spared = None
         return self._cancels
 
     def add_done_callback(self, fn: Callable[[Self], object], *, context: Context | None = None) -> None:
@@ -228,15 +231,22 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
 
     def _take_cancel(self, message: object, together: set[Any] | None, evicts: bool) -> None:
         """As with tasks, the request goes to whatever the job awaits. See CancelWave for the arguments."""
-        if self._state != _promise.PENDING or (self._evicted and together is not None):
+        if self._state != _promise.PENDING or (self._spared is not None and together is not None):
             return
         self._cancels += 1
-        self._evicted |= evicts
         waiter = self._fut_waiter
+        if evicts:
+            self._evicted = True
+            if self._owner.closed or self._owner.dispatcher.stopping:
+                self._spared = True if waiter is None else waiter
         if (
             self._place == _queue.LIMITED
             or self._is_parked_with_others()
-            or (together is not None and isinstance(waiter, Job) and (waiter in together or waiter._evicted))
+            or (
+                together is not None
+                and isinstance(waiter, Job)
+                and (waiter in together or waiter._spared is not None)
+            )
         ):
             self._interrupt(_promise.cancelled_error(message))
         elif waiter is None or not self._cancel_waiter(message):
@@ -308,6 +318,8 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
             _fast.show_to_collector(self, self._coroutine, self._context)
         self._place = _queue.NOWHERE
         self._cancel_pending = False
+        if self._spared is not None:
+            self._spared = None
         self._settle(state, value)
         slot = self._slot
         if slot is not None:
@@ -353,6 +365,19 @@ def _read_exception(future: asyncio.Future[Any]) -> None:
     """Or asyncio would log the cancellation that a gather() ends with, as never retrieved."""
     if not future.cancelled():
         future.exception()
+
+
+def was_evicted(job: Job[Any]) -> bool:
+    return bool(job._evicted)
+
+
+def refusal(message: str) -> ClosedError:
+    """An error to raise in the caller. If a stop is the reason, the clean-up that follows is spared."""
+    error = ClosedError(message)
+    job = _dispatcher.calling_job()
+    if job is not None and job._spared is None and job._owner.excuses(error, job._context):
+        job._spared = True
+    return error
 
 
 def owner_of(job: Job[Any]) -> Owner:

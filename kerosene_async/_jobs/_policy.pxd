@@ -16,7 +16,7 @@ cdef class Policy:
     cdef object _relief
     cdef long long _polls
     cdef int _held_back
-    cdef bint _frame_is_new, _holds_back, _is_patient
+    cdef bint _frame_is_new, _holds_back, _defers_to_polling
 
     cpdef bint is_idle(self) noexcept
     cdef bint is_urgent(self, double now) noexcept

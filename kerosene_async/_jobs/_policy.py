@@ -23,11 +23,11 @@ class Policy:
     """
 
     __slots__ = (
+        "_defers_to_polling",
         "_frame_is_new",
         "_frame_start",
         "_held_back",
         "_holds_back",
-        "_is_patient",
         "_pays_from",
         "_picked",
         "_polls",
@@ -47,7 +47,7 @@ class Policy:
         self.yield_at = 0.0  # when the job that was picked last should give way
         self._picked = self.ready.frame
         self._held_back = 0  # slices in a row that ended early for a polling job
-        self._is_patient = self._holds_back = False  # these three describe the slice under way
+        self._defers_to_polling = self._holds_back = False  # these three describe the slice under way
         self._polls = 0
         self._frame_is_new = False
         self.clear_frame_due()
@@ -64,8 +64,8 @@ class Policy:
 
     def begin_slice(self) -> None:
         self._frame_is_new = self._holds_back = False
-        self._is_patient = self._held_back < POLLING_PATIENCE
-        while self._is_patient and self.polling.best_level() != _queue.NO_LEVEL:
+        self._defers_to_polling = self._held_back < POLLING_PATIENCE
+        while self._defers_to_polling and self.polling.best_level() != _queue.NO_LEVEL:
             self.ready.push(self.polling.best_lane().pop())
         self._polls = self.polling.pushes  # until this changes, no job has polled in this slice
 
@@ -87,7 +87,11 @@ class Policy:
         lane = self._picked = self.ready.best_lane()
         if not lane.count:
             return None
-        if self.polling.pushes != self._polls and self._is_patient and self.polling.best_level() < lane.level:
+        if (
+            self.polling.pushes != self._polls
+            and self._defers_to_polling
+            and self.polling.best_level() < lane.level
+        ):
             self._holds_back = True
             return None
         if self.frame_due_at < self.yield_at:
@@ -100,7 +104,7 @@ class Policy:
         self._picked.owed -= seconds
 
     def end_slice(self, used_up: bool) -> None:
-        if used_up and self._is_patient:
+        if used_up and self._defers_to_polling:
             self._holds_back = self.polling.best_level() < self.ready.best_level() != _queue.NO_LEVEL
         self._held_back = self._held_back + 1 if self._holds_back else 0
 

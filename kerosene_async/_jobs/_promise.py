@@ -140,6 +140,8 @@ class Promise(Node, Generic[T_co]):
         if self._callbacks is not None:
             callbacks = self._callbacks.copy()
             self._callbacks.clear()  # in place: without a GIL, another thread may be holding the list
+            if state == FAILED:
+                value.expect_readers(callbacks)  # type: ignore[attr-defined]
             if not self._loop.is_closed():
                 for fn, context in callbacks:
                     try:

@@ -13,7 +13,7 @@ cdef class Node:
     cdef Node _prev, _next, _older, _newer
     cdef readonly object _set
     cdef Lane _lane
-    cdef long long _age
+    cdef readonly long long _age
     cdef unsigned char _level, _place
 
     cdef int _wake(self) except -1
@@ -43,7 +43,7 @@ cdef class Lane:
 @cython.final
 cdef class JobQueue:
     cdef readonly Lane frame, high, medium, low
-    cdef long long pushes
+    cdef readonly long long pushes
     cdef unsigned char place
 
     cdef Lane lane(self, int level)

@@ -1,10 +1,15 @@
 """Where a suspended coroutine stands."""
 
+import asyncio
 import gc
 import os
 import sysconfig
 import traceback
+from collections.abc import Iterator
 from types import AsyncGeneratorType, FrameType
+from typing import Any
+
+from .._errors import ClosedError
 
 GENERATOR_STEPS = ("async_generator_asend", "async_generator_athrow")  # awaited, but they show no frame
 
@@ -16,9 +21,8 @@ _PLUMBING = (
 )
 
 
-def await_chain(coro: object) -> list[FrameType]:
-    """The frames of a coroutine and of all that it awaits, outermost first."""
-    frames = []
+def _links(coro: object) -> Iterator[tuple[Any, str]]:
+    """A coroutine and all that it awaits, outermost first, each with the prefix of its attributes."""
     while coro is not None:
         if type(coro).__name__ in GENERATOR_STEPS:
             coro = next(
@@ -26,11 +30,25 @@ def await_chain(coro: object) -> list[FrameType]:
             )
         kind = next((kind for kind in ("cr", "gi", "ag") if hasattr(coro, f"{kind}_frame")), None)
         if kind is None:
-            break
-        if (frame := getattr(coro, f"{kind}_frame")) is not None:
-            frames.append(frame)
+            return
+        yield coro, kind
         coro = getattr(coro, "gi_yieldfrom" if kind == "gi" else f"{kind}_await", None)
-    return frames
+
+
+def await_chain(coro: object) -> list[FrameType]:
+    """The frames of a coroutine and of all that it awaits, outermost first."""
+    return [frame for link, kind in _links(coro) if (frame := getattr(link, f"{kind}_frame")) is not None]
+
+
+def interruptions_in_hand(coro: object) -> list[BaseException]:
+    """The CancelledErrors and ClosedErrors that it is handling, in a `finally`, `except` or `__aexit__`."""
+    held = gc.get_referents(*(link for link, _ in _links(coro)))
+    # A compiled coroutine, such as JobGroup's `__aexit__`, is behind a wrapper and keeps its locals apart.
+    inner = held
+    for layer in ("coroutine_wrapper", "coroutine", "__pyx_scope"):
+        inner = gc.get_referents(*(each for each in inner if type(each).__name__.startswith(layer)))
+    held += inner
+    return [each for each in held if issubclass(type(each), asyncio.CancelledError | ClosedError)]
 
 
 def format_frames(frames: list[FrameType]) -> str:

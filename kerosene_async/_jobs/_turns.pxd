@@ -18,6 +18,7 @@ cdef class Turns:
     cdef readonly bint scheduled, is_reentrant
     cdef readonly double stamp
     cdef readonly long long wakes
+    cdef public long long waits_at_idle
     cdef Policy _policy
     cdef object _loop, _call_soon, _on_turn
     cdef double _unspent
@@ -34,4 +35,4 @@ cdef class Turns:
     @cython.locals(now=double)
     cpdef turn(self)
     cdef _run(self, double now, bint one_step)
-    cdef bint _stays_in_line(self) noexcept
+    cdef bint _wants_next_turn(self) noexcept

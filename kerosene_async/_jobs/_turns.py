@@ -45,6 +45,7 @@ class Turns:
         "scheduled",
         "stamp",
         "timer",
+        "waits_at_idle",
         "wakes",
     )
 
@@ -55,6 +56,7 @@ class Turns:
         self.stamp = self.now()  # the last reading of the timer; during a step, when that step began
         self.awaiting = JobQueue(_queue.AWAITING)
         self.wakes = 0  # how many jobs have left `awaiting`; one that steps at once is never seen to be ready
+        self.waits_at_idle = 0  # `awaiting.pushes`, when an IdleWatch last found the jobs idle
         self.defer_wake: Callable[[Any, Any], bool] | None = None  # IdleWatch's, given a job and its future
         self.is_reentrant = False  # a job may run the loop inside its step, as nest_asyncio allows
         self._policy = policy
@@ -83,9 +85,8 @@ class Turns:
             return
         try:
             self._call_soon(self._on_turn, context=_fast.empty_context())
-        except (
-            KeyboardInterrupt
-        ):  # it can land in the stock loop's own code; the jobs must still get their turn
+        except KeyboardInterrupt:
+            # It can land in the stock loop's own code, and the jobs must still get their turn.
             self._call_soon(self._on_turn, context=_fast.empty_context())
             self.scheduled = True
             raise
@@ -145,15 +146,16 @@ class Turns:
             self._in_slice = False
             if not self.is_reentrant:
                 self.scheduled = False
-            if not self._policy.is_idle() or self._stays_in_line():
+            if not self._policy.is_idle() or self._wants_next_turn():
                 self.request()
             else:
                 self._breaths = 0
 
-    def _stays_in_line(self) -> bool:
+    def _wants_next_turn(self) -> bool:
         """Whether to come back on the next turn although no job is ready.
 
         A job that began to await a foreign future has often just completed another. That one's waiter must
-        queue if the host is owed its turns, or if a higher job waits too. Being in line then saves a turn.
+        queue if the host is owed its turns, or if a higher job waits too. A callback that is in the loop
+        already then saves a turn.
         """
         return self._expects_wake and (self._breaths > 0 or self.awaiting.is_mixed())

@@ -8,11 +8,10 @@ on an event, which does not say who will open it: a guess there would raise in i
 from __future__ import annotations
 
 import asyncio
-import contextlib
-import functools
 from collections.abc import Iterable
 from typing import Any
 
+from ._asyncio_private import futures_woken_by
 from ._dispatcher import Dispatcher
 from ._failure import Failure
 from ._job import Job
@@ -78,8 +77,8 @@ def _raise_in(waiter: Any, problem: str) -> None:
         promise._reject(Failure("", error))  # a task has a promise to itself
 
 
-def is_task_at_work(dispatcher: Dispatcher) -> bool:
-    """Whether a plain task that one of the dispatcher's jobs waits for is about to take a step."""
+def jobs_with_tasks_at_work(dispatcher: Dispatcher) -> list[Any]:
+    """The dispatcher's jobs that wait for a plain task which is about to take a step."""
     unvisited: list[Any] = [
         task
         for task in asyncio.all_tasks(dispatcher.loop)
@@ -88,24 +87,9 @@ def is_task_at_work(dispatcher: Dispatcher) -> bool:
     found = set(unvisited)
     while unvisited:
         for callback, _ in getattr(unvisited.pop(), "_callbacks", None) or ():
-            for future in _futures_in(callback):
-                if type(future) is Job:
-                    if future._owner.dispatcher is dispatcher:
-                        return True
-                elif future not in found:
+            for future in futures_woken_by(callback):
+                if future not in found:
                     found.add(future)
-                    unvisited.append(future)
-    return False
-
-
-def _futures_in(callback: object) -> list[Any]:
-    """Whom a done callback may wake: as a method of a task or a TaskGroup, a partial, or a closure."""
-    values = [getattr(callback, "__self__", None)]
-    if isinstance(callback, functools.partial):
-        values += callback.args
-    for cell in getattr(callback, "__closure__", None) or ():
-        with contextlib.suppress(ValueError):  # it is empty
-            values.append(cell.cell_contents)
-    for group in [value for value in values if type(value).__name__ == "TaskGroup"]:  # asyncio's or anyio's
-        values += [getattr(group, name, None) for name in ("_parent_task", "_on_completed_fut")]
-    return [value for value in values if asyncio.isfuture(value)]
+                    if type(future) is not Job:
+                        unvisited.append(future)
+    return [each for each in found if type(each) is Job and each._owner.dispatcher is dispatcher]

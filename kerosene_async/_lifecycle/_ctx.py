@@ -16,7 +16,7 @@ from .._errors import ClosedError, EngineThreadError, ModuleError, WrongThreadEr
 from .._frames._ticker import Ticker
 from .._jobs import _promise, _spawn
 from .._jobs._cancellation import is_finalising
-from .._jobs._job import Job
+from .._jobs._job import Job, was_evicted
 from .._jobs._job_set import JobSet
 from .._jobs._priority import Priority
 from .._threads._mailbox import Mailbox
@@ -45,9 +45,9 @@ class Ctx(_spawn.Spawner):
     def __init__(self, name: str, holdings: Holdings, find: Callable[[object], Any]) -> None:
         super().__init__(holdings.owner)
         self.name = name
-        self.engine: Engine = holdings.services.engine
-        self.mailbox = Mailbox(holdings.services.mail, holdings.owner)
-        self._services = holdings.services
+        self.engine: Engine = holdings.facilities.engine
+        self.mailbox = Mailbox(holdings.facilities.mail, holdings.owner)
+        self._facilities = holdings.facilities
         self._held = holdings
         self._find = find
 
@@ -57,7 +57,7 @@ class Ctx(_spawn.Spawner):
     @property
     def streaming(self) -> Streaming:
         """The engine's pool for level streaming."""
-        return self._services.streaming
+        return self._facilities.streaming
 
     @overload
     def get(self, key: type[T] | Provider[T], /) -> T: ...
@@ -79,10 +79,10 @@ class Ctx(_spawn.Spawner):
             _checks.discard(coro)
             raise
         job = self.spawn(coro, priority=priority, name=name)
-        JobSet(functools.partial(self._service_gave_up, name)).add(job)
+        JobSet(functools.partial(self._service_gave_no_result, name)).add(job)
         return job
 
-    def _service_gave_up(self, name: str, job: Job[Any]) -> None:
+    def _service_gave_no_result(self, name: str, job: Job[Any]) -> None:
         failure = _promise.failure_of(job)
         if failure is not None and failure.seen:  # the stop has excused it
             log.info(
@@ -90,7 +90,16 @@ class Ctx(_spawn.Spawner):
             )
         elif failure is not None:
             self._held.fail(ModuleError, f"service {name!r}", failure.take())
-        elif not (job.cancelling() or self._services.frames.stopping):
+        elif self._held.owner.closed or self._facilities.dispatcher.stopping:
+            return
+        elif was_evicted(job):
+            log.error(
+                "service %r of %s has ended, because a job of a closing scope was awaiting it: "
+                "await asyncio.shield(service) there",
+                name,
+                self._held.owner.label,
+            )
+        elif not job.cancelling():
             log.error(
                 "service %r of %s has ended, because something that it awaited was cancelled: "
                 "catch CancelledError there while `asyncio.current_task().cancelling()` is 0",
@@ -109,7 +118,7 @@ class Ctx(_spawn.Spawner):
         _check_takes("ctx.thread()", fn, "token")
         if stack_size is not None:
             _checks.whole_number("stack_size", stack_size, 32_768)
-        if not self._services.allows_threads:
+        if not self._facilities.allows_threads:
             raise RuntimeError(
                 f"thread {name!r} cannot start, because this engine has no threads (workers=0 or "
                 "KEROSENE_THREADS=0): use ctx.ticker() or ctx.service()"
@@ -156,13 +165,13 @@ class Ctx(_spawn.Spawner):
         self._check("a command", name)
         _checks.function("ctx.command()", fn)
         self._held.cleanups.append(
-            self._services.add_command(name, fn, self._held.owner, self._held.command_context)
+            self._facilities.add_command(name, fn, self._held.owner, self._held.command_context)
         )
 
     def registry(self) -> Registry[Any]:
         """A new Registry of objects by id, which any thread can use."""
         self._check("a registry")
-        registry: Registry[Any] = Registry(self._services.mail, self._held.owner)
+        registry: Registry[Any] = Registry(self._facilities.mail, self._held.owner)
         self._held.cleanups.append(functools.partial(close_registry, registry))
         return registry
 
@@ -176,7 +185,7 @@ class Ctx(_spawn.Spawner):
 
     def _check(self, what: str, name: str = "-") -> None:
         _checks.name(what, name)
-        self._services.dispatcher.check_thread(f"make {what}")
+        self._facilities.dispatcher.check_thread(f"make {what}")
         if self._held.owner.closed:
             raise ClosedError(f"{self._held.owner.label} is closed: make {what} before it begins to stop")
 
@@ -200,7 +209,7 @@ class Scope(Ctx):
 
     def close(self) -> None:
         """Begin to close it, without waiting. Any thread, any number of times; never suspends."""
-        if threading.get_ident() == self._services.dispatcher.thread:
+        if threading.get_ident() == self._facilities.dispatcher.thread:
             self._held.close()
         else:
             self._held.close_soon()
@@ -210,7 +219,7 @@ class Scope(Ctx):
 
         Called from one of its own jobs, it cancels that job too.
         """
-        if asyncio.get_running_loop() is not self._services.dispatcher.loop:
+        if asyncio.get_running_loop() is not self._facilities.dispatcher.loop:
             raise WrongThreadError(
                 "close a scope on its engine's loop: use asyncio.run_coroutine_threadsafe()"
             )

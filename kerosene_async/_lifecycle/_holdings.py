@@ -18,7 +18,7 @@ from .._jobs._priority import Priority
 from .._threads._managed import ThreadSet
 from .._threads._pool import PoolSet
 from .._threads._waker import LoopWaker
-from ._services import Services
+from ._facilities import Facilities
 
 _MOST_SCOPES_IN_A_NAME = 8
 
@@ -28,19 +28,19 @@ class Holdings:
 
     def __init__(
         self,
-        services: Services,
+        facilities: Facilities,
         owner: Owner,
         path: str,
         stop_timeout: float,
         variables: Callable[[], Mapping[ContextVar[Any], object]],
     ) -> None:
-        self.services = services
+        self.facilities = facilities
         self.owner = owner
         self.path = path  # "module-scope", for the names of threads
         self.stop_timeout = stop_timeout
         self.variables = variables  # the context variables that the module's start and stop hooks have set
         self.threads = ThreadSet(owner)
-        self.tickers = TickerSet(owner, services.frames, services.threaded_tickers)
+        self.tickers = TickerSet(owner, facilities.frames, facilities.threaded_tickers)
         self.pools = PoolSet(owner)
         self.scopes: dict[ScopeHoldings, None] = {}
         self.cleanups: list[Callable[[], object]] = []  # run last, after the module's stop
@@ -63,7 +63,7 @@ class Holdings:
     def fail(self, kind: type[ModuleError], what: str, cause: BaseException) -> None:
         """Report something fatal. Any thread."""
         if isinstance(cause, SystemExit | KeyboardInterrupt):
-            self.services.fail(cause)
+            self.facilities.fail(cause)
             return
         if any(error.__cause__ is cause for error in self.errors):
             return  # a hook or a service passed on the failure of a service that it awaited
@@ -74,11 +74,11 @@ class Holdings:
         self._on_fatal(error)
 
     def _on_fatal(self, error: ModuleError) -> None:
-        self.services.fail(error)
+        self.facilities.fail(error)
 
     async def wind_down(self) -> None:
         """Stop all that it started, and wait for that under one deadline."""
-        with Deadline(self.services.dispatcher.loop, self.stop_timeout) as deadline:
+        with Deadline(self.facilities.dispatcher, self.stop_timeout) as deadline:
             self._request_stop()
             await self.owner.wait()
             for scope in list(self.scopes):
@@ -113,8 +113,8 @@ class ScopeHoldings(Holdings):
         if self._depth > _MOST_SCOPES_IN_A_NAME:
             label = f"scope {name!r}, {self._depth} deep in {self._module.owner.label}"
             path = f"{self._module.path}-{self._depth}-{name}"
-        owner = Owner(parent.services.dispatcher, label, Role.USER, parent.owner.account)
-        super().__init__(parent.services, owner, path, parent.stop_timeout, parent.variables)
+        owner = Owner(parent.facilities.dispatcher, label, Role.USER, parent.owner.account)
+        super().__init__(parent.facilities, owner, path, parent.stop_timeout, parent.variables)
         self.closed = Latch()
         self.failure: Failure | None = None  # tells a test whether anyone read the error that closed it
         self._name = name
@@ -128,19 +128,19 @@ class ScopeHoldings(Holdings):
 
     def close_soon(self) -> None:
         """Any thread."""
-        LoopWaker(self.services.dispatcher.loop, self.close).wake()
+        LoopWaker(self.facilities.dispatcher.loop, self.close).wake()
 
     def begin_closing(self) -> bool:
         """Start the job that sees the close through. Return False if there is one already."""
         if self._closing:
             return False
         self._closing = True
-        _spawn.start(self.services.housekeeping, self._finish(), Priority.HIGH, f"close {self._name}")
+        _spawn.start(self.facilities.housekeeping, self._finish(), Priority.HIGH, f"close {self._name}")
         return True
 
     def _on_fatal(self, error: ModuleError) -> None:
         if error is self.errors[0]:
-            self.failure = self.services.dispatcher.failures.add_logged(self.owner.label, error)
+            self.failure = self.facilities.dispatcher.failures.add_logged(self.owner.label, error)
         self.owner.closed = True
         self.close_soon()
 
@@ -149,7 +149,7 @@ class ScopeHoldings(Holdings):
             await self.wind_down()
         finally:
             self.clean_up()
-            self.services.mail.remove_handlers(self.owner)
+            self.facilities.mail.remove_handlers(self.owner)
             del self._parent.scopes[self]
             self.closed.open()
 

@@ -14,7 +14,7 @@ from ._claims import Claim, claims, private_engines
 from ._ctx import Ctx
 from ._generator import GeneratorManager
 from ._hooks import BaseGame, BaseGenerator, BaseModule, Phase
-from ._reach import may_use
+from ._name_search import may_use
 
 NOT_YET: Any = object()
 

@@ -20,10 +20,10 @@ from .._jobs._latch import Latch
 from .._jobs._owner import OWNER, STARTED_BY_STOP, Account, Owner, Role
 from .._jobs._priority import Priority
 from ._ctx import Ctx
+from ._facilities import Facilities
 from ._holdings import Holdings
 from ._hooks import Phase
 from ._plan import Entry
-from ._services import Services
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,17 +44,17 @@ class ModuleRunner:
     def __init__(
         self,
         entry: Entry,
-        services: Services,
+        facilities: Facilities,
         find: Callable[[object], Any],
         request_stop: Callable[[], object],
     ) -> None:
-        self._owner = Owner(services.dispatcher, f"module {entry.name!r}", Role.USER, Account(entry.name))
+        self._owner = Owner(facilities.dispatcher, f"module {entry.name!r}", Role.USER, Account(entry.name))
         self.entry = entry
         self.state = "new"
         self.ended = Latch()
-        self.holdings = Holdings(services, self._owner, entry.name, entry.stop_timeout, self._own_variables)
+        self.holdings = Holdings(facilities, self._owner, entry.name, entry.stop_timeout, self._own_variables)
         self._ctx = Ctx(entry.name, self.holdings, find)
-        self._services = services
+        self._facilities = facilities
         self._request_stop = request_stop
         self._job: Job[None]
         self._inherited = copy_context()
@@ -67,7 +67,7 @@ class ModuleRunner:
     async def preload(self) -> None:
         self.state = "preloading"
         self._job = _spawn.start(self._job_owner, self._live(), Priority.HIGH, f"{self.entry.name}.preload")
-        JobSet(self._job_gave_up).add(self._job)
+        JobSet(self._job_gave_no_result).add(self._job)
         await self._rested.wait()
 
     async def start(self) -> None:
@@ -76,17 +76,17 @@ class ModuleRunner:
             owner = self._owner.with_role(Role.FRAME)
             on_error = functools.partial(self._frame_hook_failed, kind)
             hook = Hook(f"{self.entry.name}.{kind}", fn, owner, self._job.get_context(), on_error)
-            self._services.frames.sequence.hooks[kind].append(hook)
+            self._facilities.frames.sequence.hooks[kind].append(hook)
 
     def interrupt(self) -> None:
         """A stop was asked for: cancel a preload or a start that is under way."""
         if self.state in ("preloading", "starting"):
             self._interrupted = True
-            self._job.cancel()
             self._set_deadline()
+            self._job_owner.evict()
 
     async def stop(self) -> None:
-        holdings, mail = self.holdings, self._services.mail
+        holdings, mail = self.holdings, self._facilities.mail
         if started := self.state == "running":
             self.state = "stopping"
         await holdings.wind_down()
@@ -128,7 +128,7 @@ class ModuleRunner:
             await self._rested.wait()
 
     def _set_deadline(self) -> None:
-        self._eviction = Eviction(self._services.dispatcher, self._job_owner, self.entry.stop_timeout)
+        self._eviction = Eviction(self._facilities.dispatcher, self._job_owner, self.entry.stop_timeout)
 
     def _rest(self, state: str) -> None:
         if self._eviction is not None:
@@ -137,7 +137,7 @@ class ModuleRunner:
         self._resumed = Latch()
         self._rested.open()
 
-    def _job_gave_up(self, job: Job[None]) -> None:
+    def _job_gave_no_result(self, job: Job[None]) -> None:
         if failure := _promise.failure_of(
             job
         ):  # a hook raised GeneratorExit, which `_attempt` must let through
@@ -189,9 +189,9 @@ class ModuleRunner:
 
     def _is_cancelled_by_stop(self, error: BaseException) -> bool:
         """A stop cancels a hook under way, or a job that the hook awaits. Neither is a failure."""
-        return self._services.frames.stopping and isinstance(error, asyncio.CancelledError)
+        return self._facilities.frames.stopping and isinstance(error, asyncio.CancelledError)
 
     def _frame_hook_failed(self, kind: str, error: BaseException) -> None:
         if not self._is_cancelled_by_stop(error):
-            self._services.frames.abort()
+            self._facilities.frames.abort()
             self.holdings.fail(ModuleError, f"{kind}()", error)

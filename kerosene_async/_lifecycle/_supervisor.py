@@ -16,9 +16,9 @@ from .._jobs._latch import Latch
 from .._jobs._priority import Priority
 from .._threads._waker import LoopWaker
 from ._entering_task import log_lost_exit
+from ._facilities import Facilities
 from ._plan import Entry, StandIns, find
 from ._runner import ModuleRunner
-from ._services import Services
 
 # No frames run during a start or a stop, so nothing pays the background minimum, and a hook that awaits a
 # LOW load beside a busy MEDIUM job would hang. Every so often each level is owed some time instead.
@@ -34,7 +34,7 @@ class Supervisor:
 
     def __init__(
         self,
-        services: Services,
+        facilities: Facilities,
         entries: list[Entry],
         stand_ins: StandIns,
         stop_timeout: float,
@@ -46,7 +46,7 @@ class Supervisor:
         self.runners = [
             ModuleRunner(
                 entry,
-                services,
+                facilities,
                 functools.partial(
                     find, visible=entries[:at], stand_ins=stand_ins, asker=f"module {entry.name!r}"
                 ),
@@ -54,13 +54,13 @@ class Supervisor:
             )
             for at, entry in enumerate(entries)
         ]
-        self._services = services
-        self._dispatcher = services.dispatcher
+        self._facilities = facilities
+        self._dispatcher = facilities.dispatcher
         self._stop_timeout = stop_timeout
         self._on_started = on_started
         self._on_stopped = on_stopped
         self._stop_asked = Latch()
-        self._stop_waker = LoopWaker(services.dispatcher.loop, self._begin_stop)
+        self._stop_waker = LoopWaker(facilities.dispatcher.loop, self._begin_stop)
 
     @property
     def stopping(self) -> bool:
@@ -73,7 +73,7 @@ class Supervisor:
     def request_stop(self) -> None:
         """Any thread, or a signal handler: so it only sets flags, and leaves the rest to the loop."""
         if not self.stopping:
-            self._dispatcher.stopping = self._services.frames.stopping = self._dispatcher.root.closed = True
+            self._dispatcher.stopping = self._facilities.frames.stopping = self._dispatcher.root.closed = True
             self._stop_waker.wake()
 
     def fail(self, error: BaseException) -> None:
@@ -94,7 +94,7 @@ class Supervisor:
                 watch = wait_through_cancel(runner.ended.wait, self.request_stop)
                 group.create_task(watch, name=f"kerosene-watch-{runner.entry.name}")
             job = _spawn.start(
-                self._services.housekeeping, self._start_and_stop(), Priority.HIGH, "supervisor"
+                self._facilities.housekeeping, self._start_and_stop(), Priority.HIGH, "supervisor"
             )
             under_way = JobSet()  # to await the job itself would pass this task's cancellation on to it
             under_way.add(job)
@@ -130,12 +130,12 @@ class Supervisor:
 
     async def _halt(self) -> None:
         """Bring the world to a standstill, so that a game can save it."""
-        await self._services.frames.halt(self._stop_timeout)
+        await self._facilities.frames.halt(self._stop_timeout)
         self._dispatcher.root.close(self._stop_timeout)
         with contextlib.ExitStack() as stack:
             waits = []
             for runner in self.runners:
-                deadline = stack.enter_context(Deadline(self._dispatcher.loop, runner.entry.stop_timeout))
+                deadline = stack.enter_context(Deadline(self._dispatcher, runner.entry.stop_timeout))
                 for holdings in runner.holdings.with_scopes():
                     holdings.tickers.request_stop()
                     waits.append((holdings.tickers.threads, deadline))

@@ -9,7 +9,7 @@ from contextvars import Context
 from typing import Any
 
 from .. import _checks
-from .._jobs import _fast, _queue
+from .._jobs import _counter, _fast, _promise, _queue
 from .._jobs._counter import Counter
 from .._jobs._failure import Failure
 from .._jobs._job import Job
@@ -66,6 +66,10 @@ class Call(Promise):  # type: ignore[type-arg]  # Cython needs a bare base
         Promise.cancel(self, msg)
         self.core.withdraw(self)
         return True
+
+    def _is_wanted(self) -> bool:
+        """Whether anyone waits for it, or for its counter."""
+        return _promise.is_awaited(self) or (self.counter is not None and _counter.is_awaited(self.counter))
 
     def _succeed(self, result: object) -> None:
         self._resolve(result)

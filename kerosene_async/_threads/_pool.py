@@ -92,7 +92,7 @@ class Pool:
         finally:
             self._core.close()
             if not is_finalising(error):
-                with Deadline(self._core.dispatcher.loop, timeout) as deadline:
+                with Deadline(self._core.dispatcher, timeout) as deadline:
                     if cancelled := await wait_through_cancel(
                         lambda: self._wait_stopped(deadline), lambda: None
                     ):
@@ -163,7 +163,7 @@ class Pool:
         core = self._core
         while core.pending:
             before = core.completed + core.failed
-            with Deadline(core.dispatcher.loop, self._stop_timeout) as deadline:
+            with Deadline(core.dispatcher, self._stop_timeout) as deadline:
                 await core.wait_idle(deadline)
             if core.pending and before == core.completed + core.failed:
                 if core.queue.size:
@@ -177,7 +177,7 @@ class Pool:
         core.collect()
         if core.threads is not None:
             # With no call left, the threads are on their way out, however little of the timeout remains.
-            with Deadline(core.dispatcher.loop, 0.05 if core.pending else 1.0) as grace:
+            with Deadline(core.dispatcher, 0.05 if core.pending else 1.0) as grace:
                 if await wait_for_threads([core.threads.keeper], grace):
                     leave_behind(core.threads.at_work.copy(), self._stop_timeout, core.dispatcher.instruments)
         elif core.jobs is not None:

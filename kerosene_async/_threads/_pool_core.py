@@ -12,11 +12,12 @@ from typing import Any
 
 from .. import _checks, _time
 from .._errors import ClosedError, WrongThreadError, log
-from .._jobs import _counter, _fast, _promise, _queue, _spawn
+from .._jobs import _counter, _fast, _queue, _spawn
 from .._jobs._counter import Counter
 from .._jobs._deadline import Deadline
 from .._jobs._dispatcher import Dispatcher
 from .._jobs._failure import Failure, FailureLog
+from .._jobs._job import refusal
 from .._jobs._latch import Latch
 from .._jobs._limit import Limit
 from .._jobs._owner import OWNER, Account, Owner, Role
@@ -70,9 +71,7 @@ class PoolCore:
     def check_caller(self) -> None:
         if not self._thread:
             state = "is closed" if self.opened else "is not open yet"
-            raise ClosedError(
-                f"pool {self.name!r} {state}: use it inside its `async with` block or its module"
-            )
+            raise refusal(f"pool {self.name!r} {state}: use it inside its `async with` block or its module")
         if self._thread != _fast.thread_id():
             raise WrongThreadError(f"pool {self.name!r} belongs to its loop's thread: use mailbox.call()")
 
@@ -242,7 +241,7 @@ class PoolCore:
         """Refuse new calls, drop the queued ones, and have each worker end after its call."""
         self._thread = 0
         dropped = self.queue.close()
-        if unawaited := [call for call in dropped if not _promise.is_awaited(call)]:
+        if unawaited := [call for call in dropped if not call._is_wanted()]:
             log.warning(
                 "pool %r closed, and dropped %d queued calls that nothing awaited, from %s on: "
                 "await the calls that must run before the pool, or its module or scope, closes",

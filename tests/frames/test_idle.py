@@ -69,10 +69,18 @@ async def test_a_task_that_polls_for_ever_does_not_hang_the_wait(wait):
     async def work():
         await asyncio.gather(turns(10**9))
 
+    async def heartbeat():
+        while True:
+            await asyncio.sleep(0.001)
+
     async with ka.Engine(fps=None) as engine:
         job = engine.scheduler.spawn(work())
+        beating = engine.scheduler.spawn(heartbeat())
         await getattr(engine, wait)()
-        assert not job.done()
+        beating.cancel()
+        again = asyncio.create_task(getattr(engine, wait)())
+        await turns(40)
+        assert again.done() and not job.done()
 
 
 async def test_the_hosts_own_busy_task_does_not_prolong_a_step():

@@ -66,7 +66,7 @@ async def test_cancelled_waits_leave_nothing_behind_and_spare_the_others():
                 job.cancel()
         await ctx.engine.step()
         assert kept.result() is None
-        waits = ctx._services.frames.waits
+        waits = ctx._facilities.frames.waits
         assert not (waits or waits._waiters)
         assert len(waits.seconds._heap) < 400
 

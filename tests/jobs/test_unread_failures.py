@@ -61,6 +61,19 @@ async def test_a_failure_is_not_logged_while_its_counter_is_awaited_but_is_once_
     await until(lambda: errors(caplog)[-1].exc_info[1] is error)
 
 
+@pytest.mark.parametrize("through", ["gather", "wait"])
+async def test_a_failure_is_not_logged_while_gather_or_wait_waits_for_the_others(jobs, caplog, through):
+    gate = asyncio.Event()
+    pair = [jobs.spawn(fail(KeyError())), jobs.spawn(gate.wait())]
+    wait = asyncio.wait(pair) if through == "wait" else asyncio.gather(*pair, return_exceptions=True)
+    waiter = jobs.spawn(wait_on(wait), priority=ka.Priority.HIGH)
+    assert await after_patience(jobs, caplog) == []
+    gate.set()
+    await waiter
+    if through == "wait":  # which reads nothing
+        await until(lambda: isinstance(errors(caplog)[-1].exc_info[1], KeyError))
+
+
 async def test_a_failure_is_not_logged_while_its_group_cleans_up(jobs, caplog):
     gate = asyncio.Event()
 

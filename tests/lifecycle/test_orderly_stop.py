@@ -256,11 +256,15 @@ async def test_queued_calls_that_a_close_drops_are_logged_unless_their_waiter_is
             awaited = asyncio.ensure_future(pool.run(int))
             for _ in range(3):
                 pool.submit(print)
+            pool.submit(int, counter=(counter := ka.Counter()))
+            counted = asyncio.ensure_future(counter.wait())
             await turns()
             world.close()
             gate.open()
         with pytest.raises(ka.ClosedError):
             await awaited
+        with pytest.raises(ExceptionGroup):
+            await counted
     [text] = warnings(caplog)
     assert "'m-world-save' closed, and dropped 3 queued calls that nothing awaited, from print on" in text
 

@@ -18,7 +18,7 @@ AddCommand = Callable[[str, Callable[..., object], Owner, Callable[[], Context]]
 
 
 @dataclass(frozen=True, slots=True)
-class Services:
+class Facilities:
     engine: Any  # only to hand on, as `ctx.engine`
     dispatcher: Dispatcher
     mail: MailQueue

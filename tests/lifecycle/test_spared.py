@@ -1,0 +1,186 @@
+"""A stop interrupts a job once, and still cancels one that carries on."""
+
+import asyncio
+import contextlib
+
+import pytest
+
+import kerosene_async as ka
+from tests.jobs.support import wait_on
+from tests.lifecycle.support import Noted, context, doing, forever
+from tests.support import errors, turns
+
+
+async def absorb_one_cancellation():
+    with contextlib.suppress(asyncio.CancelledError):
+        await forever()
+    await forever()
+
+
+async def test_a_job_that_absorbs_what_a_closing_scope_passed_on_is_cancelled_by_its_own_stop(caplog):
+    async with context(stop_timeout=3600) as ctx:
+        job = ctx.spawn(absorb_one_cancellation())
+        room = ctx.scope("room")
+        room.spawn(wait_on(job))
+        await turns()
+        room.close()
+        await turns()
+    assert job.cancelled()
+    assert not errors(caplog)
+
+
+async def test_a_frame_job_that_absorbs_its_cancellation_is_cancelled_by_its_modules_stop(caplog):
+    jobs = []
+
+    class World(ka.Module):
+        async def update(self, frame):
+            jobs.append(frame.spawn(absorb_one_cancellation(), priority=ka.Priority.MEDIUM))
+
+    async with ka.Engine([World()], fps=None, stop_timeout=3600) as engine:
+        await engine.step()
+    assert jobs[0].cancelled()
+    assert not errors(caplog)
+
+
+def stopping_after(refused, start):
+    """Two modules. The later one stops once the earlier one's job has been refused."""
+    return [Noted([], "a", start=doing(start)), Noted([], "b", stop=lambda ctx: refused.wait())]
+
+
+async def when_cancelled(event):
+    try:
+        await forever()
+    finally:
+        event.set()
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+async def test_a_clean_up_that_a_halted_ticker_sets_off_is_not_cancelled(workers, caplog):
+    refused, closing, saved = asyncio.Event(), asyncio.Event(), []
+
+    async def orders(ticker):
+        try:
+            while True:
+                await ticker.call(int)
+        finally:
+            refused.set()
+            await closing.wait()
+            await asyncio.sleep(0.03)
+            saved.append(True)
+
+    def start(ctx):
+        ctx.service("orders", orders(ctx.ticker("world", lambda dt: None)))
+        ctx.spawn(when_cancelled(closing))
+
+    async with ka.Engine(stopping_after(refused, start), workers=workers):
+        await turns()
+    assert (saved, errors(caplog)) == ([True], [])
+
+
+@pytest.mark.parametrize("pause", [0.001, 3600])
+async def test_a_job_that_retries_a_halted_ticker_is_cancelled_all_the_same(pause, caplog, monkeypatch):
+    monkeypatch.setattr("kerosene_async._jobs._spared._LONGEST_AFTER_REFUSAL", 0.01 if pause > 1 else 3600)
+    refused = asyncio.Event()
+
+    async def orders(ticker):
+        while True:
+            try:
+                await ticker.call(int)
+            except ka.ClosedError:
+                refused.set()
+                await asyncio.sleep(pause)
+
+    def start(ctx):
+        ctx.service("orders", orders(ctx.ticker("world", lambda dt: None)))
+
+    async with ka.Engine(stopping_after(refused, start), workers=1, stop_timeout=7200):
+        await turns()
+    assert not errors(caplog)
+
+
+async def test_a_stop_during_a_start_cancels_the_jobs_that_it_awaits_once():
+    closing, counts = asyncio.Event(), []
+
+    async def slow(ctx):
+        ctx.engine.stop()
+        try:
+            await forever()
+        finally:
+            await closing.wait()
+            await asyncio.sleep(0.03)
+            counts.append(asyncio.current_task().cancelling())
+
+    async def start(ctx):
+        ctx.spawn(when_cancelled(closing))
+        await asyncio.gather(ctx.spawn(forever()), ctx.spawn(slow(ctx)))
+
+    async with ka.Engine([Noted([], "a", start=start)]):
+        pass
+    assert counts == [1]
+
+
+async def test_a_service_that_a_closing_scope_takes_with_it_is_logged(caplog):
+    async with context() as ctx, ctx.scope("room") as room:
+        room.spawn(wait_on(ctx.service("lobby", forever())))
+        await turns()
+    [record] = errors(caplog)
+    assert "'lobby' of module 'm' has ended, because a job of a closing scope" in record.getMessage()
+
+
+async def test_a_tick_in_the_last_frame_may_meet_the_stop(caplog):
+    def tick(dt):
+        ctx.engine.stop()
+        closed.spawn(forever())
+
+    async with context(fps=None) as ctx:
+        async with ctx.scope("room") as closed:
+            pass
+        ctx.ticker("world", tick)
+        await ctx.engine.step()
+    assert not errors(caplog)
+
+
+@pytest.mark.one_loop
+async def test_a_crowd_of_closing_scopes_shares_one_timer():
+    loop, gate = asyncio.get_running_loop(), asyncio.Event()
+
+    async def save():
+        try:
+            await forever()
+        finally:
+            await gate.wait()
+
+    async with context() as ctx:
+        world = ctx.scope("world")
+        for _ in range(200):
+            world.scope("room").spawn(save())
+        await turns()
+        world.close()
+        await turns(200)
+        timers = [timer for timer in loop._scheduled if not timer.cancelled()]
+        gate.set()
+    assert len(timers) == 1
+
+
+async def test_a_frame_job_whose_group_is_cleaning_up_is_not_cancelled_again():
+    closing, jobs = asyncio.Event(), []
+
+    async def child():
+        try:
+            await forever()
+        finally:
+            await closing.wait()
+            await asyncio.sleep(0.03)
+
+    async def parent():
+        async with ka.JobGroup() as group:
+            jobs.append(group.spawn(child()))
+
+    class World(Noted):
+        async def update(self, frame):
+            jobs.append(frame.spawn(parent(), priority=ka.Priority.MEDIUM))
+            self.ctx.spawn(when_cancelled(closing))
+
+    async with ka.Engine([World([], "a")], fps=None) as engine:
+        await engine.step()
+    assert [job.cancelling() for job in jobs] == [1, 1]
