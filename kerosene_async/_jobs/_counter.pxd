@@ -10,10 +10,11 @@ cdef class CounterWait
 cdef class Counter:
     cdef object __weakref__
     cdef object _lock
-    cdef long long _value, _spawned, _old
+    cdef long long _value, _spawned
     cdef Latch _latch
     cdef dict _failures
     cdef bint _delivered
+    cdef int _old
 
     @cython.locals(wait=CounterWait)
     cpdef wait(self)

@@ -31,7 +31,7 @@ class Eviction:
         self._jobs = jobs
         self._timeout = timeout
         self._deadline = Deadline(dispatcher, timeout, self._begin_grace)
-        spared = [job for job in jobs.jobs() if job._spared is not None]
+        spared = [job for job in jobs.jobs() if job._spared]
         self._spared = SparedJobs(dispatcher, spared, timeout) if spared else None
         self._finished = False
 

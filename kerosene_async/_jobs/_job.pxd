@@ -20,13 +20,13 @@ cdef class Job(Promise):
     cdef object _coroutine
     cdef readonly object _context, _fut_waiter
     cdef readonly double _spawned_at
-    cdef public object _spared
     cdef object _name, _throw
     cdef Counter _counter
     cdef Slot _slot
     cdef int _cancels
     cdef unsigned char _cancel_pending
-    cdef readonly unsigned char _evicted
+    cdef readonly unsigned char _evicted, _has_stepped
+    cdef public unsigned char _spared
 
     cdef void _init_job(self, Owner owner, object coro, object context, int level) noexcept
     cdef _check_thread(self, str action)

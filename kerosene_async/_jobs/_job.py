@@ -48,6 +48,7 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         "_counter",
         "_evicted",
         "_fut_waiter",
+        "_has_stepped",
         "_name",
         "_owner",
         "_slot",
@@ -78,7 +79,8 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         self._cancel_pending = False  # while it is set, `_value` holds the message
         self._cancels = 0
         self._evicted = False  # a close or a stop has cancelled it
-        self._spared: object = None  # set once a stop has interrupted it: what it awaited then, or True
+        self._spared = False  # a stop has interrupted it, and will not again while it cleans up
+        self._has_stepped = False  # since it was evicted
         self._spawned_at = 0.0
 
     def __repr__(self) -> str:
@@ -154,8 +156,7 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         if self._cancels > 0:
             self._cancels -= 1
             if self._cancels == 0:
-                self._cancel_pending = self._evicted = False
-                self._spared = None
+                self._cancel_pending = self._evicted = self._spared = False
         return self._cancels
 
     def add_done_callback(self, fn: Callable[[Self], object], *, context: Context | None = None) -> None:
@@ -231,22 +232,18 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
 
     def _take_cancel(self, message: object, together: set[Any] | None, evicts: bool) -> None:
         """As with tasks, the request goes to whatever the job awaits. See CancelWave for the arguments."""
-        if self._state != _promise.PENDING or (self._spared is not None and together is not None):
+        if self._state != _promise.PENDING or (self._spared and together is not None):
             return
         self._cancels += 1
         waiter = self._fut_waiter
         if evicts:
             self._evicted = True
-            if self._owner.closed or self._owner.dispatcher.stopping:
-                self._spared = True if waiter is None else waiter
+            self._has_stepped = False
+            self._spared = self._owner.closed or self._owner.dispatcher.stopping
         if (
             self._place == _queue.LIMITED
             or self._is_parked_with_others()
-            or (
-                together is not None
-                and isinstance(waiter, Job)
-                and (waiter in together or waiter._spared is not None)
-            )
+            or (together is not None and isinstance(waiter, Job) and (waiter in together or waiter._spared))
         ):
             self._interrupt(_promise.cancelled_error(message))
         elif waiter is None or not self._cancel_waiter(message):
@@ -318,8 +315,6 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
             _fast.show_to_collector(self, self._coroutine, self._context)
         self._place = _queue.NOWHERE
         self._cancel_pending = False
-        if self._spared is not None:
-            self._spared = None
         self._settle(state, value)
         slot = self._slot
         if slot is not None:
@@ -375,7 +370,7 @@ def refusal(message: str) -> ClosedError:
     """An error to raise in the caller. If a stop is the reason, the clean-up that follows is spared."""
     error = ClosedError(message)
     job = _dispatcher.calling_job()
-    if job is not None and job._spared is None and job._owner.excuses(error, job._context):
+    if job is not None and job._owner.excuses(error, job._context):
         job._spared = True
     return error
 

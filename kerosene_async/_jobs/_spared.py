@@ -33,15 +33,15 @@ class SparedJobs:
         carrying_on = [job for job in self._handling if not self._is_cleaning_up(job)]
         for job in carrying_on:
             del self._handling[job]
-            job._spared = None
+            job._spared = False
         cancel_together(carrying_on, True)
         if self._handling:
             self._timer = self._dispatcher.call_later(_CHECK_EVERY, self._check)
 
     def _is_cleaning_up(self, job: Any) -> bool:
-        if job.done() or job._spared is None:
+        if job.done() or not job._spared:
             return False
-        if job._must_cancel or job._spared is job._fut_waiter:
+        if job._must_cancel or not job._has_stepped:
             return True  # its cancellation is still on the way
         errors = _stacks.interruptions_in_hand(job.get_coro())
         if job._evicted:

@@ -90,6 +90,7 @@ class Stepper(SliceRunner):
     def _step(self, job: Job[Any]) -> None:
         box = self._box
         job._place = _queue.RUNNING
+        job._has_stepped = True
         try:
             if job._throw is None and not job._cancel_pending:
                 job._fut_waiter = None
