@@ -190,6 +190,7 @@ class Assembly:
             raise RuntimeError(
                 f"job {job.get_name()!r} cannot await settle(): call it from outside the engine's jobs"
             )
+        self.dispatcher.turns.waits_at_idle = 0  # unlike each frame, it can afford to follow old waits again
         with contextlib.closing(IdleWatch(self.dispatcher, QUIET_TURNS_BESIDE_FUTURES)) as watch:
             while True:
                 if self.mail.queue or self.pools.have_calls():

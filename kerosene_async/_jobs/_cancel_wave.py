@@ -14,12 +14,13 @@ class CancelWave:
     While a wave spreads, `Job.cancel` hands those to `reach` and returns, so nothing recurses.
     """
 
-    __slots__ = ("_dispatcher", "_evicts", "_next", "_reached", "_together")
+    __slots__ = ("_dispatcher", "_evicts", "_next", "_reached", "_together", "spared")
 
     def __init__(self, dispatcher: Dispatcher, together: set[Any] | None, evicts: bool) -> None:
         self._dispatcher = dispatcher
         self._together = together  # the jobs that are cancelled as one; None for a single cancel()
         self._evicts = evicts
+        self.spared: list[Any] = []
         self._reached: set[Any] = set()
         self._next: list[tuple[Any, object]] = []
 
@@ -45,7 +46,8 @@ class CancelWave:
                 waiter._stop_waiting(message)
             elif job not in self._reached:
                 self._reached.add(job)
-                job._take_cancel(message, self._together, self._evicts)
+                if job._take_cancel(message, self._together, self._evicts):
+                    self.spared.append(job)
                 if self._next:
                     path.add(job)
                     stack.append((None, None, job))
@@ -53,12 +55,15 @@ class CancelWave:
                         stack.append((*self._next.pop(), job))
 
 
-def cancel_together(jobs: list[Any], evicts: bool) -> None:
+def cancel_together(jobs: list[Any], evicts: bool) -> list[Any]:
     """Cancel each job once, even where one awaits another, and none that a stop has interrupted already.
 
     To evict a job is to cancel it for a close or a stop. A second interruption would cut its clean-up short.
+    Return the jobs that were spared for that reason.
     """
-    if jobs:
-        wave = CancelWave(jobs[0]._owner.dispatcher, set(jobs), evicts)
-        for job in jobs:
-            wave.spread(job, None)
+    if not jobs:
+        return []
+    wave = CancelWave(jobs[0]._owner.dispatcher, set(jobs), evicts)
+    for job in jobs:
+        wave.spread(job, None)
+    return wave.spared

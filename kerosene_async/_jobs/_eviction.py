@@ -9,40 +9,59 @@ from typing import Any
 
 from .._errors import log
 from . import _stacks
+from ._cancel_wave import cancel_together
 from ._deadline import Deadline
 from ._dispatcher import Dispatcher
 from ._job_set import JobSet
 from ._leak import leak
-from ._spared import SparedJobs
 
 # Jobs that are only waiting for their turn get this much longer. To leave a job behind costs more than to
 # run a short clean-up, and loses its `finally`.
 _GRACE = 1.0
 _TURNS_BETWEEN_CHECKS = 10
 
+# A job that the stop has interrupted already gets half the timeout, and at most this, to end by itself. It
+# may have carried on in place of cleaning up, and nothing tells the two apart.
+_LONGEST_SPARING = 2.5
+
 _MOST_STACKS = 10
 
 
 class Eviction:
-    """Made just before `jobs` are evicted. One that is still there after `timeout` seconds is left behind."""
+    """Gives `jobs` `timeout` seconds to end. One that is still there then is left behind."""
 
     def __init__(self, dispatcher: Dispatcher, jobs: JobSet, timeout: float) -> None:
         self._dispatcher = dispatcher
         self._jobs = jobs
         self._timeout = timeout
         self._deadline = Deadline(dispatcher, timeout, self._begin_grace)
-        spared = [job for job in jobs.jobs() if job._spared]
-        self._spared = SparedJobs(dispatcher, spared, timeout) if spared else None
-        self._finished = False
+        self._sparing: Deadline | None = None
+        self._finished = self._is_overdue = False
+
+    def begin(self) -> None:
+        """Evict the jobs."""
+        if (spared := self._jobs.evict()) and not self._finished:
+            seconds = min(self._timeout / 2, _LONGEST_SPARING)
+            self._sparing = Deadline(self._dispatcher, seconds, lambda: self._cancel_after_all(spared))
+
+    def _cancel_after_all(self, spared: list[Any]) -> None:
+        if spared := [job for job in spared if not job.done()]:
+            if not self._is_overdue:
+                self._deadline.cancel()  # their clean-up begins only now
+                self._deadline = Deadline(self._dispatcher, self._timeout, self._begin_grace)
+            for job in spared:
+                job._spared = False
+            cancel_together(spared, True)
 
     def finish(self) -> None:
         """The jobs have done what they were given the time for."""
         self._finished = True
-        if self._spared is not None:
-            self._spared.finish()
+        if self._sparing is not None:
+            self._sparing.cancel()
         self._deadline.cancel()
 
     def _begin_grace(self) -> None:
+        self._is_overdue = True
         self._deadline = Deadline(self._dispatcher, _GRACE)
         self._check(0, self._jobs.count)
 

@@ -59,7 +59,8 @@ class Failure:
         """gather() and wait() read a failure only once all their futures are done, which may take long."""
         for callback, _ in callbacks:
             if getattr(callback, "__module__", None) == "asyncio.tasks":
-                self._readers += map(weakref.ref, futures_woken_by(callback))
+                futures = futures_woken_by(callback)  # from Python 3.14, also the task that called
+                self._readers += [weakref.ref(each) for each in futures if not isinstance(each, asyncio.Task)]
 
     def is_awaited(self) -> bool:
         counter = None if self.counter is None else self.counter()

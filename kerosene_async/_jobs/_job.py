@@ -156,7 +156,7 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         if self._cancels > 0:
             self._cancels -= 1
             if self._cancels == 0:
-                self._cancel_pending = self._evicted = self._spared = False
+                self._cancel_pending = self._evicted = False
         return self._cancels
 
     def add_done_callback(self, fn: Callable[[Self], object], *, context: Context | None = None) -> None:
@@ -230,10 +230,15 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         else:
             CancelWave(dispatcher, None, False).spread(self, message)
 
-    def _take_cancel(self, message: object, together: set[Any] | None, evicts: bool) -> None:
-        """As with tasks, the request goes to whatever the job awaits. See CancelWave for the arguments."""
-        if self._state != _promise.PENDING or (self._spared and together is not None):
-            return
+    def _take_cancel(self, message: object, together: set[Any] | None, evicts: bool) -> bool:
+        """As with tasks, the request goes to whatever the job awaits. See CancelWave for the arguments.
+
+        Return True if the request is put off, because the job may be cleaning up.
+        """
+        if self._state != _promise.PENDING:
+            return False
+        if together is not None and self._is_spared():
+            return bool(self._has_stepped)  # otherwise the earlier cancellation has yet to arrive, and serves
         self._cancels += 1
         waiter = self._fut_waiter
         if evicts:
@@ -243,12 +248,20 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         if (
             self._place == _queue.LIMITED
             or self._is_parked_with_others()
-            or (together is not None and isinstance(waiter, Job) and (waiter in together or waiter._spared))
+            or (
+                together is not None
+                and isinstance(waiter, Job)
+                and (waiter in together or waiter._is_spared())
+            )
         ):
             self._interrupt(_promise.cancelled_error(message))
         elif waiter is None or not self._cancel_waiter(message):
             self._cancel_pending = True
             self._value = message
+        return False
+
+    def _is_spared(self) -> bool:
+        return bool(self._spared and (self._evicted or _stacks.is_handling(self._coroutine, ClosedError)))
 
     def _cancel_waiter(self, message: object) -> bool:
         try:

@@ -63,12 +63,15 @@ class JobSet:
         """The promises that callers of `wait` are parked on."""
         return [] if self._latch is None else self._latch.promises()
 
-    def evict(self) -> None:
-        """Cancel its jobs for a close or a stop. They clean up at HIGH, so that nothing starves them."""
+    def evict(self) -> list[Any]:
+        """Cancel its jobs for a close or a stop. They clean up at HIGH, so that nothing starves them.
+
+        Return the jobs that were spared, as `cancel_together` does.
+        """
         jobs = sorted(self.jobs(), key=_level)
         for job in jobs:
             _queue.set_level(job, min(_level(job), _queue.HIGH))
-        _cancel_wave.cancel_together(jobs, True)
+        return _cancel_wave.cancel_together(jobs, True)
 
     def _wake_waiters(self) -> None:
         if self.count < self._wakes_below:

@@ -99,17 +99,18 @@ class Owner(JobSet):
         self.closed = True
         if self.count and self._eviction is None and not self.dispatcher.loop.is_closed():
             self._eviction = Eviction(self.dispatcher, self, timeout)
-            self.evict()
+            self._eviction.begin()
 
     def excuses(self, error: BaseException, context: Context) -> bool:
         """Whether `error` only means that a stop got to something else before the code in `context`.
 
-        What a stop hook starts is meant to run, so its errors always count. Any thread.
+        What a stop hook starts is meant to run, and so is the clean-up after such an error, so their errors
+        count. Any thread.
         """
         if isinstance(error, BaseExceptionGroup):
             only_closed = error.split(ClosedError)[1] is None
         else:
-            only_closed = isinstance(error, ClosedError)
+            only_closed = isinstance(error, ClosedError) and not isinstance(error.__context__, ClosedError)
         return only_closed and (self.closed or self.dispatcher.stopping) and not context.get(STARTED_BY_STOP)
 
     def with_role(self, role: Role) -> Owner:

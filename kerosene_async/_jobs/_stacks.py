@@ -1,6 +1,5 @@
 """Where a suspended coroutine stands."""
 
-import asyncio
 import gc
 import os
 import sysconfig
@@ -8,8 +7,6 @@ import traceback
 from collections.abc import Iterator
 from types import AsyncGeneratorType, FrameType
 from typing import Any
-
-from .._errors import ClosedError
 
 GENERATOR_STEPS = ("async_generator_asend", "async_generator_athrow")  # awaited, but they show no frame
 
@@ -40,15 +37,9 @@ def await_chain(coro: object) -> list[FrameType]:
     return [frame for link, kind in _links(coro) if (frame := getattr(link, f"{kind}_frame")) is not None]
 
 
-def interruptions_in_hand(coro: object) -> list[BaseException]:
-    """The CancelledErrors and ClosedErrors that it is handling, in a `finally`, `except` or `__aexit__`."""
-    held = gc.get_referents(*(link for link, _ in _links(coro)))
-    # A compiled coroutine, such as JobGroup's `__aexit__`, is behind a wrapper and keeps its locals apart.
-    inner = held
-    for layer in ("coroutine_wrapper", "coroutine", "__pyx_scope"):
-        inner = gc.get_referents(*(each for each in inner if type(each).__name__.startswith(layer)))
-    held += inner
-    return [each for each in held if issubclass(type(each), asyncio.CancelledError | ClosedError)]
+def is_handling(coro: object, kind: type[BaseException]) -> bool:
+    """Whether it is in a `finally`, an `except` or an `__aexit__` for an error of that kind."""
+    return any(issubclass(type(each), kind) for each in gc.get_referents(*(link for link, _ in _links(coro))))
 
 
 def format_frames(frames: list[FrameType]) -> str:

@@ -82,8 +82,7 @@ class ModuleRunner:
         """A stop was asked for: cancel a preload or a start that is under way."""
         if self.state in ("preloading", "starting"):
             self._interrupted = True
-            self._set_deadline()
-            self._job_owner.evict()
+            self._set_deadline().begin()
 
     async def stop(self) -> None:
         holdings, mail = self.holdings, self._facilities.mail
@@ -127,8 +126,9 @@ class ModuleRunner:
             self._resumed.open(go_on)
             await self._rested.wait()
 
-    def _set_deadline(self) -> None:
+    def _set_deadline(self) -> Eviction:
         self._eviction = Eviction(self._facilities.dispatcher, self._job_owner, self.entry.stop_timeout)
+        return self._eviction
 
     def _rest(self, state: str) -> None:
         if self._eviction is not None:

@@ -78,7 +78,7 @@ async def test_a_task_that_polls_for_ever_does_not_hang_the_wait(wait):
         beating = engine.scheduler.spawn(heartbeat())
         await getattr(engine, wait)()
         beating.cancel()
-        again = asyncio.create_task(getattr(engine, wait)())
+        again = asyncio.create_task(engine.step())
         await turns(40)
         assert again.done() and not job.done()
 

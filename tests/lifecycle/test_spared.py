@@ -11,6 +11,11 @@ from tests.lifecycle.support import Noted, context, doing, forever
 from tests.support import errors, turns
 
 
+@pytest.fixture
+def brief_sparing(monkeypatch):
+    monkeypatch.setattr("kerosene_async._jobs._eviction._LONGEST_SPARING", 0.01)
+
+
 async def absorb_one_cancellation():
     with contextlib.suppress(asyncio.CancelledError):
         await forever()
@@ -29,14 +34,17 @@ async def test_a_job_that_absorbs_what_a_closing_scope_passed_on_is_cancelled_by
     assert not errors(caplog)
 
 
-async def test_a_frame_job_that_absorbs_its_cancellation_is_cancelled_by_its_modules_stop(caplog):
+async def test_a_frame_job_that_absorbs_its_cancellation_is_cancelled_by_its_modules_stop(
+    caplog, brief_sparing
+):
     jobs = []
 
     class World(ka.Module):
         async def update(self, frame):
             jobs.append(frame.spawn(absorb_one_cancellation(), priority=ka.Priority.MEDIUM))
 
-    async with ka.Engine([World()], fps=None, stop_timeout=3600) as engine:
+    later = Noted([], "b", stop=lambda ctx: turns())  # in which the job absorbs the first
+    async with ka.Engine([World(), later], fps=None, stop_timeout=3600) as engine:
         await engine.step()
     assert jobs[0].cancelled()
     assert not errors(caplog)
@@ -78,8 +86,7 @@ async def test_a_clean_up_that_a_halted_ticker_sets_off_is_not_cancelled(workers
 
 
 @pytest.mark.parametrize("pause", [0.001, 3600])
-async def test_a_job_that_retries_a_halted_ticker_is_cancelled_all_the_same(pause, caplog, monkeypatch):
-    monkeypatch.setattr("kerosene_async._jobs._spared._LONGEST_AFTER_REFUSAL", 0.01 if pause > 1 else 3600)
+async def test_a_job_that_retries_a_halted_ticker_is_cancelled_all_the_same(pause, caplog, brief_sparing):
     refused = asyncio.Event()
 
     async def orders(ticker):
@@ -184,3 +191,44 @@ async def test_a_frame_job_whose_group_is_cleaning_up_is_not_cancelled_again():
     async with ka.Engine([World([], "a")], fps=None) as engine:
         await engine.step()
     assert [job.cancelling() for job in jobs] == [1, 1]
+
+
+async def test_a_job_that_carries_on_after_a_refusal_is_cancelled_with_whoever_gathers_it(monkeypatch):
+    monkeypatch.setattr("kerosene_async._jobs._eviction._LONGEST_SPARING", 3600)
+    refused, jobs = asyncio.Event(), []
+
+    async def orders(ticker):
+        with contextlib.suppress(ka.ClosedError):
+            while True:
+                await ticker.call(int)
+        refused.set()
+        await forever()
+
+    def start(ctx):
+        jobs.append(ctx.spawn(orders(ctx.ticker("world", lambda dt: None))))
+
+    first, last = stopping_after(refused, start)
+    middle = Noted([], "c", start=doing(lambda ctx: jobs.append(ctx.spawn(wait_on(asyncio.gather(*jobs))))))
+    async with ka.Engine([first, middle, last], workers=1, stop_timeout=7200):
+        await turns()
+    assert [job.cancelled() for job in jobs] == [True, True]
+
+
+async def test_a_clean_up_is_spared_although_it_no_longer_holds_its_cancellation():
+    closing, saved = asyncio.Event(), []
+
+    async def work():
+        with contextlib.suppress(asyncio.CancelledError):
+            await forever()
+        await closing.wait()
+        await asyncio.sleep(0.03)
+        saved.append(True)
+
+    class World(Noted):
+        async def update(self, frame):
+            frame.spawn(work(), priority=ka.Priority.MEDIUM)
+            self.ctx.spawn(when_cancelled(closing))
+
+    async with ka.Engine([World([], "a")], fps=None) as engine:
+        await engine.step()
+    assert saved == [True]
