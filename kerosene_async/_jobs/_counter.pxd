@@ -35,6 +35,7 @@ cdef class CounterWait:
 
     @cython.locals(counter=Counter, latch=Latch, promise=Promise)
     cdef Promise _advance(self)
+    cdef bint _is_unawaited(self) except -1
 
 cdef count_in(Counter counter)
 cdef count_out(Counter counter, object failure)

@@ -246,8 +246,14 @@ class CounterWait:
         self._latch = None
         self._promise = None
 
+    def _is_unawaited(self) -> bool:
+        try:
+            return self._counter is not None and self._latch is None
+        except AttributeError:  # it was made with __new__ alone
+            return False
+
     def __del__(self) -> None:
-        if self._counter is not None and self._latch is None:
+        if self._is_unawaited():
             warnings.warn("coroutine 'Counter.wait' was never awaited", RuntimeWarning, stacklevel=1)
 
     def __repr__(self) -> str:

@@ -74,7 +74,12 @@ class Mailbox:
         """
         _checks.plain_function("mailbox.call()", fn)
         reply: Reply[T] = Reply(self._mail.thread, self._mail.deliver)
-        self._mail.send(Request(self._acting_owner(), fn, args, reply), None)
+        request = Request(self._acting_owner(), fn, args, reply)
+        try:
+            self._mail.send(request, None)
+        except ClosedError:
+            if request.reply is not None:  # otherwise the last delivery made the call, just before the close
+                raise
         try:
             return reply
         finally:
