@@ -98,8 +98,7 @@ class FrameLimit(Instrument):
         """An engine with no frame hook does not tick by itself, and one on virtual time never does."""
         assembly = self._assembly
         await assembly.supervisor.started.wait()
-        with contextlib.suppress(
-            ClosedError, ModuleError, SystemExit, KeyboardInterrupt
-        ):  # run() reports these
+        # run() reports these.
+        with contextlib.suppress(ClosedError, ModuleError, SystemExit, KeyboardInterrupt):
             while assembly.running:
                 await (assembly.step(self._frames) if assembly.is_stepped else next_frame())

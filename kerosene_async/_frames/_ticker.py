@@ -54,9 +54,8 @@ class Ticker:
         self._hz = hz
         self._on_crash = on_crash
         self._meter = Meter()
-        self._lock = (
-            threading.RLock()
-        )  # no call joins `_calls` once `_stopped` is set; a finaliser may re-enter
+        # No call joins `_calls` once `_stopped` is set. A finaliser may re-enter.
+        self._lock = threading.RLock()
         self._calls: deque[Request] = deque()
         self._stopped = False
         self._server: int | None = None  # the thread that makes the calls

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from asyncio import CancelledError
 from typing import Any
 
+from .._errors import ClosedError
+from . import _stacks
 from ._dispatcher import Dispatcher
 
 
@@ -53,6 +56,16 @@ class CancelWave:
                     stack.append((None, None, job))
                     while self._next:
                         stack.append((*self._next.pop(), job))
+
+
+def is_spared(job: Any) -> bool:
+    """Whether a close or a stop has interrupted it already, so that it may be cleaning up."""
+    if job._spared:
+        return bool(job._evicted) or _stacks.is_handling(job.get_coro(), ClosedError)
+    # The close of another owner has reached it through a wait. It may have carried on since.
+    if job._evicted and (job._owner.closed or job._owner.dispatcher.stopping):
+        return not job._has_stepped or _stacks.is_handling(job.get_coro(), CancelledError)
+    return False
 
 
 def cancel_together(jobs: list[Any], evicts: bool) -> list[Any]:

@@ -50,7 +50,7 @@ class Eviction:
                 self._deadline.cancel()  # their clean-up begins only now
                 self._deadline = Deadline(self._dispatcher, self._timeout, self._begin_grace)
             for job in spared:
-                job._spared = False
+                job._spared = job._evicted = False
             cancel_together(spared, True)
 
     def finish(self) -> None:

@@ -13,7 +13,7 @@ from . import _cancel_wave, _promise, _queue, _spawn
 from ._cancellation import is_finalising, keep_cancellation
 from ._counter import Counter
 from ._failure import Failure, group_of
-from ._job import Job
+from ._job import Job, was_evicted
 from ._job_set import JobSet
 from ._limit import Limit
 from ._owner import Owner
@@ -119,7 +119,7 @@ class JobGroup:
         self._parent = None
         cancelled = error if isinstance(error, asyncio.CancelledError) else None
         if error is not None:
-            self._abort(_is_evicted(parent))
+            self._abort(was_evicted(parent))
         if is_finalising(error):
             return
         while self._jobs.count:
@@ -127,7 +127,7 @@ class JobGroup:
                 await self._jobs.latch_below(1).wait()
             except asyncio.CancelledError as late:
                 cancelled = late
-                self._abort(_is_evicted(parent))
+                self._abort(was_evicted(parent))
         self._finished = True
         self._jobs.on_no_result = None
         if self._cancelled_parent:
@@ -148,7 +148,3 @@ class JobGroup:
                 raise cancelled
         finally:
             cancelled = error = parent = failures = None  # type: ignore[assignment]  # or the traceback would keep them in a cycle
-
-
-def _is_evicted(task: object) -> bool:
-    return isinstance(task, Job) and bool(task._evicted)

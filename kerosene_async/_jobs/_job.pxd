@@ -25,8 +25,8 @@ cdef class Job(Promise):
     cdef Slot _slot
     cdef int _cancels
     cdef unsigned char _cancel_pending
-    cdef readonly unsigned char _evicted, _has_stepped
-    cdef public unsigned char _spared
+    cdef readonly unsigned char _has_stepped
+    cdef public unsigned char _evicted, _spared
 
     cdef void _init_job(self, Owner owner, object coro, object context, int level) noexcept
     cdef _check_thread(self, str action)
@@ -45,7 +45,7 @@ cdef class Job(Promise):
     @cython.locals(slot=Slot, counter=Counter, job_set=JobSet)
     cdef int _end(self, int state, object value) except -1
 
-cpdef bint was_evicted(Job job) except -1
+cpdef bint was_evicted(object task) except -1
 @cython.locals(job=Job)
 cpdef refusal(str message)
 cpdef Owner owner_of(Job job)

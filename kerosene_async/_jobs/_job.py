@@ -13,7 +13,7 @@ from typing import Any, Self, TextIO, TypeVar
 from .. import _checks
 from .._errors import ClosedError, log
 from . import _dispatcher, _fast, _promise, _queue, _stacks
-from ._cancel_wave import CancelWave
+from ._cancel_wave import CancelWave, is_spared
 from ._counter import Counter
 from ._failure import Failure
 from ._generic import TaskLike
@@ -237,7 +237,7 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         """
         if self._state != _promise.PENDING:
             return False
-        if together is not None and self._is_spared():
+        if together is not None and is_spared(self):
             return bool(self._has_stepped)  # otherwise the earlier cancellation has yet to arrive, and serves
         self._cancels += 1
         waiter = self._fut_waiter
@@ -245,31 +245,22 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
             self._evicted = True
             self._has_stepped = False
             self._spared = self._owner.closed or self._owner.dispatcher.stopping
-        if (
-            self._place == _queue.LIMITED
-            or self._is_parked_with_others()
-            or (
-                together is not None
-                and isinstance(waiter, Job)
-                and (waiter in together or waiter._is_spared())
-            )
-        ):
+        awaits_fellow = (
+            together is not None and isinstance(waiter, Job) and (waiter in together or is_spared(waiter))
+        )
+        if self._place == _queue.LIMITED or self._is_parked_with_others() or awaits_fellow:
             self._interrupt(_promise.cancelled_error(message))
         elif waiter is None or not self._cancel_waiter(message):
             self._cancel_pending = True
             self._value = message
         return False
 
-    def _is_spared(self) -> bool:
-        return bool(self._spared and (self._evicted or _stacks.is_handling(self._coroutine, ClosedError)))
-
     def _cancel_waiter(self, message: object) -> bool:
         try:
             return bool(self._fut_waiter.cancel(msg=message))
         except Exception as error:  # a stop must go on, whatever a foreign future does
-            if not isinstance(
-                error, RecursionError
-            ):  # plain tasks that await each other, deep or in a circle
+            # A RecursionError comes from plain tasks that await each other, deep or in a circle.
+            if not isinstance(error, RecursionError):
                 log.exception("job %r awaits a future that cannot be cancelled", self.get_name())
             self._stop_waiting(message)
             return True
@@ -375,8 +366,8 @@ def _read_exception(future: asyncio.Future[Any]) -> None:
         future.exception()
 
 
-def was_evicted(job: Job[Any]) -> bool:
-    return bool(job._evicted)
+def was_evicted(task: object) -> bool:
+    return isinstance(task, Job) and bool(task._evicted)
 
 
 def refusal(message: str) -> ClosedError:

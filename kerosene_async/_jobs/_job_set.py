@@ -28,7 +28,7 @@ class JobSet:
         self._wakes_below = 0
 
     def __contains__(self, job: Any) -> bool:
-        return job._set is self or job._owner is self
+        return job._set is self
 
     def add(self, job: Node) -> None:
         job._set = self

@@ -17,9 +17,7 @@ class Claim:
     module: object
     ctx: Ctx
     job: object  # the one that starts and stops it
-    expects: str | None = (
-        None  # "start" or "stop", while that job is on its way into `__aenter__` or `__aexit__`
-    )
+    expects: str | None = None  # "start" or "stop", while that job heads for `__aenter__` or `__aexit__`
 
     def take(self, hook: str) -> bool:
         """Whether the caller is the engine, come to run `hook`. That is true once."""

@@ -138,9 +138,8 @@ class ModuleRunner:
         self._rested.open()
 
     def _job_gave_no_result(self, job: Job[None]) -> None:
-        if failure := _promise.failure_of(
-            job
-        ):  # a hook raised GeneratorExit, which `_attempt` must let through
+        # It fails only if a hook raises GeneratorExit, which `_attempt` must let through.
+        if failure := _promise.failure_of(job):
             self.holdings.fail(ModuleError, f"job {job.get_name()!r}", failure.take())
         self._rest("stopped")
 

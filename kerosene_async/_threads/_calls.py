@@ -52,9 +52,8 @@ class Call(Promise):  # type: ignore[type-arg]  # Cython needs a bare base
 
     def __repr__(self) -> str:
         state = "done" if self.done() else "pending"
-        if (
-            not self.done() and self.core.dispatcher.thread == _fast.thread_id()
-        ):  # the thread that clears `fn`
+        # Only on the thread that clears `fn`.
+        if not self.done() and self.core.dispatcher.thread == _fast.thread_id():
             state = f"{_checks.describe(self.fn)} pending"
         return f"<call on pool {self.core.name!r}: {state}>"
 

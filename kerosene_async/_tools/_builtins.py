@@ -112,8 +112,10 @@ class Builtins:
             raise CommandError(
                 f"{len(found):,} jobs are called {job!r}: give an id, or add `all`.\n{self._list(found, 10)}"
             )
-        cancel_together(found, False)
-        return f"Cancelled {counted(len(found), 'job')} called {found[0].get_name()!r}."
+        spared = cancel_together(found, False)
+        if len(spared) == len(found):
+            return f"{found[0].get_name()!r} is cleaning up after a close, and is not cancelled again."
+        return f"Cancelled {counted(len(found) - len(spared), 'job')} called {found[0].get_name()!r}."
 
     def threads(self) -> str:
         """List the managed threads, and each ticker's rate."""

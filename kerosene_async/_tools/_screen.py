@@ -75,9 +75,8 @@ class Screen:
         """Send standard output, and log handlers that write to the terminal, through here."""
         if is_terminal(sys.stdin):
             self._set_modes = self._undo.enter_context(_keys_unechoed(sys.stdin.fileno()))
-        streams = self._undo.enter_context(
-            contextlib.ExitStack()
-        )  # the terminal's modes are not a child's to undo
+        # Apart from the terminal's modes, which are not a child's to undo.
+        streams = self._undo.enter_context(contextlib.ExitStack())
         self._undo.enter_context(undone_in_forked_child(streams.close))
         if sys.platform != "win32" and threading.current_thread() is threading.main_thread():
             usual = signal.signal(signal.SIGCONT, self._resumed)

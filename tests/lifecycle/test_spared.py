@@ -34,6 +34,27 @@ async def test_a_job_that_absorbs_what_a_closing_scope_passed_on_is_cancelled_by
     assert not errors(caplog)
 
 
+@pytest.mark.parametrize("turns_between", [0, 5])
+async def test_a_stop_spares_the_clean_up_that_a_closing_scope_began_in_another_owners_job(turns_between):
+    saved = []
+
+    async def work():
+        try:
+            await forever()
+        finally:
+            await turns(50)
+            saved.append(True)
+
+    async with context() as ctx:
+        job = ctx.spawn(work())
+        room = ctx.scope("room")
+        room.spawn(wait_on(asyncio.gather(job)))
+        await turns()
+        room.close()
+        await turns(turns_between)
+    assert (saved, job.cancelling()) == ([True], 1)
+
+
 async def test_a_frame_job_that_absorbs_its_cancellation_is_cancelled_by_its_modules_stop(
     caplog, brief_sparing
 ):
