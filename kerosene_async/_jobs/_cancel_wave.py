@@ -58,12 +58,12 @@ class CancelWave:
                         stack.append((*self._next.pop(), job))
 
 
-def is_spared(job: Any) -> bool:
+def is_spared(job: Any, evicts: bool) -> bool:
     """Whether a close or a stop has interrupted it already, so that it may be cleaning up."""
     if job._spared:
         return bool(job._evicted) or _stacks.is_handling(job.get_coro(), ClosedError)
     # The close of another owner has reached it through a wait. It may have carried on since.
-    if job._evicted and (job._owner.closed or job._owner.dispatcher.stopping):
+    if job._evicted and (evicts or job._owner.closed or job._owner.dispatcher.stopping):
         return not job._has_stepped or _stacks.is_handling(job.get_coro(), CancelledError)
     return False
 

@@ -42,10 +42,20 @@ class Eviction:
         """Evict the jobs."""
         if (spared := self._jobs.evict()) and not self._finished:
             seconds = min(self._timeout / 2, _LONGEST_SPARING)
-            self._sparing = Deadline(self._dispatcher, seconds, lambda: self._cancel_after_all(spared))
+            untold = {job for job in spared if not job._has_stepped}
+            self._sparing = Deadline(
+                self._dispatcher, seconds, lambda: self._cancel_after_all(spared, untold)
+            )
 
-    def _cancel_after_all(self, spared: list[Any]) -> None:
-        if spared := [job for job in spared if not job.done()]:
+    def _cancel_after_all(self, spared: list[Any], untold: set[Any]) -> None:
+        """The earlier cancellation had yet to reach those in `untold`. If they are handling it, it serves."""
+        if spared := [
+            job
+            for job in spared
+            if not (
+                job.done() or (job in untold and _stacks.is_handling(job.get_coro(), asyncio.CancelledError))
+            )
+        ]:
             if not self._is_overdue:
                 self._deadline.cancel()  # their clean-up begins only now
                 self._deadline = Deadline(self._dispatcher, self._timeout, self._begin_grace)

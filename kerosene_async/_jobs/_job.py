@@ -237,8 +237,8 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         """
         if self._state != _promise.PENDING:
             return False
-        if together is not None and is_spared(self):
-            return bool(self._has_stepped)  # otherwise the earlier cancellation has yet to arrive, and serves
+        if together is not None and is_spared(self, evicts):
+            return True
         self._cancels += 1
         waiter = self._fut_waiter
         if evicts:
@@ -246,7 +246,9 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
             self._has_stepped = False
             self._spared = self._owner.closed or self._owner.dispatcher.stopping
         awaits_fellow = (
-            together is not None and isinstance(waiter, Job) and (waiter in together or is_spared(waiter))
+            together is not None
+            and isinstance(waiter, Job)
+            and (waiter in together or is_spared(waiter, evicts))
         )
         if self._place == _queue.LIMITED or self._is_parked_with_others() or awaits_fellow:
             self._interrupt(_promise.cancelled_error(message))

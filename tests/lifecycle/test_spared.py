@@ -253,3 +253,49 @@ async def test_a_clean_up_is_spared_although_it_no_longer_holds_its_cancellation
     async with ka.Engine([World([], "a")], fps=None) as engine:
         await engine.step()
     assert saved == [True]
+
+
+@pytest.mark.parametrize("depth", [0, 1])
+@pytest.mark.parametrize("turns_between", [0, 5])
+async def test_a_close_still_ends_a_job_if_another_scopes_cancellation_was_absorbed(
+    depth, turns_between, caplog, brief_sparing
+):
+    async with context(stop_timeout=3600) as ctx:
+        first, second = ctx.scope("first"), ctx.scope("second")
+        work = absorb_one_cancellation()
+        job = second.spawn(wait_on(ctx.spawn(work)) if depth else work)
+        first.spawn(wait_on(job))
+        await turns()
+        first.close()
+        await turns(turns_between)
+        await second.aclose()
+        assert job.cancelled()
+    assert not errors(caplog)
+
+
+async def test_a_second_scope_spares_the_clean_up_that_the_first_began_and_so_does_the_console():
+    saved = asyncio.Event()
+
+    async def work():
+        try:
+            await forever()
+        finally:
+            await saved.wait()
+
+    async with context() as ctx:
+        job = ctx.spawn(work())
+        rooms = [ctx.scope("first"), ctx.scope("second")]
+        for room in rooms:
+            room.spawn(wait_on(job))
+        for room in rooms:
+            await turns()
+            room.close()
+        await turns()
+        assert (job.done(), job.cancelling()) == (False, 1)
+        rooms.append(ctx.scope("third"))
+        rooms[-1].spawn(work(), name="save")
+        await turns()
+        rooms[-1].close()
+        await turns()
+        assert "is not cancelled again" in await ctx.engine.console.execute("cancel save")
+        saved.set()
