@@ -28,6 +28,8 @@ JOBS_PER_ROUND = 10 * BATCH
 # An engine's statistics remember 600 frames. They grow until all of those have numbers past Python's shared
 # small ints, which end at 1,024 on 3.15.
 WARM_UP_FRAMES = 1024 + 600
+LOOP_REST = 0.05  # loops drop cancelled timers and closed handles on a later turn
+ENGINE_REST = 1.1  # an engine keeps a note of each failure for a second, to log those that nobody reads
 PRIORITIES = tuple(ka.Priority)
 
 
@@ -253,8 +255,10 @@ async def cycle(number: int) -> None:
     check("a crash", crashed, number % 4 == 1)
 
 
-async def watch(unit: str, step: Callable[[int], Awaitable[object]], steps: int, size: int) -> list[str]:
-    """Run `steps` steps after a warm-up, print the samples, and return what grew."""
+async def watch(
+    unit: str, step: Callable[[int], Awaitable[object]], steps: int, size: int, rest: float
+) -> list[str]:
+    """Run `steps` steps after a warm-up, print samples taken after a `rest`, and return what grew."""
     names = [field.name for field in fields(Sample)]
     print(f"\n{unit:>12}", *(f"{name:>12}" for name in names))
     for number in range(max(8, steps // 50)):
@@ -266,7 +270,7 @@ async def watch(unit: str, step: Callable[[int], Awaitable[object]], steps: int,
         while done < steps * index // SAMPLES:
             await step(done)
             done += 1
-        await asyncio.sleep(0.05)  # loops drop cancelled timers and closed handles on a later turn
+        await asyncio.sleep(rest)
         last = sample()
         first = first or last
         print(f"{done * size:>12,}", *(f"{getattr(last, name):>12,}" for name in names), flush=True)
@@ -293,8 +297,8 @@ async def soak(jobs: int, cycles: int) -> list[str]:
             check("failures logged", tally.planned - before[1], 1)
             check("jobs left", engine.stats().jobs.live, 0)
 
-        problems = await watch("jobs", one_round, -(-jobs // JOBS_PER_ROUND), JOBS_PER_ROUND)
-    problems += await watch("cycles", cycle, cycles, 1)
+        problems = await watch("jobs", one_round, -(-jobs // JOBS_PER_ROUND), JOBS_PER_ROUND, ENGINE_REST)
+    problems += await watch("cycles", cycle, cycles, 1, LOOP_REST)
     if tally.other:
         problems.append(f"{tally.other} unplanned errors were logged")
     return problems
