@@ -102,9 +102,7 @@ class Assembly:
         self._collector = (
             None if settings.manage_gc is None else Collector(dispatcher.instruments, settings.manage_gc)
         )
-        period = 1 / (settings.fps or settings.fixed_hz)
-        # Stepped runs must not differ with real time, so there a frame is late only once it seems to hang.
-        beat = Beat(period, settings.fixed_hz, stepped, 1.0 if stepped else min(max(period, 0.004), 0.25))
+        beat = Beat(1 / (settings.fps or settings.fixed_hz), settings.fixed_hz, stepped)
         self.frames = Frames(
             dispatcher, self.mail, clock, beat, settings.background_minimum, self._collector, self.fail
         )

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+from collections import deque
 from dataclasses import dataclass
 
 from .. import _checks, _time
 
 MAX_DT = 0.25
+STALL = 0.25  # a frame this long has stalled
 MAX_STEPS = 8
 MAX_SCALE = 1e9  # far beyond any use, and far from where game time would overflow
 EPSILON = 1e-9  # so that sixty steps of 1/60 make one second
+
+# In steps.
+_NEARLY_EQUAL = 0.05
+_SLACK = 0.25
 
 
 class Clock:
@@ -74,7 +80,11 @@ class Beat:
     period: float
     fixed_hz: float
     is_exact: bool  # each dt is given, not measured
-    late_after: float  # the real seconds after which a frame under way is checked for a deadlock
+
+    @property
+    def patience(self) -> float:
+        """The seconds after which a frame under way is late."""
+        return min(max(self.period, 0.004), STALL)
 
 
 class StepCounter:
@@ -85,13 +95,42 @@ class StepCounter:
         self._most = most
         # Real frames are a hair long or short. Starting half a step in keeps equal rates at one step a
         # frame, where starting at zero would give 0, 2, 0, 2.
-        self.remainder = 0.0 if is_exact else 0.5
+        self._remainder = 0.0 if is_exact else 0.5
+        self._lengths: deque[float] = deque(maxlen=20)  # in steps, of the last frames that were alike
+        self._is_settled = True  # enough of them, or all so far
+
+    @property
+    def alpha(self) -> float:
+        """How far time is past the last step, from 0 to just under 1."""
+        return min(max(self._remainder, 0.0), 1 - EPSILON)
 
     def advance(self, seconds: float) -> int:
-        due = self.remainder + seconds * self._hz
+        if not seconds:
+            return 0
+        length = seconds * self._hz
+        due = self._remainder + length
         steps = int(due + EPSILON)
-        self.remainder = max(0.0, due - steps)
+        self._note(length)
+        # At nearly equal rates the remainder creeps up to a whole step and lingers there, where jitter would
+        # carry it back and forth. So it may overshoot a little, and is then corrected once.
+        usual = round(length)
+        if steps != usual and -_SLACK <= due - usual < 1 + _SLACK and self._jitters_around(usual):
+            steps = usual
+        self._remainder = due - steps
         return min(steps, self._most)
+
+    def _note(self, length: float) -> None:
+        if self._lengths and round(length) != round(self._lengths[-1]):
+            self._lengths.clear()
+            self._is_settled = False
+        self._lengths.append(length)
+        self._is_settled |= len(self._lengths) > 4
+
+    def _jitters_around(self, steps: int) -> bool:
+        lengths = self._lengths
+        is_near = steps > 0 and abs(sum(lengths) / len(lengths) - steps) < _NEARLY_EQUAL + _SLACK / len(lengths)
+        has_jitter, has_overshot = min(lengths) != max(lengths), not -EPSILON <= self._remainder < 1
+        return self._is_settled and is_near and (has_jitter or has_overshot)
 
 
 def next_due(due: float, now: float, period: float) -> float:

@@ -12,6 +12,7 @@ from .._jobs._dispatcher import Dispatcher
 from .._jobs._job import Job
 from .._jobs._job_set import JobSet
 from .._jobs._priority import Priority
+from .._jobs._scripts import FrameSet
 
 T = TypeVar("T")
 
@@ -23,13 +24,13 @@ class FrameJobs:
         self.spawner = _spawn.Spawner(dispatcher.root)
         self.open_index: int | None = None  # the frame under way
         self.hook = JobSet()
-        self.high = JobSet()
-        self.medium = JobSet()
-        self.last_medium = JobSet()  # the previous frame's, which this one waits for
+        self.high = FrameSet()
+        self.medium = FrameSet()
+        self.last_medium = FrameSet()  # the previous frame's, which this one waits for
 
     def open(self, index: int) -> None:
         self.open_index = index
-        self.last_medium, self.medium = self.medium, JobSet()
+        self.last_medium, self.medium = self.medium, FrameSet()
 
     def awaited(self) -> list[Job[Any]]:
         """What the frame under way cannot end without."""
@@ -73,6 +74,9 @@ class Frame:
                 f"frame {self.index} has ended: use the frame given to the hook, or ctx.spawn()"
             )
         job = jobs.spawner.spawn(coro, priority=Priority.HIGH if priority is None else priority, name=name)
-        if job.priority is not Priority.LOW:
-            (jobs.high if job.priority is Priority.HIGH else jobs.medium).add(job)
+        if job.priority is Priority.HIGH:
+            _spawn.tie(job)
+            jobs.high.add(job)
+        elif job.priority is Priority.MEDIUM:
+            jobs.medium.add(job)
         return job

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -11,20 +10,19 @@ from .._errors import log
 from .._jobs import _promise, _spawn
 from .._jobs._deadline import Deadline
 from .._jobs._dispatcher import Dispatcher
-from .._jobs._job import Job, owner_of, state_of
+from .._jobs._job import Job, owner_of
 from .._jobs._job_set import JobSet
 from .._jobs._latch import Latch
 from .._jobs._owner import Owner, Role
 from .._threads._mail_queue import MailQueue
 from ._background import Background
-from ._clock import MAX_DT, Beat, Clock
+from ._clock import MAX_DT, STALL, Beat, Clock
 from ._collector import Collector
 from ._frame import FrameJobs
+from ._late import LateWatch
 from ._sequence import Sequence
 from ._stats import FrameLog
 from ._waits import Waits
-
-_STALL = 0.25  # a frame this long has stalled: the collector is let back in, and a stop cuts it short
 
 
 class Frames:
@@ -43,12 +41,11 @@ class Frames:
         self.clock = clock
         self.beat = beat
         self.jobs = FrameJobs(dispatcher)
-        self.sequence = Sequence(self.jobs, beat, self.demand)
         self.waits = Waits(dispatcher, self.jobs, self.demand)
+        self.sequence = Sequence(dispatcher, self.jobs, self.waits.scripts, clock, beat, self.demand)
         self.log = FrameLog()
         self.index = 0  # of the next frame, or the one under way
         self.began_at: float | None = None  # in real time, while a frame is under way
-        self.stopping = False  # no further frame begins; any thread may set it
         self.halted = False  # the world stands still, for the modules to stop
         self._dispatcher = dispatcher
         self._mail = mail
@@ -61,9 +58,14 @@ class Frames:
         self._demand = Latch()
         self._frame_ended = Latch()
         self._ticking = False
-        self._late_timer: asyncio.Handle
+        self._late = LateWatch(dispatcher, self.jobs, self.waits, self.sequence, beat, self._on_stalled)
         self._mail_seen = 0
         mail.may_deliver = self._may_deliver
+
+    @property
+    def stopping(self) -> bool:
+        """No further frame begins."""
+        return self._dispatcher.stopping
 
     def start_driver(self, coro: Coroutine[Any, Any, None]) -> JobSet:
         """Run `coro` ahead of every other job. Return a set that holds that job until it ends."""
@@ -113,7 +115,7 @@ class Frames:
             dt = 0.0
             if elapsed is not None:
                 dt = clock._advance(elapsed)
-                self.waits.advance(dt)
+                self.waits.scripts.advance(dt)
                 await self.sequence.run_tickers(min(elapsed, MAX_DT), dt)
             await self.sequence.run_hooks(self.index, dt, real_dt)
         finally:
@@ -125,11 +127,9 @@ class Frames:
         self.jobs.open(self.index)
         self._frame_ended = Latch()
         # A late frame may be waiting for a job that higher levels starve.
-        interval = min(max(self.beat.period, 0.004), _STALL)
-        dispatcher.policy.relieve_every(
-            dispatcher.turns.stamp, interval, self._minimum, self._has_own_job_ready
-        )
-        self._late_timer = dispatcher.call_later(self.beat.late_after, self._on_late)
+        dispatcher.policy.relieve_every(dispatcher.turns.stamp, self.beat.patience, self._minimum)
+        dispatcher.policy.scripts_until = dispatcher.turns.stamp + self.beat.patience
+        self._late.begin(self.began_at)
         if self._collector is not None:
             self._collector.frame_began()
 
@@ -138,7 +138,8 @@ class Frames:
         self.jobs.open_index = self.began_at = None
         if not self.stopping:  # a stop has set its own
             self._dispatcher.policy.stop_relieving()
-        self._late_timer.cancel()
+        self._late.end()
+        self.waits.scripts.release_all()  # if the frame was cut short
         delivered = self._mail.meter.total
         self.log.add(began_at, ended_at - began_at, real_dt, delivered - self._mail_seen)
         self._mail_seen = delivered
@@ -150,7 +151,8 @@ class Frames:
             self._collector.frame_ended()
 
     def _has_own_job_ready(self) -> bool:
-        return any(state_of(job) == "ready" for job in (*self._drivers.jobs(), *self.jobs.awaited()))
+        ready = self._dispatcher.policy.ready
+        return bool(ready.frame.count or ready.tied.count)
 
     def _may_deliver(self) -> bool:
         if self.began_at is None:
@@ -160,23 +162,18 @@ class Frames:
             return False
         return True
 
-    def _on_late(self) -> None:
-        if not self._has_own_job_ready():
-            self.waits.break_deadlocks()
-        if self._collector is not None and _time.now() - (self.began_at or 0.0) > _STALL:
+    def _on_stalled(self) -> None:
+        if self._collector is not None:
             self._collector.let_in()
-        self._late_timer = self._dispatcher.call_later(self.beat.late_after, self._on_late)
 
     def abort(self) -> None:
         """After a fatal error: call no further hook."""
-        self.stopping = True
         self._drivers.evict()
 
     async def halt(self, timeout: float) -> None:
         """Let the frame under way end, unless it has stalled; then evict all that is tied to frames."""
-        self.stopping = True
         if self.began_at is not None:
-            with Deadline(self._dispatcher, min(timeout, _STALL)) as deadline:
+            with Deadline(self._dispatcher, min(timeout, STALL)) as deadline:
                 await deadline.wait_for(self._frame_ended)
         owners = [self._driver_owner, *map(owner_of, self.jobs.hook.jobs())]
         for owner in owners:

@@ -7,14 +7,21 @@ from contextvars import Context
 from dataclasses import dataclass
 from typing import Any
 
-from .._jobs import _dispatcher, _spawn
+from .. import _time
+from .._jobs import _spawn
+from .._jobs._dispatcher import Dispatcher, calling_job
+from .._jobs._job_set import JobSet
 from .._jobs._owner import Owner
-from .._jobs._priority import Priority
-from ._clock import Beat, StepCounter
+from .._jobs._scripts import Scripts
+from .._jobs._yield import to_back_of_level
+from ._clock import MAX_STEPS, Beat, Clock, StepCounter
 from ._frame import Frame, FrameJobs
 from ._ticker import FrameTicker
 
 FRAME_HOOKS = ("fixed_update", "update", "render")
+FRAME_JOBS = "frame jobs"
+
+_PROMPTLY = 0.01  # a wait that ends this soon after scripts are released early was a wait for one of them
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,13 +36,28 @@ class Hook:
 class Sequence:
     """Each hook call, and each ticker's turn, is a job that starts at the FRAME level."""
 
-    def __init__(self, jobs: FrameJobs, beat: Beat, on_demand: Callable[[], object]) -> None:
+    def __init__(
+        self,
+        dispatcher: Dispatcher,
+        jobs: FrameJobs,
+        scripts: Scripts,
+        clock: Clock,
+        beat: Beat,
+        on_demand: Callable[[], object],
+    ) -> None:
         self.hooks: dict[str, list[Hook]] = {kind: [] for kind in FRAME_HOOKS}
+        self._dispatcher = dispatcher
         self._tickers: list[FrameTicker] = []
         self._jobs = jobs
+        self._scripts = scripts
+        self._clock = clock
         self._on_demand = on_demand
         self._fixed_dt = 1 / beat.fixed_hz
         self._steps = StepCounter(beat.fixed_hz, beat.is_exact)
+        self._steps_put_off = 0  # by a pause that began in the middle of a frame
+        self._is_single_step = False
+        self._released_early_at: float | None = None  # during the wait under way
+        self._need_scripts: set[str] = set()  # the stages that have been seen to wait for a script
 
     def add_ticker(self, ticker: FrameTicker) -> None:
         self._tickers.append(ticker)
@@ -46,41 +68,83 @@ class Sequence:
             self._tickers = [ticker for ticker in self._tickers if not ticker._stopped]
         return bool(any(self.hooks.values()) or self._tickers)
 
+    def release_scripts_early(self) -> None:
+        """The frame seems to be waiting for a script that it holds."""
+        if self._scripts.held():
+            self._released_early_at = self._time_outside_jobs()
+            self._scripts.release_all()
+
     async def run_tickers(self, real_dt: float, dt: float) -> None:
+        """For a frame in which game time moves."""
+        self._is_single_step = self._clock.paused
         if self.has_work():
             for ticker in self._tickers.copy():
-                await self._run(
-                    ticker._turn_owner, ticker._advance(real_dt, dt), ticker.name, ticker._context
-                )
+                turn = ticker._advance(real_dt, dt, self._may_step)
+                await self._run(ticker._turn_owner, turn, ticker.name, ticker._context)
 
     async def run_hooks(self, index: int, dt: float, real_dt: float) -> None:
-        """Call the hooks, and wait between them for the jobs that are tied to the frame."""
+        """Call the hooks, and between them see to the scripts and the jobs that are tied to the frame."""
         jobs = self._jobs
         steps = self._steps.advance(dt)
-        alpha = self._steps.remainder
-        for _ in range(steps if self.hooks["fixed_update"] else 0):
-            await self._run_all("fixed_update", Frame(jobs, index, self._fixed_dt, real_dt, alpha))
+        alpha = self._steps.alpha
+        if self.hooks["fixed_update"]:
+            await self._run_fixed_steps(steps, index, real_dt, alpha)
+        self._is_single_step = False
         frame = Frame(jobs, index, dt, real_dt, alpha)
         await self._run_all("update", frame)
-        await jobs.high.wait()
+        if self._scripts.release_high():
+            await to_back_of_level()
+        await self._wait_for(jobs.high, FRAME_JOBS)
         for job in jobs.last_medium.jobs():  # they were needed by the next frame, which is this one
-            job.priority = Priority.HIGH
-        await jobs.last_medium.wait()
-        await jobs.high.wait()
+            _spawn.tie(job)
+        await self._wait_for(jobs.last_medium, FRAME_JOBS)
+        await self._wait_for(jobs.high, FRAME_JOBS)
         await self._run_all("render", frame)
-        await jobs.high.wait()
+        await self._wait_for(jobs.high, FRAME_JOBS)
+        jobs.open_index = None
+        if self._scripts.release_all():
+            await to_back_of_level()
+
+    def _time_outside_jobs(self) -> float:
+        return _time.now() - self._dispatcher.policy.busy
+
+    def _may_step(self) -> bool:
+        return not self._dispatcher.stopping and (self._is_single_step or not self._clock.paused)
+
+    async def _run_fixed_steps(self, steps: int, index: int, real_dt: float, alpha: float) -> None:
+        if not self._clock.paused:
+            steps, self._steps_put_off = min(steps + self._steps_put_off, MAX_STEPS), 0
+        while steps and self._may_step():
+            await self._run_all("fixed_update", Frame(self._jobs, index, self._fixed_dt, real_dt, alpha))
+            steps -= 1
+        self._steps_put_off += steps
 
     async def _run_all(self, kind: str, frame: Frame) -> None:
         for hook in self.hooks[kind]:
             await self._run(hook.owner, _call(hook, frame), hook.name, hook.context)
 
-    async def _run(self, owner: Owner, coro: Coroutine[Any, Any, None], name: str, context: Context) -> None:
+    def _run(
+        self, owner: Owner, coro: Coroutine[Any, Any, None], name: str, context: Context
+    ) -> Awaitable[None]:
         self._jobs.hook.add(_spawn.start_in_frame(owner, coro, name, context))
-        await self._jobs.hook.wait()
+        return self._wait_for(self._jobs.hook, name)
+
+    async def _wait_for(self, jobs: JobSet, stage: str) -> None:
+        if not jobs.count:
+            return
+        if stage in self._need_scripts:
+            await to_back_of_level()  # a hook takes its first step
+            if jobs.count:
+                self._scripts.release_all()
+        await jobs.wait()
+        if self._released_early_at is not None:
+            if self._time_outside_jobs() - self._released_early_at < _PROMPTLY:
+                self._need_scripts.add(stage)
+            self._released_early_at = None
 
 
 async def _call(hook: Hook, frame: Frame) -> None:
-    _dispatcher.calling_job().priority = Priority.HIGH  # once it has waited, it queues with the others
+    _spawn.tie(calling_job())  # once it has waited, it queues with the frame's own jobs
     try:
         await hook.fn(frame)
     except GeneratorExit:

@@ -183,7 +183,7 @@ class FrameTicker(Ticker):
         finally:
             self._busy = False
 
-    async def _advance(self, real_dt: float, dt: float) -> None:
+    async def _advance(self, real_dt: float, dt: float, may_tick: Callable[[], bool]) -> None:
         self._game_time += dt
         if ticks := self._steps.advance(real_dt):
             share, self._game_time = self._game_time / ticks, 0.0
@@ -191,8 +191,10 @@ class FrameTicker(Ticker):
             try:
                 for _ in range(ticks):
                     self._serve()
-                    if not self._stopped:
+                    if may_tick() and not (self._stopped or self._owner.closed):
                         self._tick(share)
+                    else:
+                        self._game_time += share  # for the first tick after a pause
             except BaseException as error:
                 was_told = isinstance(error, ClosedError) and self._stopped
                 if not (was_told or self._owner.excuses(error, self._context)):

@@ -1,6 +1,6 @@
 cimport cython
 
-from . cimport _cancel_wave, _promise, _queue, _spawn
+from . cimport _cancel_wave, _job_set, _promise, _queue, _spawn
 from ._job cimport Job
 from ._job_set cimport JobSet
 from ._owner cimport Owner
@@ -14,7 +14,7 @@ cdef class JobGroup:
     cdef list _failures
     cdef readonly bint _aborting
     cdef public bint _needs_every_result
-    cdef bint _finished, _cancelled_parent
+    cdef bint _finished, _cancelled_parent, _is_tied
     cdef int _cancelling_at_entry
 
     cdef _abort(self, bint evicts)

@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 
 from .. import _checks
 from .._errors import ClosedError
-from . import _cancel_wave, _promise, _queue, _spawn
+from . import _cancel_wave, _job_set, _promise, _queue, _spawn
 from ._cancellation import is_finalising, keep_cancellation
 from ._counter import Counter
 from ._failure import Failure, group_of
@@ -38,6 +38,7 @@ class JobGroup:
         "_cancelling_at_entry",
         "_failures",
         "_finished",
+        "_is_tied",
         "_jobs",
         "_needs_every_result",
         "_owner",
@@ -54,6 +55,7 @@ class JobGroup:
         self._jobs = JobSet()
         self._failures: list[Failure] = []
         self._needs_every_result = False  # for map(): a job that is cancelled aborts the group too
+        self._is_tied = False  # a frame waits for its body, and so for its jobs
         self._aborting = False
         self._finished = False
         self._cancelled_parent = False
@@ -67,6 +69,7 @@ class JobGroup:
             raise _spawn.no_scheduler("JobGroup")
         self._parent = asyncio.current_task(self._owner.dispatcher.loop)
         self._cancelling_at_entry = self._parent.cancelling()
+        self._is_tied = type(self._parent) is Job and _job_set._level(self._parent) == _queue.TIED
         self._jobs.on_no_result = self._job_gave_no_result
         return self
 
@@ -91,6 +94,8 @@ class JobGroup:
             )
         priority = self._priority if priority is None else priority
         job = _spawn.start(self._owner, coro, priority, name, counter, limit)
+        if self._is_tied and job._level == _queue.HIGH:
+            _spawn.tie(job)
         self._jobs.add(job)
         return job
 

@@ -103,7 +103,8 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
     def priority(self, priority: Priority) -> None:
         level = _queue.level_of(priority)
         self._check_thread("change the priority of")
-        _queue.set_level(self, level)
+        if priority is not PRIORITY_OF_LEVEL[self._level]:
+            _queue.set_level(self, level)
 
     def get_name(self) -> str:
         """The name given at spawn, else that of the coroutine."""
@@ -177,11 +178,10 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
             self._owner.dispatcher.check_thread(f"{action} job {self.get_name()!r}")
 
     def _joins(self) -> list[Promise[None]]:
-        """The promises of this job's counter, group or map. They cannot settle until this job ends."""
+        """The promises of this job's owner, counter, group or map. They cannot settle until this job ends."""
         latch = None if self._counter is None else self._counter._current_latch()
-        return ([] if latch is None else latch.promises()) + (
-            [] if self._set is None else self._set.waiters()
-        )
+        joins = self._owner.waiters() + ([] if latch is None else latch.promises())
+        return joins if self._set is None else joins + self._set.waiters()
 
     def _wake(self) -> None:
         self._owner.dispatcher.turns.make_ready(self)
@@ -274,10 +274,8 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         self._interrupt(_promise.cancelled_error(message))
 
     def _is_parked_with_others(self) -> bool:
-        if not isinstance(self._fut_waiter, Promise):
-            return False
-        promise = self._fut_waiter
-        return promise._shared and promise._state == _promise.PENDING
+        promise = self._fut_waiter if self._place == _queue.PARKED else None
+        return promise is not None and promise._shared
 
     def _interrupt(self, error: BaseException) -> None:
         """Stop waiting, and raise `error` in the coroutine. What it waited for is left alone."""

@@ -70,7 +70,7 @@ class JobSet:
         """
         jobs = sorted(self.jobs(), key=_level)
         for job in jobs:
-            _queue.set_level(job, min(_level(job), _queue.HIGH))
+            _queue.set_level(job, _queue.FRAME if _level(job) == _queue.FRAME else _queue.HIGH)
         return _cancel_wave.cancel_together(jobs, True)
 
     def _wake_waiters(self) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from math import inf
 from typing import Any
 
@@ -33,9 +32,12 @@ class Policy:
         "_polls",
         "_relief",
         "_relief_at",
+        "_relief_interval",
+        "busy",
         "frame_due_at",
         "polling",
         "ready",
+        "scripts_until",
         "time_slice",
         "yield_at",
     )
@@ -44,7 +46,9 @@ class Policy:
         self.time_slice = time_slice
         self.ready = JobQueue(_queue.READY)
         self.polling = JobQueue(_queue.POLLING)
+        self.busy = 0.0  # the time that all steps have taken
         self.yield_at = 0.0  # when the job that was picked last should give way
+        self.scripts_until = inf  # from then on, a script in the FRAME lane should give way at once
         self._picked = self.ready.frame
         self._held_back = 0  # slices in a row that ended early for a polling job
         self._defers_to_polling = self._holds_back = False  # these three describe the slice under way
@@ -73,7 +77,8 @@ class Policy:
         """Take the next job out of the ready queue and set `yield_at`. None ends the slice."""
         self.yield_at = now + self.time_slice
         if now >= self._relief_at:
-            self._relieve(now)
+            self._relief_at = now + self._relief_interval
+            self._owe(self._relief, now)
         if now >= self._pays_from and not self.ready.frame.count:
             level = self._level_owed()
             if level != _queue.NO_LEVEL:
@@ -96,10 +101,15 @@ class Policy:
             return None
         if self.frame_due_at < self.yield_at:
             self.yield_at = self.frame_due_at
-        return lane.pop()
+        node = lane.pop()
+        if node._level != lane.level:  # a script
+            self._picked = self.ready.lane(node._level)
+            self.yield_at = min(self.yield_at, self.scripts_until)
+        return node
 
     def charge(self, seconds: float) -> None:
-        """Book a step to the level from which its job was picked."""
+        """Book a step to the level that its job had when it was picked."""
+        self.busy += seconds
         self._picked.seconds += seconds
         self._picked.owed -= seconds
 
@@ -130,22 +140,15 @@ class Policy:
         if promise is not None:
             promise._resolve(None)
 
-    def relieve_every(
-        self, since: float, interval: float, seconds: float, unless: Callable[[], bool]
-    ) -> None:
-        """Owe each level `seconds` after each `interval`, except where `unless()` is true just then."""
-        self._relief: Any = (interval, seconds, unless)
-        self._relief_at = since + interval
+    def relieve_every(self, since: float, interval: float, seconds: float) -> None:
+        """Owe each level `seconds` after each `interval`."""
+        self._relief = seconds
+        self._relief_interval = interval
+        self._relief_at: float = since + interval
 
     def stop_relieving(self) -> None:
-        self._relief = None
+        self._relief = self._relief_interval = 0.0
         self._relief_at = inf
-
-    def _relieve(self, now: float) -> None:
-        interval, seconds, unless = self._relief
-        self._relief_at = now + interval
-        if not unless():
-            self._owe(seconds, now)
 
     def _owe(self, seconds: float, pays_from: float) -> None:
         self.ready.high.owed = self.ready.medium.owed = self.ready.low.owed = seconds

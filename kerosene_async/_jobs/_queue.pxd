@@ -1,6 +1,6 @@
 cimport cython
 
-cdef int FRAME, HIGH, MEDIUM, LOW, NO_LEVEL
+cdef int FRAME, TIED, HIGH, MEDIUM, LOW, NO_LEVEL
 cdef int NOWHERE, LIMITED, READY, POLLING, RUNNING, PARKED, AWAITING
 cdef object _HIGH, _MEDIUM, _LOW
 
@@ -42,7 +42,7 @@ cdef class Lane:
 
 @cython.final
 cdef class JobQueue:
-    cdef readonly Lane frame, high, medium, low
+    cdef readonly Lane frame, tied, high, medium, low
     cdef readonly long long pushes
     cdef unsigned char place
 
@@ -53,5 +53,5 @@ cdef class JobQueue:
     cdef int push(self, Node node) except -1
     cdef bint discard(self, Node node) except -1
 
-@cython.locals(lane=Lane)
+@cython.locals(lane=Lane, before=int)
 cdef set_level(Node node, int level)

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from ._priority import Priority
 
-FRAME = 0  # the frame driver, and the first step of each hook; users see it as HIGH
-HIGH = 1
-MEDIUM = 2
-LOW = 3
-NO_LEVEL = 4  # sorts after every level
+# Users see the first two levels as HIGH.
+FRAME = 0  # the frame driver, and the first step of each hook
+TIED = 1  # the HIGH jobs that the frame under way waits for
+HIGH = 2
+MEDIUM = 3
+LOW = 4
+NO_LEVEL = 5  # sorts after every level
 
 # Where a node sits.
 NOWHERE = 0  # new, on its way to another place, or done
@@ -23,7 +25,7 @@ PARKED = 5  # on a Promise
 AWAITING = 6  # among the callbacks of a foreign future, and in `Turns.awaiting`
 
 _HIGH, _MEDIUM, _LOW = Priority
-PRIORITY_OF_LEVEL = (_HIGH, _HIGH, _MEDIUM, _LOW)
+PRIORITY_OF_LEVEL = (_HIGH, _HIGH, _HIGH, _MEDIUM, _LOW)
 
 
 def level_of(priority: object) -> int:
@@ -160,28 +162,33 @@ class Lane:
 class JobQueue:
     """A node in it is at `place`."""
 
-    __slots__ = ("frame", "high", "low", "medium", "place", "pushes")
+    __slots__ = ("frame", "high", "low", "medium", "place", "pushes", "tied")
 
     def __init__(self, place: int) -> None:
         self.place = place
         self.frame = Lane(self, FRAME)
+        self.tied = Lane(self, TIED)
         self.high = Lane(self, HIGH)
         self.medium = Lane(self, MEDIUM)
         self.low = Lane(self, LOW)
         self.pushes = 0
 
     def __len__(self) -> int:
-        return self.frame.count + self.high.count + self.medium.count + self.low.count
+        return self.frame.count + self.tied.count + self.high.count + self.medium.count + self.low.count
 
     def lane(self, level: int) -> Lane:
         if level == MEDIUM:
             return self.medium
-        return self.high if level == HIGH else self.low if level == LOW else self.frame
+        if level == HIGH:
+            return self.high
+        return self.low if level == LOW else self.tied if level == TIED else self.frame
 
     def best_lane(self) -> Lane:
         """The highest that is not empty, if there is one."""
         if self.frame.count:
             return self.frame
+        if self.tied.count:
+            return self.tied
         if self.high.count:
             return self.high
         return self.medium if self.medium.count else self.low
@@ -189,6 +196,8 @@ class JobQueue:
     def best_level(self) -> int:
         if self.frame.count:
             return FRAME
+        if self.tied.count:
+            return TIED
         if self.high.count:
             return HIGH
         if self.medium.count:
@@ -196,8 +205,10 @@ class JobQueue:
         return LOW if self.low.count else NO_LEVEL
 
     def is_mixed(self) -> bool:
-        """Whether it holds nodes of more than one priority."""
-        return (self.high.count > 0) + (self.medium.count > 0) + (self.low.count > 0) > 1
+        """Whether it holds nodes of more than one level."""
+        return (self.tied.count > 0) + (self.high.count > 0) + (self.medium.count > 0) + (
+            self.low.count > 0
+        ) > 1
 
     def push(self, node: Node) -> None:
         assert node._place == NOWHERE, "a node is in one place at a time"
@@ -214,11 +225,13 @@ class JobQueue:
 
 
 def set_level(node: Node, level: int) -> None:
-    """Change a node's level. If it is queued, it moves to the new lane and keeps its age."""
+    """Change a node's level. If it is queued, it moves to the new lane and keeps its age.
+
+    A script that has been promised a step in the FRAME lane stays there.
+    """
     lane = node._lane
-    if level == node._level:
-        return
+    before = node._level
     node._level = level
-    if lane is not None:
+    if lane is not None and lane.level == before != level:
         lane.remove(node)
         lane.queue.lane(level).insert(node)

@@ -21,6 +21,7 @@ cdef int _level_of_caller(Dispatcher running) except -1
 cpdef Job start(Owner owner, object coro, object priority, object name, object counter=*, object limit=*)
 @cython.locals(job=Job)
 cpdef Job start_in_frame(Owner owner, object coro, object name, object context)
+cpdef tie(Job job)
 @cython.locals(running=Dispatcher, dispatcher=Dispatcher, inherited=Owner, job=Job, slot=Slot, level=int)
 cdef Job _start(Owner owner, bint or_callers, object coro, object priority, object counter, object limit, object name)
 @cython.locals(turns=Turns, job=Job)

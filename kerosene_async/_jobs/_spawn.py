@@ -119,7 +119,9 @@ def default_level() -> int:
 
 def _level_of_caller(running: Dispatcher | None) -> int:
     caller = None if running is None else running.current
-    return _queue.MEDIUM if caller is None or caller._owner.role is not _USER else caller._level
+    if caller is None or caller._owner.role is not _USER:
+        return _queue.MEDIUM
+    return _queue.HIGH if caller._level == _queue.TIED else caller._level
 
 
 def start(
@@ -135,6 +137,11 @@ def start_in_frame(owner: Owner, coro: Coroutine[Any, Any, T], name: str, contex
     job = _new_job(owner, coro, context.copy(), _queue.FRAME, name)
     job._wake()
     return job
+
+
+def tie(job: Job[Any]) -> None:
+    """Put a job that the frame under way waits for ahead of other HIGH jobs."""
+    _queue.set_level(job, _queue.TIED)
 
 
 def _start(

@@ -43,7 +43,7 @@ def live_jobs(dispatcher: Dispatcher) -> list[Job[Any]]:
 def scheduler_stats(dispatcher: Dispatcher) -> SchedulerStats:
     ready = dispatcher.policy.ready
     lanes = {
-        Priority.HIGH: (ready.frame, ready.high),
+        Priority.HIGH: (ready.frame, ready.tied, ready.high),
         Priority.MEDIUM: (ready.medium,),
         Priority.LOW: (ready.low,),
     }

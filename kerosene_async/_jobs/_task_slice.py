@@ -1,8 +1,9 @@
 """Time slices for plain tasks, whose resumes the dispatcher cannot see."""
 
 import asyncio
+import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from contextvars import Context
 
 from .. import _time
@@ -10,6 +11,8 @@ from ._asyncio_private import running_loop
 from ._spawn import current_owner
 
 DEFAULT_TIME_SLICE = 0.0005
+
+_MOST_TURNS_FOR_A_FRAME = 100  # frames that follow each other with no gap must not starve a task
 
 
 class _Slice(threading.local):
@@ -42,4 +45,17 @@ def task_should_yield() -> bool:
             policy = owner.dispatcher.policy
             _slice.now = owner.dispatcher.turns.now
             _slice.ends_at = min(_slice.now() + policy.time_slice, policy.frame_due_at)
+            if policy.ready.frame.count or policy.ready.tied.count:
+                _slice.ends_at = -math.inf
     return _slice.now() >= _slice.ends_at
+
+
+def task_gives_way() -> Generator[None, None, None]:
+    """Let the loop turn, and go on doing so while a frame has hooks or scripts to step."""
+    yield
+    if (owner := current_owner()) is not None:
+        lane = owner.dispatcher.policy.ready.frame
+        for _ in range(_MOST_TURNS_FOR_A_FRAME):
+            if not lane.count:
+                return
+            yield

@@ -8,9 +8,10 @@ on an event, which does not say who will open it: a guess there would raise in i
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
+from . import _stacks
 from ._asyncio_private import futures_woken_by
 from ._dispatcher import Dispatcher
 from ._failure import Failure
@@ -18,32 +19,43 @@ from ._job import Job
 from ._promise import Promise
 
 
-def break_deadlocks(needed_first: list[Job[Any]], waiters: Iterable[Any], problem: str) -> None:
-    """Raise an error in each of `waiters` that the jobs `needed_first` wait for.
+def break_deadlocks(needed_first: list[Job[Any]], waiters: list[Any], problem: str) -> None:
+    """Raise an error in each of `waiters` that the jobs `needed_first` wait for, with no timeout on the way.
 
     `waiters` are jobs and tasks whose promises cannot settle until those jobs have ended.
     """
-    needed = _all_awaited_by(needed_first)
-    innocent: set[Any] = set()
-    for waiter in list(waiters):
-        if _holds_up(waiter, needed, innocent):
+    if suspects := holding_up(needed_first, waiters):  # timeouts are costly to find, so they come second
+        for waiter in holding_up(needed_first, suspects, unless=_is_under_timeout):
             _raise_in(waiter, problem)
 
 
-def _all_awaited_by(jobs: list[Job[Any]]) -> set[Any]:
+def holding_up(
+    jobs: list[Job[Any]], waiters: list[Any], unless: Callable[[Any], bool] = lambda future: False
+) -> list[Any]:
+    """Those of `waiters` that `jobs` wait for, along a way on which `unless` is true of nothing."""
+    needed = _all_awaited_by(jobs, unless) if waiters else set()
+    innocent: set[Any] = set()
+    return [waiter for waiter in waiters if _holds_up(waiter, needed, innocent, unless)]
+
+
+def _is_under_timeout(future: Any) -> bool:
+    return isinstance(future, asyncio.Task) and _stacks.is_under_timeout(future.get_coro())
+
+
+def _all_awaited_by(jobs: list[Job[Any]], unless: Callable[[Any], bool]) -> set[Any]:
     found: set[Any] = set()
     unvisited: list[Any] = [*jobs]
     while unvisited:
         future = unvisited.pop()
         # A gather() that has failed is done, and no longer waits for its other children.
-        if future is not None and future not in found and not future.done():
+        if not (future is None or future in found or future.done() or unless(future)):
             found.add(future)
             unvisited.append(getattr(future, "_fut_waiter", None))
             unvisited.extend(getattr(future, "_children", ()))  # of gather()
     return found
 
 
-def _holds_up(waiter: Any, needed: set[Any], innocent: set[Any]) -> bool:
+def _holds_up(waiter: Any, needed: set[Any], innocent: set[Any], unless: Callable[[Any], bool]) -> bool:
     """Follow the joins upwards: a counter or a group knows who waits for it, but not whom it waits for."""
     found: set[Any] = set()
     unvisited = [waiter]
@@ -51,7 +63,7 @@ def _holds_up(waiter: Any, needed: set[Any], innocent: set[Any]) -> bool:
         future = unvisited.pop()
         if future in needed:
             return True
-        if future is not None and future not in found and future not in innocent:
+        if not (future is None or future in found or future in innocent or unless(future)):
             found.add(future)
             unvisited.extend(future._joins() if isinstance(future, Job) else _task_group_exits(future))
             if isinstance(future, Promise):

@@ -3,7 +3,7 @@ cimport cython
 from . cimport _dispatcher, _fast, _stepper
 from ._dispatcher cimport Dispatcher
 
-cdef object _SPENT, _IN_JOB, _IN_TASK, _CARRY_ON, _GIVE_WAY
+cdef object _SPENT, _IN_JOB, _CARRY_ON, _GIVE_WAY
 
 @cython.locals(dispatcher=Dispatcher)
 cpdef bint should_yield() except -1

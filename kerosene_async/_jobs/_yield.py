@@ -7,7 +7,7 @@ from typing import Any
 
 from . import _dispatcher, _fast, _stepper
 from ._dispatcher import Dispatcher
-from ._task_slice import task_should_yield
+from ._task_slice import task_gives_way, task_should_yield
 
 
 def should_yield() -> bool:
@@ -44,6 +44,11 @@ def maybe_yield() -> Awaitable[None]:
     return _GIVE_WAY if should_yield() else _CARRY_ON
 
 
+def to_back_of_level() -> Awaitable[None]:
+    """`maybe_yield()`, whatever the time."""
+    return _GIVE_WAY
+
+
 class _CarryOn:
     __slots__ = ()
 
@@ -56,11 +61,10 @@ class _GiveWay:
     __slots__ = ()
 
     def __await__(self) -> Generator[Any, None, None]:
-        return iter(_IN_TASK if _dispatcher.calling_job() is None else _IN_JOB)  # type: ignore[return-value]
+        return task_gives_way() if _dispatcher.calling_job() is None else iter(_IN_JOB)  # type: ignore[return-value]
 
 
 _SPENT = iter(())
 _IN_JOB = (_stepper.GIVE_WAY,)
-_IN_TASK = (None,)
 _CARRY_ON = _CarryOn()
 _GIVE_WAY = _GiveWay()

@@ -12,9 +12,11 @@ from .._frames._ticker_set import TickerSet
 from .._jobs import _spawn
 from .._jobs._deadline import Deadline
 from .._jobs._failure import Failure
+from .._jobs._job_set import JobSet
 from .._jobs._latch import Latch
 from .._jobs._owner import Owner, Role
 from .._jobs._priority import Priority
+from .._jobs._promise import Promise
 from .._threads._managed import ThreadSet
 from .._threads._pool import PoolSet
 from .._threads._waker import LoopWaker
@@ -135,7 +137,8 @@ class ScopeHoldings(Holdings):
         if self._closing:
             return False
         self._closing = True
-        _spawn.start(self.facilities.housekeeping, self._finish(), Priority.HIGH, f"close {self._name}")
+        job = _spawn.start(self.facilities.housekeeping, self._finish(), Priority.HIGH, f"close {self._name}")
+        _Closer(self.closed).add(job)
         return True
 
     def _on_fatal(self, error: ModuleError) -> None:
@@ -152,6 +155,17 @@ class ScopeHoldings(Holdings):
             self.facilities.mail.remove_handlers(self.owner)
             del self._parent.scopes[self]
             self.closed.open()
+
+
+class _Closer(JobSet):
+    """Holds the job that closes a scope, and tells a search for deadlocks who waits for that."""
+
+    def __init__(self, closed: Latch) -> None:
+        super().__init__()
+        self._closed = closed
+
+    def waiters(self) -> list[Promise[None]]:
+        return self._closed.promises()
 
 
 def _show(cause: BaseException) -> str:

@@ -73,7 +73,7 @@ class Supervisor:
     def request_stop(self) -> None:
         """Any thread, or a signal handler: so it only sets flags, and leaves the rest to the loop."""
         if not self.stopping:
-            self._dispatcher.stopping = self._facilities.frames.stopping = self._dispatcher.root.closed = True
+            self._dispatcher.stopping = self._dispatcher.root.closed = True
             self._stop_waker.wake()
 
     def fail(self, error: BaseException) -> None:
@@ -146,7 +146,7 @@ class Supervisor:
     @contextlib.contextmanager
     def _relieving(self) -> Iterator[None]:
         policy = self._dispatcher.policy
-        policy.relieve_every(self._dispatcher.turns.stamp, _RELIEF_EVERY, _RELIEF, unless=lambda: False)
+        policy.relieve_every(self._dispatcher.turns.stamp, _RELIEF_EVERY, _RELIEF)
         try:
             yield
         finally:

@@ -67,8 +67,8 @@ async def test_cancelled_waits_leave_nothing_behind_and_spare_the_others():
         await ctx.engine.step()
         assert kept.result() is None
         waits = ctx._facilities.frames.waits
-        assert not (waits or waits._waiters)
-        assert len(waits.seconds._heap) < 400
+        assert not (waits or waits.waiters())
+        assert not waits.scripts.seconds._heap
 
 
 @WAITS

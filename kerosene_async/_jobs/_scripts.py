@@ -1,0 +1,130 @@
+"""Scripts: jobs that a frame wakes from a wait in game time, and steps at its own pace."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from . import _dispatcher, _queue
+from ._dispatcher import Dispatcher
+from ._job_set import JobSet
+from ._owner import Role
+from ._timeline import Moment, Timeline
+
+_USER = Role.USER  # bound here so that the compiled module keeps it in a C variable
+
+
+class FrameSet(JobSet):
+    """Jobs that a frame waits for, so that they cannot wait for a frame."""
+
+    __slots__ = ()
+
+
+class Scripts:
+    """A script whose moment has passed is held where it is parked, until the frame releases it.
+
+    It then takes one step in the FRAME lane, and keeps its own level. The loop's thread only.
+    """
+
+    __slots__ = (
+        "_first_low",
+        "_held",
+        "_last_low",
+        "_ready",
+        "_turns",
+        "behind",
+        "frames",
+        "seconds",
+        "woken",
+    )
+
+    def __init__(self, dispatcher: Dispatcher, on_demand: Callable[[], object]) -> None:
+        self.frames = Timeline(dispatcher.loop, on_demand)
+        self.seconds = Timeline(dispatcher.loop, on_demand)
+        self.behind = 0  # the times that a LOW script had not taken its step when the next frame began
+        self.woken = 0  # the waits that the last frame ended
+        self._turns = dispatcher.turns
+        self._ready = dispatcher.policy.ready
+        self._held: list[Moment] = []
+        self._first_low = 1  # the ages of the LOW scripts that were released last, which follow each other
+        self._last_low = 0
+        dispatcher.locals[Scripts] = self
+
+    def advance(self, dt: float) -> None:
+        """A frame that is not paused begins."""
+        oldest = self._ready.low.head
+        if oldest is not None:
+            self.behind += max(0, self._last_low + 1 - max(oldest._age, self._first_low))
+        self._first_low = self._last_low + 1
+        self.woken = self.frames.waiting + self.seconds.waiting
+        self.frames.advance(1, self._held)
+        self.seconds.advance(dt, self._held)
+        self.woken -= self.frames.waiting + self.seconds.waiting
+
+    def held(self) -> list[Any]:
+        found = []
+        for moment in self._held:
+            found.extend(moment._parked_jobs())
+        return found
+
+    def release_high(self) -> int:
+        """Put the held HIGH scripts in the FRAME lane, and return how many they are."""
+        count = 0
+        for moment in self._held:
+            node = moment._parked
+            last = None if node is None else node._prev
+            while node is not None:
+                following = None if node is last else node._next
+                if node._level <= _queue.HIGH:
+                    moment._unpark(node)
+                    self._ready.frame.append(node)
+                    count += 1
+                node = following
+        if self._held:
+            self._turns.request()
+        return count
+
+    def release_all(self) -> int:
+        """LOW scripts go to the back of their own lane. Return how many others went to the FRAME lane."""
+        if not self._held:
+            return 0
+        ready = self._ready
+        count = self.release_high()
+        self._first_low = ready.pushes + 1
+        for moment in self._held:
+            while moment._parked is not None:
+                node = moment._parked
+                moment._unpark(node)
+                if node._level == _queue.LOW:
+                    ready.push(node)
+                else:
+                    ready.frame.append(node)
+                    count += 1
+        self._last_low = ready.pushes
+        self._held.clear()
+        return count
+
+
+def after_frames(n: Any) -> Moment | None:
+    """The moment for the calling job to await. None unless both are ordinary, and need no further check."""
+    scripts = _callers_scripts()
+    if scripts is None or type(n) is not int or not 0 < n < 0x7FFFFFFF:
+        return None
+    return scripts.frames.shared_moment(n)
+
+
+def after_seconds(seconds: Any) -> Moment | None:
+    """As `after_frames`."""
+    scripts = _callers_scripts()
+    if scripts is None or not (type(seconds) is float or type(seconds) is int):
+        return None
+    distance = seconds
+    return scripts.seconds.shared_moment(distance) if distance >= 0 else None
+
+
+def _callers_scripts() -> Scripts | None:
+    job = _dispatcher.calling_job()
+    if job is None or job._owner.role is not _USER or isinstance(job._set, FrameSet):
+        return None
+    dispatcher = job._owner.dispatcher
+    return None if dispatcher.stopping else dispatcher.locals.get(Scripts)
