@@ -8,6 +8,7 @@ from ._frames._clock import Clock
 from ._frames._frame import Frame
 from ._frames._ticker import Ticker
 from ._frames._waits import next_frame, sleep, wait_frames
+from ._hosted import Host
 from ._jobs._counter import Counter
 from ._jobs._dispatcher import COMPILED
 from ._jobs._group import JobGroup
@@ -44,6 +45,7 @@ __all__ = [
     "EngineThreadError",
     "Frame",
     "Game",
+    "Host",
     "Job",
     "JobGroup",
     "Limit",

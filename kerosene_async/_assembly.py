@@ -15,7 +15,9 @@ from ._frames._drivers import Driver, PacedDriver, SteppedDriver
 from ._frames._frames import Frames
 from ._frames._stats import FrameStats
 from ._frames._ticker import TickerStats
-from ._jobs._dispatcher import calling_job
+from ._frames._ticks import TickDriver
+from ._frames._vsync import VsyncDriver
+from ._jobs._dispatcher import Dispatcher, calling_job
 from ._jobs._idle import QUIET_TURNS_BESIDE_FUTURES, IdleWatch
 from ._jobs._job import owner_of
 from ._jobs._latch import Latch
@@ -46,6 +48,8 @@ class Settings:
     stop_timeout: float
     background_minimum: float
     max_mail: int
+    vsync: bool
+    is_hosted: bool = False
     # Each makes a context manager, which is held from before the first preload to after the last stop.
     tools: tuple[Callable[[Assembly], contextlib.AbstractContextManager[Any]], ...] = ()
     manage_gc: bool | None = None  # False only times the collector; None does not even do that
@@ -66,7 +70,7 @@ class EngineStats:
     pools: tuple[PoolStats, ...]
     mail: MailStats
     gc: CollectorStats | None
-    """None unless under run(): an embedded engine leaves the collector alone."""
+    """None unless under run() or hosted(): an embedded engine leaves the collector alone."""
 
 
 class StreamingModule(BaseModule):
@@ -77,6 +81,14 @@ class StreamingModule(BaseModule):
 
     async def preload(self, ctx: Ctx) -> None:
         open_streaming(ctx.streaming, ctx.pool("load", self._workers))
+
+
+def _driver_for(settings: Settings) -> Callable[[Dispatcher, Frames], Driver]:
+    if settings.is_hosted:
+        return TickDriver
+    if settings.fps is None:
+        return SteppedDriver
+    return VsyncDriver if settings.vsync else PacedDriver
 
 
 class Assembly:
@@ -93,7 +105,8 @@ class Assembly:
     ) -> None:
         self.settings = settings
         self.clock = clock
-        self.is_stepped = stepped = settings.fps is None
+        is_virtual = settings.fps is None
+        self.is_stepped = is_virtual and not settings.is_hosted
         self.stopped = Latch()
         self.tools = contextlib.ExitStack()  # closed after the last module has stopped
         self.dispatcher = dispatcher = open_for_engine(scheduler, self.fail)
@@ -102,11 +115,18 @@ class Assembly:
         self._collector = (
             None if settings.manage_gc is None else Collector(dispatcher.instruments, settings.manage_gc)
         )
-        beat = Beat(1 / (settings.fps or settings.fixed_hz), settings.fixed_hz, stepped)
+        beat = Beat(1 / (settings.fps or settings.fixed_hz), settings.fixed_hz, is_virtual)
         self.frames = Frames(
-            dispatcher, self.mail, clock, beat, settings.background_minimum, self._collector, self.fail
+            dispatcher,
+            self.mail,
+            clock,
+            beat,
+            settings.background_minimum,
+            self._collector,
+            self.pools.busy_since,
+            self.fail,
         )
-        self._driver: Driver = (SteppedDriver if stepped else PacedDriver)(dispatcher, self.frames)
+        self.driver = _driver_for(settings)(dispatcher, self.frames)
         facilities = Facilities(
             engine,
             dispatcher,
@@ -115,7 +135,7 @@ class Assembly:
             Streaming(),
             housekeeping=Owner(dispatcher, "the engine", Role.ENGINE),
             allows_threads=bool(settings.workers) or settings.threads_without_workers,
-            threaded_tickers=bool(settings.workers) and not stepped,
+            threaded_tickers=bool(settings.workers) and not is_virtual,
             add_command=add_command,
             fail=self.fail,
         )
@@ -126,7 +146,7 @@ class Assembly:
             self.entries,
             settings.stand_ins,
             settings.stop_timeout,
-            self._driver.start,
+            self.driver.start,
             self._take_apart,
         )
         self._scheduler = scheduler
@@ -179,7 +199,7 @@ class Assembly:
                 raise RuntimeError(
                     f"{job.get_name()!r} cannot await step(): call it from outside hooks and frames"
                 )
-            await self._driver.step(frames, 1 / self.settings.fixed_hz if dt is None else dt)
+            await self.driver.step(frames, 1 / self.settings.fixed_hz if dt is None else dt)
         if self.error is not None:
             raise self.error
 

@@ -38,6 +38,12 @@ def number(
     return result
 
 
+def flag(what: str, value: bool) -> bool:
+    if not isinstance(value, bool):
+        raise TypeError(f"{what} must be True or False, not {value!r}")
+    return value
+
+
 def name(what: str, value: str) -> str:
     if not isinstance(value, str):
         raise TypeError(f"the name of {what} must be a string, not {describe(value)}")

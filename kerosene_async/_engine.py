@@ -13,6 +13,7 @@ from . import _checks
 from ._assembly import Assembly, EngineStats, Settings
 from ._errors import ClosedError
 from ._frames._clock import Clock
+from ._hosted import Host
 from ._jobs._cancellation import is_finalising, wait_through_cancel
 from ._jobs._dispatcher import calling_job
 from ._jobs._job import owner_of
@@ -22,7 +23,7 @@ from ._jobs._task_slice import DEFAULT_TIME_SLICE
 from ._lifecycle._ctx import Provider
 from ._lifecycle._entering_task import EnteringTask
 from ._lifecycle._hooks import BaseGame
-from ._lifecycle._plan import find, plan
+from ._lifecycle._plan import add_present_hooks, find, plan
 from ._threads._mail_queue import CAPACITY
 from ._threads._mailbox import Mailbox
 from ._threads._workers import MOST_WORKERS, default_workers
@@ -40,6 +41,7 @@ class Engine:
     on leaving.
 
     `fps=None` runs frames only through `step()`; `math.inf` is uncapped. `workers=0` starts no thread.
+    With `vsync`, the modules' `present` hooks flip the display, and frames follow its refresh.
     Each priority with work gets `background_minimum` seconds between frames, however late they are.
     `time_slice` and `timer` are those of Scheduler; the timer also decides when frames are due.
     """
@@ -64,6 +66,7 @@ class Engine:
         game: BaseGame | None = None,
         fps: float | None = 60,
         fixed_hz: float = 60,
+        vsync: bool = False,
         workers: int | None = None,
         stop_timeout: float = 5.0,
         background_minimum: float = 0.001,
@@ -81,8 +84,11 @@ class Engine:
             stop_timeout=stop_timeout,
             background_minimum=_checks.number("background_minimum", background_minimum, zero=True),
             max_mail=_checks.whole_number("max_mail", max_mail, 1),
+            vsync=_checks.flag("vsync", vsync),
             entries=plan(modules, game, stop_timeout),
         )
+        if vsync:
+            add_present_hooks(self._settings.entries)
         if timer is None and fps is None:
             timer = CountingTimer()
         self.scheduler = Scheduler(time_slice, stop_timeout=stop_timeout, timer=timer)
@@ -131,6 +137,18 @@ class Engine:
         cancelled = await wait_through_cancel(self._stopped.wait, self.stop)
         if (outcome := self._entering_task.outcome(self.error, cancelled)) is not None:
             raise outcome
+
+    def hosted(self, *, manage_gc: bool = False) -> Host:
+        """For synchronous code: `with engine.hosted() as host:`, and then `host.tick()` for each frame.
+
+        `manage_gc` is that of run().
+        """
+        _checks.flag("manage_gc", manage_gc)
+
+        def prepare(tool: Any) -> None:
+            configure(self, tool, is_hosted=True, manage_gc=manage_gc)
+
+        return Host(self, prepare)
 
     @property
     def running(self) -> bool:

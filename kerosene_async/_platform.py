@@ -9,6 +9,9 @@ import sysconfig
 import threading
 from collections.abc import Callable, Iterator
 
+if sys.platform == "linux":
+    import resource
+
 FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 
 
@@ -22,6 +25,20 @@ def new_loop() -> asyncio.AbstractEventLoop:
 
 def usable_cores() -> int:
     return (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()) or 1
+
+
+COUNTS_SLEEPS = sys.platform == "linux"
+
+
+def thread_sleeps() -> int:
+    """How often the calling thread has gone to sleep; always 0 without `COUNTS_SLEEPS`."""
+    if sys.platform == "linux":
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+    return 0
+
+
+def has_gil() -> bool:
+    return not FREE_THREADED
 
 
 def debugger_is_loaded() -> bool:

@@ -13,29 +13,19 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 
 from ._errors import log
+from ._loop import short_switch_interval
 from ._platform import undone_in_forked_child
-
-# Beside a busy Python thread, every loop turn waits this long for the GIL. The default is 5 ms.
-_SWITCH_INTERVAL = 0.0002
 
 
 @contextlib.contextmanager
 def own_process(stop: Callable[[], object], last_acts: list[Callable[[], object]]) -> Iterator[list[int]]:
     """Yield the list of signals received. Each calls `stop`; a second Ctrl-C runs `last_acts` and exits."""
-    _fill_standard_descriptors()
     with contextlib.ExitStack() as changes, undone_in_forked_child(changes.close):
         # Or a signal that the child handles would reach the parent's loop.
         changes.enter_context(undone_in_forked_child(lambda: signal.set_wakeup_fd(-1)))
         changes.enter_context(_rich_logging())
-        changes.enter_context(_switch_interval())
+        changes.enter_context(short_switch_interval())
         yield changes.enter_context(_signals(stop, last_acts))
-
-
-def _fill_standard_descriptors() -> None:
-    """If one is closed, the loop would be given its number, and uvloop aborts when it closes that."""
-    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
-        os.set_inheritable(fd, True)
-    os.close(fd)
 
 
 @contextlib.contextmanager
@@ -61,16 +51,6 @@ def _rich_logging() -> Iterator[None]:
     finally:
         if logging.lastResort is handler:
             logging.lastResort = usual
-
-
-@contextlib.contextmanager
-def _switch_interval() -> Iterator[None]:
-    usual = sys.getswitchinterval()
-    sys.setswitchinterval(min(usual, _SWITCH_INTERVAL))
-    try:
-        yield
-    finally:
-        sys.setswitchinterval(usual)
 
 
 @contextlib.contextmanager

@@ -6,16 +6,16 @@ import asyncio
 import contextlib
 import os
 import signal
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from . import _checks, _platform, _time
+from . import _checks
 from ._assembly import Assembly
 from ._engine import Engine, configure, settings_of
 from ._jobs._asyncio_private import running_loop
-from ._jobs._eviction import leave_tasks_behind
+from ._loop import clear_loop, new_loop
 from ._module import Module, engine_for
 from ._process import own_process
 from ._tools._console import finish_trace, record_trace
@@ -24,9 +24,6 @@ from ._tools._watchdog import DEFAULT_LIMIT, Watchdog
 
 if TYPE_CHECKING:
     from ._tools._session import Session
-
-
-_LEAST_WAIT = 0.05  # for a task to take its cancellation, however short the stop timeout
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,8 +70,7 @@ def run(
     if running_loop() is not None:
         raise RuntimeError("run() cannot be called inside an event loop: use `async with Engine(...)` there")
     for name, flag in (("console", console), ("dashboard", dashboard), ("manage_gc", manage_gc)):
-        if not isinstance(flag, bool):
-            raise TypeError(f"{name} must be True or False, not {flag!r}")
+        _checks.flag(name, flag)
     if watchdog is not None:
         watchdog = _checks.number("watchdog, unless it is None,", watchdog)
     engine = game_or_engine if isinstance(game_or_engine, Engine) else engine_for(game_or_engine)
@@ -92,7 +88,7 @@ def run(
         last_acts.append(session.restore_terminal)
     opened = _attach(engine, tools, manage_gc, last_acts)
     with own_process(engine.stop, last_acts) as received:
-        runner = asyncio.Runner(loop_factory=_platform.new_loop)
+        runner = asyncio.Runner(loop_factory=new_loop)
         try:
             exit = runner.run(_until_stopped(engine, opened, session))
         finally:  # not runner.close(), which would wait for ever for a task that swallows its cancellation
@@ -100,7 +96,7 @@ def run(
                 if opened:  # it is still running if a plain task's SystemExit has broken out of the loop
                     engine.stop()
                     runner.run(engine.wait_stopped())
-                runner.run(_clear_loop(settings_of(engine).stop_timeout))
+                runner.run(clear_loop(settings_of(engine).stop_timeout))
     if exit is not None:
         raise exit
     if signal.SIGINT in received:
@@ -139,32 +135,3 @@ async def _until_stopped(
         if session is not None:
             await session.aclose()
     return None
-
-
-async def _clear_loop(timeout: float) -> None:
-    """End the plain tasks and async generators as asyncio.run() does, but with a deadline for each step."""
-    loop = asyncio.get_running_loop()
-    timeout = min(timeout, _time.LONGEST_WAIT)
-    await _end_tasks(timeout, ())  # first, since one may be inside a generator
-    stubborn = _other_tasks()
-    leave_tasks_behind(stubborn, timeout)
-    await asyncio.wait([loop.create_task(loop.shutdown_asyncgens())], timeout=timeout)
-    await _end_tasks(timeout, stubborn)
-    await loop.shutdown_default_executor()
-    leave_tasks_behind(_other_tasks() - stubborn, timeout)
-
-
-async def _end_tasks(timeout: float, spared: Collection[asyncio.Task[Any]]) -> None:
-    """Cancel each task once, and then those that their clean-up has started."""
-    deadline = _time.now() + timeout
-    while tasks := _other_tasks().difference(spared):
-        for task in tasks:
-            with contextlib.suppress(RecursionError):  # it waits for itself
-                task.cancel()
-        await asyncio.wait(tasks, timeout=max(deadline - _time.now(), _LEAST_WAIT))
-        if _time.now() >= deadline or not all(task.done() for task in tasks):
-            return
-
-
-def _other_tasks() -> set[asyncio.Task[Any]]:
-    return asyncio.all_tasks() - {asyncio.current_task()}

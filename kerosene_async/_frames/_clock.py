@@ -128,7 +128,9 @@ class StepCounter:
 
     def _jitters_around(self, steps: int) -> bool:
         lengths = self._lengths
-        is_near = steps > 0 and abs(sum(lengths) / len(lengths) - steps) < _NEARLY_EQUAL + _SLACK / len(lengths)
+        is_near = steps > 0 and abs(sum(lengths) / len(lengths) - steps) < _NEARLY_EQUAL + _SLACK / len(
+            lengths
+        )
         has_jitter, has_overshot = min(lengths) != max(lengths), not -EPSILON <= self._remainder < 1
         return self._is_settled and is_near and (has_jitter or has_overshot)
 

@@ -39,7 +39,7 @@ class Collector:
         self._instruments = instruments
         self._manage = manage
         self._holding = self._in_frame = self._frozen = False
-        self._started = self._seconds = 0.0
+        self._started = self.seconds = 0.0
         self._collections = self._full = self._full_in_frames = 0
         self._pauses: deque[float] = deque(maxlen=600)
 
@@ -91,7 +91,7 @@ class Collector:
             self._started = now
             return
         self._collections += 1
-        self._seconds += now - self._started
+        self.seconds += now - self._started
         self._pauses.append(now - self._started)
         if info["generation"] == 2:
             self._full += 1
@@ -100,4 +100,4 @@ class Collector:
 
     def stats(self) -> CollectorStats:
         pause = percentiles(self._pauses.copy())
-        return CollectorStats(self._collections, self._full, self._full_in_frames, self._seconds, pause)
+        return CollectorStats(self._collections, self._full, self._full_in_frames, self.seconds, pause)

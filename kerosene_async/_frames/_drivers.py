@@ -20,16 +20,16 @@ class Driver(Protocol):
         """Do what `Engine.step` means here. Return early if the engine stops."""
 
 
-class PacedDriver:
-    """Starts frames on a fixed beat, for as long as something needs them."""
+class RealTimeDriver:
+    """What the drivers share whose frames come unasked: step() only lets a paused game advance in one."""
 
     def __init__(self, dispatcher: Dispatcher, frames: Frames) -> None:
         self._now = dispatcher.turns.now
         self._frames = frames
-        self._single_steps: deque[tuple[float, Latch]] = deque()  # of a paused game: the dt, and who waits
+        self._single_steps: deque[tuple[float, Latch]] = deque()  # the dt, and who waits
 
     def start(self) -> None:
-        self._frames.start_driver(self._drive())
+        self._frames.start_driver(self._run())
 
     async def step(self, count: int, dt: float) -> None:
         if not self._frames.clock.paused:
@@ -43,34 +43,49 @@ class PacedDriver:
                 self._frames.demand()
                 await done.wait()
 
-    async def _drive(self) -> None:
-        frames, period = self._frames, self._frames.beat.period
-        frames.prepare()
-        due = self._now()
-        last = due - period
+    async def _run(self) -> None:
+        self._frames.prepare()
         try:
-            while not frames.stopping:
-                if not (frames.are_needed() or self._single_steps):
-                    await frames.wait_for_demand()
-                    # A job that asks for one frame after another asks between them, and keeps the beat.
-                    if (now := self._now()) >= due:
-                        last, due = now, now + period
-                frames.set_ticking(True)
-                await frames.run_background(due)
-                if frames.stopping:
-                    break
-                now = self._now()
-                due = next_due(due, now, period)
-                single_step = self._single_steps[0][0] if self._single_steps else None
-                await frames.run_frame(now - last, single_step)
-                if single_step is not None:
-                    self._single_steps.popleft()[1].open()
-                last = now
-                if 0 < period < self._now() - now:
-                    frames.log.overruns += 1
+            await self._drive()
         finally:
             for _, done in self._single_steps:
                 done.open()
+
+    async def _drive(self) -> None:
+        """Run frames until the engine stops."""
+        raise NotImplementedError
+
+    async def _run_frame(self, real_dt: float, elapsed: float | None = None) -> None:
+        frames, began = self._frames, self._now()
+        single_step = self._single_steps[0][0] if self._single_steps else None
+        await frames.run_frame(real_dt, elapsed, single_step)
+        if single_step is not None:
+            self._single_steps.popleft()[1].open()
+        if 0 < frames.period < self._now() - began:
+            frames.log.overruns += 1
+
+
+class PacedDriver(RealTimeDriver):
+    """Starts frames on a fixed beat, for as long as something needs them."""
+
+    async def _drive(self) -> None:
+        frames, period = self._frames, self._frames.beat.period
+        due = self._now()
+        last = due - period
+        while not frames.stopping:
+            if not (frames.are_needed() or self._single_steps):
+                await frames.wait_for_demand()
+                # A job that asks for one frame after another asks between them, and keeps the beat.
+                if (now := self._now()) >= due:
+                    last, due = now, now + period
+            frames.set_ticking(True)
+            await frames.run_background(due)
+            if frames.stopping:
+                break
+            now = self._now()
+            due = next_due(due, now, period)
+            await self._run_frame(now - last)
+            last = now
 
 
 class SteppedDriver:
@@ -116,6 +131,7 @@ class SteppedDriver:
                 due = now() + span
                 await frames.run_frame(dt)
                 await frames.run_background(due, ends_when_idle=True)
+                await frames.present()
         finally:
             self._spawned_before = self._dispatcher.spawned
             frames.set_ticking(False)

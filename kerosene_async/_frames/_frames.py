@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -14,19 +15,21 @@ from .._jobs._job import Job, owner_of
 from .._jobs._job_set import JobSet
 from .._jobs._latch import Latch
 from .._jobs._owner import Owner, Role
+from .._jobs._yield import to_back_of_level
 from .._threads._mail_queue import MailQueue
 from ._background import Background
 from ._clock import MAX_DT, STALL, Beat, Clock
 from ._collector import Collector
 from ._frame import FrameJobs
 from ._late import LateWatch
-from ._sequence import Sequence
+from ._sequence import PRESENT, Sequence
+from ._slow import MAIL, SlowFrames
 from ._stats import FrameLog
 from ._waits import Waits
 
 
 class Frames:
-    """`run_frame` and `run_background` are for a driver, which calls them in a job from `start_driver`."""
+    """A driver calls `run_frame`, `run_background` and `present`, in a job from `start_driver`."""
 
     def __init__(
         self,
@@ -36,16 +39,21 @@ class Frames:
         beat: Beat,
         background_minimum: float,
         collector: Collector | None,
+        pools_busy_since: Callable[[float], list[str]],
         on_fatal: Callable[[BaseException], object],
     ) -> None:
         self.clock = clock
         self.beat = beat
+        self.period = beat.period  # or that of the display, once it paces the frames
         self.jobs = FrameJobs(dispatcher)
         self.waits = Waits(dispatcher, self.jobs, self.demand)
-        self.sequence = Sequence(dispatcher, self.jobs, self.waits.scripts, clock, beat, self.demand)
-        self.log = FrameLog()
+        self._slow = SlowFrames(dispatcher, lambda: collector.seconds if collector else 0.0, pools_busy_since)
+        scripts = self.waits.scripts
+        self.sequence = Sequence(dispatcher, self.jobs, scripts, clock, beat, self._slow, self.demand)
+        self.log = FrameLog(scripts, self._slow)
         self.index = 0  # of the next frame, or the one under way
         self.began_at: float | None = None  # in real time, while a frame is under way
+        self.is_presenting = False
         self.halted = False  # the world stands still, for the modules to stop
         self._dispatcher = dispatcher
         self._mail = mail
@@ -90,6 +98,7 @@ class Frames:
         self.set_ticking(False)
         self._demand = Latch()
         await self._demand.wait()
+        self._slow.restart()
 
     def set_ticking(self, ticking: bool) -> None:
         """While frames follow each other, mail waits for the next."""
@@ -102,51 +111,87 @@ class Frames:
         if self._collector is not None:
             self._collector.before_first_frame()
 
-    async def run_background(self, until: float, *, ends_when_idle: bool = False) -> None:
-        await self._background.run(until, ends_when_idle)
+    async def run_background(
+        self, until: float, *, spare: float = math.inf, ends_when_idle: bool = False
+    ) -> None:
+        """`spare` is how long the background minimums may take, if they can make something late."""
+        if self.stopping:
+            return
+        owed_until = self._dispatcher.turns.stamp + 3 * self._minimum
+        await self._background.run(until, spare, ends_when_idle)
+        if self.index:
+            self._slow.check_background(self.index, max(until, owed_until), self.period)
 
-    async def run_frame(self, real_dt: float, single_step: float | None = None) -> None:
-        """With `single_step`, a paused game advances by that many seconds."""
+    async def run_frame(
+        self, real_dt: float, elapsed: float | None = None, single_step: float | None = None
+    ) -> None:
+        """Game time moves by `elapsed`, or else `real_dt`. While paused, it moves by `single_step`."""
         clock = self.clock
         self._begin_frame()
         try:
-            self._mail.deliver()
-            elapsed = single_step if clock.paused else real_dt
+            if self._mail.queue:
+                self._mail.deliver()
+                await to_back_of_level()  # a mark counts only the steps that have ended
+                self._slow.mark(MAIL)
+            elapsed = single_step if clock.paused else real_dt if elapsed is None else elapsed
             dt = 0.0
             if elapsed is not None:
                 dt = clock._advance(elapsed)
                 self.waits.scripts.advance(dt)
                 await self.sequence.run_tickers(min(elapsed, MAX_DT), dt)
             await self.sequence.run_hooks(self.index, dt, real_dt)
+            self._slow.check_frame(self.index, self.period)
         finally:
             self._end_frame(real_dt)
 
-    def _begin_frame(self) -> None:
+    async def present(self) -> None:
+        """Call the `present` hooks. They count as part of the last frame, but not towards its time."""
+        if self.sequence.hooks[PRESENT] and not self.stopping:
+            self._begin_watching()
+            self.is_presenting = True
+            try:
+                await self.sequence.run_present()
+            finally:
+                self.is_presenting = False
+                self._end_watching()
+                self._slow.restart()
+
+    def _begin_watching(self) -> None:
+        """Until `_end_watching`, the driver waits for a user's code, which may be waiting for anything."""
         dispatcher = self._dispatcher
         self.began_at = _time.now()
-        self.jobs.open(self.index)
         self._frame_ended = Latch()
         # A late frame may be waiting for a job that higher levels starve.
         dispatcher.policy.relieve_every(dispatcher.turns.stamp, self.beat.patience, self._minimum)
-        dispatcher.policy.scripts_until = dispatcher.turns.stamp + self.beat.patience
         self._late.begin(self.began_at)
+
+    def _end_watching(self) -> None:
+        self.began_at = None
+        if not self.stopping:  # a stop has set its own
+            self._dispatcher.policy.stop_relieving()
+        self._late.end()
+        self._frame_ended.open()
+
+    def _begin_frame(self) -> None:
+        self._begin_watching()
+        self._slow.restart()
+        self.jobs.open(self.index)
+        self._dispatcher.policy.scripts_until = self._dispatcher.turns.stamp + self.beat.patience
         if self._collector is not None:
             self._collector.frame_began()
 
     def _end_frame(self, real_dt: float) -> None:
         began_at, ended_at = self.began_at or 0.0, _time.now()
-        self.jobs.open_index = self.began_at = None
-        if not self.stopping:  # a stop has set its own
-            self._dispatcher.policy.stop_relieving()
-        self._late.end()
+        self.jobs.open_index = None
+        self._end_watching()
         self.waits.scripts.release_all()  # if the frame was cut short
         delivered = self._mail.meter.total
         self.log.add(began_at, ended_at - began_at, real_dt, delivered - self._mail_seen)
         self._mail_seen = delivered
         self.index += 1
-        self._frame_ended.open()
         if self._dispatcher.instruments.want_spans:
             self._dispatcher.instruments.tell("span", "frame", self.index - 1, began_at, ended_at)
+        self._slow.restart()
         if self._collector is not None:
             self._collector.frame_ended()
 

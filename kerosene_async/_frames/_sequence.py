@@ -16,10 +16,11 @@ from .._jobs._scripts import Scripts
 from .._jobs._yield import to_back_of_level
 from ._clock import MAX_STEPS, Beat, Clock, StepCounter
 from ._frame import Frame, FrameJobs
+from ._slow import FRAME_JOBS, HOOK, SCRIPTS, TICKER, SlowFrames
 from ._ticker import FrameTicker
 
 FRAME_HOOKS = ("fixed_update", "update", "render")
-FRAME_JOBS = "frame jobs"
+PRESENT = "present"  # a hook only with vsync
 
 _PROMPTLY = 0.01  # a wait that ends this soon after scripts are released early was a wait for one of them
 
@@ -43,14 +44,17 @@ class Sequence:
         scripts: Scripts,
         clock: Clock,
         beat: Beat,
+        slow: SlowFrames,
         on_demand: Callable[[], object],
     ) -> None:
-        self.hooks: dict[str, list[Hook]] = {kind: [] for kind in FRAME_HOOKS}
+        self.hooks: dict[str, list[Hook]] = {kind: [] for kind in (*FRAME_HOOKS, PRESENT)}
         self._dispatcher = dispatcher
         self._tickers: list[FrameTicker] = []
         self._jobs = jobs
         self._scripts = scripts
         self._clock = clock
+        self._slow = slow
+        self._frame: Frame  # the last that was rendered
         self._on_demand = on_demand
         self._fixed_dt = 1 / beat.fixed_hz
         self._steps = StepCounter(beat.fixed_hz, beat.is_exact)
@@ -81,6 +85,7 @@ class Sequence:
             for ticker in self._tickers.copy():
                 turn = ticker._advance(real_dt, dt, self._may_step)
                 await self._run(ticker._turn_owner, turn, ticker.name, ticker._context)
+                self._slow.mark(TICKER, ticker.name)
 
     async def run_hooks(self, index: int, dt: float, real_dt: float) -> None:
         """Call the hooks, and between them see to the scripts and the jobs that are tied to the frame."""
@@ -90,10 +95,11 @@ class Sequence:
         if self.hooks["fixed_update"]:
             await self._run_fixed_steps(steps, index, real_dt, alpha)
         self._is_single_step = False
-        frame = Frame(jobs, index, dt, real_dt, alpha)
+        frame = self._frame = Frame(jobs, index, dt, real_dt, alpha)
         await self._run_all("update", frame)
         if self._scripts.release_high():
             await to_back_of_level()
+            self._slow.mark(SCRIPTS)
         await self._wait_for(jobs.high, FRAME_JOBS)
         for job in jobs.last_medium.jobs():  # they were needed by the next frame, which is this one
             _spawn.tie(job)
@@ -104,6 +110,10 @@ class Sequence:
         jobs.open_index = None
         if self._scripts.release_all():
             await to_back_of_level()
+            self._slow.mark(SCRIPTS)
+
+    async def run_present(self) -> None:
+        await self._run_all(PRESENT, self._frame)
 
     def _time_outside_jobs(self) -> float:
         return _time.now() - self._dispatcher.policy.busy
@@ -122,6 +132,7 @@ class Sequence:
     async def _run_all(self, kind: str, frame: Frame) -> None:
         for hook in self.hooks[kind]:
             await self._run(hook.owner, _call(hook, frame), hook.name, hook.context)
+            self._slow.mark(HOOK, hook.name)
 
     def _run(
         self, owner: Owner, coro: Coroutine[Any, Any, None], name: str, context: Context
@@ -137,6 +148,8 @@ class Sequence:
             if jobs.count:
                 self._scripts.release_all()
         await jobs.wait()
+        if stage is FRAME_JOBS:
+            self._slow.mark(FRAME_JOBS)
         if self._released_early_at is not None:
             if self._time_outside_jobs() - self._released_early_at < _PROMPTLY:
                 self._need_scripts.add(stage)

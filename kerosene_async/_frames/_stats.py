@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from .. import _time
+from .._jobs._scripts import Scripts
 from .._threads._meter import Meter
+from ._slow import SlowFrame, SlowFrames
 
 _KEPT = 600
 
@@ -32,20 +34,30 @@ class FrameStats:
     fps: float
     """Frames per real second, over the last two seconds."""
     time: Percentiles
-    """From the start of a frame to the end of its `render`, over the last 600 frames."""
+    """From the start of a frame to the end of its `render` and scripts, over the last 600 frames."""
     interval: Percentiles
     """From the start of one frame to the start of the next."""
     overruns: int
-    """Frames so far that took longer than 1 / fps."""
+    """Frames so far that took longer than 1 / fps, or than a refresh."""
     messages_per_frame: float
     recent: tuple[float, ...]
     """The samples behind `time`, oldest first."""
+    scripts_behind: int = 0
+    """How often a LOW script had not taken its step when the next frame began."""
+    refresh_rate: float | None = None
+    """The display's, in Hz, while `present` waits for it."""
+    missed_refreshes: int = 0
+    slow: tuple[SlowFrame, ...] = ()
+    """The last 16 slow frames, oldest first."""
 
 
 class FrameLog:
-    def __init__(self) -> None:
+    def __init__(self, scripts: Scripts, slow: SlowFrames) -> None:
+        self._scripts = scripts
+        self._slow = slow
         self._meter = Meter()
-        self.overruns = 0
+        self.overruns = self.missed_refreshes = 0
+        self.refresh_rate: float | None = None
         self._frames: deque[tuple[float, float, int]] = deque(maxlen=_KEPT)  # time, interval, messages
 
     def add(self, started: float, duration: float, interval: float, messages: int) -> None:
@@ -62,4 +74,8 @@ class FrameLog:
             overruns=self.overruns,
             messages_per_frame=sum(frame[2] for frame in self._frames) / max(1, len(recent)),
             recent=recent,
+            scripts_behind=self._scripts.behind,
+            refresh_rate=self.refresh_rate,
+            missed_refreshes=self.missed_refreshes,
+            slow=tuple(self._slow.recent),
         )

@@ -18,10 +18,10 @@ from typing import TYPE_CHECKING, Any, Self
 from .. import _checks
 from .._errors import WrongThreadError
 from . import _fast, _latch, _promise
-from ._asyncio_private import running_loop
 from ._failure import Failure, group_of
 from ._latch import Latch
 from ._promise import Promise
+from ._resting import current_loop
 
 # A counter that is only read as a gauge would otherwise hold every failure, and its frames, for ever.
 MOST_OLD_FAILURES = 100
@@ -77,7 +77,7 @@ class Counter:
             timeout = min(_checks.number("timeout", timeout, zero=True, infinite=True), threading.TIMEOUT_MAX)
         latch = self._next_zero()
         if latch is not None:
-            if timeout != 0 and running_loop() is not None:
+            if timeout != 0 and current_loop() is not None:
                 raise WrongThreadError(
                     "wait_blocking() would freeze this thread's event loop: use `await counter.wait()`"
                 )

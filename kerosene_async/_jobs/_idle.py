@@ -58,6 +58,10 @@ class IdleWatch:
         self._turns.waits_at_idle = self._turns.awaiting.pushes
         return True
 
+    def note_work(self) -> None:
+        """This turn was not quiet, whatever the jobs did."""
+        self._quiet_turns = 0
+
     def restart(self) -> None:
         """Something other than jobs has work."""
         self.close()

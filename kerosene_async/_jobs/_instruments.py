@@ -16,6 +16,9 @@ class Instrument:
     def span(self, kind: str, subject: Any, start: float, end: float) -> None:
         """A "frame", "mail", "pool", "tick", "gc" or "hitch" has ended, in real time. Any thread."""
 
+    def slow_frame(self, slow: Any) -> None:
+        """A frame was slow, for the reasons in this SlowFrame. The loop's thread."""
+
     def went_unseen(self, failure: Any) -> None:
         """Nobody read this Failure before its last holder went or its scheduler closed. Any thread."""
 

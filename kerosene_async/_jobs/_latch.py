@@ -8,6 +8,7 @@ from typing import Any
 
 from . import _dispatcher, _fast
 from ._promise import Promise
+from ._resting import current_loop
 
 
 class Latch:
@@ -119,7 +120,7 @@ class Latch:
         return [
             each
             for each in [self._common_promise(), *(others or {}).copy()]
-            if isinstance(each, Promise) and each.get_loop() is asyncio.get_running_loop()
+            if isinstance(each, Promise) and each.get_loop() is current_loop()
         ]
 
     async def wait(self) -> Any:

@@ -16,7 +16,7 @@ cdef class Policy:
     cdef Lane _picked
     cdef long long _polls
     cdef int _held_back
-    cdef bint _frame_is_new, _holds_back, _defers_to_polling
+    cdef bint _frame_is_new, _is_held, _holds_back, _defers_to_polling
 
     cpdef bint is_idle(self) noexcept
     cdef bint is_urgent(self, double now) noexcept

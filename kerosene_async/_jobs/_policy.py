@@ -27,6 +27,7 @@ class Policy:
         "_frame_start",
         "_held_back",
         "_holds_back",
+        "_is_held",
         "_pays_from",
         "_picked",
         "_polls",
@@ -53,7 +54,8 @@ class Policy:
         self._held_back = 0  # slices in a row that ended early for a polling job
         self._defers_to_polling = self._holds_back = False  # these three describe the slice under way
         self._polls = 0
-        self._frame_is_new = False
+        self._frame_is_new = self._is_held = False
+        self._relief_at: float = inf
         self.clear_frame_due()
         self.stop_relieving()
 
@@ -80,6 +82,8 @@ class Policy:
             self._relief_at = now + self._relief_interval
             self._owe(self._relief, now)
         if now >= self._pays_from and not self.ready.frame.count:
+            if self._is_held:
+                return None
             level = self._level_owed()
             if level != _queue.NO_LEVEL:
                 lane = self._picked = self.ready.lane(level)
@@ -140,11 +144,21 @@ class Policy:
         if promise is not None:
             promise._resolve(None)
 
+    def hold(self) -> None:
+        """Pick only from the FRAME lane until `release`."""
+        self._is_held = True
+        self._pays_from = -inf  # so that the usual pick needs no test of its own
+
+    def release(self) -> None:
+        if self._is_held:
+            self._is_held = False
+            self._pays_from = inf
+
     def relieve_every(self, since: float, interval: float, seconds: float) -> None:
         """Owe each level `seconds` after each `interval`."""
         self._relief = seconds
         self._relief_interval = interval
-        self._relief_at: float = since + interval
+        self._relief_at = since + interval
 
     def stop_relieving(self) -> None:
         self._relief = self._relief_interval = 0.0

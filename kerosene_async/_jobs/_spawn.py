@@ -11,13 +11,13 @@ from typing import Any, TypeVar
 from .. import _checks, _platform
 from .._errors import ClosedError, WrongThreadError
 from . import _dispatcher, _fast, _limit, _queue
-from ._asyncio_private import running_loop
 from ._counter import Counter, check_counter
 from ._dispatcher import Dispatcher
 from ._job import Job
 from ._limit import Limit, Slot
 from ._owner import OWNER, Owner, Role
 from ._priority import Priority
+from ._resting import current_loop
 
 T = TypeVar("T")
 
@@ -91,7 +91,7 @@ def current_owner() -> Owner | None:
     """Who would own a job spawned here; None if no scheduler is open."""
     dispatcher = _dispatcher.running()
     if dispatcher is None:
-        loop = running_loop()
+        loop = current_loop()
         candidates = [other for other in open_here.dispatchers if other.loop is loop]
         if not candidates:
             return None
@@ -104,7 +104,7 @@ def current_owner() -> Owner | None:
 
 
 def no_scheduler(what: str) -> RuntimeError:
-    if running_loop() is None:
+    if current_loop() is None:
         return WrongThreadError(
             f"{what} was called on a thread with no event loop: call it inside a Scheduler or an Engine; "
             "from a worker thread, go through mailbox.call()"

@@ -62,6 +62,9 @@ class Stepper(SliceRunner):
                 now = turns.now()
                 policy.charge(now - started)
                 account.seconds += now - started
+                if now - started > turns.longest_step:
+                    turns.longest_step = now - started
+                    turns.longest_stepper = job.get_name()
                 if dispatcher.instruments.want_steps:
                     dispatcher.instruments.tell("stepped", job, started, now)
                 used_up = now >= ends_at

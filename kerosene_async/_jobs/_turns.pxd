@@ -17,7 +17,9 @@ cdef class Turns:
     cdef public object defer_wake
     cdef readonly bint scheduled, is_reentrant
     cdef readonly double stamp
-    cdef readonly long long wakes
+    cdef readonly long long wakes, lulls
+    cdef public double longest_step
+    cdef public str longest_stepper
     cdef public long long waits_at_idle
     cdef Policy _policy
     cdef object _loop, _call_soon, _on_turn

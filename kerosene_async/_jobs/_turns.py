@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
+from math import inf
 from typing import Any
 
 from . import _fast, _queue
@@ -41,6 +42,9 @@ class Turns:
         "awaiting",
         "defer_wake",
         "is_reentrant",
+        "longest_step",
+        "longest_stepper",
+        "lulls",
         "runner",
         "scheduled",
         "stamp",
@@ -59,6 +63,9 @@ class Turns:
         self.waits_at_idle = 0  # `awaiting.pushes`, when an IdleWatch last found the jobs idle
         self.defer_wake: Callable[[Any, Any], bool] | None = None  # IdleWatch's, given a job and its future
         self.is_reentrant = False  # a job may run the loop inside its step, as nest_asyncio allows
+        self.lulls = 0  # how often the ready jobs have run out
+        self.longest_step = inf  # whoever lowers this is told of a longer step, and of its job's name
+        self.longest_stepper = ""
         self._policy = policy
         self._loop = asyncio.get_running_loop()
         self._call_soon = self._loop.call_soon
@@ -150,6 +157,7 @@ class Turns:
                 self.request()
             else:
                 self._breaths = 0
+                self.lulls += 1
 
     def _wants_next_turn(self) -> bool:
         """Whether to come back on the next turn although no job is ready.

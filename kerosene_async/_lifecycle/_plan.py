@@ -8,7 +8,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from .. import _checks
-from .._frames._sequence import FRAME_HOOKS
+from .._frames._sequence import FRAME_HOOKS, PRESENT
 from .._jobs._dispatcher import calling_job
 from ._claims import Claim, claims, private_engines
 from ._ctx import Ctx
@@ -65,13 +65,7 @@ class ClassEntry(Entry):
             *FRAME_HOOKS,
             *(("setup", "shutdown") * isinstance(source, BaseGame)),
         ):
-            hook = getattr(source, kind)
-            if inspect.isasyncgenfunction(hook):
-                raise TypeError(
-                    f"{type(source).__name__}.{kind} is a hook, so it cannot `yield`: use @module"
-                )
-            if not (inspect.iscoroutinefunction(hook) or inspect.iscoroutinefunction(inspect.unwrap(hook))):
-                raise TypeError(f"{type(source).__name__}.{kind} is a hook, so it must be `async def`")
+            hook = _checked_hook(source, kind)
             if kind in FRAME_HOOKS and getattr(hook, "__func__", None) is not getattr(BaseModule, kind):
                 self.frame_hooks[kind] = hook
         _check_pair(source, "start", "setup")
@@ -105,6 +99,27 @@ class ClassEntry(Entry):
             return False
         self._claim.expects = hook
         return True
+
+
+def _checked_hook(source: BaseModule, kind: str) -> Any:
+    hook = getattr(source, kind)
+    if inspect.isasyncgenfunction(hook):
+        raise TypeError(f"{type(source).__name__}.{kind} is a hook, so it cannot `yield`: use @module")
+    if not (inspect.iscoroutinefunction(hook) or inspect.iscoroutinefunction(inspect.unwrap(hook))):
+        raise TypeError(f"{type(source).__name__}.{kind} is a hook, so it must be `async def`")
+    return hook
+
+
+def add_present_hooks(entries: list[Entry]) -> None:
+    """For vsync. Without it, a method of that name is the module's own affair."""
+    presenters = [each for each in entries if isinstance(each, ClassEntry) and hasattr(each.source, PRESENT)]
+    if not presenters:
+        raise TypeError(
+            "vsync=True needs the game or a module to have `async def present(self, frame)`: "
+            "move the call that flips the display there"
+        )
+    for entry in presenters:
+        entry.frame_hooks[PRESENT] = _checked_hook(entry.source, PRESENT)
 
 
 def _check_pair(source: BaseModule, hook: str, games_hook: str) -> None:

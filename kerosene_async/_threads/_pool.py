@@ -222,5 +222,8 @@ class EnginePools:
         self.open: weakref.WeakKeyDictionary[Pool, None] = weakref.WeakKeyDictionary()
         dispatcher.locals[EnginePools] = self
 
+    def busy_since(self, moment: float) -> list[str]:
+        return []
+
     def have_calls(self) -> bool:
         return any(pool._core.pending for pool in list(self.open))

@@ -1,0 +1,57 @@
+"""How long before a refresh to stop the background jobs and present."""
+
+from collections import deque
+
+_USUAL = 0.0025  # seconds, but no more than this share of the spare time:
+_SHARE = 0.2
+_CUSHION = 0.0004
+
+_GROWTH = 1.6  # for each level
+_MOST_LEVELS = 6
+
+# In frames.
+_HOLD = 15
+_LONGEST_HOLD = 20_000
+
+
+class Margin:
+    """Covers the jobs that overshoot, and the time that the driver needs before a refresh.
+
+    Nothing tells how long the driver needs, except a present that is in time and still misses. Each such
+    miss raises the level, and a run of good frames lowers it. A miss just after that shows that the level
+    was needed, so it is kept four times as long before the next try.
+    """
+
+    def __init__(self) -> None:
+        self.seconds = _USUAL
+        self._overshoots = deque([0.0, 0.0], maxlen=120)
+        self._level = 0
+        self._good_frames = 0  # since the level changed
+        self._was_lowered = False
+        self._needed_level = 0
+        self._needed_for = _HOLD
+
+    def choose(self, spare: float) -> float:
+        overshoot = sorted(self._overshoots)[-2]  # one alone may be chance
+        usual = max(min(_USUAL, _SHARE * spare), _CUSHION)
+        self.seconds = max(usual, overshoot + _CUSHION) + usual * (_GROWTH**self._level - 1)
+        return self.seconds
+
+    def note(self, overshoot: float, was_refused: bool) -> None:
+        """After a frame that used the margin."""
+        self._overshoots.append(overshoot)
+        self._good_frames += 1
+        if was_refused:
+            self._raise()
+        elif self._good_frames >= (self._needed_for if self._level == self._needed_level else _HOLD):
+            if self._level < self._needed_level:
+                self._needed_level, self._needed_for = 0, _HOLD
+            self._was_lowered = self._level > 0
+            self._level, self._good_frames = max(0, self._level - 1), 0
+
+    def _raise(self) -> None:
+        self._level = min(self._level + 1, _MOST_LEVELS)
+        if self._was_lowered:
+            before = self._needed_for if self._level == self._needed_level else _HOLD
+            self._needed_level, self._needed_for = self._level, min(4 * before, _LONGEST_HOLD)
+        self._was_lowered, self._good_frames = False, 0

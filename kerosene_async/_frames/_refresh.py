@@ -1,0 +1,208 @@
+"""Learning a display's refresh from when `present` returns. It reads no clock: every time is given."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import statistics
+from collections import deque
+
+from ._margin import Margin
+
+_QUICK = 0.0005  # a present that returns this soon has not waited for the display
+_OFF_BEAT = 0.2  # in periods: a present that returns this far from a refresh was not ended by it
+
+_QUICK_CALLS = 4  # in a row: more than a swap chain takes without waiting
+_PLAIN_CALLS = 6
+_LATE_CALLS = 4
+
+_PROBE_EVERY = 1 / 3  # seconds
+_LONGEST_GAP = 30  # refreshes; across a longer one, they cannot be counted
+_FIRST_RETRY, _LAST_RETRY = 0.5, 16.0  # seconds
+
+
+class Refresh:
+    """Ask `present_at` when a frame has been rendered, and then report its `present` to `note`."""
+
+    def __init__(self) -> None:
+        self.missed = 0
+        self._state: _Learning | _Locked | _Unsynced = _Learning()
+        self._has_locked = False
+        self._retry_after = _FIRST_RETRY
+
+    @property
+    def period(self) -> float | None:
+        """None unless presents are known to wait for the display."""
+        return self._state.period if isinstance(self._state, _Locked) else None
+
+    @property
+    def is_unsynced(self) -> bool:
+        """Presents do not wait for the display, so something else must pace the frames."""
+        return isinstance(self._state, _Unsynced)
+
+    def present_at(self, now: float) -> float:
+        return now if isinstance(self._state, _Unsynced) else self._state.present_at(now)
+
+    def spare(self, now: float) -> float:
+        """How long the present can wait and still catch the next refresh. Infinite if none is at stake."""
+        state = self._state
+        return state.spare(now) if isinstance(state, _Locked) else math.inf if self.is_unsynced else 0.0
+
+    def note(self, called: float, returned: float) -> None:
+        state = self._state
+        if isinstance(state, _Locked):
+            self.missed += state.note(called, returned)
+            if state.is_lost():
+                self._state = _Learning()
+        elif isinstance(state, _Unsynced):
+            if state.may_have_changed(called, returned):
+                self._state = _Learning()
+        elif state.note(called, returned):
+            self._conclude(state, returned)
+
+    def _conclude(self, learning: _Learning, now: float) -> None:
+        if learning.is_synced():
+            self._state = _Locked(learning.period, learning.returns_on_beat())
+            self._has_locked, self._retry_after = True, _FIRST_RETRY
+            return
+        # A swap chain that is fed slower than its display never blocks, so only a new trial can show that
+        # a window is back. A present that has always been quick is left alone until it slows down.
+        is_worth_retrying = self._has_locked or learning.wait >= _QUICK
+        self._state = _Unsynced(learning.wait, now + self._retry_after if is_worth_retrying else math.inf)
+        self._retry_after = min(2 * self._retry_after, _LAST_RETRY)
+
+
+class _Learning:
+    """Presents at once for a few frames, then later for a few.
+
+    One that waits for the display then takes less time. One that is merely slow takes as long as before.
+    """
+
+    def __init__(self) -> None:
+        self.period = self.wait = 0.0
+        self._waits: list[float] = []
+        self._returns: list[float] = []
+        self._quick_calls = 0
+
+    def present_at(self, now: float) -> float:
+        return max(now, self._returns[-1] + self.period - self.wait / 2) if self.period else now
+
+    def note(self, called: float, returned: float) -> bool:
+        """Return whether it has seen enough."""
+        if not self.period and not self._waits and returned - called < _QUICK:
+            self._quick_calls += 1
+            return self._quick_calls >= _QUICK_CALLS
+        self._waits.append(returned - called)
+        self._returns.append(returned)
+        if len(self._returns) == _PLAIN_CALLS:
+            intervals = self._intervals()
+            single = sorted(intervals)[1]  # the shortest may follow a late return; long ones hold a miss
+            self.period = statistics.mean(each for each in intervals if each <= 1.4 * single)
+            self.wait = min(statistics.median(self._waits), self.period)
+            return self.wait < _QUICK
+        return len(self._returns) == _PLAIN_CALLS + _LATE_CALLS
+
+    def is_synced(self) -> bool:
+        late_calls = zip(self._waits[_PLAIN_CALLS:], self._intervals()[_PLAIN_CALLS - 1 :], strict=True)
+        passes = sum(
+            wait < 0.75 * self.wait and abs(interval / self.period - 1) <= _OFF_BEAT
+            for wait, interval in late_calls
+        )
+        return passes >= _LATE_CALLS - 1
+
+    def returns_on_beat(self) -> list[tuple[int, float]]:
+        """Each with the number of its refresh."""
+        numbers = itertools.accumulate((round(each / self.period) for each in self._intervals()), initial=0)
+        return list(dict(zip(numbers, self._returns, strict=True)).items())
+
+    def _intervals(self) -> list[float]:
+        return [after - before for before, after in itertools.pairwise(self._returns)]
+
+
+class _Locked:
+    """Predicts each refresh, and presents just before it.
+
+    Presenting late would hide a display that has become faster, or has stopped blocking. So now and then,
+    and after anything odd, it *probes*: it presents at once.
+    """
+
+    def __init__(self, period: float, returns: list[tuple[int, float]]) -> None:
+        self.period = period
+        self._returns = deque(returns, maxlen=240)  # those on the beat, each with the number of its refresh
+        self._number, self._refreshed_at = returns[-1]  # the refresh that showed the last frame
+        self._margin = Margin()
+        self._oddities = deque([False], maxlen=6)
+        self._probe_at = self._refreshed_at + _PROBE_EVERY
+        self._waits_when_late = False  # a frame that has missed its refresh is held until the next
+        self._is_probe = False
+        self._planned: float | None = None  # when the present was to be called, if that was not at once
+        self._fit()
+
+    def spare(self, now: float) -> float:
+        due = self._refreshed_at + self.period
+        return math.inf if now > due else max(0.0, due - self._margin.seconds - now)
+
+    def present_at(self, now: float) -> float:
+        self._is_probe = now >= self._probe_at
+        ahead = self._refreshes_until(now) if self._waits_when_late else 1
+        refresh = self._refreshed_at + ahead * self.period
+        at = refresh - self._margin.choose(refresh - now)
+        self._planned = None if self._is_probe or at <= now else at
+        return now if self._planned is None else at
+
+    def note(self, called: float, returned: float) -> int:
+        """Return how many refreshes the frame has missed."""
+        expected = self._refreshes_until(called)
+        count = math.floor((returned - self._refreshed_at) / self.period + 0.25)
+        lateness = returned - self._refreshed_at - count * self.period
+        is_on_beat = count > 0 and abs(lateness) <= _OFF_BEAT * self.period
+        was_refused = count > expected  # it was called in time for an earlier refresh
+        came_early = lateness < -self._margin.seconds / 2
+        if self._planned is not None:
+            self._margin.note(called - self._planned, was_refused)
+        if expected > 1:
+            self._waits_when_late = is_on_beat and not came_early
+        self._oddities.append(not is_on_beat or (was_refused and self._is_probe))
+        if was_refused or came_early or self._oddities[-1] or (self._is_probe and self._oddities[-2]):
+            self._probe_at = returned
+        elif self._is_probe:
+            self._probe_at = returned + _PROBE_EVERY
+        self._number += count
+        self._refreshed_at += count * self.period
+        if count > _LONGEST_GAP:
+            self._returns.clear()
+        if is_on_beat or not self._returns:
+            self._returns.append((self._number, returned))
+            self._fit()
+        return max(0, count - 1)
+
+    def is_lost(self) -> bool:
+        return sum(self._oddities) >= 3
+
+    def _refreshes_until(self, moment: float) -> int:
+        """Up to and including the first one after `moment`."""
+        return max(1, math.ceil((moment - self._refreshed_at) / self.period))
+
+    def _fit(self) -> None:
+        """A present returns at its refresh or later, never sooner, so the earliest returns say the most."""
+        newest = sorted(itertools.islice(reversed(self._returns), 8), key=self._projected)
+        if len(self._returns) >= 16:
+            first, began = min(itertools.islice(self._returns, 8), key=self._projected)
+            last, ended = newest[0]
+            self.period = (ended - began) / (last - first) if last - first >= 8 else self.period
+        self._refreshed_at = self._projected(newest[len(newest) > 2])
+
+    def _projected(self, numbered: tuple[int, float]) -> float:
+        """When the last refresh was, going by this return."""
+        return numbered[1] + (self._number - numbered[0]) * self.period
+
+
+class _Unsynced:
+    def __init__(self, usual_wait: float, retry_at: float) -> None:
+        self._long_wait = max(_QUICK, 2 * usual_wait)
+        self._retry_at = retry_at
+        self._long_waits = 0  # in a row
+
+    def may_have_changed(self, called: float, returned: float) -> bool:
+        self._long_waits = self._long_waits + 1 if returned - called > self._long_wait else 0
+        return self._long_waits >= 3 or returned >= self._retry_at

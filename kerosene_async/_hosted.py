@@ -1,0 +1,185 @@
+"""Host: an engine inside someone else's main loop."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from types import FrameType, TracebackType
+from typing import Any, Protocol, Self, cast
+
+from . import _checks
+from ._assembly import Assembly
+from ._errors import ClosedError, WrongThreadError
+from ._frames._ticks import TickDriver
+from ._jobs._asyncio_private import running_loop
+from ._jobs._resting import resting
+from ._lifecycle._entering_task import log_lost_exit
+from ._loop import clear_loop, new_loop, short_switch_interval
+from ._platform import undone_in_forked_child
+
+
+class _Engine(contextlib.AbstractAsyncContextManager[Any], Protocol):
+    def stop(self) -> None: ...
+
+    async def wait_stopped(self) -> None: ...
+
+
+class Host:
+    """Made by `engine.hosted()`. Entering starts the modules on a private event loop; leaving stops them.
+
+    That loop runs only inside these three calls, which all belong to one thread. Between ticks, that thread
+    may spawn jobs, and use `ctx` and the engine, but not await.
+    """
+
+    def __init__(self, engine: _Engine, prepare: Callable[[Any], None]) -> None:
+        self._engine = engine
+        self._prepare = prepare  # configures the engine, and adds the tool that it is given
+        self._thread: int | None = None  # from when it is entered
+        self._is_open = self._is_in_loop = False
+        self._assembly: Assembly | None = None
+        self._outcome: BaseException | None = None  # what ended the engine, until it has been raised
+        self._is_interrupted = False
+        self._changes = contextlib.ExitStack()
+
+    def __enter__(self) -> Self:
+        if self._thread is not None:
+            raise RuntimeError("a Host can be entered only once: make a new Engine")
+        if running_loop() is not None:
+            raise RuntimeError(
+                "hosted() cannot be entered inside an event loop: use `async with engine` there"
+            )
+        self._prepare(self._attach)
+        self._thread = threading.get_ident()
+        self._loop = self._changes.enter_context(contextlib.closing(new_loop()))
+        self._is_open = True
+        self._has_started = False
+        self._life = self._loop.create_task(self._live(), name="kerosene-host")
+        self._life.add_done_callback(self._ended)
+        try:
+            self._changes.enter_context(resting(self._loop))
+            self._changes.enter_context(self._deferred_interrupts())
+            self._run_until(lambda: self._has_started)
+            self._finish_if_stopping()
+        except BaseException as error:
+            self.__exit__(type(error), error, error.__traceback__)
+            raise
+        return self
+
+    def tick(self, dt: float | None = None, *, budget: float = 0.004) -> bool:
+        """Run one frame, then I/O and background jobs until `budget` seconds from now, or until they idle.
+
+        `dt` defaults to the real time since the last tick. Return whether the engine is still running; if
+        not, every module has stopped. A fatal error is raised, once, after they have.
+        """
+        self._check_caller("tick()")
+        if dt is not None:
+            dt = _checks.number("dt", dt, zero=True)
+        budget = _checks.number("budget", budget, zero=True)
+        assembly = cast(Assembly, self._assembly)
+        driver = cast(TickDriver, assembly.driver)
+        self._run_until(lambda: not driver.is_ticking)  # an exception may have broken out of the last tick
+        if assembly.running:
+            driver.begin_tick(dt, budget)
+            self._run_until(lambda: not driver.is_ticking)
+        self._finish_if_stopping()
+        return not self._life.done()
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._check_caller("leaving hosted()")
+        self._is_open = False
+        with self._changes:
+            try:
+                self._finish()
+            finally:
+                self._finish()  # again, if a plain task's SystemExit has broken out of the loop
+                timeout = 0.0 if self._assembly is None else self._assembly.settings.stop_timeout
+                self._loop.run_until_complete(clear_loop(timeout))
+        if error is None:
+            self._raise_outcome()
+        else:
+            log_lost_exit(self._outcome)  # any other kind has been logged
+
+    def _check_caller(self, what: str) -> None:
+        if not self._is_open:
+            raise ClosedError(f"{what} needs a running host: use it inside `with engine.hosted() as host:`")
+        if threading.get_ident() != self._thread:
+            raise WrongThreadError(f"{what} belongs to the thread that entered hosted(): use engine.mailbox")
+        if self._is_in_loop:
+            raise RuntimeError(
+                f"{what} cannot happen inside a tick: a hook or a job must not run the host's own event loop"
+            )
+        if running_loop() is not None:
+            raise RuntimeError(f"{what} cannot happen inside an event loop: use `async with engine` there")
+
+    def _attach(self, assembly: Assembly) -> contextlib.AbstractContextManager[None]:
+        self._assembly = assembly
+        return contextlib.nullcontext()
+
+    async def _live(self) -> None:
+        try:
+            async with self._engine:
+                self._has_started = True
+                self._loop.stop()
+                await self._engine.wait_stopped()
+        except (Exception, SystemExit, KeyboardInterrupt) as error:  # an exit would break out of the loop
+            self._outcome = error
+
+    def _ended(self, life: asyncio.Task[None]) -> None:
+        if self._is_in_loop:
+            self._loop.stop()
+
+    def _run_until(self, is_done: Callable[[], bool]) -> None:
+        while not (is_done() or self._life.done()):
+            try:
+                self._is_in_loop = True
+                with short_switch_interval():
+                    self._loop.run_forever()
+            finally:
+                self._is_in_loop = False
+
+    def _finish_if_stopping(self) -> None:
+        if self._assembly is None or not self._assembly.running:
+            self._finish()
+            self._raise_outcome()
+
+    def _finish(self) -> None:
+        if self._assembly is not None:
+            self._assembly.stop()
+            self._assembly.dispatcher.policy.release()
+        elif not self._life.done():
+            self._life.cancel()
+        self._run_until(self._life.done)
+
+    def _raise_outcome(self) -> None:
+        error = self._outcome or (KeyboardInterrupt() if self._is_interrupted else None)
+        self._outcome, self._is_interrupted = None, False
+        if error is not None:
+            raise error
+
+    @contextlib.contextmanager
+    def _deferred_interrupts(self) -> Iterator[None]:
+        """Ctrl-C inside the loop could land in the middle of anything, so the first asks for a stop."""
+
+        def handle(number: int, frame: FrameType | None) -> None:
+            if self._is_interrupted or not self._is_in_loop:
+                raise KeyboardInterrupt
+            self._is_interrupted = True
+            self._engine.stop()
+
+        def restore() -> None:
+            if signal.getsignal(signal.SIGINT) is handle:
+                signal.signal(signal.SIGINT, signal.default_int_handler)
+
+        on_main = threading.current_thread() is threading.main_thread()
+        if on_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            signal.signal(signal.SIGINT, handle)
+        try:
+            with undone_in_forked_child(restore):
+                yield
+        finally:
+            restore()

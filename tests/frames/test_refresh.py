@@ -1,0 +1,143 @@
+"""What the engine learns from `present`, on a model of a display."""
+
+import random
+
+import pytest
+
+from kerosene_async._frames._refresh import Refresh
+from kerosene_async._frames._vsync import Snapper
+from tests.frames.display import Display
+
+pytestmark = pytest.mark.parametrize("seed", range(5))
+
+
+class Game:
+    """Does what the driver does, with background jobs that take all the time they are given."""
+
+    def __init__(self, display, work=0.005, overshoot=0.00005, fps=60):
+        self.display, self.work, self.overshoot, self.fps = display, work, overshoot, fps
+        self.refresh = Refresh()
+        self.now = self.filled = self.spare = 0.0
+        self.real_dts = []
+        self._random = random.Random(0)
+
+    def play(self, frames):
+        self.filled = self.spare = 0.0
+        self.display.missed = 0
+        self.real_dts = []
+        for _ in range(frames):
+            began, was_unsynced = self.now, self.refresh.is_unsynced
+            rendered = began + self.work
+            called = self.refresh.present_at(rendered)
+            if called > rendered:
+                called += self._random.uniform(0, self.overshoot)
+            self.now = self.display.flip(called)
+            self.refresh.note(called, self.now)
+            if was_unsynced:
+                self.now = max(self.now, began + 1 / self.fps)
+            self.filled += called - rendered
+            self.spare += self.now - rendered
+            self.real_dts.append(self.now - began)
+        return self
+
+    @property
+    def share(self):
+        return self.filled / self.spare
+
+    @property
+    def hz(self):
+        return self.refresh.period and 1 / self.refresh.period
+
+
+@pytest.mark.parametrize(("hz", "work"), [(30, 0.005), (59.94, 0.005), (144, 0.002), (240, 0.001)])
+@pytest.mark.parametrize("queue", [0, 1, 2])
+def test_it_learns_the_rate_and_fills_the_spare_time_without_a_miss(hz, work, queue, seed):
+    game = Game(Display(hz, jitter=0.0003, queue=queue, seed=seed), work).play(20).play(600)
+    assert game.hz == pytest.approx(hz, rel=0.0005)
+    assert game.share > 0.65
+    assert game.display.missed == game.refresh.missed == 0
+
+
+def test_refreshes_that_the_compositor_drops_are_counted_and_cost_little(seed):
+    game = Game(Display(jitter=0.0005, drops=0.01, seed=seed)).play(20)
+    before = game.refresh.missed
+    game.play(3000)
+    assert game.hz == pytest.approx(59.94, rel=0.0005)
+    assert game.refresh.missed - before == game.display.missed > 0
+    assert game.share > 0.6
+
+
+@pytest.mark.parametrize(
+    ("before", "after"), [(60, 144), (144, 60), (60, 120), (120, 60), (60, 50), (60, 58), (60, 62), (60, 75)]
+)
+def test_it_follows_a_change_of_rate(before, after, seed):
+    game = Game(Display(before, jitter=0.0003, seed=seed), work=0.002).play(100 + seed)
+    game.display.hz = after
+    game.play(300).play(300)
+    assert game.hz == pytest.approx(after, rel=0.001)
+    assert game.display.missed == 0
+    assert game.share > 0.65
+
+
+@pytest.mark.parametrize("cost", [0.0, 0.001, 0.004, 0.011, 0.02])
+def test_a_present_that_is_merely_slow_is_not_taken_for_vsync(cost, seed):
+    game = Game(Display(None, lead=cost, seed=seed))
+    for _ in range(600):
+        assert game.play(1).hz is None
+    assert sum(game.play(600).real_dts) == pytest.approx(600 * max(1 / 60, 0.005 + cost), rel=0.03)
+
+
+@pytest.mark.parametrize("queue", [0, 2])
+def test_a_minimised_window_is_paced_by_fps_and_locks_again_when_it_is_back(queue, seed):
+    game = Game(Display(144, jitter=0.0002, queue=queue, seed=seed), work=0.002).play(100 + seed)
+    game.display.hz = None
+    game.play(30).play(120)
+    assert game.hz is None
+    assert sum(game.real_dts) == pytest.approx(2, rel=0.1)
+    game.display.hz = 144
+    assert game.play(400).hz == pytest.approx(144, rel=0.001)
+
+
+def test_a_driver_that_needs_the_frame_early_gets_it_early(seed):
+    game = Game(Display(jitter=0.0003, lead=0.004, seed=seed), work=0.003).play(900).play(3000)
+    assert game.display.missed <= 2
+    assert game.share > 0.4
+
+
+def test_jobs_with_long_steps_are_stopped_earlier(seed):
+    game = Game(Display(jitter=0.0003, seed=seed), overshoot=0.005).play(200).play(2000)
+    assert game.display.missed <= 4
+    assert game.share > 0.5
+
+
+def test_frames_that_take_two_refreshes_leave_the_rest_to_jobs_and_recover(seed):
+    game = Game(Display(jitter=0.0003, seed=seed)).play(100)
+    game.work = 0.02
+    game.play(200)
+    assert game.display.missed == 200
+    assert game.share > 0.65
+    game.work = 0.005
+    assert game.play(100).display.missed == 0
+
+
+def test_a_game_that_starts_slow_finds_the_true_rate_later(seed):
+    game = Game(Display(jitter=0.0003, seed=seed), work=0.02).play(100)
+    game.work = 0.005
+    game.play(60)
+    assert game.play(300).hz == pytest.approx(59.94, rel=0.001)
+
+
+def test_a_long_stall_does_not_spoil_the_rate(seed):
+    game = Game(Display(jitter=0.0003, seed=seed)).play(300)
+    game.now += 3600.004
+    game.play(30)
+    assert game.play(300).hz == pytest.approx(59.94, rel=0.001)
+    assert game.display.missed == 0
+
+
+def test_dt_is_whole_refreshes_and_adds_up_to_real_time(seed):
+    game = Game(Display(jitter=0.002, drops=0.02, seed=seed)).play(300)
+    snapper, period = Snapper(), 1 / 60  # a little off, as an estimate may be
+    dts = [snapper.snap(real_dt, period) for real_dt in game.play(5000).real_dts]
+    assert all(abs(dt / period - round(dt / period)) < 0.0101 for dt in dts)
+    assert sum(dts) == pytest.approx(sum(game.real_dts), abs=0.004)
