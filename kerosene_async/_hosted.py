@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from types import FrameType, TracebackType
 from typing import Any, Protocol, Self, cast
 
@@ -56,12 +56,11 @@ class Host:
         self._loop = self._changes.enter_context(contextlib.closing(new_loop()))
         self._is_open = True
         self._has_started = False
-        self._life = self._loop.create_task(self._live(), name="kerosene-host")
-        self._life.add_done_callback(self._ended)
+        self._life = self._start_task(self._live())
         try:
             self._changes.enter_context(resting(self._loop))
             self._changes.enter_context(self._deferred_interrupts())
-            self._run_until(lambda: self._has_started)
+            self._run_until(lambda: self._has_started or self._life.done())
             self._finish_if_stopping()
         except BaseException as error:
             self.__exit__(type(error), error, error.__traceback__)
@@ -80,10 +79,14 @@ class Host:
         budget = _checks.number("budget", budget, zero=True)
         assembly = cast(Assembly, self._assembly)
         driver = cast(TickDriver, assembly.driver)
-        self._run_until(lambda: not driver.is_ticking)  # an exception may have broken out of the last tick
+
+        def is_between_ticks() -> bool:
+            return not driver.is_ticking or self._life.done()
+
+        self._run_until(is_between_ticks)  # an exception may have broken out of the last tick
         if assembly.running:
             driver.begin_tick(dt, budget)
-            self._run_until(lambda: not driver.is_ticking)
+            self._run_until(is_between_ticks)
         self._finish_if_stopping()
         return not self._life.done()
 
@@ -98,7 +101,7 @@ class Host:
             finally:
                 self._finish()  # again, if a plain task's SystemExit has broken out of the loop
                 timeout = 0.0 if self._assembly is None else self._assembly.settings.stop_timeout
-                self._loop.run_until_complete(clear_loop(timeout))
+                self._run_until(self._start_task(clear_loop(timeout)).done)
         if error is None:
             self._raise_outcome()
         else:
@@ -129,12 +132,13 @@ class Host:
         except (Exception, SystemExit, KeyboardInterrupt) as error:  # an exit would break out of the loop
             self._outcome = error
 
-    def _ended(self, life: asyncio.Task[None]) -> None:
-        if self._is_in_loop:
-            self._loop.stop()
+    def _start_task(self, coro: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = self._loop.create_task(coro, name="kerosene-host")
+        task.add_done_callback(lambda _: self._loop.stop())
+        return task
 
     def _run_until(self, is_done: Callable[[], bool]) -> None:
-        while not (is_done() or self._life.done()):
+        while not is_done():  # the loop also stops for other reasons, some left over from its last run
             try:
                 self._is_in_loop = True
                 with short_switch_interval():

@@ -12,7 +12,7 @@ from . import _stacks
 from ._cancel_wave import cancel_together
 from ._deadline import Deadline
 from ._dispatcher import Dispatcher
-from ._job_set import JobSet
+from ._job_set import JobSet, evict
 from ._leak import leak
 
 # Jobs that are only waiting for their turn get this much longer. To leave a job behind costs more than to
@@ -23,6 +23,8 @@ _TURNS_BETWEEN_CHECKS = 10
 # A job that the stop has interrupted already gets half the timeout, and at most this, to end by itself. It
 # may have carried on in place of cleaning up, and nothing tells the two apart.
 _LONGEST_SPARING = 2.5
+
+_BATCH = 200  # jobs evicted on one loop turn, when that is done gradually
 
 _MOST_STACKS = 10
 
@@ -36,11 +38,37 @@ class Eviction:
         self._timeout = timeout
         self._deadline = Deadline(dispatcher, timeout, self._begin_grace)
         self._sparing: Deadline | None = None
+        self._remaining: list[Any] = []  # to evict gradually, the oldest last
         self._finished = self._is_overdue = False
 
     def begin(self) -> None:
         """Evict the jobs."""
-        if (spared := self._jobs.evict()) and not self._finished:
+        self._spare(self._jobs.evict())
+
+    def begin_gradually(self) -> None:
+        """For an Owner. While it `is_evicting`, the stepper evicts any job that gets its turn first."""
+        owner: Any = self._jobs
+        owner.is_evicting = True
+        self._remaining = owner.jobs()
+        self._remaining.reverse()
+        self._spare(evict([job for job in self._remaining if job._spared or job._evicted]))
+        self._dispatcher.call_soon(self._evict_a_batch)
+
+    def _evict_a_batch(self) -> None:
+        if not self._dispatcher.policy.ready.frame.count:
+            self._evict_next(_BATCH)
+        if self._remaining:
+            self._dispatcher.call_soon(self._evict_a_batch)
+
+    def _evict_next(self, count: int) -> None:
+        if self._remaining:
+            evict([job for job in self._remaining[: -count - 1 : -1] if not (job._spared or job._evicted)])
+            del self._remaining[-count:]
+            owner: Any = self._jobs
+            owner.is_evicting = bool(self._remaining)
+
+    def _spare(self, spared: list[Any]) -> None:
+        if spared and not self._finished:
             seconds = min(self._timeout / 2, _LONGEST_SPARING)
             untold = {job for job in spared if not job._has_stepped}
             self._sparing = Deadline(
@@ -72,6 +100,7 @@ class Eviction:
 
     def _begin_grace(self) -> None:
         self._is_overdue = True
+        self._evict_next(len(self._remaining))
         self._deadline = Deadline(self._dispatcher, _GRACE)
         self._check(0, self._jobs.count)
 

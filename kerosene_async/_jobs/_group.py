@@ -112,7 +112,8 @@ class JobGroup:
         if self._aborting:
             return
         self._aborting = True
-        _cancel_wave.cancel_together(self._jobs.jobs(), evicts)
+        if not self._owner.is_evicting:  # type: ignore[union-attr]  # that reaches each of them
+            _cancel_wave.cancel_together(self._jobs.jobs(), evicts)
         if self._parent is not None:
             self._cancelled_parent = True
             self._parent.cancel()

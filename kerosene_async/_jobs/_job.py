@@ -248,7 +248,7 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         awaits_fellow = (
             together is not None
             and isinstance(waiter, Job)
-            and (waiter in together or is_spared(waiter, evicts))
+            and (waiter in together or is_spared(waiter, evicts) or (evicts and waiter._owner.is_evicting))
         )
         if self._place == _queue.LIMITED or self._is_parked_with_others() or awaits_fellow:
             self._interrupt(_promise.cancelled_error(message))

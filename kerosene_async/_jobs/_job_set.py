@@ -64,14 +64,7 @@ class JobSet:
         return [] if self._latch is None else self._latch.promises()
 
     def evict(self) -> list[Any]:
-        """Cancel its jobs for a close or a stop. They clean up at HIGH, so that nothing starves them.
-
-        Return the jobs that were spared, as `cancel_together` does.
-        """
-        jobs = sorted(self.jobs(), key=_level)
-        for job in jobs:
-            _queue.set_level(job, _queue.FRAME if _level(job) == _queue.FRAME else _queue.HIGH)
-        return _cancel_wave.cancel_together(jobs, True)
+        return evict(self.jobs())
 
     def _wake_waiters(self) -> None:
         if self.count < self._wakes_below:
@@ -79,6 +72,17 @@ class JobSet:
             self._latch = None
             self._wakes_below = 0
             latch.open()  # type: ignore[union-attr]
+
+
+def evict(jobs: list[Any]) -> list[Any]:
+    """Cancel jobs for a close or a stop. They clean up at HIGH, so that nothing starves them.
+
+    Return the jobs that were spared, as `cancel_together` does.
+    """
+    jobs = sorted(jobs, key=_level)
+    for job in jobs:
+        _queue.set_level(job, _queue.FRAME if _level(job) == _queue.FRAME else _queue.HIGH)
+    return _cancel_wave.cancel_together(jobs, True)
 
 
 def _level(node: Node) -> int:

@@ -15,7 +15,7 @@ cdef class Owner(JobSet):
     cdef readonly Dispatcher dispatcher
     cdef readonly object label, role
     cdef readonly Account account
-    cdef public bint closed
+    cdef public bint closed, is_evicting
     cdef Node _newest
     cdef object _eviction
 

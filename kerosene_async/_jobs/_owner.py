@@ -20,6 +20,8 @@ OWNER: ContextVar[Any] = ContextVar("kerosene_async.owner", default=None)
 # True in a module's stop hook, and in all that it starts.
 STARTED_BY_STOP = ContextVar("kerosene_async.started_by_stop", default=False)
 
+_CROWD = 1000  # to evict more jobs than this at once would be felt in a frame
+
 
 class Role(enum.Enum):
     """What an owner's jobs are. Only a USER job counts in statistics, and passes its priority on."""
@@ -44,7 +46,17 @@ class Account:
 class Owner(JobSet):
     """Keeps its jobs alive and sees them out. It links them to each other, which is cheaper than `add`."""
 
-    __slots__ = ("__weakref__", "_eviction", "_newest", "account", "closed", "dispatcher", "label", "role")
+    __slots__ = (
+        "__weakref__",
+        "_eviction",
+        "_newest",
+        "account",
+        "closed",
+        "dispatcher",
+        "is_evicting",
+        "label",
+        "role",
+    )
 
     def __init__(
         self, dispatcher: Dispatcher, label: str, role: Role, account: Account | None = None
@@ -55,6 +67,7 @@ class Owner(JobSet):
         self.role = role
         self.account = account or Account(None)
         self.closed = False  # refuses new jobs; any thread may set it
+        self.is_evicting = False  # it is closing gradually, and has yet to cancel some of its jobs
         self._newest: Any = None
         self._eviction: Eviction | None = None
         dispatcher.owners[self] = None
@@ -94,12 +107,18 @@ class Owner(JobSet):
         found.reverse()
         return found
 
-    def close(self, timeout: float) -> None:
-        """Refuse new jobs, evict those it has, and leave behind any that outlast `timeout`."""
+    def close(self, timeout: float, gradually: bool = False) -> None:
+        """Refuse new jobs, evict those it has, and leave behind any that outlast `timeout`.
+
+        `gradually` spreads a crowd's eviction over loop turns. A job is still evicted before its next step.
+        """
         self.closed = True
         if self.count and self._eviction is None and not self.dispatcher.loop.is_closed():
             self._eviction = Eviction(self.dispatcher, self, timeout)
-            self._eviction.begin()
+            if gradually and self.count > _CROWD:
+                self._eviction.begin_gradually()
+            else:
+                self._eviction.begin()
 
     def excuses(self, error: BaseException, context: Context) -> bool:
         """Whether `error` only means that a stop got to something else before the code in `context`.

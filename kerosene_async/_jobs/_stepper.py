@@ -10,6 +10,7 @@ from . import _dispatcher, _fast, _promise, _queue
 from ._asyncio_private import current_tasks, leave_task, swap_current_task
 from ._dispatcher import Dispatcher
 from ._job import Job
+from ._job_set import evict
 from ._promise import Promise
 from ._turns import SliceRunner
 
@@ -47,6 +48,8 @@ class Stepper(SliceRunner):
                 job = policy.pick(now)
                 if job is None:
                     break
+                if job._owner.is_evicting and not (job._spared or job._evicted):
+                    evict([job])
                 account = job._owner.account
                 if account.tag is not tag:
                     tag = account.tag

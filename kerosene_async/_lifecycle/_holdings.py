@@ -98,7 +98,7 @@ class Holdings:
         untold = [self]
         while untold:
             each = untold.pop()
-            each.owner.close(each.stop_timeout)
+            each.owner.close(each.stop_timeout, gradually=not self.facilities.dispatcher.stopping)
             each.tickers.request_stop()
             each.threads.request_stop()
             each.pools.request_stop()

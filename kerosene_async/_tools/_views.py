@@ -10,9 +10,12 @@ from ._text import counted, duration, one_line, place, size
 
 if TYPE_CHECKING:
     from .._assembly import EngineStats
+    from .._frames._slow import SlowFrame
     from .._frames._stats import Percentiles
     from .._jobs._stats import JobInfo
     from ..memory import Snapshot
+
+_MOST_SLOW_FRAMES = 3
 
 
 def width(text: str) -> int:
@@ -121,8 +124,26 @@ def frames(stats: EngineStats, paused: bool, scale: float, awaited: Sequence[Job
     ]
     if stats.gc is not None:
         lines.append(f"gc: {counted(stats.gc.collections, 'collection')}, {stats.gc.full:,} full")
+    if log.refresh_rate is not None or log.missed_refreshes:
+        rate = "not in step" if log.refresh_rate is None else f"{log.refresh_rate:.2f} Hz"
+        lines.append(f"vsync: {rate}, {log.missed_refreshes:,} missed")
+    if log.scripts_behind:
+        lines.append(f"LOW scripts fell behind {counted(log.scripts_behind, 'time')}")
+    if log.slow:
+        lines += [f"slow: frame {each.index}, {slow_frame(each)}" for each in log.slow[-_MOST_SLOW_FRAMES:]]
+        lines.append(log.slow[-1].advice)
     lines += [f"waits for {job.name!r}, {job.state} {place(job.where)}".rstrip() for job in awaited]
     return "\n".join(lines)
+
+
+def slow_frame(slow: SlowFrame) -> str:
+    names = {slow.cause: f"{slow.cause} ({one_line(slow.culprit)})"} if slow.culprit else {}
+    parts = (
+        f"{names.get(cause, cause)} {duration(seconds)}"
+        for cause, seconds in slow.parts.items()
+        if seconds >= slow.seconds / 20
+    )
+    return f"{duration(slow.seconds)}: {', '.join(parts)}"
 
 
 def _spread(label: str, times: Percentiles) -> list[str]:

@@ -22,6 +22,7 @@ from .._jobs._job import Job, owner_of, state_of
 from .._jobs._owner import Role
 from .._jobs._priority import Priority
 from .._jobs._stats import job_info, live_jobs, scheduler_stats
+from ._slow_reports import SlowFrameReporter
 from ._text import counted, duration, one_line, place
 
 DEFAULT_LIMIT = 0.1
@@ -31,7 +32,10 @@ _QUIET = 10.0  # seconds before the same thing is reported again
 _MOST_REPORTS = 5  # of any kind, in that time
 _MOST_NAMED = 5
 
-_ADVICE = "Await maybe_yield() in long loops, and give blocking calls to a pool."
+_ADVICE = (
+    "Await maybe_yield() in long loops, and give blocking calls to a pool. "
+    "An await whose result is ready, such as Queue.get() on a queue with items, does not give way."
+)
 
 
 class RateLimit:
@@ -76,11 +80,13 @@ class Watchdog(Instrument):
         self._explained = False  # a hitch has been seen since the last beat; the thread sets it too
         self._seconds = dict.fromkeys(Priority, 0.0)
         self._starved_beats = dict.fromkeys(Priority, 0)
+        self._slow_frames = SlowFrameReporter(limit, self._admit)
         self._frame = -1
         self._frame_beats = 0
 
     def __enter__(self) -> Self:
         self._set_timer()
+        self._dispatcher.instruments.attach(self._slow_frames)
         if self._assembly.settings.workers:
             self._thread = threading.Thread(target=self._watch, name="kerosene-watchdog", daemon=True)
             self._thread.start()
@@ -92,6 +98,7 @@ class Watchdog(Instrument):
         self._timer.cancel()
         self._closed.set()
         self._dispatcher.instruments.detach(self)
+        self._dispatcher.instruments.detach(self._slow_frames)
         if self._thread is not None:
             self._thread.join(1)  # it may be stuck in a log handler
 
@@ -109,7 +116,9 @@ class Watchdog(Instrument):
             and job is not None
             and owner_of(job).role is not Role.USER
         )
-        return self._limit * (1 if self._assembly.running and not preparing else _PATIENCE)
+        # A hidden window's flip can block for a long time.
+        is_usual = self._assembly.running and not (preparing or frames.is_presenting)
+        return self._limit * (1 if is_usual else _PATIENCE)
 
     def _admit(self, key: object, *, new: bool = True) -> str | None:
         """None if a report is not due; else a note to end its first line with."""
@@ -154,6 +163,7 @@ class Watchdog(Instrument):
         if not (users or (stack and job is not None)):
             return  # between callbacks: if one of them was at fault, the beat will say so
         self._explained = True
+        self._slow_frames.note_hold()
         if any(_module_of(frame) in ("bdb", "pydevd") for frame, _ in stack):
             return  # stopped in a debugger
         stack = users or stack
@@ -173,6 +183,7 @@ class Watchdog(Instrument):
         if end - start < self._limit or self._dispatcher.turns.timer is not None:
             return
         self._explained = True
+        self._slow_frames.note_hold()
         if end - start >= self._allowance():
             who = _describe(job)
             self._dispatcher.instruments.tell("span", "hitch", who, start, end)
@@ -202,6 +213,7 @@ class Watchdog(Instrument):
         self._check_frame()
 
     def _report_late(self, late: float, cause: str) -> None:
+        self._slow_frames.note_hold()
         if (note := self._admit("late")) is not None:
             log.warning(
                 "the main thread was held for at least %s %s%s. %s", duration(late), cause, note, _ADVICE

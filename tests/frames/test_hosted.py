@@ -118,7 +118,7 @@ def test_the_hosts_callbacks_can_use_the_engine_between_ticks():
     with engine.hosted() as host:
         ctx, counter = world.ctx, ka.Counter()
         scope = ctx.scope("level")
-        ctx.on(str, events.append)
+        ctx.mailbox.on(str, events.append)
         jobs = [
             ka.spawn(note(events, "spawn"), counter=counter),
             ctx.spawn(note(events, "ctx")),
@@ -200,7 +200,7 @@ def test_an_exit_in_a_job_or_a_plain_task_stops_in_order():
 
     for way in (leave, leave_from_a_task):
         events = []
-        with pytest.raises(SystemExit, match="3"), ka.Engine([lifecycle(events)]).hosted() as host:  # noqa: PT012
+        with pytest.raises(SystemExit, match="3"), ka.Engine([lifecycle(events)]).hosted() as host:
             ka.spawn(way())
             tick_until(host, lambda: False)
         assert events[-1] == "world stopped"

@@ -1,0 +1,62 @@
+"""Fixed steps near the frame rate, and what ends them in the middle of a frame."""
+
+import itertools
+import random
+
+import pytest
+
+import kerosene_async as ka
+from kerosene_async._frames._clock import StepCounter
+from tests.frames.support import hooks, recorder
+
+
+@pytest.mark.parametrize("fps", [59.94, 60, 60.05, 59, 61, 29.97])
+@pytest.mark.parametrize("seed", range(3))
+def test_steps_do_not_chatter_near_the_frame_rate_and_lose_no_time(fps, seed):
+    jitter = random.Random(seed)
+    times = [frame / fps + jitter.uniform(0, 0.001) for frame in range(5000)]
+    counter = StepCounter(60, is_exact=False)
+    steps = [counter.advance(after - before) for before, after in itertools.pairwise(times)]
+    usual = round(60 / fps)
+    assert min(steps) >= usual or max(steps) <= usual
+    assert sum(steps) == pytest.approx((times[-1] - times[0]) * 60, abs=1)
+
+
+async def test_a_pause_takes_effect_at_the_next_step_and_the_rest_come_after_it():
+    async def fixed_update(frame):
+        steps.append(frame.index)
+        engine.clock.paused = len(steps) == 2
+
+    steps = []
+    async with ka.Engine([hooks(fixed_update=fixed_update)], fps=None) as engine:
+        await engine.step(2, dt=5 / 60)
+        assert steps == [0, 0]
+        engine.clock.paused = False
+        await engine.step()
+    assert steps == [0, 0, 2, 2, 2, 2]
+
+
+async def test_a_stop_takes_effect_at_the_next_step():
+    async def fixed_update(frame):
+        engine.stop()
+
+    steps = []
+    modules = [hooks(fixed_update=fixed_update), hooks("second", fixed_update=recorder(steps))]
+    async with ka.Engine(modules, fps=None) as engine:
+        await engine.step(dt=5 / 60)
+    assert len(steps) == 1
+
+
+@pytest.mark.parametrize("end", ["pause", "stop", "close"])
+async def test_a_ticker_in_the_frame_ends_at_its_next_tick(end):
+    def tick(dt):
+        ticks.append(dt)
+        engine.clock.paused = end == "pause"
+        {"stop": engine.stop, "close": scope.close, "pause": lambda: None}[end]()
+
+    ticks, world = [], hooks()
+    async with ka.Engine([world], fps=None) as engine:
+        scope = world.ctx.scope("level")
+        scope.ticker("physics", tick, hz=300)
+        await engine.step()
+    assert len(ticks) == 1

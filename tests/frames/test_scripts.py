@@ -1,0 +1,146 @@
+"""Jobs that a frame wakes take their step where their priority says."""
+
+import asyncio
+
+import pytest
+
+import kerosene_async as ka
+from tests.frames.support import PERIOD, busy, frames_done, hooks, timed
+
+HIGH, MEDIUM, LOW = ka.Priority
+WAITS = [ka.next_frame, lambda: ka.wait_frames(1), lambda: ka.sleep(0.001)]
+
+
+def noting(events, event):
+    async def hook(frame):
+        events.append(event)
+
+    return hook
+
+
+async def script(events, event, wait=ka.next_frame, timer=None, cost=0.0):
+    while True:
+        await wait()
+        events.append(event)
+        if timer is not None:
+            timer.advance(cost)
+
+
+@pytest.mark.parametrize("wait", WAITS)
+async def test_high_comes_before_render_and_medium_and_low_after(wait):
+    events = []
+    world = hooks(update=noting(events, "update"), render=noting(events, "render"))
+    async with ka.Engine([world], fps=None) as engine:
+        for priority in (LOW, MEDIUM, HIGH):
+            ka.spawn(script(events, priority.name, wait), priority=priority)
+        await engine.step(3)
+    assert events == ["update", "HIGH", "render", "MEDIUM", "LOW"] * 3
+
+
+@pytest.mark.parametrize("priority", [HIGH, MEDIUM])
+async def test_no_script_skips_a_frame_however_late_frames_are_and_whatever_else_is_busy(priority):
+    events = []
+    engine, timer = timed(hooks(update=noting(events, "|")))
+    async with engine:
+        for _ in range(30):
+            ka.spawn(script(events, "s", timer=timer, cost=PERIOD / 10), priority=priority)
+        await engine.settle()
+        for _ in range(20):
+            ka.spawn(busy(timer, 0.001), priority=HIGH)
+        await frames_done(engine, 8)
+    assert set("".join(events).split("|")[2:-1]) == {"s" * 30}
+
+
+async def test_low_scripts_share_the_time_left_and_those_that_fall_behind_are_counted():
+    events = []
+    engine, timer = timed()
+    async with engine:
+        for number in range(30):
+            ka.spawn(script(events, number, timer=timer, cost=PERIOD / 10), priority=LOW)
+        ka.spawn(busy(timer, 0.0001), priority=LOW)
+        await frames_done(engine, 20)
+        stats = engine.stats().frames
+    steps = [events.count(number) for number in range(30)]
+    assert max(steps) - min(steps) <= 1
+    assert stats.interval.max < 1.3 * PERIOD
+    assert stats.scripts_behind >= 10 * (stats.count - 2)
+
+
+async def test_scripts_that_keep_up_are_not_counted():
+    async with ka.Engine(fps=None) as engine:
+        ka.spawn(script([], None), priority=LOW)
+        await engine.step(5)
+        assert engine.stats().frames.scripts_behind == 0
+
+
+@pytest.mark.parametrize("priority", [HIGH, MEDIUM])
+async def test_the_frame_waits_for_one_step_and_the_job_keeps_its_priority(priority):
+    async def long_script():
+        await ka.next_frame()
+        await busy()
+
+    async with ka.Engine(fps=None) as engine:
+        job = ka.spawn(long_script(), priority=priority)
+        await engine.step(3)
+        assert (job.done(), job.priority) == (False, priority)
+
+
+async def test_a_script_that_update_cancels_or_raises_is_treated_accordingly_in_that_frame():
+    async def update(frame):
+        cancelled.cancel()
+        raised.priority = HIGH
+
+    events = []
+    async with ka.Engine([hooks(update=update, render=noting(events, "render"))], fps=None) as engine:
+        cancelled = ka.spawn(script(events, "cancelled"), priority=HIGH)
+        raised = ka.spawn(script(events, "raised"), priority=LOW)
+        await engine.step()
+    assert events == ["raised", "render"]
+
+
+@pytest.mark.parametrize("way", ["job", "event"])
+async def test_a_hook_may_wait_for_a_script_that_this_frame_woke(way):
+    async def once():
+        await ka.next_frame()
+        event.set()
+
+    async def update(frame):
+        nonlocal job
+        if frame.index == 1:
+            await (job if way == "job" else event.wait())
+        elif frame.index == 0:
+            job = ka.spawn(once())
+            await asyncio.sleep(0.001)
+
+    event, job = asyncio.Event(), None
+    async with ka.Engine([hooks(update=update)]) as engine:
+        await frames_done(engine, 3)
+    assert job.done()
+
+
+async def test_a_frames_own_jobs_do_not_wait_behind_other_high_jobs():
+    async def part():
+        for _ in range(3):
+            timer.advance(0.002)
+            await ka.maybe_yield()
+
+    async def whole():
+        async with ka.JobGroup() as group:
+            group.spawn(part())
+        await part()
+
+    async def update(frame):
+        frame.spawn(whole())
+        marks.append(len(others))
+
+    async def render(frame):
+        marks.append(len(others))
+
+    marks, others = [], []
+    engine, timer = timed(hooks(update=update, render=render))
+    async with engine:
+        for _ in range(200):
+            ka.spawn(busy(timer, 0.0005, others), priority=HIGH)
+        await frames_done(engine, 4)
+    assert marks[0:8:2] == marks[1:8:2]
+    assert others

@@ -1,0 +1,240 @@
+"""A slow frame says where its time went."""
+
+import asyncio
+import gc
+import logging
+import threading
+
+import pytest
+
+import kerosene_async as ka
+from kerosene_async import _platform, _time
+from tests.frames.support import PERIOD, busy, frames_done, hooks, timed
+
+SLOW = 0.05
+
+
+async def slow_frames(make_module, frames=3):
+    """Run on a fake timer, which a LOW job moves on. `make_module` gets a call that takes SLOW seconds."""
+
+    async def pace(frame):
+        pass
+
+    engine, timer = timed(make_module(lambda *_: timer.advance(SLOW)), hooks("pace", update=pace), workers=0)
+    async with engine:
+        engine.scheduler.spawn(busy(timer, 0.0005), priority=ka.Priority.LOW)
+        await frames_done(engine, frames + 2)
+        return engine.stats().frames.slow, await engine.console.execute("frame")
+
+
+def in_hook(kind):
+    def make(work):
+        async def hook(frame):
+            work()
+
+        return hooks(**{kind: hook})
+
+    return make
+
+
+def in_frame_job(work):
+    async def cull():
+        work()
+
+    async def update(frame):
+        frame.spawn(cull(), name="cull")
+
+    return hooks(update=update)
+
+
+def in_script(priority):
+    def make(work):
+        async def script():
+            while True:
+                await ka.next_frame()
+                work()
+
+        async def start(ctx):
+            ctx.spawn(script(), priority=priority, name="guard")
+
+        return hooks(start=start)
+
+    return make
+
+
+def in_mail(work):
+    async def start(ctx):
+        ctx.mailbox.on(str, work)
+
+    async def update(frame):
+        world.ctx.mailbox.post("hello")
+
+    return (world := hooks(start=start, update=update))
+
+
+def in_ticker(work):
+    async def start(ctx):
+        ctx.ticker("physics", work, hz=16)
+
+    return hooks(start=start)
+
+
+def in_awaited_job(work):
+    async def load():
+        work()
+
+    async def update(frame):
+        await ka.spawn(load(), priority=ka.Priority.MEDIUM)
+
+    return hooks(update=update)
+
+
+def in_callback_within_a_frame(work):
+    async def update(frame):
+        asyncio.get_running_loop().call_soon(work)
+        await asyncio.sleep(0)
+
+    return hooks(update=update)
+
+
+@pytest.mark.parametrize(
+    ("make", "cause", "culprit", "option"),
+    [
+        (in_hook("update"), "hook", "world.update", "ctx.spawn()"),
+        (in_hook("render"), "hook", "world.render", "vsync=True"),
+        (in_frame_job, "frame jobs", "cull", "ctx.spawn()"),
+        (in_script(ka.Priority.HIGH), "scripts", "guard", "priority=LOW"),
+        (in_script(ka.Priority.MEDIUM), "scripts", "guard", "priority=LOW"),
+        (in_script(ka.Priority.LOW), "background job", "guard", "maybe_yield()"),
+        (in_mail, "mail", "", "handlers"),
+        (in_ticker, "ticker", "physics", "hz"),
+        (in_awaited_job, "waiting", "world.update", "later frame"),
+        (in_callback_within_a_frame, "plain tasks", "", "priority=LOW"),
+    ],
+)
+async def test_the_cause_the_culprit_and_the_remedy_are_named(make, cause, culprit, option):
+    slow, shown = await slow_frames(make, frames=6)
+    assert {(each.cause, each.culprit) for each in slow} == {(cause, culprit)}
+    last = slow[-1]
+    assert option in last.advice
+    assert last.seconds >= SLOW - PERIOD
+    assert sum(last.parts.values()) == pytest.approx(last.seconds, abs=0.001)
+    assert f"slow: frame {last.index}, " in shown
+    assert cause in shown
+    assert culprit in shown
+    assert last.advice in shown
+
+
+async def test_frames_within_their_period_and_stepped_frames_are_never_slow():
+    slow, shown = await slow_frames(lambda work: hooks())
+    assert slow == ()
+    assert "slow" not in shown
+    async with ka.Engine([in_hook("update")(lambda: _time.nap(0.03))], fps=None) as engine:
+        await engine.step(2)
+    assert engine.stats().frames.slow == ()
+
+
+async def test_only_the_last_sixteen_are_kept():
+    slow, _ = await slow_frames(in_hook("update"), frames=20)
+    assert [each.index for each in slow] == list(range(slow[0].index, slow[0].index + 16))
+
+
+def run_until_slow(cause, start=None, **functions):
+    """In real time, since the collector and the GIL are the subject. Other causes may come by chance."""
+
+    async def render(frame):
+        if found := [each for each in engine.stats().frames.slow if each.cause == cause]:
+            result.append(found[0])
+            engine.stop()
+
+    result = []
+    engine = ka.Engine([hooks(**functions, render=render, **{"start": start} if start else {})], workers=1)
+    ka.run(engine, watchdog=None, manage_gc=False)
+    return result[0]
+
+
+def compute(seconds):
+    until = _time.thread_cpu() + seconds
+    while _time.thread_cpu() < until:
+        sum(range(1000))
+
+
+def test_the_collector_is_told_from_the_hook_that_it_ran_in():
+    async def update(frame):
+        until = _time.now() + 0.03
+        while _time.now() < until:
+            gc.collect()
+
+    assert "manage_gc" in run_until_slow("collector", update=update).advice
+
+
+def test_plain_tasks_between_frames_are_told_from_a_blocking_call():
+    def calling(fn):
+        async def update(frame):
+            asyncio.get_running_loop().call_later(0.003, fn, 0.04)
+
+        return update
+
+    assert run_until_slow("plain tasks", update=calling(compute)).culprit == ""
+    assert "pool" in run_until_slow("blocked", update=calling(_time.nap)).advice
+
+
+@pytest.mark.skipif(not _platform.has_gil(), reason="there is no GIL to wait for")
+def test_a_wait_for_the_gil_names_the_pool_that_held_it():
+    def crunch():
+        while not done.is_set():
+            sum(range(1000))
+
+    async def start(ctx):
+        pool = ctx.pool("paths", 3)
+        for _ in range(3):
+            pool.submit(crunch)
+        ctx.pool("idle", 1)
+        ctx.spawn(end_crunch())
+
+    async def end_crunch():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            done.set()
+
+    async def update(frame):
+        compute(0.01)
+
+    done = threading.Event()
+    slow = run_until_slow("GIL", start, update=update)
+    assert "paths" in slow.culprit
+    assert "idle" not in slow.culprit
+    assert "give_way()" in slow.advice
+    assert "processes=True" in slow.advice
+
+
+@pytest.mark.parametrize(("cost", "said"), [(0.03, "frames are often slow"), (20, "frame 0 was slow")])
+def test_the_watchdog_reports_a_long_frame_and_a_cause_that_persists_once(cost, said, caplog):
+    async def update(frame):
+        timer.advance(cost if frame.index == 0 or cost < 1 else PERIOD)
+        if frame.index == 100:
+            engine.stop()
+
+    engine, timer = timed(hooks(update=update))
+    ka.run(engine, watchdog=10)
+    (report,) = [each.getMessage() for each in caplog.records if each.levelno == logging.WARNING]
+    assert said in report
+    assert "hook (world.update)" in report
+    assert "ctx.spawn()" in report
+
+
+def test_a_job_that_drains_a_full_queue_is_told_that_get_does_not_give_way(caplog):
+    async def drain():
+        queue = asyncio.Queue()
+        while not caplog.records:
+            queue.put_nowait(None)
+            await queue.get()
+        engine.stop()
+
+    async def start(ctx):
+        ctx.spawn(drain(), priority=ka.Priority.LOW)
+
+    ka.run(engine := ka.Engine([hooks(start=start)], workers=1), watchdog=0.02)
+    assert "drain" in caplog.text
+    assert "Queue.get()" in caplog.text
