@@ -132,7 +132,7 @@ class Frames:
             if self._mail.queue:
                 self._mail.deliver()
                 await to_back_of_level()  # a mark counts only the steps that have ended
-                self._slow.mark(MAIL)
+                self._slow.mark(MAIL, "")
             elapsed = single_step if clock.paused else real_dt if elapsed is None else elapsed
             dt = 0.0
             if elapsed is not None:

@@ -113,10 +113,10 @@ class SlowFrames:
         if self._turns.stamp - self._usage.at > _USAGE_LASTS:
             self._usage = self._read_usage()
 
-    def mark(self, cause: str, name: str = "") -> None:
-        """A stage of the frame has ended."""
+    def mark(self, cause: str, name: str | None = None) -> None:
+        """A stage of the frame has ended. With no `name`, it is blamed on the job with the longest step."""
         if self._turns.stamp - self._marks[-1].at >= _GRAIN:
-            self._add_mark(cause, name or self._turns.longest_stepper)
+            self._add_mark(cause, self._turns.longest_stepper if name is None else name)
 
     def check_frame(self, index: int, period: float) -> None:
         seconds = self._turns.stamp - self._marks[0].at

@@ -6,6 +6,7 @@ import pytest
 
 import kerosene_async as ka
 from tests.frames.support import PERIOD, busy, frames_done, hooks, timed
+from tests.support import turns
 
 HIGH, MEDIUM, LOW = ka.Priority
 WAITS = [ka.next_frame, lambda: ka.wait_frames(1), lambda: ka.sleep(0.001)]
@@ -44,7 +45,7 @@ async def test_no_script_skips_a_frame_however_late_frames_are_and_whatever_else
     async with engine:
         for _ in range(30):
             ka.spawn(script(events, "s", timer=timer, cost=PERIOD / 10), priority=priority)
-        await engine.settle()
+        await turns()
         for _ in range(20):
             ka.spawn(busy(timer, 0.001), priority=HIGH)
         await frames_done(engine, 8)

@@ -20,7 +20,10 @@ async def slow_frames(make_module, frames=3):
     async def pace(frame):
         pass
 
-    engine, timer = timed(make_module(lambda *_: timer.advance(SLOW)), hooks("pace", update=pace), workers=0)
+    workers = int(make_module is in_mail)  # without workers, a post calls its handler at once
+    engine, timer = timed(
+        make_module(lambda *_: timer.advance(SLOW)), hooks("pace", update=pace), workers=workers
+    )
     async with engine:
         engine.scheduler.spawn(busy(timer, 0.0005), priority=ka.Priority.LOW)
         await frames_done(engine, frames + 2)
@@ -107,7 +110,7 @@ def in_callback_within_a_frame(work):
         (in_script(ka.Priority.MEDIUM), "scripts", "guard", "priority=LOW"),
         (in_script(ka.Priority.LOW), "background job", "guard", "maybe_yield()"),
         (in_mail, "mail", "", "handlers"),
-        (in_ticker, "ticker", "physics", "hz"),
+        (in_ticker, "ticker", "world-physics", "hz"),
         (in_awaited_job, "waiting", "world.update", "later frame"),
         (in_callback_within_a_frame, "plain tasks", "", "priority=LOW"),
     ],

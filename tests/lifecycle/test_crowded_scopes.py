@@ -49,9 +49,11 @@ async def test_no_job_goes_on_after_the_close_even_if_its_wait_ends(scope, way):
         while not event.is_set():
             await asyncio.sleep(0)
 
-    events, event, counter = Counter(), asyncio.Event(), ka.Counter(1)
+    events, event, counter = Counter(), asyncio.Event(), ka.Counter()
     wait = {"event": event.wait, "counter": counter.wait, "frame": ka.next_frame, "poll": poll}[way]
-    started = ka.Counter(CROWD)
+    started = ka.Counter()
+    started.add(CROWD)
+    counter.add()
 
     async def begin():
         started.done()
