@@ -13,6 +13,7 @@ from . import _checks
 from ._assembly import Assembly, EngineStats, Settings
 from ._errors import ClosedError
 from ._frames._clock import Clock
+from ._frames._collector import collect_all
 from ._jobs._cancellation import is_finalising, wait_through_cancel
 from ._jobs._dispatcher import calling_job
 from ._jobs._job import owner_of
@@ -177,6 +178,13 @@ class Engine:
         """A frozen record of frames, jobs, modules, threads, pools and mail. Engine's thread only."""
         self._assembly.dispatcher.check_thread("read an engine's statistics")
         return self._assembly.stats()
+
+    def collect(self) -> None:
+        """Run a full garbage collection now, as at the end of a loading screen. Any thread, at any time.
+
+        With `manage_gc`, the growth that forces the next one is measured from what this one leaves.
+        """
+        collect_all()
 
     async def step(self, frames: int = 1, dt: float | None = None) -> None:
         """With `fps=None`, run frames of `dt` seconds (default: one fixed step), with their background time.

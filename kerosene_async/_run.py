@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from . import _checks, _platform, _time
 from ._assembly import Assembly
 from ._engine import Engine, configure, settings_of
+from ._frames._collector import DEFAULT_GROWTH, check_growth
 from ._jobs._asyncio_private import running_loop
 from ._jobs._eviction import leave_tasks_behind
 from ._module import Module, engine_for
@@ -52,6 +53,7 @@ def run(
     trace: str | os.PathLike[str] | None = None,
     watchdog: float | None = DEFAULT_LIMIT,
     manage_gc: bool = True,
+    gc_growth: float = DEFAULT_GROWTH,
 ) -> None:
     """Run a game, a module or an engine on uvloop until it stops. Call it outside any event loop.
 
@@ -62,8 +64,11 @@ def run(
     `trace` is a file to write a trace to, however the run ends. `watchdog` is how many seconds the main
     thread may be held before that is logged; None turns the watchdog off.
 
-    Meanwhile it logs through rich unless logging is set up, shortens the thread switch interval and, with
-    `manage_gc`, keeps garbage collections out of frames. It puts all of that back, also in a forked child.
+    With `manage_gc`, young objects are collected after each frame, and the whole heap only once it has grown
+    to `gc_growth` times its size after the last such collection. `math.inf` leaves those to `collect()`.
+
+    Meanwhile it also logs through rich unless logging is set up, and shortens the thread switch interval.
+    It puts all of that back, also in a forked child.
     """
     if not isinstance(game_or_engine, Module | Engine):
         _checks.discard(game_or_engine)
@@ -77,6 +82,7 @@ def run(
             raise TypeError(f"{name} must be True or False, not {flag!r}")
     if watchdog is not None:
         watchdog = _checks.number("watchdog, unless it is None,", watchdog)
+    gc_growth = check_growth(gc_growth, manage_gc)
     engine = game_or_engine if isinstance(game_or_engine, Engine) else engine_for(game_or_engine)
     tools = Tools(console, dashboard, trace, watchdog)
     if (adjust := ADJUST.get()) is not None:
@@ -90,7 +96,8 @@ def run(
 
         session = Session(tools.console, tools.dashboard)
         last_acts.append(session.restore_terminal)
-    opened = _attach(engine, tools, manage_gc, last_acts)
+    opened = _attach(engine, tools, last_acts)
+    configure(engine, manage_gc=manage_gc, gc_growth=gc_growth)
     with own_process(engine.stop, last_acts) as received:
         runner = asyncio.Runner(loop_factory=_platform.new_loop)
         try:
@@ -107,9 +114,7 @@ def run(
         raise KeyboardInterrupt
 
 
-def _attach(
-    engine: Engine, tools: Tools, manage_gc: bool, last_acts: list[Callable[[], object]]
-) -> list[Assembly]:
+def _attach(engine: Engine, tools: Tools, last_acts: list[Callable[[], object]]) -> list[Assembly]:
     """Return a list that holds the engine's assembly once it is entered."""
     path = None if tools.trace is None else claim(tools.trace)
     opened = []
@@ -121,7 +126,7 @@ def _attach(
             record_trace(engine.console, path)
         return contextlib.nullcontext() if tools.watchdog is None else Watchdog(assembly, tools.watchdog)
 
-    configure(engine, attach, manage_gc=manage_gc)
+    configure(engine, attach)
     return opened
 
 

@@ -1,21 +1,31 @@
-"""Keeps the garbage collector out of frames, and times it. Only run() may: it is a process-wide setting."""
+"""Decides when the garbage collector runs, and times it. That is process-wide, so a program must ask."""
 
 from __future__ import annotations
 
 import contextlib
 import gc
+import math
+import numbers
+import threading
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from .. import _time
 from .._jobs._instruments import Instruments
-from .._platform import FREE_THREADED, undone_in_forked_child
+from .._platform import GC_KIND, undone_in_forked_child
+from ._gc_threshold import GcThreshold
+from ._heap_gauge import HeapGauge
 from ._stats import Percentiles, percentiles
 
-# A free-threaded build looks at its thresholds only once in 512 allocations. Those nearly all fall inside
-# frames, so it would hardly ever collect, unless it is given that many between them.
-_PROMPT = 600 if FREE_THREADED else 0
+DEFAULT_GROWTH = 2.0
+
+# Survivors wait in the middle generation, where many short-lived cycles still die cheaply, until
+# collecting it would take about this long.
+_MIDDLE_SECONDS = 0.001
+_MIDDLE_OBJECTS = 10_000
+
+_in_charge = threading.Lock()  # the settings are the process's, so one engine at a time changes them
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,18 +38,54 @@ class CollectorStats:
     """Over the last 600 collections."""
 
 
-class Collector:
-    """Switches automatic collection off for the length of each frame.
+def check_growth(growth: object, manage: bool) -> float:
+    """Check the option `gc_growth`, beside `manage_gc`."""
+    complaint = (
+        f"gc_growth must be a number above 1, not {growth!r}: 2 collects when the heap has doubled, "
+        "and math.inf leaves full collections to engine.collect()"
+    )
+    if isinstance(growth, bool) or not isinstance(growth, numbers.Real):
+        raise TypeError(complaint)
+    if not float(growth) > 1:
+        raise ValueError(complaint)
+    if not manage and growth != DEFAULT_GROWTH:
+        raise ValueError("gc_growth does nothing with manage_gc=False: leave one of them out")
+    return float(growth)
 
-    The interpreter's own thresholds still decide what is collected, at the first allocation after the
-    frame, so memory is bounded as usual, plus one frame's garbage. A frame that stalls lets it back in.
+
+def collect_all() -> None:
+    """`gc.collect()` does nothing while another thread is in a collection, so this waits for that to end."""
+    before = gc.get_stats()[2]["collections"]
+    for _ in range(250):  # not for ever: the caller may be a finaliser inside that collection
+        gc.collect()
+        if gc.get_stats()[2]["collections"] != before:
+            return
+        _time.nap(0.001)
+
+
+class Collector:
+    """Collects the young objects after each frame, and the whole heap only when it has grown by `growth`.
+
+    Hold `installed()` for the engine's life, and call `frame_began` and `frame_ended` around each frame.
+    Without `manage` it only times collections.
+
+    It freezes nothing. So a program's own `gc.collect()` reaches all garbage, and its `gc.freeze()` holds.
+    It does not wait for `gc.get_count()` either: frees cancel allocations there, so that the young
+    generation of a streaming game would grow to the size of the heap unnoticed.
     """
 
-    def __init__(self, instruments: Instruments, manage: bool) -> None:
+    def __init__(self, instruments: Instruments, manage: bool, growth: float = DEFAULT_GROWTH) -> None:
+        self.seconds = 0.0
+        """The running total of time in collections, whoever started them."""
         self._instruments = instruments
+        self._growth = growth
         self._manage = manage
-        self._holding = self._in_frame = self._frozen = False
-        self._started = self._seconds = 0.0
+        self._awaits_charge = False
+        self._gauge: HeapGauge | None = None  # while it is in charge
+        self._threshold = GcThreshold()
+        self._holding = self._in_frame = False
+        self._started = 0.0
+        self._middle_seconds = 0.0  # spent on the objects that are now in the middle generation
         self._collections = self._full = self._full_in_frames = 0
         self._pauses: deque[float] = deque(maxlen=600)
 
@@ -48,56 +94,104 @@ class Collector:
         gc.callbacks.append(self._on_collection)
         try:
             with undone_in_forked_child(self._uninstall):
+                self._awaits_charge = self._manage
+                self._take_charge()
                 yield
         finally:
             self._uninstall()
 
+    def _take_charge(self) -> None:
+        if self._awaits_charge and _in_charge.acquire(blocking=False):
+            self._awaits_charge = False
+            gauge = HeapGauge(self._growth)
+            if gauge.can_measure:
+                self._threshold.hold_back(gauge.headroom)
+                self._gauge = gauge
+            else:
+                _in_charge.release()  # Python's own rules stay
+
     def _uninstall(self) -> None:
         with contextlib.suppress(ValueError):  # a forked child has done this already
             gc.callbacks.remove(self._on_collection)
+        self._awaits_charge = False
+        if self._gauge is not None:
+            self._gauge = None
+            self._threshold.restore()
+            _in_charge.release()
         self.let_in()
-        if self._frozen:
-            self._frozen = False
-            gc.unfreeze()
 
     def before_first_frame(self) -> None:
-        # What start-up built is mostly there to stay. Frozen, it no longer lengthens full collections.
-        if self._manage and gc.isenabled():
+        """Clear away start-up's garbage, and measure growth from what start-up built."""
+        if self._gauge is not None and self._growth != math.inf and _is_on():
             gc.collect()
-            gc.freeze()
             self._pauses.clear()  # no frame felt that one
-            self._frozen = True
 
     def frame_began(self) -> None:
         self._in_frame = True
-        if self._manage and gc.isenabled():
+        self._take_charge()
+        if self._gauge is not None and _is_on():
             self._holding = True
             gc.disable()
 
     def frame_ended(self) -> None:
         self._in_frame = False
-        self.let_in()
+        try:
+            if (gauge := self._gauge) is not None and (self._holding or _is_on()):
+                self._collect_what_is_due(gauge)
+        finally:
+            self.let_in()  # last, or Python would start a collection of its own first
 
     def let_in(self) -> None:
+        """Allow automatic collections again. For a frame that has stalled."""
         if self._holding:
             self._holding = False
             gc.enable()
-            if _PROMPT and gc.get_count()[0] > gc.get_threshold()[0]:
-                _ = [{n} for n in range(_PROMPT)]
+
+    def _collect_what_is_due(self, gauge: HeapGauge) -> None:
+        self._threshold.hold_back(gauge.headroom)  # the program may have set thresholds of its own
+        if gauge.is_overgrown():
+            gc.collect()
+        elif GC_KIND == "incremental":
+            gc.collect(0)  # there, 1 means a part of the old objects, which can be most of them
+        elif GC_KIND == "generational":
+            is_large = self._middle_seconds > _MIDDLE_SECONDS or gc.get_count()[0] > _MIDDLE_OBJECTS
+            gc.collect(1 if is_large else 0)
 
     def _on_collection(self, phase: str, info: dict[str, int]) -> None:
-        now = _time.now()
+        """Any thread, but one at a time."""
         if phase == "start":
-            self._started = now
+            self._started = _time.now()
             return
+        generation = info["generation"]
+        is_full = generation == 2 or GC_KIND == "whole heap"
+        if (gauge := self._gauge) is not None:
+            self._steer(gauge, is_full)
+        now = _time.now()
+        pause = now - (self._started or now)  # no start is known if it was installed in mid-collection
+        self.seconds += pause
+        self._middle_seconds = 0.0 if generation else self._middle_seconds + pause
+        self._pauses.append(pause)
         self._collections += 1
-        self._seconds += now - self._started
-        self._pauses.append(now - self._started)
-        if info["generation"] == 2:
+        if is_full:
             self._full += 1
             self._full_in_frames += self._in_frame
-        self._instruments.tell("span", "gc", info["generation"], self._started, now)
+        if self._instruments.want_spans:
+            self._instruments.tell("span", "gc", generation, now - pause, now)
+
+    def _steer(self, gauge: HeapGauge, was_full: bool) -> None:
+        if was_full:
+            gauge.start_over()
+            self._threshold.hold_back(gauge.headroom)
+        elif gauge.is_overgrown():
+            self._threshold.let_through()
+        if self._gauge is None:  # the engine's thread has uninstalled it meanwhile
+            self._threshold.restore()
 
     def stats(self) -> CollectorStats:
         pause = percentiles(self._pauses.copy())
-        return CollectorStats(self._collections, self._full, self._full_in_frames, self._seconds, pause)
+        return CollectorStats(self._collections, self._full, self._full_in_frames, self.seconds, pause)
+
+
+def _is_on() -> bool:
+    """A program can switch automatic collection off in two ways, and then gets none from us."""
+    return gc.isenabled() and gc.get_threshold()[0] > 0
