@@ -91,13 +91,13 @@ class ModuleRunner:
         await holdings.wind_down()
         if started:
             self._owner.closed = False  # `stop` can use jobs
-            mail.deliver()  # the last words of its threads
+            await mail.drain()  # the last words of its threads
             await self._resume("stopping", True)
             await holdings.wind_down()
         else:
             await self._resume("stopping", False)
         holdings.clean_up()
-        mail.deliver()
+        await mail.drain()
         mail.remove_handlers(self._owner)
         self.entry.release()
         self.state = "stopped"

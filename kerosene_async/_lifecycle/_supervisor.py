@@ -61,6 +61,9 @@ class Supervisor:
         self._on_stopped = on_stopped
         self._stop_asked = Latch()
         self._stop_waker = LoopWaker(facilities.dispatcher.loop, self._begin_stop)
+        facilities.mail.stop_allowance.set_timeouts(
+            stop_timeout, {entry.name: entry.stop_timeout for entry in entries}
+        )
 
     @property
     def stopping(self) -> bool:
@@ -132,13 +135,16 @@ class Supervisor:
         """Bring the world to a standstill, so that a game can save it."""
         await self._facilities.frames.halt(self._stop_timeout)
         self._dispatcher.root.close(self._stop_timeout)
+        for runner in self.runners:
+            for holdings in runner.holdings.with_scopes():
+                holdings.tickers.request_stop()
+        # Before any thread's deadline starts: one may be waiting for a reply at the back of the queue.
+        await self._facilities.mail.drain()
         with contextlib.ExitStack() as stack:
             waits = []
             for runner in self.runners:
                 deadline = stack.enter_context(Deadline(self._dispatcher, runner.entry.stop_timeout))
-                for holdings in runner.holdings.with_scopes():
-                    holdings.tickers.request_stop()
-                    waits.append((holdings.tickers.threads, deadline))
+                waits += [(each.tickers.threads, deadline) for each in runner.holdings.with_scopes()]
             for threads, deadline in waits:
                 await threads.wait(deadline)
         await self._dispatcher.root.wait()

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 import itertools
+import math
 import threading
 import weakref
 from collections import deque
@@ -16,6 +18,7 @@ from .._errors import ClosedError, QueueFullError, log
 from .._jobs._dispatcher import Dispatcher
 from .._jobs._owner import Owner
 from ..memory import _tags
+from ._mail_allowance import StopAllowance
 from ._meter import Meter
 from ._reply import Request
 from ._waker import LoopWaker
@@ -27,6 +30,15 @@ _MOST_CACHED_TYPES = 1024  # a program may make a message type for each room or 
 # Without threads, what handlers post is handled before the first post() returns, to this depth. The rest
 # waits like any other mail, so that a handler which posts to itself cannot hang the loop.
 _DIRECT_ROUNDS = 16
+
+# A frame gives its mail a whole period, and no less than this. A game that holds its frame rate therefore
+# never has mail left over.
+_LEAST_FRAME_SECONDS = 1 / 60
+_TURN_SECONDS = 0.002  # any other delivery lets the loop turn after this long, and then goes on
+
+# To read the clock costs a third as much as to deliver a message, so quick messages share a reading.
+_QUICK_SECONDS = 0.00005
+_QUICK_RUN = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,14 +53,15 @@ class MailStats:
     pending: int
     delivered: int
     dropped: int
-    """Mail about an unloaded object, or for a module or scope that had stopped."""
+    """Mail about an unloaded object, or for a module or scope that had stopped, or that outlasted a stop."""
     per_second: float
 
 
 class MailQueue:
     """Senders append to `queue` with no lock. Only the main thread takes from it, until it is closed."""
 
-    def __init__(self, dispatcher: Dispatcher, direct: bool, capacity: int) -> None:
+    def __init__(self, dispatcher: Dispatcher, direct: bool, capacity: int, fps: float | None = 60) -> None:
+        """With `fps=None`, time cuts no delivery short, so that a stepped run is the same each time."""
         self.dispatcher = dispatcher
         self.thread = dispatcher.thread
         self.direct = direct  # no threads: the main thread's mail is handled as it is posted
@@ -57,6 +70,12 @@ class MailQueue:
         self.queue: deque[Any] = deque()
         self.waker = LoopWaker(dispatcher.loop, self._deliver_if_allowed)
         self.closed = False
+        self.behind = False  # the last delivery ran out of time
+        self.stop_allowance = StopAllowance()
+        self._frame_seconds = math.inf if fps is None else max(1 / fps, _LEAST_FRAME_SECONDS)
+        self._turn_seconds = math.inf if fps is None else _TURN_SECONDS
+        self._owed = 0  # how many messages the next frame handles, however long they take
+        self._taken = 0  # from the queue, ever
         self.may_deliver: Callable[[], bool] = lambda: True  # the frame loop holds mail back through this
         self.loaded: set[int] = set()  # the ids in all of the engine's registries
         self._ids = itertools.count(1)
@@ -115,9 +134,16 @@ class MailQueue:
         return route
 
     def send(self, message: object, about: int | None, *, urgent: bool = False) -> None:
-        """Queue a message. One that is `urgent` is taken even when the queue is full."""
-        if len(self.queue) >= self.capacity and not urgent:
+        """Queue a message. One that is `urgent` is a clean-up, and is taken even when the queue is full."""
+        # The main thread cannot be slowed down by a full queue, as a worker is. So while a backlog lasts it
+        # has room of its own, and each frame handles as many messages as it has sent since the last.
+        cannot_wait = self.behind and threading.get_ident() == self.thread
+        if urgent and isinstance(message, Request):
+            message.is_clean_up = True
+        elif len(self.queue) >= self.capacity * (2 if cannot_wait else 1):
             self._wait_for_room()
+        if cannot_wait and not self._delivering:
+            self._owed += 1
         self.queue.append((message, about))
         self.announce()
 
@@ -128,7 +154,7 @@ class MailQueue:
             raise self._closed_error()
         if self.direct and threading.get_ident() == self.thread and not self._delivering:
             for _ in range(_DIRECT_ROUNDS):
-                self.deliver()
+                self.deliver_all()
                 if not self.queue:
                     return
         self.waker.wake()
@@ -136,7 +162,7 @@ class MailQueue:
     def _wait_for_room(self) -> None:
         if threading.get_ident() == self.thread:
             raise QueueFullError(
-                f"the mailbox holds {self.capacity} messages, and the main thread cannot wait for itself: "
+                f"the mailbox holds {len(self.queue)} messages, and the main thread cannot wait for itself: "
                 "call the handler directly, or post fewer per frame"
             )
         with self._room:
@@ -150,20 +176,48 @@ class MailQueue:
 
     def _deliver_if_allowed(self) -> None:
         if self.queue and self.may_deliver():
-            self.deliver()
+            self._deliver(len(self.queue), self._turn_seconds, 0)
+            if self.behind:
+                self.waker.wake()
 
-    def deliver(self) -> int:
-        """Handle what is queued now, and no more, so that a busy sender cannot stretch a frame."""
+    def deliver(self) -> None:
+        """For the start of a frame. What does not fit in the frame's time waits, in order, for the next."""
+        self._deliver(len(self.queue), self._frame_seconds, self._owed)
+
+    def deliver_all(self) -> None:
+        """Handle what is queued now, however long it takes, unless a stop runs out of time for it."""
+        self._deliver(len(self.queue), math.inf, 0)
+
+    async def drain(self) -> None:
+        """For a stop: `deliver_all`, but the loop turns meanwhile. It suspends only if the mail is slow."""
+        last = self._taken + len(self.queue)
+        self._deliver(last - self._taken, self._turn_seconds, 0)
+        while self.queue and self._taken < last:
+            await asyncio.sleep(0)
+            self._deliver(last - self._taken, self._turn_seconds, 0)
+
+    def _deliver(self, count: int, seconds: float, at_least: int) -> None:
+        """Take `count` messages, or as many beyond `at_least` as fit in `seconds`. Later mail waits."""
         if not self.queue:
-            return 0
+            self.behind = False
+            return
         started = _time.now()
+        until = math.inf if seconds == math.inf else self.dispatcher.turns.now() + seconds
+        first = self._taken
+        last = first + count
         outer, self._delivering = self._delivering, True
         outer_tag = _tags.swap(_tags.MISC)
+        handled = 0
         try:
-            handled = self._hand_out(len(self.queue))
+            if not self.dispatcher.stopping:
+                handled = self._hand_out(count, until, at_least)
+            if self.dispatcher.stopping:  # also if the stop was asked for just now
+                handled += self._hand_out_while_stopping(last, until)
         finally:
             _tags.swap(outer_tag)
             self._delivering = outer
+        self.behind = self._taken < last and bool(self.queue)
+        self._owed = max(self._owed - (self._taken - first), 0) if self.behind else 0
         if self._blocked:
             with self._room:
                 self._room.notify_all()
@@ -171,17 +225,49 @@ class MailQueue:
         self.meter.mark(ended, handled)
         if self.dispatcher.instruments.want_spans:
             self.dispatcher.instruments.tell("span", "mail", handled, started, ended)
+
+    def _hand_out_while_stopping(self, last: int, until: float) -> int:
+        """One message at a time, each charged to the stop's allowance or dropped for lack of it."""
+        handled = 0
+        while self.queue and self._taken < last:
+            message, about = self.queue[0] if type(self.queue[0]) is tuple else (self.queue[0], None)
+            route = self._routes.get(type(message)) or self._route(type(message))
+            if route is None or (about is not None and about not in self.loaded):
+                self._drop_next()
+            elif self.stop_allowance.admits(message, route.owner, route.handler):
+                with self.stop_allowance.charging(message, route.handler):
+                    handled += self._hand_out(1, math.inf, 0)
+            else:
+                self._drop_next()
+                self.stop_allowance.refuse(message, route.owner)
+            if until != math.inf and self.dispatcher.turns.now() >= until:
+                break
         return handled
 
-    def _hand_out(self, count: int) -> int:
+    def _drop_next(self) -> None:
+        self.queue.popleft()
+        self._taken += 1
+        self._dropped += 1
+
+    def _hand_out(self, count: int, until: float, at_least: int) -> int:
+        """Return how many were handled. It leaves off early at `until`, and when a stop is asked for."""
         # Messages of one type tend to come in a row, and then share a route, a tag and a context.
-        queue, loaded = self.queue, self.loaded
+        queue, loaded, dispatcher = self.queue, self.loaded, self.dispatcher
         kind = routes = route = None
         handled = 0
-        for _ in range(count):
+        is_timed = until != math.inf
+        check_at, checked = 1, -math.inf
+        for done in range(count):
             if not queue:
                 break  # a handler waited for a reply, which delivered the rest
+            if done == check_at:
+                now = dispatcher.turns.now() if is_timed else 0.0
+                if dispatcher.stopping or (now >= until and done >= at_least):
+                    break
+                check_at += _QUICK_RUN if is_timed and now - checked < _QUICK_SECONDS else 1
+                checked = now
             message = queue.popleft()
+            self._taken += 1
             if type(message) is tuple:
                 message, about = message
                 if about is not None and about not in loaded:
@@ -215,20 +301,27 @@ class MailQueue:
         self.dispatcher.failures.add_logged(source, error).report()
 
     def close(self) -> None:
-        self.deliver()
+        self.deliver_all()
         self.closed = True
-        self._refuse_all()
+        late = self._refuse_all()
         with self._room:
             self._room.notify_all()
+        self._dropped += len(late)
+        self.stop_allowance.report([message for message in late if self._route(type(message))])
 
-    def _refuse_all(self) -> None:
+    def _refuse_all(self) -> list[object]:
+        """Empty the queue. Return the messages of which no sender will hear. Any thread."""
+        unheard: list[object] = []
         while True:
             try:
                 item = self.queue.popleft()
             except IndexError:
-                return
-            if type(item) is tuple and isinstance(item[0], Request):
-                item[0].refuse(self._closed_error())
+                return unheard
+            message = item[0] if type(item) is tuple else item
+            if isinstance(message, Request):
+                message.refuse(self._closed_error())
+            else:
+                unheard.append(message)
 
     def _closed_error(self) -> ClosedError:
         return ClosedError("the mailbox is closed, because its engine has stopped: return when token.stopped")

@@ -20,7 +20,8 @@ class Mailbox:
     """Carries messages and calls to the engine's thread, in order for each sender.
 
     They are delivered when a frame starts, when a frame waits with no job of its own ready, and at once
-    when no frames run. A full mailbox blocks a worker, and raises QueueFullError on the main thread.
+    when no frames run. What a frame has no time for waits for the next; what a stop has no time for is
+    dropped and logged. A full mailbox blocks a worker, and raises QueueFullError on the main thread.
     After the engine has stopped it raises ClosedError. Nothing here suspends.
     """
 
@@ -59,7 +60,7 @@ class Mailbox:
             )
         # The common case of `send` is repeated here to save a call per message.
         queue = mail.queue
-        if len(queue) >= mail.capacity or mail.direct:
+        if len(queue) >= mail.capacity or mail.direct or mail.behind:
             mail.send(message, about)
             return
         queue.append(message if about is None and type(message) is not tuple else (message, about))
@@ -73,7 +74,7 @@ class Mailbox:
         It returns a concurrent.futures.Future that can also be awaited.
         """
         _checks.plain_function("mailbox.call()", fn)
-        reply: Reply[T] = Reply(self._mail.thread, self._mail.deliver)
+        reply: Reply[T] = Reply(self._mail.thread, self._mail.deliver_all)
         request = Request(self._acting_owner(), fn, args, reply)
         try:
             self._mail.send(request, None)
