@@ -1,14 +1,16 @@
-"""Whether run(manage_gc=True) keeps the garbage collector from causing hitches, and at what cost in memory.
+"""What steady cyclic garbage costs a game in late frames and in memory, with and without `manage_gc`.
 
 The game builds a world of 300,000 objects. Each frame then makes 1,000 reference cycles, which live for half
 a second: long enough to grow old, so that only a full collection can free them.
 
-A collection that is kept out of a frame still takes its time between two. So the figure is the worst
-error, how far the time from one frame to the next was from 1/60 s, which is what a player sees.
+A collection that is kept out of a frame still takes its time between two. So the figures are of the time from
+one frame to the next, which is what a player sees: its worst error, and how often it was two frames or more.
 """
 
+import itertools
 import sys
 from collections import deque
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -28,9 +30,11 @@ from benchmarks._harness import (
     run_script,
     sized,
 )
-from benchmarks._harness.frames import HZ, Beats
+from benchmarks._harness.collecting import held_off_in_frames
+from benchmarks._harness.frames import HZ, PERIOD, Beats
 
-FRAMES = sized(240, quick=8)
+FRAMES = sized(480, quick=8)
+LIFETIME = sized(HZ // 2, quick=2)  # in frames
 
 
 class Particle:
@@ -39,36 +43,51 @@ class Particle:
 
 
 class Littering(ka.Game):
+    def __init__(self, as_first_release: bool) -> None:
+        self.as_first_release = as_first_release
+        self.policy = ExitStack()
+
     async def setup(self, ctx: ka.Ctx) -> None:
         self.engine = ctx.engine
         self.world = [[number] for number in range(sized(300_000, quick=1000))]
-        self.particles: deque[list[Particle]] = deque(maxlen=HZ // 2)
+        self.particles: deque[list[Particle]] = deque(maxlen=LIFETIME)
         self.beats = Beats()
         self.resident: list[int] = []
+        self.frame = self.litter
+        if self.as_first_release:
+            self.frame = self.policy.enter_context(held_off_in_frames(self.litter))
 
     async def update(self, frame: ka.Frame) -> None:
+        if frame.index == 0:
+            self.before = self.engine.stats().gc
+        if not self.frame():
+            self.after = self.engine.stats().gc
+            self.engine.stop()
+
+    def litter(self) -> bool:
         self.beats.mark()
         self.particles.append([Particle() for _ in range(1000)])
         self.resident.append(ka.memory.snapshot().resident or 0)
-        if len(self.resident) == FRAMES:
-            self.collector = self.engine.stats().gc
-            self.engine.stop()
+        return len(self.resident) < FRAMES
 
 
-def play(manage_gc: bool) -> Sample:
-    game = Littering()
-    ka.run(game, manage_gc=manage_gc)
+def play(manage_gc: bool, as_first_release: bool = False) -> Sample:
+    game = Littering(as_first_release)
+    with game.policy:
+        ka.run(game, manage_gc=manage_gc, watchdog=None)
     values = {
         "worst error": game.beats.error(100),
-        "full collections in frames": game.collector.full_in_frames,
-        "peak, first half": max(game.resident[: FRAMES // 2]) / 2**20,
-        "peak, second half": max(game.resident[FRAMES // 2 :]) / 2**20,
+        "stalls": sum(b - a >= 2 * PERIOD for a, b in itertools.pairwise(game.beats.times)),
+        "collecting": (game.after.seconds - game.before.seconds) * 1000,
+        "full collections in frames": game.after.full_in_frames,
+        "live": game.resident[LIFETIME - 1] / 2**20,  # no particle has died yet
+        "peak": max(game.resident) / 2**20,
     }
     return Sample(values, f"{len(game.resident)} frames")
 
 
 def growth(medians: Medians) -> float:
-    return medians[MANAGED]["peak, second half"] / medians[MANAGED]["peak, first half"]
+    return medians[MANAGED]["peak"] / medians[MANAGED]["live"]
 
 
 MANAGED, UNMANAGED = "manage_gc=True", "manage_gc=False"
@@ -77,17 +96,22 @@ BENCHMARK = Benchmark(
     "Garbage collections and frames",
     [
         Metric("worst error", "ms"),
+        Metric("stalls", ""),
+        Metric("collecting", "ms"),
         Metric("full collections in frames", ""),
-        Metric("peak, first half", "MiB"),
-        Metric("peak, second half", "MiB"),
+        Metric("live", "MiB", "neither"),
+        Metric("peak", "MiB"),
     ],
-    [Side(MANAGED, partial(play, True), "ours"), Side(UNMANAGED, partial(play, False), "reference")],
+    [
+        Side(MANAGED, partial(play, True), "ours"),
+        Side("the first release's manage_gc", partial(play, False, True), "reference"),
+        Side(UNMANAGED, partial(play, False), "reference"),
+    ],
     [
         Target("full collections in frames", figure(MANAGED, "full collections in frames"), "at most", 0, ""),
         Target("worst error, without against with", ratio(UNMANAGED, MANAGED, "worst error"), "at least", 1),
-        Target("peak memory, second half against first", growth, "at most", 1.1),
+        Target("peak memory against what is live", growth, "at most", 2.2),
     ],
-    rounds=5,
     fresh=True,
 )
 

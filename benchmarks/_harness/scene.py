@@ -1,7 +1,6 @@
 """The scene of sprites and most_sprites: animated on a second thread, drawn on the main one."""
 
 import asyncio
-import gc
 import random
 from collections import deque
 from collections.abc import Callable
@@ -13,6 +12,7 @@ import uvloop
 
 import kerosene_async as ka
 
+from .collecting import young_only
 from .frames import HZ, Beats, plain_frames, plain_ticker
 from .model import Sample, Side
 
@@ -108,22 +108,9 @@ def with_kerosene(scene: Scene) -> None:
 
 
 async def _plain_game(scene: Scene, frame: Callable[[], bool]) -> None:
-    """With the help that `ka.run` gives: the scene is frozen, and no collection starts inside a frame."""
-
-    def uncollected_frame() -> bool:
-        gc.disable()
-        try:
-            return frame()
-        finally:
-            gc.enable()
-
-    gc.collect()
-    gc.freeze()
-    try:
-        with plain_ticker(scene.tick):
-            await plain_frames(uncollected_frame)
-    finally:
-        gc.unfreeze()
+    """With the help that `ka.run` gives: young objects are collected after a frame, and none inside it."""
+    with young_only(frame) as collected_frame, plain_ticker(scene.tick):
+        await plain_frames(collected_frame)
 
 
 def with_call_soon(scene: Scene) -> None:

@@ -1,0 +1,72 @@
+"""Ways to treat the garbage collector around a frame, for the sides that do without `manage_gc`."""
+
+import contextlib
+import gc
+import sysconfig
+from collections.abc import Callable, Iterator
+
+FrameFunction = Callable[[], bool]
+
+_HAS_YOUNG_COLLECTIONS = not sysconfig.get_config_var("Py_GIL_DISABLED")
+
+
+@contextlib.contextmanager
+def held_off_in_frames(frame: FrameFunction) -> Iterator[FrameFunction]:
+    """What `manage_gc` did in the first release: start-up is frozen, and Python collects between frames."""
+
+    def uncollected_frame() -> bool:
+        gc.disable()
+        try:
+            return frame()
+        finally:
+            gc.enable()
+            if not _HAS_YOUNG_COLLECTIONS and gc.get_count()[0] > gc.get_threshold()[0]:
+                _ = [{n} for n in range(600)]  # that build looks at its thresholds once in 512 allocations
+
+    with _start_up_frozen():
+        yield uncollected_frame
+
+
+@contextlib.contextmanager
+def young_only(frame: FrameFunction) -> Iterator[FrameFunction]:
+    """Collect what each frame made, and freeze the rest. No pause is long, and no old cycle is ever freed."""
+
+    def collected_frame() -> bool:
+        goes_on = frame()
+        if _HAS_YOUNG_COLLECTIONS:
+            gc.collect(0)
+            gc.freeze()
+        return goes_on
+
+    with _start_up_frozen():
+        gc.disable()
+        try:
+            yield collected_frame
+        finally:
+            gc.enable()
+
+
+@contextlib.contextmanager
+def raised_thresholds(frame: FrameFunction) -> Iterator[FrameFunction]:
+    """The usual advice for a large heap: freeze what start-up built, and collect less often."""
+    usual = gc.get_threshold()
+    gc.set_threshold(50_000, 20, 100)
+    try:
+        with _start_up_frozen():
+            yield frame
+    finally:
+        gc.set_threshold(*usual)
+
+
+def freeze_what_is_live() -> None:
+    gc.collect()
+    gc.freeze()
+
+
+@contextlib.contextmanager
+def _start_up_frozen() -> Iterator[None]:
+    freeze_what_is_live()
+    try:
+        yield
+    finally:
+        gc.unfreeze()

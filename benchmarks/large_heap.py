@@ -1,0 +1,154 @@
+"""Frames beside a heap of 2,000,000 objects, which is loaded after the first frame and then streamed.
+
+The world has 100 chunks of 20,000 objects, and each frame handles one chunk, in three phases:
+
+  load     100 frames add a chunk each.
+  stream   120 frames replace the oldest chunk, which its reference counts free.
+  cycles   200 frames do the same, but the old chunk is in a cycle, which only a full collection frees.
+
+A figure in frames is the longest time from one frame to the next, so 1 is perfect. "Held" is the most chunks
+that were in memory at once, against the 100 in use. No side can do well on both figures of the last phase.
+"""
+
+import itertools
+import sys
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from functools import partial
+from pathlib import Path
+
+if not __package__:  # run as a file
+    sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+import uvloop
+
+import kerosene_async as ka
+from benchmarks._harness import Benchmark, Metric, Sample, Side, Target, figure, run_script, sized
+from benchmarks._harness.collecting import (
+    FrameFunction,
+    freeze_what_is_live,
+    held_off_in_frames,
+    raised_thresholds,
+    young_only,
+)
+from benchmarks._harness.frames import HZ, PERIOD, plain_frames
+
+CHUNKS = sized(100, quick=3)
+ENTITIES = sized(10_000, quick=100)  # in a chunk; each is two objects for the collector
+PHASES = {"load": CHUNKS, "stream": sized(120, quick=3), "cycles": sized(200, quick=3)}
+
+Policy = Callable[[FrameFunction], AbstractContextManager[FrameFunction]]
+
+
+class Entity:
+    __slots__ = ("parts",)
+
+    def __init__(self) -> None:
+        self.parts: list[object] = []
+
+
+class Chunk:
+    def __init__(self) -> None:
+        self.entities = [Entity() for _ in range(ENTITIES)]
+
+
+class World:
+    def __init__(self) -> None:
+        self.after_load: Callable[[], object] = lambda: None
+        self._chunks: deque[Chunk] = deque()
+        self._in_memory: weakref.WeakSet[Chunk] = weakref.WeakSet()
+        self._most_in_memory = self._made = 0
+        self._script = iter(["first", *(name for name, frames in PHASES.items() for _ in range(frames))])
+        self._starts: list[tuple[str | None, float]] = []
+
+    def frame(self) -> bool:
+        phase = next(self._script, None)
+        self._starts.append((phase, time.perf_counter()))
+        if phase in ("stream", "cycles"):
+            old = self._chunks.popleft()
+            if phase == "cycles":
+                old.entities[0].parts.append(old)
+            del old
+        if phase in PHASES:
+            self._chunks.append(chunk := Chunk())
+            self._in_memory.add(chunk)
+            self._most_in_memory = max(self._most_in_memory, len(self._in_memory))
+            self._made += 1
+            if self._made == CHUNKS:
+                self.after_load()
+        return phase is not None
+
+    def sample(self) -> Sample:
+        lengths: dict[str | None, list[float]] = {}
+        for (phase, start), (_, end) in itertools.pairwise(self._starts):
+            lengths.setdefault(phase, []).append((end - start) / PERIOD)
+        values = {f"longest, {phase}": max(lengths[phase]) for phase in PHASES}
+        values["stalls, stream"] = sum(length >= 2 for length in lengths["stream"])
+        values["stalls, all"] = sum(length >= 2 for phase in PHASES for length in lengths[phase])
+        values["held"] = self._most_in_memory / CHUNKS
+        return Sample(
+            values, f"{self._made} chunks made, {2 * ENTITIES * len(self._chunks):,} objects in use"
+        )
+
+
+def in_game(policy: Policy | None) -> Sample:
+    """With no policy, `manage_gc` is on, and the game does nothing about the collector."""
+
+    class Streaming(ka.Game):
+        async def setup(self, ctx: ka.Ctx) -> None:
+            self.frame = world.frame if policy is None else stack.enter_context(policy(world.frame))
+
+        async def update(self, frame: ka.Frame) -> None:
+            if not self.frame():
+                engine.stop()
+
+    world = World()
+    engine = ka.Engine(game=Streaming(), fps=HZ)
+    with ExitStack() as stack:
+        ka.run(engine, manage_gc=policy is None, watchdog=None)
+    return world.sample()
+
+
+def in_task(policy: Policy, freezes_after_load: bool) -> Sample:
+    world = World()
+    if freezes_after_load:
+        world.after_load = freeze_what_is_live
+    with policy(world.frame) as frame:
+        uvloop.run(plain_frames(frame, fine=True))
+    return world.sample()
+
+
+OURS = "kerosene"
+
+BENCHMARK = Benchmark(
+    "2,000,000 objects, loaded and then streamed",
+    [
+        *(Metric(f"longest, {phase}", "frames") for phase in PHASES),
+        Metric("stalls, stream", ""),
+        Metric("stalls, all", ""),
+        Metric("held", "x in use"),
+    ],
+    [
+        Side(OURS, partial(in_game, None), "ours"),
+        Side("the first release's manage_gc", partial(in_game, held_off_in_frames), "reference"),
+        Side("asyncio, freeze and thresholds", partial(in_task, raised_thresholds, True)),
+        Side(
+            "asyncio, young collections only",
+            partial(in_task, young_only, False),
+            note="never frees a cycle that outlives a frame",
+        ),
+    ],
+    [
+        Target("longest frame while streaming", figure(OURS, "longest, stream"), "at most", 2, "frames"),
+        Target("longest frame while loading", figure(OURS, "longest, load"), "at most", 2, "frames"),
+        Target("longest frame with cycles", figure(OURS, "longest, cycles"), "at most", 2, "frames"),
+        Target("objects held against those in use", figure(OURS, "held"), "at most", 2.2),
+    ],
+    fresh=True,
+)
+
+if __name__ == "__main__":
+    run_script(__file__)
