@@ -14,7 +14,8 @@ from .._jobs._owner import Owner
 from ._reply import Request
 
 # Past the timeout, a handler that has had less than its share still gets its mail, until the overtime too is
-# spent. So one handler's backlog does not cost another its last word.
+# spent. So one handler's backlog does not cost another its last word. A call that began before the timeout
+# takes nothing from the overtime, however late it ends.
 _SHARE = 0.05
 _OVERTIME = 0.25
 
@@ -25,6 +26,7 @@ _MOST_KINDS_SHOWN = 5
 @dataclass(slots=True)
 class _Spent:
     total: float = 0.0
+    overtime: float = 0.0
     by_handler: defaultdict[object, float] = field(default_factory=lambda: defaultdict(float))
 
 
@@ -47,12 +49,14 @@ class StopAllowance:
 
     def admits(self, message: object, owner: Owner, handler: Callable[..., object]) -> bool:
         spent = self._spent_on(message)
-        over = spent.total - self._timeout_of(_owner_of(message, owner))
-        return over < 0 or (over < _OVERTIME and spent.by_handler[_key(message, handler)] < _SHARE)
+        if not self._is_past_timeout(message, owner):
+            return True
+        return spent.overtime < _OVERTIME and spent.by_handler[_key(message, handler)] < _SHARE
 
     @contextlib.contextmanager
-    def charging(self, message: object, handler: Callable[..., object]) -> Iterator[None]:
+    def charging(self, message: object, owner: Owner, handler: Callable[..., object]) -> Iterator[None]:
         started, charged = _time.now(), self._charged
+        is_overtime = self._is_past_timeout(message, owner)
         yield
         # A handler that waits for a reply delivers mail itself, which has been charged already.
         seconds = _time.now() - started - (self._charged - charged)
@@ -61,6 +65,8 @@ class StopAllowance:
             seconds = min(seconds, _LONGEST_UNDER_A_DEBUGGER)
         spent = self._spent_on(message)
         spent.total += seconds
+        if is_overtime:
+            spent.overtime += seconds
         spent.by_handler[_key(message, handler)] += seconds
 
     def refuse(self, message: object, owner: Owner) -> None:
@@ -90,6 +96,9 @@ class StopAllowance:
 
     def _spent_on(self, message: object) -> _Spent:
         return self._clean_ups if isinstance(message, Request) and message.is_clean_up else self._mail
+
+    def _is_past_timeout(self, message: object, owner: Owner) -> bool:
+        return self._spent_on(message).total >= self._timeout_of(_owner_of(message, owner))
 
     def _timeout_of(self, owner: Owner) -> float:
         return self._module_timeouts.get(owner.account.module or "", self._engine_timeout)

@@ -74,7 +74,7 @@ class MailQueue:
         self.stop_allowance = StopAllowance()
         self._frame_seconds = math.inf if fps is None else max(1 / fps, _LEAST_FRAME_SECONDS)
         self._turn_seconds = math.inf if fps is None else _TURN_SECONDS
-        self._owed = 0  # how many messages the next frame handles, however long they take
+        self._owed = 0  # what the main thread has sent during a backlog: the next frame handles as many
         self._taken = 0  # from the queue, ever
         self.may_deliver: Callable[[], bool] = lambda: True  # the frame loop holds mail back through this
         self.loaded: set[int] = set()  # the ids in all of the engine's registries
@@ -182,7 +182,8 @@ class MailQueue:
 
     def deliver(self) -> None:
         """For the start of a frame. What does not fit in the frame's time waits, in order, for the next."""
-        self._deliver(len(self.queue), self._frame_seconds, self._owed)
+        # One more than is owed, or the backlog might never shrink, and a worker would wait for room for ever.
+        self._deliver(len(self.queue), self._frame_seconds, self._owed + 1)
 
     def deliver_all(self) -> None:
         """Handle what is queued now, however long it takes, unless a stop runs out of time for it."""
@@ -235,7 +236,7 @@ class MailQueue:
             if route is None or (about is not None and about not in self.loaded):
                 self._drop_next()
             elif self.stop_allowance.admits(message, route.owner, route.handler):
-                with self.stop_allowance.charging(message, route.handler):
+                with self.stop_allowance.charging(message, route.owner, route.handler):
                     handled += self._hand_out(1, math.inf, 0)
             else:
                 self._drop_next()
