@@ -37,8 +37,10 @@ class GcThreshold:
             self._write(0)
 
     def restore(self) -> None:
-        if self._written is not None and gc.get_threshold()[self._index] == self._written:
-            self._write(self._programs_own)
+        thresholds = list(gc.get_threshold())
+        if thresholds[self._index] == self._written:
+            thresholds[self._index] = self._programs_own
+            gc.set_threshold(*thresholds)
         self._written = None
 
     def _write(self, value: int) -> None:

@@ -44,7 +44,9 @@ class HeapGauge:
     def __init__(self, growth: float) -> None:
         self._growth = growth
         self._resident_grew = False
+        # Both may import a module, which is not safe later, inside a collection that interrupts an import.
         self._has_resident = resident() is not None
+        self._trim = _platform.find_malloc_trim()
         self.start_over()
 
     @property
@@ -60,7 +62,7 @@ class HeapGauge:
     def start_over(self) -> None:
         """A full collection has ended, so what is left is live."""
         if self._resident_grew:
-            _platform.return_free_memory()  # or the garbage would count as live, and the limit climb for ever
+            self._trim()  # or the garbage would count as live, and the limit climb for ever
         now = _time.now()
         self._blocks = _Measure(sys.getallocatedblocks(), now)
         self._resident = _Measure((self._has_resident and resident()) or 0, now)

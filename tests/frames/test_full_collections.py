@@ -1,0 +1,411 @@
+"""When the whole heap is collected. Each test plays a game in a child, on a clock that only frames move."""
+
+import gc
+import json
+import math
+import os
+import sys
+import textwrap
+import threading
+import weakref
+
+import pytest
+
+import kerosene_async as ka
+from kerosene_async._platform import GC_KIND
+from tests.support import run_python
+
+PRELUDE = """
+    import asyncio, collections, gc, json, math, sys, weakref, kerosene_async as ka
+    from kerosene_async._frames import _heap_gauge
+
+    class Clock:
+        seconds = 0.0
+        now = classmethod(lambda cls: cls.seconds)
+
+    _heap_gauge._time = Clock
+
+    class Node:
+        count = most = 0
+
+        def __init__(self, payload=None):
+            self.me, self.payload = self, payload
+            Node.count += 1
+            Node.most = max(Node.most, Node.count)
+
+        def __del__(self):
+            Node.count -= 1
+
+    def lists(count):
+        return [[] for _ in range(count)]
+
+    def play(script, **options):
+        '''Each `yield` of `script(engine)` ends a frame of 0.1 s. Print what it returns.'''
+        class Game(ka.Game):
+            async def update(self, frame):
+                Clock.seconds += 0.11
+                try:
+                    next(steps)
+                except StopIteration as end:
+                    print(json.dumps(end.value))
+                    engine.stop()
+
+        engine = ka.Engine(game=Game(), fps=math.inf)
+        steps = script(engine)
+        ka.run(engine, watchdog=None, **options)
+
+    def full(engine):
+        return engine.stats().gc.full
+"""
+
+
+def outcome(source, **options):
+    child = run_python(textwrap.dedent(PRELUDE) + textwrap.dedent(source), **options)
+    assert (child.returncode, child.stderr) == (0, "")
+    return [json.loads(line) for line in child.stdout.splitlines()]
+
+
+@pytest.mark.parametrize("thresholds", ["", "gc.set_threshold(100, 1, 1)"])
+def test_a_heap_of_steady_size_causes_no_full_collection_however_much_streams_through(thresholds):
+    assert outcome(f"""
+        def script(engine):
+            world = collections.deque((lists(5000) for _ in range(40)), 40)
+            engine.collect()
+            {thresholds}
+            before = full(engine)
+            for _ in range(200):
+                yield
+                world.append(lists(5000))
+            return full(engine) - before
+
+        play(script)
+    """) == [0]
+
+
+@pytest.mark.skipif(GC_KIND == "whole heap", reason="it has no generations")
+def test_streamed_objects_do_not_pile_up_in_the_young_generation():
+    [young] = outcome("""
+        def script(engine):
+            world = collections.deque((lists(5000) for _ in range(40)), 40)
+            engine.collect()
+            for _ in range(80):
+                world.popleft()
+                world.append(lists(5000))
+                yield
+            return len(gc.get_objects(0))
+
+        play(script)
+    """)
+    assert young < 5000
+
+
+@pytest.mark.skipif(GC_KIND == "whole heap", reason="it has no generations")
+def test_cycles_that_die_within_their_frame_are_freed_at_its_end():
+    assert outcome("""
+        def script(engine):
+            before = full(engine)
+            for _ in range(50):
+                [Node() for _ in range(100)]
+                yield
+            return Node.most, full(engine) - before
+
+        play(script)
+    """) == [[100, 0]]
+
+
+@pytest.mark.parametrize("growth", [2, *(pytest.param(each, marks=pytest.mark.slow) for each in (1.5, 3))])
+def test_old_cycles_are_freed_when_the_heap_has_grown_by_gc_growth(growth):
+    [(peak, collections)] = outcome(f"""
+        def script(engine):
+            world = collections.deque(([Node() for _ in range(5000)] for _ in range(20)), 20)
+            engine.collect()
+            live, peak, before = sys.getallocatedblocks(), 0, full(engine)
+            for _ in range({int(40 * growth)}):
+                world.append([Node() for _ in range(5000)])
+                peak = max(peak, sys.getallocatedblocks())
+                yield
+            return peak / live, full(engine) - before
+
+        play(script, gc_growth={growth})
+    """)
+    assert growth - 0.25 < peak < growth + 0.1
+    assert collections > 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs the resident size")
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [20_000, 1_000_000])
+def test_a_few_cycles_that_hold_large_buffers_are_freed_too_and_the_limit_does_not_climb(size):
+    [(peak, made)] = outcome(f"""
+        def script(engine):
+            batch = lambda: [Node(b"x" * {size}) for _ in range(4_000_000 // {size})]
+            world = collections.deque((batch() for _ in range(15)), 15)
+            engine.collect()
+            live = ka.memory.snapshot().resident
+            for _ in range(250):
+                world.append(batch())
+                yield
+            return Node.most * {size} / live, 250 * 4_000_000 / live
+
+        play(script)
+    """)
+    assert peak < 3 < 8 < made
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux" or GC_KIND == "whole heap", reason="needs /proc, and malloc")
+def test_garbage_is_bounded_where_python_counts_no_blocks():
+    [most] = outcome(
+        """
+        def script(engine):
+            assert sys.getallocatedblocks() == 0
+            world = collections.deque(maxlen=20)
+            for _ in range(200):
+                world.append([Node(bytearray(b"x" * 2000)) for _ in range(1000)])
+                yield
+            return Node.most
+
+        play(script)
+        """,
+        env=os.environ | {"PYTHONMALLOC": "malloc"},
+    )
+    assert most < 100_000
+
+
+@pytest.mark.parametrize(("frames_smaller", "collections"), [(20, 0), (200, 1)])
+def test_the_limit_follows_a_heap_that_has_shrunk_for_good_but_not_a_dip(frames_smaller, collections):
+    assert outcome(f"""
+        def script(engine):
+            size = 3 * sys.getallocatedblocks()
+            level = lists(size)
+            engine.collect()
+            del level
+            before = full(engine)
+            for _ in range({frames_smaller}):
+                yield
+            level = lists(size)
+            yield
+            return full(engine) - before
+
+        play(script)
+    """) == [collections]
+
+
+def test_infinite_growth_leaves_every_full_collection_to_collect():
+    assert outcome("""
+        def script(engine):
+            world = []
+            for _ in range(10):
+                world.append([Node() for _ in range(25_000)])
+                yield
+            engine.collect()
+            del world
+            for _ in range(3):
+                yield
+            before = full(engine), Node.count
+            engine.collect()
+            return before, (full(engine), Node.count)
+
+        play(script, gc_growth=math.inf)
+    """) == [[[1, 250_000], [2, 0]]]
+
+
+@pytest.mark.parametrize("collect", ["gc.collect", "engine.collect"])
+def test_a_collection_by_the_game_frees_all_garbage_and_growth_is_measured_from_it(collect):
+    assert outcome(f"""
+        from_start_up = [Node()]
+
+        def script(engine):
+            old = [Node() for _ in range(1000)]
+            for _ in range(30):
+                yield
+            del old
+            from_start_up.clear()
+            level = lists(3 * sys.getallocatedblocks())
+            {collect}()
+            left, before = Node.count, full(engine)
+            for _ in range(5):
+                yield
+            return left, full(engine) - before
+
+        play(script)
+    """) == [[0, 0]]
+
+
+def test_what_the_host_froze_stays_frozen_and_nothing_else_is():
+    during, after = outcome("""
+        def is_frozen(thing):
+            return not any(each is thing for each in gc.get_objects())
+
+        def script(engine):
+            for _ in range(3):
+                games.append(lists(sys.getallocatedblocks()))
+                yield
+            engine.collect()
+            return is_frozen(hosts), is_frozen(games[0]), Node.count
+
+        hosts = [Node()]
+        gc.freeze()
+        hosts.clear()
+        games = []
+        play(script)
+        print(json.dumps([is_frozen(hosts), is_frozen(games[0]), Node.count]))
+    """)
+    assert during == after == [True, False, 1]
+
+
+@pytest.mark.slow
+def test_garbage_is_bounded_while_no_frames_run():
+    [most] = outcome("""
+        class Server(ka.Module):
+            async def start(self, ctx):
+                ctx.spawn(self.serve(ctx.engine))
+
+            async def serve(self, engine):
+                sessions = collections.deque(maxlen=10)
+                for _ in range(300):
+                    Clock.seconds += 0.11
+                    sessions.append([Node() for _ in range(5000)])
+                    await asyncio.sleep(0)
+                assert engine.stats().frames.count == 0
+                print(Node.most)
+                engine.stop()
+
+        ka.run(Server(), watchdog=None)
+    """)
+    assert most < 300 * 5000 / 3
+
+
+def test_thresholds_that_the_game_sets_are_the_ones_left_afterwards():
+    assert outcome("""
+        def script(engine):
+            gc.set_threshold(5000, 7, 9)
+            wanted.extend(gc.get_threshold())
+            yield
+            engine.collect()
+            yield
+
+        wanted = []
+        play(script)
+        print(json.dumps(list(gc.get_threshold()) == wanted))
+    """) == [None, True]
+
+
+def test_a_game_that_switches_collection_off_midway_gets_its_other_thresholds_back():
+    assert outcome("""
+        def script(engine):
+            yield
+            gc.set_threshold(0)
+            yield
+
+        usual = gc.get_threshold()
+        play(script)
+        print(json.dumps(gc.get_threshold() == (0, *usual[1:])))
+    """) == [None, True]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs the resident size")
+def test_no_collection_imports_a_module():
+    assert outcome("""
+        def script(engine):
+            modules, before = set(sys.modules), full(engine)
+            picture = b"x" * 2 * ka.memory.snapshot().resident
+            yield
+            return full(engine) - before, sorted(sys.modules.keys() - modules)
+
+        play(script)
+    """) == [[1, []]]
+
+
+def test_a_first_threshold_of_zero_switches_collection_off_as_it_does_in_python():
+    assert outcome("""
+        def script(engine):
+            world = []
+            for _ in range(3):
+                world.append(lists(sys.getallocatedblocks()))
+                yield
+            return engine.stats().gc.collections, gc.get_threshold()[0]
+
+        gc.set_threshold(0)
+        play(script)
+    """) == [[0, 0]]
+
+
+def test_of_two_collectors_the_second_takes_over_and_the_last_leaves_no_trace():
+    assert outcome("""
+        import contextlib
+        from kerosene_async._frames._collector import Collector
+        from kerosene_async._jobs._instruments import Instruments
+
+        def holds_in_frames(collector):
+            collector.frame_began()
+            held = not gc.isenabled()
+            collector.frame_ended()
+            return held
+
+        state = lambda: (gc.get_threshold(), gc.isenabled(), gc.callbacks[:])
+        before = state()
+        first, second = Collector(Instruments(), True), Collector(Instruments(), True)
+        with contextlib.ExitStack() as stack:
+            with first.installed():
+                stack.enter_context(second.installed())
+                seen = [holds_in_frames(first), holds_in_frames(second)]
+            seen.append(holds_in_frames(second))
+            seconds = second.seconds
+            gc.collect()
+        print(json.dumps([seen, state() == before, seconds < second.seconds == second.stats().seconds]))
+    """) == [[[True, False, True], True, True]]
+
+
+class Cycle:
+    def __init__(self):
+        self.me = self
+
+
+@pytest.mark.one_loop
+async def test_collect_works_in_an_embedded_engine():
+    async with ka.Engine(fps=None) as engine:
+        cycle = weakref.ref(Cycle())
+        engine.collect()
+        assert cycle() is None
+
+
+def test_collect_waits_for_a_collection_that_another_thread_is_in(monkeypatch):
+    inside, may_end = threading.Event(), threading.Event()
+
+    class Slow(Cycle):
+        def __del__(self):
+            inside.set()
+            may_end.wait(50)
+
+    def litter_and_collect():
+        Slow()
+        gc.collect()
+
+    def nap(seconds):
+        may_end.set()
+        other.join()
+
+    monkeypatch.setattr("kerosene_async._time.nap", nap)
+    other = threading.Thread(target=litter_and_collect)
+    other.start()
+    assert inside.wait(50)
+    cycle = weakref.ref(Cycle())
+    try:
+        ka.Engine().collect()
+        assert cycle() is None
+    finally:
+        nap(0)
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "text"),
+    [
+        *[({"gc_growth": bad}, ValueError, "above 1") for bad in (1, 0.5, -2, math.nan)],
+        *[({"gc_growth": bad}, TypeError, r"math\.inf leaves") for bad in (None, True, "2")],
+        ({"gc_growth": 3, "manage_gc": False}, ValueError, "leave one of them out"),
+    ],
+)
+def test_a_bad_growth_is_refused_before_anything_runs(options, error, text):
+    with pytest.raises(error, match=text):
+        ka.run(ka.Game(), **options)
