@@ -83,7 +83,7 @@ class Collector:
         self._awaits_charge = False
         self._gauge: HeapGauge | None = None  # while it is in charge
         self._threshold = GcThreshold()
-        self._holding = self._in_frame = False
+        self._holding = self._in_frame = self._has_had_frames = False
         self._started = 0.0
         self._middle_seconds = 0.0  # spent on the objects that are now in the middle generation
         self._collections = self._full = self._full_in_frames = 0
@@ -105,7 +105,7 @@ class Collector:
             self._awaits_charge = False
             gauge = HeapGauge(self._growth)
             if gauge.can_measure:
-                self._threshold.hold_back(gauge.headroom)
+                self._hold_back(gauge)
                 self._gauge = gauge
             else:
                 _in_charge.release()  # Python's own rules stay
@@ -127,7 +127,7 @@ class Collector:
             self._pauses.clear()  # no frame felt that one
 
     def frame_began(self) -> None:
-        self._in_frame = True
+        self._in_frame = self._has_had_frames = True
         self._take_charge()
         if self._gauge is not None and _is_on():
             self._holding = True
@@ -148,7 +148,7 @@ class Collector:
             gc.enable()
 
     def _collect_what_is_due(self, gauge: HeapGauge) -> None:
-        self._threshold.hold_back(gauge.headroom)  # the program may have set thresholds of its own
+        self._hold_back(gauge)  # the program may have set thresholds of its own
         if gauge.is_overgrown():
             gc.collect()
         elif GC_KIND == "incremental":
@@ -156,6 +156,12 @@ class Collector:
         elif GC_KIND == "generational":
             is_large = self._middle_seconds > _MIDDLE_SECONDS or gc.get_count()[0] > _MIDDLE_OBJECTS
             gc.collect(1 if is_large else 0)
+
+    def _hold_back(self, gauge: HeapGauge) -> None:
+        # Without frames, only a generational collector can be told that a full collection is due. The
+        # other kinds bound garbage better by their own rules.
+        if GC_KIND == "generational" or self._has_had_frames or self._growth == math.inf:
+            self._threshold.hold_back(gauge.headroom)
 
     def _on_collection(self, phase: str, info: dict[str, int]) -> None:
         """Any thread, but one at a time."""
@@ -181,7 +187,7 @@ class Collector:
     def _steer(self, gauge: HeapGauge, was_full: bool) -> None:
         if was_full:
             gauge.start_over()
-            self._threshold.hold_back(gauge.headroom)
+            self._hold_back(gauge)
         elif gauge.is_overgrown():
             self._threshold.let_through()
         if self._gauge is None:  # the engine's thread has uninstalled it meanwhile
