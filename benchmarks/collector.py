@@ -7,6 +7,7 @@ A collection that is kept out of a frame still takes its time between two. So th
 one frame to the next, which is what a player sees: its worst error, and how often it was two frames or more.
 """
 
+import gc
 import itertools
 import sys
 from collections import deque
@@ -42,6 +43,10 @@ class Particle:
         self.trail = [self]
 
 
+def full_collections() -> int:
+    return gc.get_stats()[2]["collections"]
+
+
 class Littering(ka.Game):
     def __init__(self, as_first_release: bool) -> None:
         self.as_first_release = as_first_release
@@ -53,6 +58,7 @@ class Littering(ka.Game):
         self.particles: deque[list[Particle]] = deque(maxlen=LIFETIME)
         self.beats = Beats()
         self.resident: list[int] = []
+        self.full_in_frames = 0
         self.frame = self.litter
         if self.as_first_release:
             self.frame = self.policy.enter_context(held_off_in_frames(self.litter))
@@ -66,7 +72,9 @@ class Littering(ka.Game):
 
     def litter(self) -> bool:
         self.beats.mark()
+        before = full_collections()
         self.particles.append([Particle() for _ in range(1000)])
+        self.full_in_frames += full_collections() - before
         self.resident.append(ka.memory.snapshot().resident or 0)
         return len(self.resident) < FRAMES
 
@@ -79,7 +87,7 @@ def play(manage_gc: bool, as_first_release: bool = False) -> Sample:
         "worst error": game.beats.error(100),
         "stalls": sum(b - a >= 2 * PERIOD for a, b in itertools.pairwise(game.beats.times)),
         "collecting": (game.after.seconds - game.before.seconds) * 1000,
-        "full collections in frames": game.after.full_in_frames,
+        "full collections in frames": game.full_in_frames,
         "live": game.resident[LIFETIME - 1] / 2**20,  # no particle has died yet
         "peak": max(game.resident) / 2**20,
     }

@@ -11,6 +11,7 @@ that were in memory at once, against the 100 in use. No side can do well on both
 """
 
 import itertools
+import math
 import sys
 import time
 import weakref
@@ -30,6 +31,7 @@ from benchmarks._harness import Benchmark, Metric, Sample, Side, Target, figure,
 from benchmarks._harness.collecting import (
     FrameFunction,
     freeze_what_is_live,
+    full_when_doubled,
     held_off_in_frames,
     raised_thresholds,
     young_only,
@@ -94,7 +96,7 @@ class World:
         )
 
 
-def in_game(policy: Policy | None) -> Sample:
+def in_game(policy: Policy | None, growth: float = 2.0) -> Sample:
     """With no policy, `manage_gc` is on, and the game does nothing about the collector."""
 
     class Streaming(ka.Game):
@@ -108,7 +110,7 @@ def in_game(policy: Policy | None) -> Sample:
     world = World()
     engine = ka.Engine(game=Streaming(), fps=HZ)
     with ExitStack() as stack:
-        ka.run(engine, manage_gc=policy is None, watchdog=None)
+        ka.run(engine, manage_gc=policy is None, gc_growth=growth, watchdog=None)
     return world.sample()
 
 
@@ -122,6 +124,7 @@ def in_task(policy: Policy, freezes_after_load: bool) -> Sample:
 
 
 OURS = "kerosene"
+NEVER_FREES = "never frees an old cycle"
 
 BENCHMARK = Benchmark(
     "2,000,000 objects, loaded and then streamed",
@@ -133,13 +136,11 @@ BENCHMARK = Benchmark(
     ],
     [
         Side(OURS, partial(in_game, None), "ours"),
+        Side("kerosene, gc_growth=inf", partial(in_game, None, math.inf), "ours", note=NEVER_FREES),
         Side("the first release's manage_gc", partial(in_game, held_off_in_frames), "reference"),
         Side("asyncio, freeze and thresholds", partial(in_task, raised_thresholds, True)),
-        Side(
-            "asyncio, young collections only",
-            partial(in_task, young_only, False),
-            note="never frees a cycle that outlives a frame",
-        ),
+        Side("asyncio, full when doubled", partial(in_task, full_when_doubled, False)),
+        Side("asyncio, young collections only", partial(in_task, young_only, False), note=NEVER_FREES),
     ],
     [
         Target("longest frame while streaming", figure(OURS, "longest, stream"), "at most", 2, "frames"),

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import sys
 import sysconfig
 from collections.abc import Callable, Iterator
 
@@ -44,6 +45,24 @@ def young_only(frame: FrameFunction) -> Iterator[FrameFunction]:
             yield collected_frame
         finally:
             gc.enable()
+
+
+@contextlib.contextmanager
+def full_when_doubled(frame: FrameFunction) -> Iterator[FrameFunction]:
+    """`young_only`, with a full collection whenever the number of allocated blocks has doubled."""
+
+    def watched_frame() -> bool:
+        nonlocal live
+        goes_on = collected_frame()
+        if sys.getallocatedblocks() >= 2 * live:
+            gc.unfreeze()
+            freeze_what_is_live()
+            live = sys.getallocatedblocks()
+        return goes_on
+
+    with young_only(frame) as collected_frame:
+        live = sys.getallocatedblocks()
+        yield watched_frame
 
 
 @contextlib.contextmanager
