@@ -34,7 +34,10 @@ _DIRECT_ROUNDS = 16
 # A frame gives its mail a whole period, and no less than this. A game that holds its frame rate therefore
 # never has mail left over.
 _LEAST_FRAME_SECONDS = 1 / 60
-_TURN_SECONDS = 0.002  # any other delivery lets the loop turn after this long, and then goes on
+
+# Any other delivery lets the loop turn after this long, and then goes on. A full mailbox of quick messages
+# must fit, even if the sender takes the GIL for 5 ms meanwhile: each cut costs further thread switches.
+_TURN_SECONDS = 0.008
 
 # To read the clock costs a third as much as to deliver a message, so quick messages share a reading.
 _QUICK_SECONDS = 0.00005

@@ -60,7 +60,8 @@ class Mailbox:
             )
         # The common case of `send` is repeated here to save a call per message.
         queue = mail.queue
-        if len(queue) >= mail.capacity or mail.direct or mail.behind:
+        adds_to_own_backlog = mail.behind and threading.get_ident() == mail.thread
+        if len(queue) >= mail.capacity or mail.direct or adds_to_own_backlog:
             mail.send(message, about)
             return
         queue.append(message if about is None and type(message) is not tuple else (message, about))

@@ -160,7 +160,7 @@ async def test_without_frames_the_loop_turns_during_a_backlog(timer):
         await ctx.engine.settle()
         from_a_thread(ctx.mailbox.post, range(100, 200))
         await turns(5)
-        assert 100 < len(seen) < 110
+        assert 100 < len(seen) < 120
         await ctx.engine.settle()
         assert seen == list(range(200))
 
