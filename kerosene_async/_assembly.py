@@ -10,7 +10,7 @@ from typing import Any
 
 from ._errors import ClosedError
 from ._frames._clock import Beat, Clock
-from ._frames._collector import Collector, CollectorStats
+from ._frames._collector import DEFAULT_GROWTH, Collector, CollectorStats
 from ._frames._drivers import Driver, PacedDriver, SteppedDriver
 from ._frames._frames import Frames
 from ._frames._stats import FrameStats
@@ -49,6 +49,7 @@ class Settings:
     # Each makes a context manager, which is held from before the first preload to after the last stop.
     tools: tuple[Callable[[Assembly], contextlib.AbstractContextManager[Any]], ...] = ()
     manage_gc: bool | None = None  # False only times the collector; None does not even do that
+    gc_growth: float = DEFAULT_GROWTH
     stand_ins: StandIns = field(default_factory=StandIns)
     threads_without_workers: bool = False  # a test's: pool calls are jobs, yet ctx.thread() works
 
@@ -97,10 +98,12 @@ class Assembly:
         self.stopped = Latch()
         self.tools = contextlib.ExitStack()  # closed after the last module has stopped
         self.dispatcher = dispatcher = open_for_engine(scheduler, self.fail)
-        self.mail = MailQueue(dispatcher, not settings.workers, settings.max_mail)
+        self.mail = MailQueue(dispatcher, not settings.workers, settings.max_mail, settings.fps)
         self.pools = EnginePools(dispatcher, settings.workers)
         self._collector = (
-            None if settings.manage_gc is None else Collector(dispatcher.instruments, settings.manage_gc)
+            None
+            if settings.manage_gc is None
+            else Collector(dispatcher.instruments, settings.manage_gc, settings.gc_growth)
         )
         period = 1 / (settings.fps or settings.fixed_hz)
         # Stepped runs must not differ with real time, so there a frame is late only once it seems to hang.

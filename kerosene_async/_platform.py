@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import signal
 import sys
@@ -10,6 +11,10 @@ import threading
 from collections.abc import Callable, Iterator
 
 FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+
+# How the garbage collector divides its work. Without a GIL, each collection walks the whole heap.
+_IS_INCREMENTAL = (3, 14) <= sys.version_info < (3, 14, 5)
+GC_KIND = "whole heap" if FREE_THREADED else "incremental" if _IS_INCREMENTAL else "generational"
 
 
 def new_loop() -> asyncio.AbstractEventLoop:
@@ -22,6 +27,16 @@ def new_loop() -> asyncio.AbstractEventLoop:
 
 def usable_cores() -> int:
     return (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()) or 1
+
+
+def find_malloc_trim() -> Callable[[], object]:
+    """Return a call that has glibc give the holes in its heap back to the system, or else does nothing."""
+    if sys.platform == "linux":
+        with contextlib.suppress(ImportError, OSError, AttributeError):  # no ctypes, or another C library
+            import ctypes
+
+            return functools.partial(ctypes.CDLL(None).malloc_trim, ctypes.c_size_t(0))
+    return lambda: None
 
 
 def debugger_is_loaded() -> bool:
