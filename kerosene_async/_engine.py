@@ -13,6 +13,7 @@ from . import _checks
 from ._assembly import Assembly, EngineStats, Settings
 from ._errors import ClosedError
 from ._frames._clock import Clock
+from ._frames._collector import DEFAULT_GROWTH, check_growth, collect_all
 from ._hosted import Host
 from ._jobs._cancellation import is_finalising, wait_through_cancel
 from ._jobs._dispatcher import calling_job
@@ -138,15 +139,15 @@ class Engine:
         if (outcome := self._entering_task.outcome(self.error, cancelled)) is not None:
             raise outcome
 
-    def hosted(self, *, manage_gc: bool = False) -> Host:
+    def hosted(self, *, manage_gc: bool = False, gc_growth: float = DEFAULT_GROWTH) -> Host:
         """For synchronous code: `with engine.hosted() as host:`, and then `host.tick()` for each frame.
 
-        `manage_gc` is that of run().
+        `manage_gc` and `gc_growth` are those of run().
         """
-        _checks.flag("manage_gc", manage_gc)
+        gc_growth = check_growth(gc_growth, _checks.flag("manage_gc", manage_gc))
 
         def prepare(tool: Any) -> None:
-            configure(self, tool, is_hosted=True, manage_gc=manage_gc)
+            configure(self, tool, is_hosted=True, manage_gc=manage_gc, gc_growth=gc_growth)
 
         return Host(self, prepare)
 
@@ -195,6 +196,13 @@ class Engine:
         """A frozen record of frames, jobs, modules, threads, pools and mail. Engine's thread only."""
         self._assembly.dispatcher.check_thread("read an engine's statistics")
         return self._assembly.stats()
+
+    def collect(self) -> None:
+        """Run a full garbage collection now, as at the end of a loading screen. Any thread, at any time.
+
+        With `manage_gc`, the growth that forces the next one is measured from what this one leaves.
+        """
+        collect_all()
 
     async def step(self, frames: int = 1, dt: float | None = None) -> None:
         """With `fps=None`, run frames of `dt` seconds (default: one fixed step), with their background time.

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from . import _checks
 from ._assembly import Assembly
 from ._engine import Engine, configure, settings_of
+from ._frames._collector import DEFAULT_GROWTH, check_growth
 from ._jobs._asyncio_private import running_loop
 from ._loop import clear_loop, new_loop
 from ._module import Module, engine_for
@@ -49,6 +50,7 @@ def run(
     trace: str | os.PathLike[str] | None = None,
     watchdog: float | None = DEFAULT_LIMIT,
     manage_gc: bool = True,
+    gc_growth: float = DEFAULT_GROWTH,
 ) -> None:
     """Run a game, a module or an engine on uvloop until it stops. Call it outside any event loop.
 
@@ -59,8 +61,11 @@ def run(
     `trace` is a file to write a trace to, however the run ends. `watchdog` is how many seconds the main
     thread may be held before that is logged; None turns the watchdog off.
 
-    Meanwhile it logs through rich unless logging is set up, shortens the thread switch interval and, with
-    `manage_gc`, keeps garbage collections out of frames. It puts all of that back, also in a forked child.
+    With `manage_gc`, young objects are collected after each frame, and the whole heap only once it has grown
+    to `gc_growth` times its size after the last such collection. `math.inf` leaves those to `collect()`.
+
+    Meanwhile it also logs through rich unless logging is set up, and shortens the thread switch interval.
+    It puts all of that back, also in a forked child.
     """
     if not isinstance(game_or_engine, Module | Engine):
         _checks.discard(game_or_engine)
@@ -73,6 +78,7 @@ def run(
         _checks.flag(name, flag)
     if watchdog is not None:
         watchdog = _checks.number("watchdog, unless it is None,", watchdog)
+    gc_growth = check_growth(gc_growth, manage_gc)
     engine = game_or_engine if isinstance(game_or_engine, Engine) else engine_for(game_or_engine)
     tools = Tools(console, dashboard, trace, watchdog)
     if (adjust := ADJUST.get()) is not None:
@@ -86,7 +92,8 @@ def run(
 
         session = Session(tools.console, tools.dashboard)
         last_acts.append(session.restore_terminal)
-    opened = _attach(engine, tools, manage_gc, last_acts)
+    opened = _attach(engine, tools, last_acts)
+    configure(engine, manage_gc=manage_gc, gc_growth=gc_growth)
     with own_process(engine.stop, last_acts) as received:
         runner = asyncio.Runner(loop_factory=new_loop)
         try:
@@ -103,9 +110,7 @@ def run(
         raise KeyboardInterrupt
 
 
-def _attach(
-    engine: Engine, tools: Tools, manage_gc: bool, last_acts: list[Callable[[], object]]
-) -> list[Assembly]:
+def _attach(engine: Engine, tools: Tools, last_acts: list[Callable[[], object]]) -> list[Assembly]:
     """Return a list that holds the engine's assembly once it is entered."""
     path = None if tools.trace is None else claim(tools.trace)
     opened = []
@@ -117,7 +122,7 @@ def _attach(
             record_trace(engine.console, path)
         return contextlib.nullcontext() if tools.watchdog is None else Watchdog(assembly, tools.watchdog)
 
-    configure(engine, attach, manage_gc=manage_gc)
+    configure(engine, attach)
     return opened
 
 
