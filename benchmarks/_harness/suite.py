@@ -16,6 +16,7 @@ GROUPS = {
     "threads": ("pool_calls", "mailbox_messages", "pool_scaling"),
     "latency": ("wake_up", "host_latency"),
     "frames": ("frame_pacing", "pacing_with_ticker", "idle_frames", "sprites", "most_sprites", "collector"),
+    "games": ("vsync_60", "vsync_144", "vsync_changing", "script_resume", "many_scripts", "hosted_tick"),
     "memory": ("memory_hook", "memory_hook_game", "level_load", "large_heap"),
 }
 NAMES = [name for names in GROUPS.values() for name in names]
