@@ -68,7 +68,17 @@ DIRECTIVES = {
 }
 
 # Users can make these modules' objects with __new__ alone. Unchecked, a field that is None would be a crash.
-CHECKED = {"_calls", "_counter", "_group", "_job", "_limit", "_mailbox", "_promise", "_timeline"}
+CHECKED = {
+    "_calls",
+    "_counter",
+    "_group",
+    "_job",
+    "_limit",
+    "_mailbox",
+    "_promise",
+    "_quick_waits",
+    "_timeline",
+}
 
 
 def to_c(checked: bool) -> list[Extension]:

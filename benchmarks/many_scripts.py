@@ -26,6 +26,8 @@ class Crowd:
 
     def frame(self) -> bool:
         beats = self._beats
+        if not self.positions[-1]:
+            return True  # the scripts are still starting
         beats.mark()
         if len(beats.times) == 1:
             self._at_start = self.positions.copy()

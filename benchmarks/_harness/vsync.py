@@ -119,7 +119,7 @@ async def in_tasks(rates: Sequence[float]) -> Sample:
         woken.set_result(None)
         await asyncio.sleep(0)
         refresh = flipped_at + world.display.period
-        due = refresh - max(min(0.0025, (refresh - time.perf_counter()) / 5), 0.0005)
+        due = refresh - max(min(0.0015, (refresh - time.perf_counter()) / 8), 0.0005)
         world.background.frame_due = due
         while time.perf_counter() < due:
             await asyncio.sleep(0)

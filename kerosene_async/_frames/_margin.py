@@ -2,8 +2,8 @@
 
 from collections import deque
 
-_USUAL = 0.0025  # seconds, but no more than this share of the spare time:
-_SHARE = 0.2
+_USUAL = 0.0015  # seconds, but no more than this share of the spare time:
+_SHARE = 0.125
 _CUSHION = 0.0004
 
 _GROWTH = 1.6  # for each level

@@ -16,7 +16,7 @@ _QUICK_CALLS = 4  # in a row: more than a swap chain takes without waiting
 _PLAIN_CALLS = 6
 _LATE_CALLS = 4
 
-_PROBE_EVERY = 1 / 3  # seconds
+_PROBE_EVERY = 0.5  # seconds
 _LONGEST_GAP = 30  # refreshes; across a longer one, they cannot be counted
 _FIRST_RETRY, _LAST_RETRY = 0.5, 16.0  # seconds
 

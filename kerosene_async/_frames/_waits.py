@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from .. import _checks
 from .._errors import ClosedError
@@ -13,9 +13,12 @@ from .._jobs._asyncio_private import running_loop
 from .._jobs._dispatcher import Dispatcher
 from .._jobs._job import owner_of
 from .._jobs._owner import Role
+from .._jobs._quick_waits import NextFrame, Sleep, WaitFrames
 from .._jobs._scripts import Scripts, after_frames, after_seconds
 from .._jobs._timeline import Moment, Timeline
 from ._frame import FrameJobs
+
+F = TypeVar("F")
 
 DEADLOCK = (
     "so that frame would wait for ever. Spawn the work with ctx.spawn(), and do not await it in a frame."
@@ -73,9 +76,15 @@ def _waits(what: str) -> Waits:
     raise ClosedError(f"{what} needs a running Engine; with only a Scheduler, use asyncio.sleep()")
 
 
+def _quick(kind: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Interpreted, a stand-in would be slower than the `async def`."""
+    return kind if _dispatcher.COMPILED else lambda function: function
+
+
 # Each of the three awaits its moment itself: a coroutine in between would cost as much as all the rest.
 
 
+@_quick(NextFrame)
 async def next_frame() -> None:
     """Suspend until the next frame that is not paused. Main thread only; can be cancelled.
 
@@ -92,6 +101,7 @@ async def next_frame() -> None:
         raise
 
 
+@_quick(WaitFrames)
 async def wait_frames(n: int) -> None:
     """`next_frame()`, `n` times over. With 0 it does not suspend."""
     if (moment := after_frames(n)) is None:
@@ -107,6 +117,7 @@ async def wait_frames(n: int) -> None:
         raise
 
 
+@_quick(Sleep)
 async def sleep(seconds: float) -> None:
     """Suspend until the first frame after `seconds` of game time. Otherwise it is like `next_frame()`.
 

@@ -1,6 +1,7 @@
 cimport cython
 
 from . cimport _fast, _latch, _promise
+from ._coroutine_like cimport CoroutineLike
 from ._latch cimport Latch
 from ._promise cimport Promise
 
@@ -28,7 +29,7 @@ cdef class Counter:
     cdef int _raise_failures(self, Latch latch) except -1
 
 @cython.final
-cdef class CounterWait:
+cdef class CounterWait(CoroutineLike):
     cdef Counter _counter
     cdef Latch _latch
     cdef Promise _promise

@@ -12,12 +12,12 @@ import threading
 import warnings
 import weakref
 from collections.abc import Coroutine
-from types import CoroutineType
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from .. import _checks
 from .._errors import WrongThreadError
 from . import _fast, _latch, _promise
+from ._coroutine_like import CoroutineLike
 from ._failure import Failure, group_of
 from ._latch import Latch
 from ._promise import Promise
@@ -185,7 +185,7 @@ class Counter:
             raise group_of(f"jobs on this counter failed{more}", list(failures))
 
 
-class CounterWait:
+class CounterWait(CoroutineLike):
     """The coroutine of `Counter.wait`, written out: as an `async def` it would weigh as much as the job."""
 
     __slots__ = ("_counter", "_latch", "_promise")
@@ -194,12 +194,6 @@ class CounterWait:
         _counter: Counter | None  # None once it has ended
         _latch: Latch | None  # these two are set while it is suspended
         _promise: Promise[None] | None
-
-    def __await__(self) -> Self:
-        return self
-
-    def __iter__(self) -> Self:
-        return self
 
     def __next__(self) -> Promise[None]:
         promise = self._advance()
@@ -229,16 +223,6 @@ class CounterWait:
         counter._raise_failures(latch)
         return None
 
-    def send(self, value: None) -> Promise[None]:
-        return next(self)
-
-    def throw(self, error: Any, value: Any = None, traceback: Any = None) -> Any:
-        self.close()
-        try:
-            raise value if isinstance(value, BaseException) else error
-        finally:
-            error = value = None
-
     def close(self) -> None:
         if self._latch is not None:
             self._latch.leave(self._promise)
@@ -259,22 +243,9 @@ class CounterWait:
     def __repr__(self) -> str:
         return "Counter.wait"
 
-    # For inspect.iscoroutine() and getcoroutinestate(), which anyio asks of the tasks that it runs.
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return CoroutineType
-
-    cr_running = False
-    cr_await = None
-
     @property
     def cr_suspended(self) -> bool:
         return self._latch is not None
-
-    @property
-    def cr_frame(self) -> None:
-        return None
 
 
 def count_in(counter: Counter) -> None:

@@ -37,4 +37,5 @@ cpdef Moment after_frames(object n)
 @cython.locals(scripts=Scripts, distance=double)
 cpdef Moment after_seconds(object seconds)
 @cython.locals(job=Job, dispatcher=Dispatcher)
-cdef Scripts _callers_scripts()
+cdef Scripts callers_scripts()
+cdef bint is_in_job() noexcept

@@ -107,7 +107,7 @@ class Scripts:
 
 def after_frames(n: Any) -> Moment | None:
     """The moment for the calling job to await. None unless both are ordinary, and need no further check."""
-    scripts = _callers_scripts()
+    scripts = callers_scripts()
     if scripts is None or type(n) is not int or not 0 < n < 0x7FFFFFFF:
         return None
     return scripts.frames.shared_moment(n)
@@ -115,14 +115,19 @@ def after_frames(n: Any) -> Moment | None:
 
 def after_seconds(seconds: Any) -> Moment | None:
     """As `after_frames`."""
-    scripts = _callers_scripts()
+    scripts = callers_scripts()
     if scripts is None or not (type(seconds) is float or type(seconds) is int):
         return None
     distance = seconds
     return scripts.seconds.shared_moment(distance) if distance >= 0 else None
 
 
-def _callers_scripts() -> Scripts | None:
+def is_in_job() -> bool:
+    return _dispatcher.running() is not None
+
+
+def callers_scripts() -> Scripts | None:
+    """None unless the caller is an ordinary job of a running engine."""
     job = _dispatcher.calling_job()
     if job is None or job._owner.role is not _USER or isinstance(job._set, FrameSet):
         return None

@@ -1,7 +1,10 @@
 import asyncio
+import inspect
 import math
+import pickle
 import time
 
+import anyio
 import pytest
 
 import kerosene_async as ka
@@ -243,3 +246,35 @@ async def test_a_frame_that_joins_a_waiter_gets_an_error_and_not_a_deadlock(oute
         async with ka.Engine([hooks(update=update)], fps=1000) as engine:
             await engine.wait_stopped()
     assert caught.value.__cause__.subgroup(lambda error: "waits for a later frame" in repr(error))
+
+
+@pytest.mark.parametrize(("wait", "args"), [(ka.next_frame, ()), (ka.wait_frames, (2,)), (ka.sleep, (0.02,))])
+async def test_a_wait_made_in_a_job_passes_for_a_coroutine(wait, args):
+    async def misuse():
+        with pytest.warns(RuntimeWarning, match=f"coroutine '{wait.__name__}' was never awaited"):
+            wait(*args)
+        once = wait(*args)
+        assert inspect.iscoroutine(once)
+        await once
+        with pytest.raises(RuntimeError, match="already"):
+            await once
+        wait(*args).close()
+
+    async def hand_on():
+        job = ka.spawn(wait(*args))
+        assert job.get_name() == wait.__name__
+        doomed = asyncio.create_task(wait(*args))
+        await asyncio.sleep(0)
+        doomed.cancel()
+        async with anyio.create_task_group() as group:
+            group.start_soon(wait, *args)
+        await asyncio.gather(job, wait(*args), asyncio.wait_for(wait(*args), 60))
+        assert doomed.cancelled()
+
+    assert inspect.iscoroutinefunction(wait)
+    assert len(inspect.signature(wait).parameters) == len(args)
+    assert pickle.loads(pickle.dumps(wait)) is wait
+    async with ka.Engine(fps=None) as engine:
+        jobs = [ka.spawn(misuse()), ka.spawn(hand_on())]
+        await engine.step(20)
+        assert [job.result() for job in jobs] == [None, None]

@@ -1,0 +1,2 @@
+cdef class CoroutineLike:
+    pass
