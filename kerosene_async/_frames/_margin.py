@@ -25,6 +25,7 @@ class Margin:
     def __init__(self) -> None:
         self.seconds = _USUAL
         self._overshoots = deque([0.0, 0.0], maxlen=120)
+        self._overshoot = 0.0  # the second longest of those, since one alone may be chance
         self._level = 0
         self._good_frames = 0  # since the level changed
         self._was_lowered = False
@@ -32,14 +33,16 @@ class Margin:
         self._needed_for = _HOLD
 
     def choose(self, spare: float) -> float:
-        overshoot = sorted(self._overshoots)[-2]  # one alone may be chance
         usual = max(min(_USUAL, _SHARE * spare), _CUSHION)
-        self.seconds = max(usual, overshoot + _CUSHION) + usual * (_GROWTH**self._level - 1)
+        self.seconds = max(usual, self._overshoot + _CUSHION) + usual * (_GROWTH**self._level - 1)
         return self.seconds
 
     def note(self, overshoot: float, was_refused: bool) -> None:
         """After a frame that used the margin."""
+        oldest = self._overshoots[0]
         self._overshoots.append(overshoot)
+        if max(overshoot, oldest) >= self._overshoot:
+            self._overshoot = sorted(self._overshoots)[-2]
         self._good_frames += 1
         if was_refused:
             self._raise()

@@ -75,7 +75,8 @@ class Refresh:
 class _Learning:
     """Presents at once for a few frames, then later for a few.
 
-    One that waits for the display then takes less time. One that is merely slow takes as long as before.
+    One that waits for the display then takes less time, or misses and takes more. One that is merely slow
+    takes as long as before.
     """
 
     def __init__(self) -> None:
@@ -105,7 +106,8 @@ class _Learning:
     def is_synced(self) -> bool:
         late_calls = zip(self._waits[_PLAIN_CALLS:], self._intervals()[_PLAIN_CALLS - 1 :], strict=True)
         passes = sum(
-            wait < 0.75 * self.wait and abs(interval / self.period - 1) <= _OFF_BEAT
+            abs(wait / self.wait - 1) > 0.25
+            and abs(math.remainder(interval, self.period)) <= _OFF_BEAT * self.period
             for wait, interval in late_calls
         )
         return passes >= _LATE_CALLS - 1
@@ -134,6 +136,7 @@ class _Locked:
         self._oddities = deque([False], maxlen=6)
         self._probe_at = self._refreshed_at + _PROBE_EVERY
         self._waits_when_late = False  # a frame that has missed its refresh is held until the next
+        self._fit_period_at = 0  # the number of a refresh
         self._is_probe = False
         self._planned: float | None = None  # when the present was to be called, if that was not at once
         self._fit()
@@ -185,16 +188,18 @@ class _Locked:
 
     def _fit(self) -> None:
         """A present returns at its refresh or later, never sooner, so the earliest returns say the most."""
-        newest = sorted(itertools.islice(reversed(self._returns), 8), key=self._projected)
-        if len(self._returns) >= 16:
-            first, began = min(itertools.islice(self._returns, 8), key=self._projected)
-            last, ended = newest[0]
-            self.period = (ended - began) / (last - first) if last - first >= 8 else self.period
-        self._refreshed_at = self._projected(newest[len(newest) > 2])
-
-    def _projected(self, numbered: tuple[int, float]) -> float:
-        """When the last refresh was, going by this return."""
-        return numbered[1] + (self._number - numbered[0]) * self.period
+        period, returns = self.period, self._returns
+        newest = sorted(
+            [(at - number * period, number, at) for number, at in itertools.islice(reversed(returns), 8)]
+        )
+        self._refreshed_at = newest[len(newest) > 2][0] + self._number * period
+        if len(returns) >= 16 and self._number >= self._fit_period_at:
+            self._fit_period_at = self._number + 8
+            _, first, began = min(
+                (at - number * period, number, at) for number, at in itertools.islice(returns, 8)
+            )
+            _, last, ended = newest[0]
+            self.period = (ended - began) / (last - first) if last - first >= 8 else period
 
 
 class _Unsynced:

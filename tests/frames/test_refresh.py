@@ -104,6 +104,12 @@ def test_a_driver_that_needs_the_frame_early_gets_it_early(seed):
     assert game.share > 0.4
 
 
+def test_it_locks_when_there_is_no_time_to_spare(seed):
+    game = Game(Display(144, lead=0.0006, seed=seed), work=0.006).play(12)
+    assert game.hz == pytest.approx(144, rel=0.01)
+    assert game.play(100).play(300).display.missed <= 2
+
+
 def test_jobs_with_long_steps_are_stopped_earlier(seed):
     game = Game(Display(jitter=0.0003, seed=seed), overshoot=0.005).play(200).play(2000)
     assert game.display.missed <= 4
