@@ -10,6 +10,7 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 from .. import _time
 from .._jobs._instruments import Instruments
@@ -26,6 +27,9 @@ _MIDDLE_SECONDS = 0.001
 _MIDDLE_OBJECTS = 10_000
 
 _in_charge = threading.Lock()  # the settings are the process's, so one engine at a time changes them
+
+# Of `collect_all`. The program has chosen its moment, so the watchdog does not report the pause.
+last_request = SimpleNamespace(ended_at=-math.inf)
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +62,7 @@ def collect_all() -> None:
     before = gc.get_stats()[2]["collections"]
     for _ in range(250):  # not for ever: the caller may be a finaliser inside that collection
         gc.collect()
+        last_request.ended_at = _time.now()
         if gc.get_stats()[2]["collections"] != before:
             return
         _time.nap(0.001)

@@ -43,11 +43,12 @@ class Frames:
         on_fatal: Callable[[BaseException], object],
     ) -> None:
         self.clock = clock
+        self._collector = collector
         self.beat = beat
         self.period = beat.period  # or that of the display, once it paces the frames
         self.jobs = FrameJobs(dispatcher)
         self.waits = Waits(dispatcher, self.jobs, self.demand)
-        self._slow = SlowFrames(dispatcher, lambda: collector.seconds if collector else 0.0, pools_busy_since)
+        self._slow = SlowFrames(dispatcher, self.collector_seconds, pools_busy_since)
         scripts = self.waits.scripts
         self.sequence = Sequence(dispatcher, self.jobs, scripts, clock, beat, self._slow, self.demand)
         self.log = FrameLog(scripts, self._slow)
@@ -58,7 +59,6 @@ class Frames:
         self._dispatcher = dispatcher
         self._mail = mail
         self._minimum = background_minimum
-        self._collector = collector
         self._on_fatal = on_fatal
         self._background = Background(dispatcher, background_minimum)
         self._driver_owner = Owner(dispatcher, "the frame loop", Role.ENGINE)
@@ -74,6 +74,10 @@ class Frames:
     def stopping(self) -> bool:
         """No further frame begins."""
         return self._dispatcher.stopping
+
+    def collector_seconds(self) -> float:
+        """The time that collections have taken so far; 0 if the engine does not time them."""
+        return 0.0 if self._collector is None else self._collector.seconds
 
     def start_driver(self, coro: Coroutine[Any, Any, None]) -> JobSet:
         """Run `coro` ahead of every other job. Return a set that holds that job until it ends."""

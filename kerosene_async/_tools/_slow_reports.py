@@ -8,7 +8,8 @@ from collections.abc import Callable
 
 from .. import _time
 from .._errors import log
-from .._frames._slow import BLOCKED, SlowFrame
+from .._frames._collector import last_request
+from .._frames._slow import BLOCKED, COLLECTOR, SlowFrame
 from .._jobs._instruments import Instrument
 from ._views import slow_frame
 
@@ -31,7 +32,8 @@ class SlowFrameReporter(Instrument):
         self._held_at = _time.now()
 
     def slow_frame(self, slow: SlowFrame) -> None:
-        if slow.cause == BLOCKED or _time.now() - self._held_at < slow.seconds + self._limit:
+        excused_at = last_request.ended_at if slow.cause == COLLECTOR else self._held_at
+        if slow.cause == BLOCKED or _time.now() - excused_at < slow.seconds + self._limit:
             return  # a blocking call is caught in the act, and a suspended process is nobody's fault
         indexes = self._indexes.setdefault(slow.cause, deque(maxlen=_OFTEN))
         indexes.append(slow.index)

@@ -16,6 +16,7 @@ from typing import Any, Self
 from .. import _time
 from .._assembly import Assembly
 from .._errors import log
+from .._frames._collector import Collector
 from .._jobs import _stacks
 from .._jobs._instruments import Instrument
 from .._jobs._job import Job, owner_of, state_of
@@ -77,6 +78,7 @@ class Watchdog(Instrument):
         self._beat_due = math.inf  # the thread reads it
         self._was_running = False  # at the last beat
         self._cpu = 0.0  # the main thread's processor time then
+        self._collecting = 0.0  # the collector's total then
         self._explained = False  # a hitch has been seen since the last beat; the thread sets it too
         self._seconds = dict.fromkeys(Priority, 0.0)
         self._starved_beats = dict.fromkeys(Priority, 0)
@@ -163,6 +165,10 @@ class Watchdog(Instrument):
         if not (users or (stack and job is not None)):
             return  # between callbacks: if one of them was at fault, the beat will say so
         self._explained = True
+        if self._assembly.frames.index and any(
+            _module_of(frame) == Collector.__module__ for frame, _ in stack
+        ):
+            return  # the report of the slow frame says more
         self._slow_frames.note_hold()
         if any(_module_of(frame) in ("bdb", "pydevd") for frame, _ in stack):
             return  # stopped in a debugger
@@ -183,8 +189,8 @@ class Watchdog(Instrument):
         if end - start < self._limit or self._dispatcher.turns.timer is not None:
             return
         self._explained = True
-        self._slow_frames.note_hold()
-        if end - start >= self._allowance():
+        if end - start - self._collecting_since_beat() >= self._allowance():
+            self._slow_frames.note_hold()
             who = _describe(job)
             self._dispatcher.instruments.tell("span", "hitch", who, start, end)
             if (note := self._admit(("hold", who))) is not None:
@@ -193,14 +199,20 @@ class Watchdog(Instrument):
                 text = "%s held the main thread for %s, until %s%s. %s"
                 log.warning(text, who, duration(end - start), until, note, _ADVICE)
 
+    def _collecting_since_beat(self) -> float:
+        """The time to leave to the reports of slow frames, if there are frames."""
+        frames = self._assembly.frames
+        return frames.collector_seconds() - self._collecting if frames.index else 0.0
+
     def _set_timer(self) -> None:
         self._beat_due = _time.now() + self._period
         self._was_running = self._assembly.running
         self._cpu = _time.thread_cpu()
+        self._collecting = self._assembly.frames.collector_seconds()
         self._timer = self._dispatcher.call_later(self._period, self._beat)
 
     def _beat(self) -> None:
-        late = _time.now() - self._beat_due
+        late = _time.now() - self._beat_due - self._collecting_since_beat()
         allowance = self._allowance() if self._was_running else self._limit * _PATIENCE
         if late >= allowance and not self._explained:
             if self._thread is None:

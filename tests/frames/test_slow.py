@@ -230,7 +230,7 @@ def test_the_watchdog_reports_a_long_frame_and_a_cause_that_persists_once(cost, 
 def test_a_job_that_drains_a_full_queue_is_told_that_get_does_not_give_way(caplog):
     async def drain():
         queue = asyncio.Queue()
-        while not caplog.records:
+        while "drain" not in caplog.text:
             queue.put_nowait(None)
             await queue.get()
         engine.stop()
@@ -241,3 +241,27 @@ def test_a_job_that_drains_a_full_queue_is_told_that_get_does_not_give_way(caplo
     ka.run(engine := ka.Engine([hooks(start=start)], workers=1), watchdog=0.02)
     assert "drain" in caplog.text
     assert "Queue.get()" in caplog.text
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("on_request", [False, True])
+def test_the_watchdog_blames_a_long_collection_on_the_collector_unless_it_was_asked_for(
+    on_request, workers, caplog
+):
+    class Slow:
+        def __del__(self):
+            _time.nap(0.25)
+
+    async def update(frame):
+        if frame.index == 2:
+            garbage = Slow()
+            garbage.cycle = garbage
+            del garbage
+            if on_request:
+                engine.collect()
+        elif frame.index == 10:
+            engine.stop()
+
+    ka.run(engine := ka.Engine([hooks(update=update)], workers=workers))
+    assert ("collector" in caplog.text) is not on_request
+    assert "held the main thread" not in caplog.text
