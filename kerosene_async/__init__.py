@@ -23,6 +23,7 @@ from ._lifecycle._hooks import Phase
 from ._module import Game, Module, module
 from ._run import run
 from ._threads._affinity import main_thread_only
+from ._threads._gate import give_way
 from ._threads._mailbox import Mailbox
 from ._threads._managed import StopToken
 from ._threads._pool import Pool
@@ -62,6 +63,7 @@ __all__ = [
     "Ticker",
     "WrongThreadError",
     "default_workers",
+    "give_way",
     "main_thread_only",
     "map",
     "maybe_yield",

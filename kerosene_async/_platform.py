@@ -11,6 +11,9 @@ from collections.abc import Callable, Iterator
 
 FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 
+_WORKER_NICENESS = 10  # on a full machine, a worker then gets a tenth of the time that the game does
+_PR_SET_PDEATHSIG = 1
+
 
 def new_loop() -> asyncio.AbstractEventLoop:
     if sys.platform == "win32":
@@ -24,6 +27,11 @@ def usable_cores() -> int:
     return (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()) or 1
 
 
+def has_gil() -> bool:
+    """Ask each time: a free-threaded Python turns its GIL on when it imports an extension that needs one."""
+    return not FREE_THREADED or bool(sys._is_gil_enabled())  # type: ignore[attr-defined, unused-ignore]
+
+
 def debugger_is_loaded() -> bool:
     return "bdb" in sys.modules or "pydevd" in sys.modules
 
@@ -34,6 +42,62 @@ def set_stack_size(size: int) -> int:
         with contextlib.suppress(ValueError):
             return threading.stack_size(larger)
     return threading.stack_size(size)
+
+
+@contextlib.contextmanager
+def starting_worker() -> Iterator[None]:
+    """A process that this thread starts in the block is deaf to Ctrl-C until it calls `become_worker`."""
+    if sys.platform == "win32":
+        yield
+        return
+    from multiprocessing import resource_tracker
+
+    resource_tracker.ensure_running()  # first, because starting it unblocks the signal
+    usual = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, usual)
+
+
+def become_worker(parent: int) -> None:
+    """Leave Ctrl-C and the other signals of the terminal to the parent, and on Linux die when it does."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # this also discards one that came during the start
+    if sys.platform == "win32":
+        return
+    with contextlib.suppress(OSError):  # the main script has made it a session's leader
+        os.setpgid(0, 0)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # or the programs that calls start would ignore it too
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # multiprocessing ends its daemons with it
+    signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # its group may still write to the terminal
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT, signal.SIGTERM])
+    if sys.platform == "linux":
+        with contextlib.suppress(ImportError, OSError, AttributeError):
+            import ctypes
+
+            # The signal comes when the thread that started this process ends, so that must outlive it.
+            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    if os.getppid() != parent:  # it has died already
+        os._exit(1)
+
+
+def lower_priority(pid: int) -> None:
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError):  # it has ended
+            os.setpriority(os.PRIO_PROCESS, pid, os.getpriority(os.PRIO_PROCESS, 0) + _WORKER_NICENESS)
+
+
+def kill_what_worker_started(pid: int) -> None:
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError):  # its group is empty, or it had yet to make one
+            os.killpg(pid, signal.SIGKILL)
+
+
+def keep_from_children(descriptor: int, close: Callable[[], object]) -> None:
+    """See that no process which this one starts or forks holds `descriptor` open."""
+    if sys.platform != "win32":
+        os.set_inheritable(descriptor, False)
+        in_forked_child(close)
 
 
 def in_forked_child(forget: Callable[[], object]) -> None:

@@ -14,7 +14,7 @@ PUBLIC = {
         COMPILED ClosedError CommandError Counter Ctx Engine EngineThreadError Frame Game Job JobGroup Limit
         Mailbox Module ModuleError Phase Pool Priority QueueFullError Registry Scheduler Scope StopToken
         Ticker WrongThreadError default_workers main_thread_only map maybe_yield memory module next_frame run
-        should_yield sleep spawn trace wait_frames Clock EngineStats Streaming
+        should_yield sleep spawn trace wait_frames Clock EngineStats Streaming give_way
     """,
     ka.memory: "Snapshot disable enable reset_peak snapshot",
     testing: "engine",

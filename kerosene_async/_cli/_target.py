@@ -105,6 +105,8 @@ def load(source: Source, *, as_main: bool) -> ModuleType:
         return sys.modules[source.module]  # its package has imported it
     name = "__main__" if as_main else source.module + "_" * (source.module in sys.modules)
     module = sys.modules[name] = ModuleType(name)
+    if as_main:  # what a worker process sends back names its classes after this alias of multiprocessing's
+        sys.modules["__mp_main__"] = module
     module.__file__, module.__package__ = source.path, package
     if package:  # so that a process pool's workers can import it too
         module.__spec__ = importlib.util.spec_from_file_location(source.module, source.path)

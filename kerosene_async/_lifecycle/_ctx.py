@@ -142,14 +142,19 @@ class Ctx(_spawn.Spawner):
         name: str,
         workers: int | None = None,
         *,
+        processes: bool = False,
         executor: Executor | None = None,
         max_queued: int = MAX_QUEUED,
     ) -> Pool:
-        """An open Pool. When the module stops, queued calls are dropped and running ones waited for."""
+        """An open Pool. When the module stops, queued calls are dropped and running ones waited for.
+
+        With `processes`, its workers are processes, which are killed if they outlast the stop timeout.
+        """
         self._check("a pool", name)
         pool = Pool(
             f"{self._held.path}-{name}",
             workers,
+            processes=processes,
             executor=executor,
             max_queued=max_queued,
             stop_timeout=self._held.stop_timeout,

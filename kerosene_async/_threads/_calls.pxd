@@ -15,6 +15,8 @@ cdef class Call(Promise):
     cdef Counter counter
     cdef public object on_end, outcome
     cdef public bint failed
+    cdef bint is_batch
+    cdef public double seconds
 
     cdef _init_call(self, object core, object loop, int level, object fn, object args)
     cdef _succeed(self, object result)
@@ -29,10 +31,11 @@ cdef class CallQueue:
     cdef public object _wake_ups
     cdef JobQueue _calls
     cdef Py_ssize_t _idle
-    cdef bint _closed
+    cdef readonly bint closed
     cdef readonly Py_ssize_t size
 
     cdef bint put(self, Call call) except -1
-    cdef Call take(self)
+    cdef Call take(self, list frames)
+    cdef Call take_if_any(self)
     cdef bint remove(self, Call call) except -1
     cdef Call _pop(self)

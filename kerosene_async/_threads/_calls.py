@@ -27,9 +27,11 @@ class Call(Promise):  # type: ignore[type-arg]  # Cython needs a bare base
         "counter",
         "failed",
         "fn",
+        "is_batch",
         "job",
         "on_end",
         "outcome",
+        "seconds",
         "tag",
     )
 
@@ -49,6 +51,8 @@ class Call(Promise):  # type: ignore[type-arg]  # Cython needs a bare base
         self.job: Job[None] | None = None  # runs it, where there are no threads
         self.outcome: Any = None  # these two are written by the worker, then read by the loop
         self.failed = False
+        self.is_batch = False  # of a map, which waits for it through `on_end`
+        self.seconds = 0.0  # how long a batch took, with the trip to another process
 
     def __repr__(self) -> str:
         state = "done" if self.done() else "pending"
@@ -68,6 +72,8 @@ class Call(Promise):  # type: ignore[type-arg]  # Cython needs a bare base
 
     def _is_wanted(self) -> bool:
         """Whether anyone waits for it, or for its counter."""
+        if self.is_batch:
+            return True
         return _promise.is_awaited(self) or (self.counter is not None and _counter.is_awaited(self.counter))
 
     def _succeed(self, result: object) -> None:
@@ -105,14 +111,14 @@ def fit_for_await(error: BaseException, fn: Callable[..., Any]) -> BaseException
 class CallQueue:
     """Highest priority first, then first in, first out, for any number of threads."""
 
-    __slots__ = ("_calls", "_closed", "_idle", "_lock", "_wake_ups", "size")
+    __slots__ = ("_calls", "_idle", "_lock", "_wake_ups", "closed", "size")
 
     def __init__(self) -> None:
         self._lock = _fast.new_lock()  # guards every field; see there for what a locked section may do
         self._calls = JobQueue(_queue.READY)
         self._idle = 0  # workers that are asleep, and that no wake-up has been sent to
         self._wake_ups: queue.SimpleQueue[None] = queue.SimpleQueue()
-        self._closed = False
+        self.closed = False
         self.size = 0
 
     def put(self, call: Call) -> bool:
@@ -129,19 +135,33 @@ class CallQueue:
         self._wake_ups.put(None)
         return True
 
-    def take(self) -> Call | None:
-        """Block until there is a call; None once closed."""
+    def take(self, frames: list[Any]) -> Call | None:
+        """Block until there is a call. None once closed, or if it is below HIGH and there are `frames`."""
         while True:
             _fast.acquire(self._lock)
             try:
                 if self.size:
-                    return self._pop()
-                if self._closed:
+                    return None if frames and self._calls.best_level() > _queue.HIGH else self._pop()
+                if self.closed:
                     return None
                 self._idle += 1
             finally:
                 _fast.release(self._lock)
             self._wake_ups.get()
+
+    def take_if_any(self) -> Call | None:
+        _fast.acquire(self._lock)
+        try:
+            return self._pop() if self.size else None
+        finally:
+            _fast.release(self._lock)
+
+    def has_high(self) -> bool:
+        _fast.acquire(self._lock)
+        try:
+            return self._calls.best_level() <= _queue.HIGH
+        finally:
+            _fast.release(self._lock)
 
     def remove(self, call: Call) -> bool:
         """Return False if a worker has it already."""
@@ -159,7 +179,7 @@ class CallQueue:
         calls = []
         _fast.acquire(self._lock)
         try:
-            self._closed = True
+            self.closed = True
             while self.size:
                 calls.append(self._pop())
             idle = self._idle

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from types import TracebackType
@@ -17,15 +17,20 @@ from .._jobs._cancellation import is_finalising, wait_through_cancel
 from .._jobs._counter import Counter, check_counter
 from .._jobs._deadline import Deadline
 from .._jobs._dispatcher import Dispatcher
+from .._jobs._map import Progress
 from .._jobs._owner import Account, Owner
 from .._jobs._priority import Priority
 from .._jobs._scheduler import new_dispatcher
 from .._jobs._task_slice import DEFAULT_TIME_SLICE
+from ._gate import FrameGate
 from ._managed import leave_behind, wait_for_threads
 from ._pool_core import PoolCore
+from ._pool_map import map_on
+from ._process_main import exit_if_unguarded
 from ._workers import MOST_WORKERS, default_workers
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 Args = TypeVarTuple("Args")
 
 MAX_QUEUED = 16_384
@@ -47,12 +52,16 @@ class PoolStats:
 class Pool:
     """Runs blocking functions on at most `workers` threads, highest priority first, inside `async with`.
 
+    With `processes=True` each worker is a process, so functions, arguments and results must pickle. A worker
+    that dies fails its call with BrokenProcessPool, and is replaced.
+
     With `executor=`, the calls go to that executor, `workers` at a time, which defaults to the size of a
     standard executor; the pool does not shut it down.
 
     A normal exit waits for the calls for as long as one ends every `stop_timeout` seconds; an exception
-    drops those that are queued. A call that outlasts the timeout is logged and left running. If the exit is
-    cancelled, it drops the queued calls and still waits for the running ones. Its loop's thread only.
+    drops those that are queued. A call that outlasts the timeout is logged and left running on a thread, and
+    killed in a process. If the exit is cancelled, it drops the queued calls and still waits for the running
+    ones. Its loop's thread only.
     """
 
     def __init__(
@@ -60,6 +69,7 @@ class Pool:
         name: str,
         workers: int | None = None,
         *,
+        processes: bool = False,
         executor: Executor | None = None,
         max_queued: int = MAX_QUEUED,
         stop_timeout: float = 5.0,
@@ -67,6 +77,14 @@ class Pool:
         self.name = _checks.name("a pool", name)
         self._asked = None if workers is None else _checks.whole_number("workers", workers, 0, MOST_WORKERS)
         self._default = default_workers()
+        if not isinstance(processes, bool):
+            raise TypeError(
+                f"processes must be True or False, not {processes!r}: `workers` gives their number"
+            )
+        if processes and executor is not None:
+            raise ValueError("a pool takes processes=True or executor=, not both: leave one out")
+        if processes:
+            exit_if_unguarded()
         if executor is not None and not isinstance(executor, Executor):
             raise TypeError(
                 f"executor must be a concurrent.futures.Executor, not {_checks.describe(executor)}; "
@@ -76,7 +94,7 @@ class Pool:
             self._asked = min(size, MOST_WORKERS)
         self._max_queued = _checks.whole_number("max_queued", max_queued, 1)
         self._stop_timeout = _checks.number("stop_timeout", stop_timeout, zero=True, infinite=True)
-        self._core = PoolCore(self.name, executor)
+        self._core = PoolCore(self.name, executor, processes)
 
     async def __aenter__(self) -> Self:
         self._open(_spawn.current_owner())
@@ -128,6 +146,22 @@ class Pool:
             check_counter(counter)
         return core.add(fn, args, priority, counter)  # type: ignore[return-value]
 
+    async def map(
+        self,
+        fn: Callable[[Item], T],
+        items: Iterable[Item],
+        *,
+        priority: Priority | None = None,
+        progress: bool | Progress = False,
+    ) -> list[T]:
+        """Return `[fn(item) for item in items]`, worked out on the workers in batches that size themselves.
+
+        A failure drops the items that have not started and raises an ExceptionGroup; cancelling drops them
+        too. An item that has started runs on. `progress=True` shows a bar on standard error; a function is
+        called with `(done, total or None)` as each batch ends. Loop's thread only.
+        """
+        return await map_on(self._core, fn, items, priority, progress, self._max_queued)
+
     def stats(self) -> PoolStats:
         """A frozen record of its load. Loop's thread only."""
         core = self._core
@@ -176,8 +210,10 @@ class Pool:
         await core.wait_idle(deadline)
         core.collect()
         if core.threads is not None:
+            if core.processes is not None and await wait_for_threads([core.threads.keeper], deadline):
+                core.processes.kill(self._stop_timeout)
             # With no call left, the threads are on their way out, however little of the timeout remains.
-            with Deadline(core.dispatcher, 0.05 if core.pending else 1.0) as grace:
+            with Deadline(core.dispatcher, 0.05 if core.pending and not core.processes else 1.0) as grace:
                 if await wait_for_threads([core.threads.keeper], grace):
                     leave_behind(core.threads.at_work.copy(), self._stop_timeout, core.dispatcher.instruments)
         elif core.jobs is not None:
@@ -218,9 +254,16 @@ class EnginePools:
     """Every pool that is open under one engine, whoever opened it."""
 
     def __init__(self, dispatcher: Dispatcher, default_workers: int) -> None:
+        exit_if_unguarded()
         self.default_workers = default_workers
+        self.gate = FrameGate(dispatcher)
         self.open: weakref.WeakKeyDictionary[Pool, None] = weakref.WeakKeyDictionary()
         dispatcher.locals[EnginePools] = self
 
     def have_calls(self) -> bool:
         return any(pool._core.pending for pool in list(self.open))
+
+    def busy_since(self, moment: float) -> list[str]:
+        """The names of the pools whose threads have been in a call since `moment`, on the engine's timer."""
+        cores = (pool._core for pool in list(self.open))
+        return [core.name for core in cores if core.shares_gil and core.has_run_since(moment)]

@@ -7,18 +7,21 @@ from .._jobs._dispatcher cimport Dispatcher
 from .._jobs._owner cimport Owner
 from ._calls cimport Call, CallQueue
 
-cdef object _OWNER, _swap_tag, _check_function
+cdef object _OWNER, _swap_tag, _check_function, _Batch
 
 # Workers read only fields that are never rebound: compiled without a GIL, that would not be safe.
 @cython.final
 cdef class PoolCore:
-    cdef readonly object name, finished, failures, threads, jobs
+    cdef readonly object name, finished, failures, threads, jobs, processes
     cdef readonly Dispatcher dispatcher
     cdef readonly CallQueue queue
     cdef readonly dict pending
     cdef readonly Py_ssize_t workers, completed, failed
-    cdef readonly bint opened
-    cdef object _executor, _idle, _limit, _loop, _waker
+    cdef readonly bint opened, is_inline, shares_gil
+    cdef bint _wants_processes
+    cdef list _frames
+    cdef double _ran_at
+    cdef object _executor, _idle, _limit, _loop, _waker, _has_high, _runner
     cdef Py_ssize_t _workers_started
     cdef unsigned long _thread
 
@@ -26,6 +29,7 @@ cdef class PoolCore:
     cpdef Call add(self, object fn, tuple args, object priority, Counter counter)
     @cython.locals(call=Call)
     cdef bint _run_next(self) except -1
+    @cython.locals(traced=bint, started=double, ended=double)
     cdef _execute(self, Call call)
     cdef _start_job(self, object jobs, Call call, int level)
     cdef _hand_over(self, Call call)

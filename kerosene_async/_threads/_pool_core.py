@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
+import functools
+import math
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextvars import Context
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .. import _checks, _time
+from .. import _checks
 from .._errors import ClosedError, WrongThreadError, log
 from .._jobs import _counter, _fast, _queue, _spawn
 from .._jobs._counter import Counter
@@ -25,32 +27,48 @@ from .._jobs._priority import Priority
 from .._jobs._queue import PRIORITY_OF_LEVEL
 from ..memory import _tags
 from . import _calls
+from ._batch import Batch
 from ._calls import Call, CallQueue
+from ._gate import hold, release, under_way
+from ._pickling import call_on_copies
 from ._waker import LoopWaker
 from ._worker_threads import WorkerThreads
+
+if TYPE_CHECKING:
+    from ._worker_processes import WorkerProcesses
 
 # Bound here so that the compiled module keeps them in C variables.
 _OWNER = OWNER
 _swap_tag = _tags.swap
 _check_function = _checks.plain_function
+_Batch = Batch
 
 
 class PoolCore:
-    """Workers change only `queue`, `finished` and the waker. The rest belongs to the loop's thread.
+    """Workers change only `queue`, `finished`, `_ran_at` and the waker. The rest is the loop thread's.
 
     A call is in `pending` from `add` until `_end`, which happens once: after it ran, or when it is dropped.
     """
 
-    def __init__(self, name: str, executor: Executor | None) -> None:
+    def __init__(self, name: str, executor: Executor | None, processes: bool) -> None:
         self.name = name
         self.queue = CallQueue()
         self.finished: deque[Call] = deque()
         self.pending: dict[Call, None] = {}
         self.threads: WorkerThreads | None = None  # made for the first call
         self.jobs: Owner | None = None  # of the jobs that run the calls, where there are no threads
+        self.processes: WorkerProcesses | None = None
+        self.is_inline = False  # its calls run on the loop's thread
+        self.shares_gil = False  # its calls run on other threads of this process
         self.workers = self.completed = self.failed = 0
         self.opened = False
         self._executor = executor
+        self._wants_processes = processes
+        # Makes a call, given its function and arguments, where a worker does not simply do that itself.
+        self._runner: Callable[[Callable[..., Any], tuple[Any, ...]], Any] | None = None
+        self._frames: list[Any] = []  # those under way, if its workers give way to them
+        self._has_high = self.queue.has_high
+        self._ran_at = -math.inf  # on the scheduler's timer, when a call last ended
         self._workers_started = 0
         self._thread = 0  # its thread's id, while it takes calls
         self._idle: Latch | None = None
@@ -64,9 +82,32 @@ class PoolCore:
         else:
             self.jobs = Owner(dispatcher, f"pool {self.name!r}", Role.ENGINE, account)
             self._limit = None if self._executor is None else Limit(max(1, at_once))
+        self._choose_runner(threaded)
         self._loop = dispatcher.loop
         self._waker = LoopWaker(self._loop, self.collect)
         self._thread = _fast.thread_id()
+
+    def _choose_runner(self, threaded: bool) -> None:
+        if self._executor is not None:
+            self._runner = functools.partial(_through, self.name, self._executor)
+            self.shares_gil = isinstance(self._executor, ThreadPoolExecutor)
+        elif not threaded:
+            self._runner = call_on_copies if self._wants_processes else None
+            self.is_inline = True
+        elif self._wants_processes:
+            from ._worker_processes import WorkerProcesses  # imports multiprocessing
+
+            self.processes = WorkerProcesses(self.name)
+            self._runner = self.processes.call
+        else:
+            self.shares_gil = True
+        if self.shares_gil:
+            self._frames = under_way
+
+    def has_run_since(self, moment: float) -> bool:
+        """Whether a call is running, or has ended since `moment` on the scheduler's timer."""
+        # In this order: a worker stamps a call before it counts as finished.
+        return len(self.pending) > self.queue.size + len(self.finished) or self._ran_at >= moment
 
     def check_caller(self) -> None:
         if not self._thread:
@@ -89,6 +130,7 @@ class PoolCore:
         call = Call.__new__(Call)
         call._init_call(self, self._loop, level, fn, args)
         call.counter = counter
+        call.is_batch = type(fn) is _Batch
         owner = _fast.read_variable(_OWNER)
         if owner is not None:
             call.tag = owner.account.tag
@@ -104,11 +146,15 @@ class PoolCore:
         if not self.queue.put(call) and self._workers_started < self.workers and self.threads is not None:
             self._workers_started += 1
             self.threads.order(self._workers_started)
+        if self._frames and level <= _queue.HIGH:
+            release(self._has_high)
         return call
 
     def _work(self) -> bool:
         """Wait for one call and run it. Return False once the pool has closed."""
         if not self._run_next():
+            if self.processes is not None:
+                self.processes.retire()
             return False
         # Only now: a worker that still held the call when the loop was done with it would free its result.
         if not self._waker.pending:
@@ -116,42 +162,36 @@ class PoolCore:
         return True
 
     def _run_next(self) -> bool:
-        call = self.queue.take()
-        if call is None:
-            return False
+        call = self.queue.take(self._frames)
+        while call is None:
+            if self.queue.closed:
+                return False
+            # Before it takes the call, which can meanwhile be cancelled, raised, or passed by a HIGH one.
+            hold(self._has_high)
+            call = self.queue.take_if_any()
+            if call is None:
+                call = self.queue.take(self._frames)
         self._execute(call)
         self.finished.append(call)
         del call  # a traceback leads back to this frame
         return True
 
     def _execute(self, call: Call) -> None:
-        started = _time.now() if self.dispatcher.instruments.want_spans else None
+        traced = self.dispatcher.instruments.want_spans
+        started = _fast.now() if traced or call.is_batch else 0.0
         outer = _swap_tag(call.tag)
-        if self._executor is None:
+        if self._runner is None:
             call.failed, call.outcome = _calls.outcome_of(call.context, call.fn, call.args)
         else:
-            call.failed, call.outcome = _calls.outcome_of(
-                call.context, self._through, (self._executor, call.fn, call.args)
-            )
+            call.failed, call.outcome = _calls.outcome_of(call.context, self._runner, (call.fn, call.args))
         _swap_tag(outer)
-        if started is not None:
-            self.dispatcher.instruments.tell("span", "pool", _checks.describe(call.fn), started, _time.now())
+        ended = _fast.now()
+        call.seconds = ended - started
+        # A timer that stands in for the clock is not for other threads: to read it can advance it.
+        self._ran_at = ended if self.dispatcher.turns.timer is None else self.dispatcher.turns.stamp
+        if traced:
+            self.dispatcher.instruments.tell("span", "pool", _checks.describe(call.fn), started, ended)
         del call  # a traceback leads back to this frame
-
-    def _through(self, executor: Executor, fn: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-        return self._result_of(executor.submit(fn, *args))
-
-    def _result_of(self, future: Future[Any]) -> Any:
-        try:
-            return future.result()
-        except concurrent.futures.CancelledError:
-            if not future.cancelled():
-                raise
-            raise ClosedError(
-                f"the executor of pool {self.name!r} cancelled the call: close the pool before the executor"
-            ) from None
-        finally:
-            del future  # it holds the exception, whose traceback leads back to this frame
 
     def _worker_did_not_start(self, error: BaseException, none_left: bool) -> None:
         log.error("pool %r could not start a worker: %s", self.name, error)
@@ -168,6 +208,7 @@ class PoolCore:
         if self._executor is None:
             self._execute(call)
         else:
+            started = _fast.now()
             call.failed, call.outcome = _calls.outcome_of(
                 call.context, self._executor.submit, (call.fn, *call.args)
             )
@@ -180,7 +221,11 @@ class PoolCore:
                     call.outcome.cancel()
                     self.give_up(call, "closed while the call still ran")
                     raise
-                call.failed, call.outcome = _calls.outcome_of(call.context, self._result_of, (call.outcome,))
+                call.failed, call.outcome = _calls.outcome_of(
+                    call.context, _result_of, (self.name, call.outcome)
+                )
+                call.seconds = _fast.now() - started
+                self._ran_at = self.dispatcher.turns.stamp
         self.finished.append(call)
         del call
         self.collect()
@@ -230,8 +275,12 @@ class PoolCore:
 
     def hasten(self, call: Call, level: int) -> None:
         """Raise a call to `level`, unless it has started."""
-        if call._raise_to(level, self.queue) and call.job is not None:
+        if not call._raise_to(level, self.queue):
+            return
+        if call.job is not None:
             call.job.priority = PRIORITY_OF_LEVEL[level]
+        elif level <= _queue.HIGH:
+            release(self._has_high)
 
     def give_up(self, call: Call, why: str, running: bool = True) -> None:
         error = ClosedError(f"pool {self.name!r} {why}: await its calls before it closes")
@@ -258,3 +307,20 @@ class PoolCore:
         if self.pending:
             self._idle = Latch()
             await deadline.wait_for(self._idle)
+
+
+def _through(pool: str, executor: Executor, fn: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    return _result_of(pool, executor.submit(fn, *args))
+
+
+def _result_of(pool: str, future: Future[Any]) -> Any:
+    try:
+        return future.result()
+    except concurrent.futures.CancelledError:
+        if not future.cancelled():
+            raise
+        raise ClosedError(
+            f"the executor of pool {pool!r} cancelled the call: close the pool before the executor"
+        ) from None
+    finally:
+        del future  # it holds the exception, whose traceback leads back to this frame

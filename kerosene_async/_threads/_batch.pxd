@@ -1,0 +1,18 @@
+cimport cython
+
+from .._jobs cimport _fast
+
+cdef double _GLANCE
+
+@cython.final
+cdef class Batch:
+    cdef dict __dict__
+    cdef readonly object fn
+    cdef readonly double seconds
+    cdef readonly bint gives_way
+    cdef public bint stopped
+
+    @cython.locals(results=list, now=double, ends_at=double, glance_at=double)
+    cdef list _for_a_time(self, list items)
+    @cython.locals(results=list)
+    cdef list _for_a_slice(self, list items)

@@ -1,0 +1,164 @@
+"""give_way(), and the gate at which threads wait while a frame needs the GIL."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import threading
+from collections.abc import Callable
+
+from .. import _platform, _time
+from .._jobs._dispatcher import Dispatcher
+from .._jobs._priority import Priority
+from ._affinity import engine_threads
+from ._waker import LoopWaker
+
+LONGEST_HOLD = 0.05
+# A thread earns this many seconds of waiting for each second that it is free. So frames that follow each
+# other without a gap slow it down, and cannot starve it.
+HOLD_PER_FREE_SECOND = 4
+_SHORTEST_HOLD = 0.001  # going to sleep for less costs the frame more than it saves
+_GLANCE = 0.002  # how often the waiting threads, between them, check that the main thread is not blocked
+_STIR = 0.0001  # a blocked thread uses less processor time than this between two glances
+
+# The gates whose frames are under way. The GIL belongs to the process, so this list does too.
+under_way: list[FrameGate] = []
+_platform.in_forked_child(under_way.clear)
+
+
+def give_way() -> None:
+    """Let the frame have the GIL. Call it often in the long loops of pool calls, tickers and threads.
+
+    It blocks while a frame is computing, for at most 50 ms, and for at most four fifths of the thread's time.
+    It returns at once between frames, while the frame waits, on an engine's own thread, in a worker
+    process, and on a Python without a GIL. Any thread; it notices no cancellation or stop.
+    """
+    if under_way:
+        hold(None)
+
+
+class FrameGate:
+    """The frames call `begin` and `end`, on the loop's thread. The gate finds the waits in between by itself.
+
+    A frame that awaits something has no job running or ready. A frame that is blocked in a call uses no
+    processor time, which shows only where one thread can read another's clock.
+
+    A thread (1) joins `_waiting`, then (2) asks whether the frame still computes. `end` (a) says that it
+    does not, then (b) releases those in `_waiting`. If b misses the thread, then a came before 2.
+    """
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
+        self._lowest: Priority | None = None  # of the jobs that count as the frame's; None outside a frame
+        self._waiting: dict[threading.Lock, object] = {}  # what each thread sleeps on, and its `unless`
+        self._watcher = LoopWaker(dispatcher.loop, self._release_once_frame_waits)
+        self._main_cpu = _time.cpu_clock_of_this_thread()
+        self._blocked_at = -math.inf  # `_main_cpu` when the main thread was last seen to be blocked
+
+    def begin(self, lowest: Priority = Priority.HIGH) -> None:
+        """From now, the frame computes whenever a job at `lowest` or above is running or ready.
+
+        Call it again to change `lowest`.
+        """
+        if self._lowest is None:
+            if not _platform.has_gil():
+                return
+            under_way.append(self)
+        self._lowest = lowest
+
+    def end(self) -> None:
+        """The frame has ended, or is about to block. Calling it again does nothing."""
+        if self._lowest is not None:
+            self._lowest = None
+            if self in under_way:  # not in a forked child
+                under_way.remove(self)
+            self._release()
+
+    def is_computing(self) -> bool:
+        """Any thread: the GIL, without which no frame begins here, keeps these readings safe."""
+        lowest = self._lowest
+        if lowest is None:
+            return False
+        if self._main_cpu is not None and self._main_cpu() < self._blocked_at + _STIR:
+            return False
+        ready = self._dispatcher.policy.ready
+        if any(lane.count for lane in (ready.frame, ready.high, ready.medium, ready.low)[: lowest + 2]):
+            return True
+        running = getattr(asyncio.current_task(self._dispatcher.loop), "priority", None)
+        return isinstance(running, Priority) and running <= lowest
+
+    def _wait(self, until: float, unless: Callable[[], bool] | None) -> None:
+        wake_up = threading.Lock()
+        wake_up.acquire()
+        self._waiting[wake_up] = unless
+        try:
+            self._watcher.wake()
+            while self.is_computing() and not (unless and unless()) and (left := until - _time.now()) > 0:
+                if self._sleep(wake_up, left):
+                    return
+        finally:
+            self._waiting.pop(wake_up, None)
+
+    def _sleep(self, wake_up: threading.Lock, seconds: float) -> bool:
+        """Sleep for at most `seconds`. Return whether the thread has been released."""
+        glance = _GLANCE * max(1, len(self._waiting))
+        if self._main_cpu is None or seconds < glance:
+            return wake_up.acquire(timeout=seconds)
+        before = self._main_cpu()
+        if wake_up.acquire(timeout=glance):
+            return True
+        if (after := self._main_cpu()) < before + _STIR:
+            self._blocked_at = after
+            self._release()
+        return False
+
+    def _release_once_frame_waits(self) -> None:
+        if self._waiting and self.is_computing():
+            self._dispatcher.call_soon(self._release_once_frame_waits)
+        else:
+            self._release()
+
+    def _release(self, only: Callable[[], bool] | None = None) -> None:
+        for wake_up, unless in self._waiting.copy().items():
+            # Whoever takes a lock out of `_waiting` releases it, so that happens once.
+            if (only is None or unless == only) and self._waiting.pop(wake_up, self) is not self:
+                wake_up.release()
+
+
+class _Allowance(threading.local):
+    """How long this thread may still be held."""
+
+    seconds = 0.0
+    counted_at = -math.inf
+
+    def at(self, now: float) -> float:
+        return min(LONGEST_HOLD, self.seconds + (now - self.counted_at) * HOLD_PER_FREE_SECOND)
+
+
+_allowance = _Allowance()
+
+
+def gate_to_wait_at() -> FrameGate | None:
+    """The gate at which `give_way` would block this thread now, if any."""
+    if under_way and _allowance.at(_time.now()) >= _SHORTEST_HOLD:
+        for gate in under_way.copy():
+            if gate.is_computing():
+                return None if threading.get_ident() in engine_threads else gate
+    return None
+
+
+def hold(unless: Callable[[], bool] | None) -> None:
+    """`give_way`, except while `unless()`. Whoever makes that true must then call `release(unless)`."""
+    if (gate := gate_to_wait_at()) is not None:
+        began = _time.now()
+        allowed = _allowance.at(began)
+        gate._wait(began + allowed, unless)
+        _allowance.counted_at = _time.now()
+        # The wait for the GIL afterwards can be of any length, and is not the gate's doing.
+        _allowance.seconds = max(0.0, allowed - (_allowance.counted_at - began))
+
+
+def release(unless: Callable[[], bool]) -> None:
+    for gate in under_way.copy():
+        if gate._waiting:
+            gate._release(unless)

@@ -1,0 +1,189 @@
+"""Pool.map: cuts the items into batches, and keeps the pool's queue supplied with them."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+from collections import deque
+from collections.abc import AsyncIterable, Callable, Iterable, Sized
+from typing import Any
+
+from .. import _checks, _platform
+from .._jobs import _queue, _spawn
+from .._jobs._latch import Latch
+from .._jobs._map import Progress
+from .._jobs._priority import Priority
+from .._jobs._yield import maybe_yield, should_yield
+from ._batch import Batch
+from ._calls import Call
+from ._pool_core import PoolCore
+
+# How long a batch should take. A HIGH call waits for one, and each costs a trip to its worker and back.
+_SECONDS_WITH_GIL = 0.002
+_SECONDS_WITHOUT_GIL = 0.005
+_SECONDS_IN_ANOTHER_PROCESS = 0.02
+_SECONDS_QUEUED = 0.03  # for each worker, so that none runs dry while a frame has the main thread
+_MOST_ITEMS = 16_384
+_GROWTH = 8  # from one batch to the next, at most
+
+
+async def map_on(
+    core: PoolCore,
+    fn: Callable[[Any], Any],
+    items: Iterable[Any],
+    priority: Priority | None,
+    progress: bool | Progress,
+    max_queued: int,
+) -> list[Any]:
+    _checks.plain_function("pool.map()", fn)
+    if not isinstance(progress, bool):
+        _checks.plain_function("pool.map(progress=...)", progress)
+    if not isinstance(items, Iterable) and not hasattr(items, "__getitem__"):
+        _checks.discard(items)
+        hint = ": collect them in a list first" if isinstance(items, AsyncIterable) else ""
+        raise TypeError(f"pool.map() needs items for a plain `for` loop, not {_checks.describe(items)}{hint}")
+    core.check_caller()
+    mapping = _Mapping(core, fn, items, priority, max_queued)
+    with contextlib.ExitStack() as stack:
+        report = None if isinstance(progress, bool) else progress
+        if progress is True:
+            from .._jobs._progress import progress_bar  # imports rich
+
+            report = stack.enter_context(progress_bar(_checks.describe(fn), mapping.total))
+        return await mapping.run(report)
+
+
+class _Mapping:
+    """One call of `Pool.map`. The loop's thread only."""
+
+    def __init__(
+        self,
+        core: PoolCore,
+        fn: Callable[[Any], Any],
+        items: Iterable[Any],
+        priority: Priority | None,
+        max_queued: int,
+    ) -> None:
+        self.total = len(items) if isinstance(items, Sized) else None
+        self._core = core
+        self._priority = priority
+        self._source = iter(items)
+        self._reads_fast = type(items) in (list, tuple, range)  # none of the user's code runs
+        self._slots: list[Any] = []  # each holds an item that has been read, and later its result
+        self._unsent: deque[range] = deque()  # the slots that batches had no time for
+        self._sent: dict[Call, range] = {}
+        self._ended: deque[Call] = deque()  # those of `_sent` whose outcome is in
+        self._news = Latch()
+        self._done = 0
+        self._size = 1
+        self._seconds = _seconds_for_a_batch(core)
+        self._most_sent = 1
+        if self._seconds:
+            each = 2 + int(_SECONDS_QUEUED / self._seconds)
+            self._most_sent = min(max(1, core.workers) * each, max(1, max_queued // 2))
+        level = _spawn.default_level() if priority is None else _queue.level_of(priority)
+        gives_way = core.shares_gil and _queue.PRIORITY_OF_LEVEL[level] is not Priority.HIGH
+        self._name = f"map({_checks.describe(fn)})"
+        self._batch = Batch(self._name, fn, 2 * self._seconds, gives_way)
+
+    async def run(self, report: Progress | None) -> list[Any]:
+        errors: list[BaseException] = []
+        try:
+            while not errors:
+                if self._ended:
+                    errors += self._take_outcome(self._ended.popleft(), report)
+                elif not self._send_batch():
+                    if not self._sent:
+                        return self._slots
+                    self._news = Latch()
+                    await self._news.wait()
+                await maybe_yield()
+            self._core.collect()  # other failures that are in belong in the group
+        except Exception as error:  # from the items, from `report`, or from a pool that has closed
+            errors.append(error)
+        finally:
+            self._stop()
+        errors += [
+            each for call in self._sent if not call.cancelled() and (each := call.exception()) is not None
+        ]
+        try:
+            raise BaseExceptionGroup(f"{self._name} failed on pool {self._core.name!r}", errors)
+        finally:
+            del errors  # the traceback leads back to this frame
+
+    def _send_batch(self) -> bool:
+        """Return False if enough are on their way, or no item is left."""
+        # Until some sizes are known, a long queue would only fill with batches of one item.
+        if len(self._sent) >= min(self._most_sent, 2 * max(1, self._core.workers) + self._done):
+            return False
+        slots = self._unsent.popleft() if self._unsent else self._read()
+        if not slots:
+            return False
+        if rest := slots[self._size :]:
+            slots = slots[: self._size]
+            self._unsent.appendleft(rest)
+        call = self._core.add(self._batch, (self._slots[slots.start : slots.stop],), self._priority, None)
+        call.on_end = functools.partial(self._on_end, call)
+        self._sent[call] = slots
+        return True
+
+    def _read(self) -> range:
+        start, size = len(self._slots), self._size
+        if self.total is not None:  # the last batches shrink, so that the workers finish together
+            size = min(size, max(1, size // 8, (self.total - start) // max(1, self._core.workers)))
+        if self._reads_fast:
+            self._slots += itertools.islice(self._source, size)
+        else:
+            for item in itertools.islice(self._source, size):
+                self._slots.append(item)
+                if should_yield():
+                    break
+        return range(start, len(self._slots))
+
+    def _on_end(self, call: Call) -> None:
+        if call.failed:
+            self._ended.appendleft(call)
+            self._drop_queued()  # now: a busy main thread may not get to this map's job for long
+        else:
+            self._ended.append(call)
+        self._news.open()
+
+    def _take_outcome(self, call: Call, report: Progress | None) -> list[BaseException]:
+        slots = self._sent.pop(call)
+        if (error := call.exception()) is not None:
+            return [error]
+        results = call.result()
+        count = len(results)
+        self._slots[slots.start : slots.start + count] = results
+        if rest := slots[count:]:
+            self._unsent.append(rest)
+        if self._seconds:
+            fits = int(count * self._seconds / max(call.seconds, 1e-6))
+        else:
+            fits = count if rest else _MOST_ITEMS
+        self._size = max(1, min(fits, max(self._size, _GROWTH * count), _MOST_ITEMS))
+        self._done += count
+        if report is not None and count:
+            report(self._done, self.total)
+        return []
+
+    def _drop_queued(self) -> None:
+        for call in self._sent:
+            call.on_end = None
+            self._core.withdraw(call)
+
+    def _stop(self) -> None:
+        """Drop the queued batches, and have the running ones end after their item."""
+        self._batch.stopped = True
+        self._drop_queued()
+        for call in self._sent:
+            call.cancel()
+
+
+def _seconds_for_a_batch(core: PoolCore) -> float:
+    if core.is_inline:
+        return 0.0
+    if not core.shares_gil:
+        return _SECONDS_IN_ANOTHER_PROCESS
+    return _SECONDS_WITH_GIL if _platform.has_gil() else _SECONDS_WITHOUT_GIL

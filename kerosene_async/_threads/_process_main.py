@@ -1,0 +1,73 @@
+"""What runs inside a worker process."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import sys
+import threading
+from typing import TYPE_CHECKING, Any
+
+from .. import _platform
+from ._pickling import answer
+
+if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
+
+NAME_PREFIX = "kerosene-"
+READY, STOP = b"ready", b"stop"
+EXIT_UNGUARDED = 87  # an import went on to run the program
+
+_is_importing = True  # in a worker: from its start until `serve`, and while it loads a call
+
+
+def exit_if_unguarded() -> None:
+    """End a worker process in which an import has got as far as opening an engine or a process pool.
+
+    It would run a second copy of the game. An exception would not do: the program might catch it.
+    """
+    multiprocessing = sys.modules.get("multiprocessing")
+    if _is_importing and multiprocessing and multiprocessing.current_process().name.startswith(NAME_PREFIX):
+        os._exit(EXIT_UNGUARDED)
+
+
+def serve(connection: Connection, parent: int) -> None:
+    """Answer calls until the pool says to stop, or has gone."""
+    global _is_importing
+    _is_importing = False
+    _platform.become_worker(parent)
+    threading.Thread(target=_exit_with_parent, name="kerosene-parent-watch", daemon=True).start()
+    # A process that a call starts must not keep the connection open, or the pool would miss this one's death.
+    _platform.keep_from_children(connection.fileno(), connection.close)
+    with contextlib.suppress(EOFError, OSError):
+        connection.send_bytes(READY)
+        while (request := connection.recv_bytes()) != STOP:
+            reply = answer(request, _load)
+            _flush_output()  # the process may be killed later
+            connection.send_bytes(reply)
+            del request, reply
+
+
+def _load(request: bytes) -> Any:
+    global _is_importing
+    _is_importing = True
+    try:
+        return pickle.loads(request)
+    finally:
+        _is_importing = False
+
+
+def _exit_with_parent() -> None:
+    """For systems that cannot kill a process with its parent. A C call that holds the GIL delays it."""
+    import multiprocessing
+
+    if (parent := multiprocessing.parent_process()) is not None:
+        parent.join()
+        os._exit(1)
+
+
+def _flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(AttributeError, OSError, ValueError):
+            stream.flush()

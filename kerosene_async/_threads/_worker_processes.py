@@ -1,0 +1,170 @@
+"""The worker processes of one pool. Imported on first use, because it imports multiprocessing.
+
+ProcessPoolExecutor would not do: one death breaks all of it, and its workers outlive a parent that is killed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import multiprocessing
+import multiprocessing.connection
+import multiprocessing.util
+import os
+import signal
+import threading
+from collections.abc import Callable
+from concurrent.futures.process import BrokenProcessPool
+from typing import Any
+
+from .. import _checks, _platform
+from .._errors import ClosedError
+from ._pickling import pack_call, unpack_outcome
+from ._process_main import EXIT_UNGUARDED, NAME_PREFIX, STOP, serve
+
+_SPAWN = multiprocessing.get_context("spawn")
+_SECONDS_TO_EXIT = 1.0  # for an idle worker to end by itself, before it is killed
+_GUARD = "`if __name__ == '__main__':`"
+_reaping = threading.Lock()  # Process.start() polls every child; two threads that reap one lose its exit code
+
+
+class _Worker:
+    """One process, and the connection to it. Only `kill` is for other threads than the one that made it."""
+
+    def __init__(self, name: str) -> None:
+        self.connection, theirs = _SPAWN.Pipe()
+        self.is_ready = False
+        self._process = _SPAWN.Process(target=serve, args=(theirs, os.getpid()), name=name, daemon=True)
+        try:
+            with theirs, _reaping, _platform.starting_worker():
+                self._process.start()
+        except BaseException:
+            self.connection.close()
+            raise
+        self._pid = self._process.pid or 0
+        _platform.lower_priority(self._pid)
+
+    def send(self, request: bytes) -> None:
+        if not self.is_ready:
+            self.connection.recv_bytes()
+            self.is_ready = True
+        self.connection.send_bytes(request)
+
+    def kill(self) -> None:
+        with contextlib.suppress(ValueError):  # `end` has closed it
+            self._process.kill()
+            _platform.kill_what_worker_started(self._pid)
+
+    def end(self) -> int | None:
+        """See that the process has gone, and return its exit code."""
+        # Closing alone would not tell it, if a fork of this process holds the connection open.
+        with self.connection, contextlib.suppress(OSError):
+            self.connection.send_bytes(STOP)
+        if not multiprocessing.connection.wait([self._process.sentinel], _SECONDS_TO_EXIT):
+            self.kill()
+        with _reaping:
+            self._process.kill()
+            self._process.join()
+            code = self._process.exitcode
+        with contextlib.suppress(ValueError):  # a foreign thread has reaped it, and has yet to say so
+            self._process.close()
+        return code
+
+
+class WorkerProcesses:
+    """Each worker thread of the pool has one process, which it starts, feeds and replaces.
+
+    A thread (1) lists its new worker, then (2) reads `_killed`. `kill` (a) sets that, then (b) kills those
+    listed. So if b misses a worker, 2 sees the flag.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._workers: dict[int, _Worker] = {}  # by the id of its thread
+        self._killed: str | None = None  # why
+        self._cannot_start: str | None = None  # why, once it is certain that another try would fail too
+
+    def call(self, fn: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        """On a worker thread: have its process make the call."""
+        return unpack_outcome(self._exchange(pack_call(fn, args), _checks.describe(fn)), fn)
+
+    def _exchange(self, request: bytes, name: str, may_retry: bool = True) -> bytes:
+        worker = self._workers.get(threading.get_ident()) or self._start(name)
+        arrived = False
+        try:
+            worker.send(request)
+            arrived = True
+            return worker.connection.recv_bytes()
+        except (EOFError, OSError) as error:
+            arrived &= not isinstance(error, ConnectionResetError)  # it died with the request unread
+        except BaseException:  # such as MemoryError: half a message may be left in the connection
+            worker.kill()
+            self.retire()
+            raise
+        code = self.retire()
+        if code == EXIT_UNGUARDED and self._killed is None:
+            problem = (
+                f"a worker process of pool {self._name!r} imported your code, and that began to run the "
+                f"whole program again: put the call of ka.run() or asyncio.run() under {_GUARD}"
+            )
+            if not worker.is_ready:
+                self._cannot_start = problem
+            raise BrokenProcessPool(problem)
+        if not worker.is_ready and code is not None and code >= 0:
+            self._cannot_start = (
+                f"a worker process of pool {self._name!r} {_ending(code)} while it imported the main script, "
+                f"and may have printed why. That script must be a file, with all that it runs under {_GUARD}"
+            )
+        self._check_usable(name)
+        if may_retry and not arrived:
+            return self._exchange(request, name, may_retry=False)
+        raise BrokenProcessPool(
+            f"a worker process of pool {self._name!r} {_ending(code)} during {name}. "
+            "The pool replaces it, and its other calls go on; repeat this one if that is safe"
+        )
+
+    def _start(self, name: str) -> _Worker:
+        self._check_usable(name)
+        try:
+            worker = _Worker(f"{NAME_PREFIX}{self._name}")
+        except (OSError, AssertionError) as error:  # the second is how multiprocessing refuses a daemon
+            raise BrokenProcessPool(
+                f"pool {self._name!r} could not start a worker process for {name} ({error}): "
+                "use fewer workers, or threads if this is itself a worker process"
+            ) from error
+        self._workers[threading.get_ident()] = worker
+        if self._killed is not None:
+            worker.kill()
+        return worker
+
+    def _check_usable(self, name: str) -> None:
+        if self._killed is not None:
+            raise ClosedError(f"pool {self._name!r} killed the worker process of {name}, {self._killed}")
+        if multiprocessing.util.is_exiting():  # it would wait for a new process for ever
+            raise ClosedError(f"pool {self._name!r} cannot run {name}, because Python is exiting")
+        if self._cannot_start is not None:
+            raise BrokenProcessPool(self._cannot_start)
+
+    def retire(self) -> int | None:
+        """On a worker thread: end its process, if it has one, and return the exit code."""
+        thread = threading.get_ident()
+        try:
+            return self._workers[thread].end() if thread in self._workers else None
+        finally:
+            self._workers.pop(thread, None)
+
+    def kill(self, timeout: float) -> None:
+        """Any thread. Each call that it hits gets ClosedError."""
+        self._killed = f"which outlasted the {timeout:g} s of its stop: await the call first, or allow longer"
+        for worker in self._workers.copy().values():
+            worker.kill()
+
+
+def _ending(code: int | None) -> str:
+    if code is None:
+        return "ended"
+    if code >= 0:
+        return f"exited with code {code}"
+    try:
+        return f"was killed by {signal.Signals(-code).name}"
+    except ValueError:
+        return f"was killed by signal {-code}"
