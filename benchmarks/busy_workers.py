@@ -159,7 +159,7 @@ BENCHMARK = Benchmark(
         target
         for side, how in ((GIVING_WAY, "give_way()"), (PROCESSES, "processes"))
         for target in (
-            Target(f"frame rate with {how}", figure(side, "rate"), "at least", 59, " fps"),
+            Target(f"frame rate with {how}", figure(side, "rate"), "at least", 59, "fps"),
             Target(f"update with {how}, against no workers", ratio(side, IDLE, "update"), "at most", 1.4),
         )
     ],

@@ -5,11 +5,11 @@ from __future__ import annotations
 import pickle
 import traceback
 from collections.abc import Callable
-from contextvars import copy_context
+from contextvars import Context
 from typing import Any
 
 from .. import _checks
-from ._calls import outcome_of
+from ._calls import fit_for_await
 
 _FUNCTION_ADVICE = "define it at the top level of a module, and pass what it needs as arguments"
 _DATA_ADVICE = "use plain data, or instances of classes that are defined at the top level of a module"
@@ -49,7 +49,10 @@ def answer(request: bytes, load: Callable[[bytes], Any] = pickle.loads) -> bytes
             "`python -c`, a package's __main__.py, and the body of `if __name__ == '__main__':`"
         )
         return _pack_error(problem, error)
-    failed, outcome = outcome_of(copy_context(), fn, args)
+    try:
+        failed, outcome = False, Context().run(fn, *args)
+    except BaseException as error:
+        failed, outcome = True, fit_for_await(error, fn)
     try:
         return _pack_error(outcome, outcome) if failed else _dumps((_dumps(outcome), None))
     except Exception as error:
