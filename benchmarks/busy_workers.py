@@ -151,7 +151,7 @@ BENCHMARK = Benchmark(
         Side(
             "threads behind an Event",
             partial(in_tasks, partial(ThreadPoolExecutor, WORKERS), work_between_frames),
-            note="a frame that waited for a worker would wait for ever",
+            note="a frame that waits for a worker must set the Event first",
         ),
         Side("ProcessPoolExecutor, niced", partial(in_tasks, niced_processes, work)),
     ],

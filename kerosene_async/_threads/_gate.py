@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import asyncio
 import math
 import threading
 from collections.abc import Callable
 
 from .. import _platform, _time
 from .._jobs._dispatcher import Dispatcher
-from .._jobs._priority import Priority
 from ._affinity import engine_threads
 from ._waker import LoopWaker
 
@@ -40,8 +38,8 @@ def give_way() -> None:
 class FrameGate:
     """The frames call `begin` and `end`, on the loop's thread. The gate finds the waits in between by itself.
 
-    A frame that awaits something has no job running or ready. A frame that is blocked in a call uses no
-    processor time, which shows only where one thread can read another's clock.
+    A frame that awaits something has no job at HIGH or above running or ready. A frame that is blocked in
+    a call uses no processor time, which shows only where one thread can read another's clock.
 
     A thread (1) joins `_waiting`, then (2) asks whether the frame still computes. `end` (a) says that it
     does not, then (b) releases those in `_waiting`. If b misses the thread, then a came before 2.
@@ -49,43 +47,32 @@ class FrameGate:
 
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher = dispatcher
-        self._lowest: Priority | None = None  # of the jobs that count as the frame's; None outside a frame
+        self._in_frame = False
         self._waiting: dict[threading.Lock, object] = {}  # what each thread sleeps on, and its `unless`
         self._watcher = LoopWaker(dispatcher.loop, self._release_once_frame_waits)
         self._main_cpu = _time.cpu_clock_of_this_thread()
         self._blocked_at = -math.inf  # `_main_cpu` when the main thread was last seen to be blocked
 
-    def begin(self, lowest: Priority = Priority.HIGH) -> None:
-        """From now, the frame computes whenever a job at `lowest` or above is running or ready.
-
-        Call it again to change `lowest`.
-        """
-        if self._lowest is None:
-            if not _platform.has_gil():
-                return
+    def begin(self) -> None:
+        """A frame begins, or goes on after `end`. Calling it again does nothing."""
+        if not self._in_frame and _platform.has_gil():
+            self._in_frame = True
             under_way.append(self)
-        self._lowest = lowest
 
     def end(self) -> None:
         """The frame has ended, or is about to block. Calling it again does nothing."""
-        if self._lowest is not None:
-            self._lowest = None
+        if self._in_frame:
+            self._in_frame = False
             if self in under_way:  # not in a forked child
                 under_way.remove(self)
-            self._release()
+            if self._waiting:
+                self._release_all()
 
     def is_computing(self) -> bool:
         """Any thread: the GIL, without which no frame begins here, keeps these readings safe."""
-        lowest = self._lowest
-        if lowest is None:
+        if not (self._in_frame and self._dispatcher.has_high_work()):
             return False
-        if self._main_cpu is not None and self._main_cpu() < self._blocked_at + _STIR:
-            return False
-        ready = self._dispatcher.policy.ready
-        if any(lane.count for lane in (ready.frame, ready.high, ready.medium, ready.low)[: lowest + 2]):
-            return True
-        running = getattr(asyncio.current_task(self._dispatcher.loop), "priority", None)
-        return isinstance(running, Priority) and running <= lowest
+        return self._main_cpu is None or self._main_cpu() >= self._blocked_at + _STIR
 
     def _wait(self, until: float, unless: Callable[[], bool] | None) -> None:
         wake_up = threading.Lock()
@@ -109,20 +96,25 @@ class FrameGate:
             return True
         if (after := self._main_cpu()) < before + _STIR:
             self._blocked_at = after
-            self._release()
+            self._release_all()
         return False
 
     def _release_once_frame_waits(self) -> None:
         if self._waiting and self.is_computing():
-            self._dispatcher.call_soon(self._release_once_frame_waits)
+            self._watcher.wake()
         else:
-            self._release()
+            self._release_all()
 
-    def _release(self, only: Callable[[], bool] | None = None) -> None:
-        for wake_up, unless in self._waiting.copy().items():
-            # Whoever takes a lock out of `_waiting` releases it, so that happens once.
-            if (only is None or unless == only) and self._waiting.pop(wake_up, self) is not self:
-                wake_up.release()
+    def _release_all(self) -> None:
+        for wake_up in self._waiting.copy():
+            self._release(wake_up)
+
+    def _release(self, wake_up: threading.Lock) -> bool:
+        """Whoever takes a lock out of `_waiting` releases it, so that happens once. Return whether we did."""
+        if self._waiting.pop(wake_up, self) is self:
+            return False
+        wake_up.release()
+        return True
 
 
 class _Allowance(threading.local):
@@ -148,7 +140,7 @@ def gate_to_wait_at() -> FrameGate | None:
 
 
 def hold(unless: Callable[[], bool] | None) -> None:
-    """`give_way`, except while `unless()`. Whoever makes that true must then call `release(unless)`."""
+    """`give_way`, except while `unless()`. Whoever makes that true must call `release_one(unless)`."""
     if (gate := gate_to_wait_at()) is not None:
         began = _time.now()
         allowed = _allowance.at(began)
@@ -158,7 +150,9 @@ def hold(unless: Callable[[], bool] | None) -> None:
         _allowance.seconds = max(0.0, allowed - (_allowance.counted_at - began))
 
 
-def release(unless: Callable[[], bool]) -> None:
+def release_one(unless: Callable[[], bool]) -> None:
+    """Let go of one thread that is held with this `unless`. A second would start a call that can wait."""
     for gate in under_way.copy():
-        if gate._waiting:
-            gate._release(unless)
+        for wake_up, its_own in gate._waiting.copy().items():
+            if its_own == unless and gate._release(wake_up):
+                return

@@ -264,6 +264,6 @@ class EnginePools:
         return any(pool._core.pending for pool in list(self.open))
 
     def busy_since(self, moment: float) -> list[str]:
-        """The names of the pools whose threads have been in a call since `moment`, on the engine's timer."""
+        """The names of the pools whose threads have been in a call since `moment`, a `_time.now()`."""
         cores = (pool._core for pool in list(self.open))
         return [core.name for core in cores if core.shares_gil and core.has_run_since(moment)]

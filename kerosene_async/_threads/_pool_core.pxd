@@ -16,7 +16,7 @@ cdef class PoolCore:
     cdef readonly Dispatcher dispatcher
     cdef readonly CallQueue queue
     cdef readonly dict pending
-    cdef readonly Py_ssize_t workers, completed, failed
+    cdef readonly Py_ssize_t at_once, workers, completed, failed
     cdef readonly bint opened, is_inline, shares_gil
     cdef bint _wants_processes
     cdef list _frames

@@ -29,7 +29,7 @@ from ..memory import _tags
 from . import _calls
 from ._batch import Batch
 from ._calls import Call, CallQueue
-from ._gate import hold, release, under_way
+from ._gate import hold, release_one, under_way
 from ._pickling import call_on_copies
 from ._waker import LoopWaker
 from ._worker_threads import WorkerThreads
@@ -60,6 +60,7 @@ class PoolCore:
         self.processes: WorkerProcesses | None = None
         self.is_inline = False  # its calls run on the loop's thread
         self.shares_gil = False  # its calls run on other threads of this process
+        self.at_once = 1  # how many calls can run together, which an executor allows without workers
         self.workers = self.completed = self.failed = 0
         self.opened = False
         self._executor = executor
@@ -68,7 +69,7 @@ class PoolCore:
         self._runner: Callable[[Callable[..., Any], tuple[Any, ...]], Any] | None = None
         self._frames: list[Any] = []  # those under way, if its workers give way to them
         self._has_high = self.queue.has_high
-        self._ran_at = -math.inf  # on the scheduler's timer, when a call last ended
+        self._ran_at = -math.inf  # in real time, when a call last ended
         self._workers_started = 0
         self._thread = 0  # its thread's id, while it takes calls
         self._idle: Latch | None = None
@@ -77,11 +78,12 @@ class PoolCore:
         self.opened = True
         self.dispatcher = dispatcher
         self.failures = FailureLog(dispatcher.loop, dispatcher.instruments)
+        self.at_once = max(1, at_once) if threaded or self._executor is not None else 1
         if threaded:
             self.workers = at_once
         else:
             self.jobs = Owner(dispatcher, f"pool {self.name!r}", Role.ENGINE, account)
-            self._limit = None if self._executor is None else Limit(max(1, at_once))
+            self._limit = None if self._executor is None else Limit(self.at_once)
         self._choose_runner(threaded)
         self._loop = dispatcher.loop
         self._waker = LoopWaker(self._loop, self.collect)
@@ -105,7 +107,7 @@ class PoolCore:
             self._frames = under_way
 
     def has_run_since(self, moment: float) -> bool:
-        """Whether a call is running, or has ended since `moment` on the scheduler's timer."""
+        """Whether a call is running, or has ended since `moment` in real time."""
         # In this order: a worker stamps a call before it counts as finished.
         return len(self.pending) > self.queue.size + len(self.finished) or self._ran_at >= moment
 
@@ -143,11 +145,13 @@ class PoolCore:
         if counter is not None:
             _counter.count_in(counter)
         self.pending[call] = None
-        if not self.queue.put(call) and self._workers_started < self.workers and self.threads is not None:
+        if self.queue.put(call):
+            return call
+        if self._workers_started < self.workers and self.threads is not None:
             self._workers_started += 1
             self.threads.order(self._workers_started)
-        if self._frames and level <= _queue.HIGH:
-            release(self._has_high)
+        elif self._frames and level <= _queue.HIGH:
+            release_one(self._has_high)
         return call
 
     def _work(self) -> bool:
@@ -185,10 +189,8 @@ class PoolCore:
         else:
             call.failed, call.outcome = _calls.outcome_of(call.context, self._runner, (call.fn, call.args))
         _swap_tag(outer)
-        ended = _fast.now()
+        self._ran_at = ended = _fast.now()
         call.seconds = ended - started
-        # A timer that stands in for the clock is not for other threads: to read it can advance it.
-        self._ran_at = ended if self.dispatcher.turns.timer is None else self.dispatcher.turns.stamp
         if traced:
             self.dispatcher.instruments.tell("span", "pool", _checks.describe(call.fn), started, ended)
         del call  # a traceback leads back to this frame
@@ -224,8 +226,8 @@ class PoolCore:
                 call.failed, call.outcome = _calls.outcome_of(
                     call.context, _result_of, (self.name, call.outcome)
                 )
-                call.seconds = _fast.now() - started
-                self._ran_at = self.dispatcher.turns.stamp
+                self._ran_at = _fast.now()
+                call.seconds = self._ran_at - started
         self.finished.append(call)
         del call
         self.collect()
@@ -280,7 +282,7 @@ class PoolCore:
         if call.job is not None:
             call.job.priority = PRIORITY_OF_LEVEL[level]
         elif level <= _queue.HIGH:
-            release(self._has_high)
+            release_one(self._has_high)
 
     def give_up(self, call: Call, why: str, running: bool = True) -> None:
         error = ClosedError(f"pool {self.name!r} {why}: await its calls before it closes")
