@@ -1,4 +1,4 @@
-"""One function over many items: 200,000 that take next to no time, and 1,000 of pure-Python arithmetic.
+"""One function over many items: 200,000 that take next to no time, and 600 of pure-Python arithmetic.
 
 Every pool and executor has started its workers before the clock does.
 """
@@ -21,7 +21,7 @@ from benchmarks._harness import Benchmark, Metric, Sample, Side, Target, ratio, 
 from benchmarks._harness.hosts import in_scheduler, on_uvloop
 
 TINY_ITEMS = sized(200_000, quick=2_000)
-CPU_ITEMS = sized(1_000, quick=10)
+CPU_ITEMS = sized(600, quick=10)
 TINY, CPU = "tiny items", "CPU-bound items"
 
 Work = Callable[[int], int]

@@ -12,7 +12,8 @@ cdef class Batch:
     cdef readonly bint gives_way
     cdef public bint stopped
 
-    @cython.locals(results=list, now=double, ends_at=double, glance_at=double)
-    cdef list _for_a_time(self, list items)
+    @cython.locals(results=list, ends_at=double, glance_at=double)
+    @cython.locals(cycles=double, quiet_from=double, quiet_until=double)
+    cdef list _for_a_time(self, list items, double now)
     @cython.locals(results=list)
     cdef list _for_a_slice(self, list items)

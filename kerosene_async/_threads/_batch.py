@@ -13,7 +13,7 @@ _GLANCE = 0.0001
 
 
 class Batch:
-    """Calls `fn` on the items of a list until its time is up, and returns the results so far.
+    """Calls `fn` on the items of a list until its time is up. Returns the results so far, and its seconds.
 
     So a batch that was sized for cheap items cannot keep its worker for long when they turn out dear.
     With `seconds` of 0 it runs in a job, whose time slice is its time.
@@ -29,25 +29,33 @@ class Batch:
     def __reduce__(self) -> tuple[Any, ...]:
         return Batch, (self.__qualname__, self.fn, self.seconds, self.gives_way)
 
-    def __call__(self, items: list[Any]) -> list[Any]:
+    def __call__(self, items: list[Any]) -> tuple[list[Any], float]:
         if self.stopped:
-            return []
+            return [], 0.0
+        began = _fast.now()
         try:
-            return self._for_a_time(items) if self.seconds else self._for_a_slice(items)
+            results = self._for_a_time(items, began) if self.seconds else self._for_a_slice(items)
         except BaseException:
             self.stopped = True
             raise
+        return results, _fast.now() - began
 
-    def _for_a_time(self, items: list[Any]) -> list[Any]:
+    def _for_a_time(self, items: list[Any], now: float) -> list[Any]:
         fn = self.fn
         results = []
-        now = _fast.now()
         ends_at = now + self.seconds
         glance_at = now + _GLANCE
+        quiet_from = quiet_until = 0.0  # the cycles in which the clock need not be read
         for item in items:
             results.append(fn(item))
             if self.stopped:
                 break
+            if _fast.HAS_CYCLES:
+                cycles = _fast.cycles()
+                if quiet_from <= cycles < quiet_until:
+                    continue
+                quiet_from = cycles
+                quiet_until = cycles + _GLANCE * _fast.CYCLES_PER_SECOND
             now = _fast.now()
             if now >= glance_at:
                 # Always ask the gate: only in interpreted code can this loop lose the GIL if `fn` is in C.

@@ -9,6 +9,7 @@ from contextvars import Context
 from typing import Any
 
 from .. import _checks
+from ._batch import Batch
 from ._calls import fit_for_await
 
 _FUNCTION_ADVICE = "define it at the top level of a module, and pass what it needs as arguments"
@@ -32,6 +33,8 @@ def _unpicklable_part(fn: Callable[..., Any], args: tuple[Any, ...]) -> tuple[st
     name = _checks.describe(fn)
     if not _pickles(fn):
         return f"the function {name}", _FUNCTION_ADVICE
+    if isinstance(fn, Batch):
+        return f"an item of {name}", _DATA_ADVICE
     for number, arg in enumerate(args, 1):
         if not _pickles(arg):
             return f"argument {number} of {name}, of type {type(arg).__name__},", _DATA_ADVICE
@@ -60,7 +63,8 @@ def answer(request: bytes, load: Callable[[bytes], Any] = pickle.loads) -> bytes
         if failed:
             text = f"{name} raised {_show(outcome)}, which cannot leave its worker process"
             return _pack_error(pickle.PicklingError(f"{text} ({error}): {_EXCEPTION_ADVICE}"), outcome)
-        text = f"the result of {name}, of type {type(outcome).__name__}, cannot leave its worker process"
+        kind = "" if isinstance(fn, Batch) else f", of type {type(outcome).__name__},"
+        text = f"the result of {name}{kind} cannot leave its worker process"
         return _pack_error(pickle.PicklingError(f"{text} ({error}): {_DATA_ADVICE}"), error)
 
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import math
 from collections import deque
 from collections.abc import AsyncIterable, Callable, Iterable, Sized
 from typing import Any
 
 from .. import _checks, _platform
+from .._errors import ClosedError
 from .._jobs import _queue, _spawn
 from .._jobs._latch import Latch
 from .._jobs._map import Progress
@@ -25,7 +27,7 @@ _SECONDS_WITHOUT_GIL = 0.005
 _SECONDS_IN_ANOTHER_PROCESS = 0.02
 _SECONDS_QUEUED = 0.03  # for each worker, so that none runs dry while a frame has the main thread
 _MOST_ITEMS = 16_384
-_GROWTH = 8  # from one batch to the next, at most
+_GROWTH = 16  # from one batch to the next, at most
 
 
 async def map_on(
@@ -77,11 +79,10 @@ class _Mapping:
         self._news = Latch()
         self._done = 0
         self._size = 1
+        self._least_trip = math.inf  # what a batch costs whatever its size, as in a network's latency
         self._seconds = _seconds_for_a_batch(core)
-        self._most_sent = 1
-        if self._seconds:
-            each = 2 + int(_SECONDS_QUEUED / self._seconds)
-            self._most_sent = min(max(1, core.workers) * each, max(1, max_queued // 2))
+        self._room = max(1, max_queued // 2) if self._seconds else 1  # the rest of the queue is for others
+        self._wanted_out = core.at_once + 1  # how many batches should be queued or running
         level = _spawn.default_level() if priority is None else _queue.level_of(priority)
         gives_way = core.shares_gil and _queue.PRIORITY_OF_LEVEL[level] is not Priority.HIGH
         self._name = f"map({_checks.describe(fn)})"
@@ -104,18 +105,19 @@ class _Mapping:
             errors.append(error)
         finally:
             self._stop()
-        errors += [
-            each for call in self._sent if not call.cancelled() and (each := call.exception()) is not None
-        ]
+        for call in self._sent:
+            other = None if call.cancelled() else call.exception()
+            # A pool that closes fails all of its batches, for one reason.
+            if other is not None and not (type(other) is type(errors[0]) is ClosedError):
+                errors.append(other)
         try:
             raise BaseExceptionGroup(f"{self._name} failed on pool {self._core.name!r}", errors)
         finally:
-            del errors  # the traceback leads back to this frame
+            errors = other = None  # type: ignore[assignment]  # the traceback leads back to this frame
 
     def _send_batch(self) -> bool:
         """Return False if enough are on their way, or no item is left."""
-        # Until some sizes are known, a long queue would only fill with batches of one item.
-        if len(self._sent) >= min(self._most_sent, 2 * max(1, self._core.workers) + self._done):
+        if len(self._sent) >= min(self._wanted_out, self._room):
             return False
         slots = self._unsent.popleft() if self._unsent else self._read()
         if not slots:
@@ -131,7 +133,7 @@ class _Mapping:
     def _read(self) -> range:
         start, size = len(self._slots), self._size
         if self.total is not None:  # the last batches shrink, so that the workers finish together
-            size = min(size, max(1, size // 8, (self.total - start) // max(1, self._core.workers)))
+            size = min(size, max(1, size // 8, (self.total - start) // self._core.at_once))
         if self._reads_fast:
             self._slots += itertools.islice(self._source, size)
         else:
@@ -153,20 +155,31 @@ class _Mapping:
         slots = self._sent.pop(call)
         if (error := call.exception()) is not None:
             return [error]
-        results = call.result()
+        results, seconds_at_work = call.result()
         count = len(results)
         self._slots[slots.start : slots.start + count] = results
         if rest := slots[count:]:
-            self._unsent.append(rest)
+            self._unsent.appendleft(rest)
+        if not count:  # another batch has failed
+            return []
         if self._seconds:
-            fits = int(count * self._seconds / max(call.seconds, 1e-6))
-        else:
-            fits = count if rest else _MOST_ITEMS
-        self._size = max(1, min(fits, max(self._size, _GROWTH * count), _MOST_ITEMS))
+            self._least_trip = min(self._least_trip, call.seconds - seconds_at_work)
+            self._resize(count, max(call.seconds - self._least_trip, 1e-7) / count)
+        else:  # the time slice cuts it short
+            self._size = count if rest else min(max(self._size, _GROWTH * count), _MOST_ITEMS)
         self._done += count
-        if report is not None and count:
+        if report is not None:
             report(self._done, self.total)
         return []
+
+    def _resize(self, count: int, each: float) -> None:
+        """A batch of `count` items has taken `each` seconds for one."""
+        fits = max(1, min(int(self._seconds / each), _MOST_ITEMS))
+        self._size = min(fits, max(self._size, _GROWTH * count))
+        if self._size < fits:  # a long queue would only fill with batches that are too small
+            self._wanted_out = self._core.at_once + 1
+        else:
+            self._wanted_out = self._core.at_once * (2 + int(_SECONDS_QUEUED / max(each, self._seconds)))
 
     def _drop_queued(self) -> None:
         for call in self._sent:
