@@ -13,6 +13,7 @@ FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 
 _WORKER_NICENESS = 10  # on a full machine, a worker then gets a tenth of the time that the game does
 _PR_SET_PDEATHSIG = 1
+_THIS_PROCESS, _BELOW_NORMAL_PRIORITY_CLASS = -1, 0x4000  # of Windows
 
 
 def new_loop() -> asyncio.AbstractEventLoop:
@@ -60,10 +61,13 @@ def starting_worker() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, usual)
 
 
-def become_worker(parent: int) -> None:
-    """Leave Ctrl-C and the other signals of the terminal to the parent, and on Linux die when it does."""
+def become_worker() -> None:
+    """Leave Ctrl-C and the other signals of the terminal to the parent."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # this also discards one that came during the start
     if sys.platform == "win32":
+        import ctypes
+
+        ctypes.windll.kernel32.SetPriorityClass(ctypes.c_void_p(_THIS_PROCESS), _BELOW_NORMAL_PRIORITY_CLASS)
         return
     with contextlib.suppress(OSError):  # the main script has made it a session's leader
         os.setpgid(0, 0)
@@ -71,17 +75,24 @@ def become_worker(parent: int) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # multiprocessing ends its daemons with it
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # its group may still write to the terminal
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT, signal.SIGTERM])
+
+
+def die_with_parent(parent: int) -> None:
+    """End this process if its parent has gone, and on Linux have it killed when that happens later."""
+    if sys.platform == "win32":  # there the id of a parent outlasts it
+        return
     if sys.platform == "linux":
         with contextlib.suppress(ImportError, OSError, AttributeError):
             import ctypes
 
             # The signal comes when the thread that started this process ends, so that must outlive it.
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
-    if os.getppid() != parent:  # it has died already
+    if os.getppid() != parent:
         os._exit(1)
 
 
 def lower_priority(pid: int) -> None:
+    """From outside, so that it covers a worker's imports. On Windows, `become_worker` sees to it."""
     if sys.platform != "win32":
         with contextlib.suppress(OSError):  # it has ended
             os.setpriority(os.PRIO_PROCESS, pid, os.getpriority(os.PRIO_PROCESS, 0) + _WORKER_NICENESS)

@@ -15,11 +15,23 @@ from ._pickling import answer
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
 
-NAME_PREFIX = "kerosene-"
+_NAME_PREFIX = "kerosene_async worker of process "  # no process of the user's may be taken for a worker
 READY, STOP = b"ready", b"stop"
 EXIT_UNGUARDED = 87  # an import went on to run the program
 
 _is_importing = True  # in a worker: from its start until `serve`, and while it loads a call
+
+
+def name_for_worker() -> str:
+    """Its name is all that a worker knows of itself while it imports the main script."""
+    return f"{_NAME_PREFIX}{os.getpid()}"
+
+
+def _owning_process() -> int | None:
+    """The id of the process whose pool started this one, if this is a worker."""
+    current_process = getattr(sys.modules.get("multiprocessing"), "current_process", None)
+    name = current_process().name if current_process else ""
+    return int(name.removeprefix(_NAME_PREFIX)) if name.startswith(_NAME_PREFIX) else None
 
 
 def exit_if_unguarded() -> None:
@@ -27,8 +39,7 @@ def exit_if_unguarded() -> None:
 
     It would run a second copy of the game. An exception would not do: the program might catch it.
     """
-    multiprocessing = sys.modules.get("multiprocessing")
-    if _is_importing and multiprocessing and multiprocessing.current_process().name.startswith(NAME_PREFIX):
+    if _is_importing and _owning_process() is not None:
         os._exit(EXIT_UNGUARDED)
 
 
@@ -36,7 +47,8 @@ def serve(connection: Connection, parent: int) -> None:
     """Answer calls until the pool says to stop, or has gone."""
     global _is_importing
     _is_importing = False
-    _platform.become_worker(parent)
+    _platform.become_worker()
+    _platform.die_with_parent(parent)
     threading.Thread(target=_exit_with_parent, name="kerosene-parent-watch", daemon=True).start()
     # A process that a call starts must not keep the connection open, or the pool would miss this one's death.
     _platform.keep_from_children(connection.fileno(), connection.close)
@@ -71,3 +83,8 @@ def _flush_output() -> None:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(AttributeError, OSError, ValueError):
             stream.flush()
+
+
+# Already now, because the rest of the main script's import may never end.
+if (_parent := _owning_process()) is not None:
+    _platform.die_with_parent(_parent)

@@ -19,7 +19,7 @@ from typing import Any
 from .. import _checks, _platform
 from .._errors import ClosedError
 from ._pickling import pack_call, unpack_outcome
-from ._process_main import EXIT_UNGUARDED, NAME_PREFIX, STOP, serve
+from ._process_main import EXIT_UNGUARDED, STOP, name_for_worker, serve
 
 _SPAWN = multiprocessing.get_context("spawn")
 _SECONDS_TO_EXIT = 1.0  # for an idle worker to end by itself, before it is killed
@@ -30,10 +30,12 @@ _reaping = threading.Lock()  # Process.start() polls every child; two threads th
 class _Worker:
     """One process, and the connection to it. Only `kill` is for other threads than the one that made it."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self) -> None:
         self.connection, theirs = _SPAWN.Pipe()
         self.is_ready = False
-        self._process = _SPAWN.Process(target=serve, args=(theirs, os.getpid()), name=name, daemon=True)
+        self._process = _SPAWN.Process(
+            target=serve, args=(theirs, os.getpid()), name=name_for_worker(), daemon=True
+        )
         try:
             with theirs, _reaping, _platform.starting_worker():
                 self._process.start()
@@ -125,7 +127,7 @@ class WorkerProcesses:
     def _start(self, name: str) -> _Worker:
         self._check_usable(name)
         try:
-            worker = _Worker(f"{NAME_PREFIX}{self._name}")
+            worker = _Worker()
         except (OSError, AssertionError) as error:  # the second is how multiprocessing refuses a daemon
             raise BrokenProcessPool(
                 f"pool {self._name!r} could not start a worker process for {name} ({error}): "

@@ -1,0 +1,247 @@
+"""Pools with `processes=True`. A process takes long to start, so these run on one loop."""
+
+import asyncio
+import itertools
+import multiprocessing
+import operator
+import os
+import pickle
+import signal
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+
+import pytest
+
+import kerosene_async as ka
+from kerosene_async import Priority, testing
+from kerosene_async._threads import _worker_processes
+from tests.support import errors, until
+from tests.threads import in_worker
+from tests.threads.in_worker import hold, holders, is_alive
+from tests.threads.support import Host, hosted
+
+pytestmark = pytest.mark.one_loop
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and priorities")
+WITH_AND_WITHOUT = pytest.mark.parametrize("workers", [1, 0])
+
+
+@pytest.fixture(autouse=True)
+def no_process_left():
+    yield
+    assert not multiprocessing.active_children()
+
+
+async def occupy(pool, folder, workers=1):
+    calls = [pool.submit(hold, folder) for _ in range(workers)]
+    await until(lambda: len(holders(folder)) == workers)
+    return calls
+
+
+async def test_calls_and_maps_run_in_as_many_processes_as_asked(tmp_path):
+    async with hosted() as ctx:
+        pool = ctx.pool("p", 2, processes=True)
+        assert not multiprocessing.active_children()
+        calls = await occupy(pool, tmp_path, 2)
+        (tmp_path / "go").touch()
+        pids = set(await asyncio.gather(*calls, *[pool.submit(os.getpid) for _ in range(50)]))
+        assert len(pids - {os.getpid()}) == len(pids) == 2
+        assert await pool.map(str, range(50_000)) == [str(n) for n in range(50_000)]
+        assert await pool.run(bytes.upper, b"a" * 5_000_000) == b"A" * 5_000_000
+        assert await pool.run(ka.give_way) is None
+
+
+@posix
+async def test_a_worker_has_a_low_priority_and_the_game_keeps_its_own():
+    before = os.nice(0)
+    async with ka.Pool("p", 1, processes=True) as pool:
+        assert await pool.run(os.nice, 0) >= min(before + 10, 19)
+    assert os.nice(0) == before
+
+
+async def test_calls_wait_by_priority_and_a_cancelled_one_never_starts(tmp_path):
+    order = []
+    async with ka.Pool("p", 1, processes=True) as pool:
+        await occupy(pool, tmp_path)
+        for each in reversed(Priority):
+            call = pool.submit(operator.index, each, priority=each)
+            call.add_done_callback(lambda call: order.append(call.result()))
+        pool.submit(os.mkdir, tmp_path / "cancelled").cancel()
+        (tmp_path / "go").touch()
+        await until(lambda: len(order) == 3)
+    assert order == list(Priority)
+    assert not (tmp_path / "cancelled").exists()
+
+
+@WITH_AND_WITHOUT
+async def test_an_exception_arrives_with_its_traceback_and_costs_no_worker(workers):
+    async with ka.Pool("p", workers, processes=True) as pool:
+        pid = await pool.run(os.getpid)
+        with pytest.raises(ValueError, match="on purpose") as caught:
+            await pool.run(in_worker.fail)
+        assert "in_worker.py" in str(caught.value.__cause__)
+        call = pool.submit(sys.exit, 4)
+        await asyncio.wait([call])
+        assert call.exception().code == 4
+        with pytest.raises(RuntimeError, match="StopIteration"):
+            await pool.run(next, iter(()))
+        assert await pool.run(os.getpid) == pid
+
+
+@WITH_AND_WITHOUT
+async def test_what_will_not_pickle_is_named_and_costs_no_worker(workers):
+    def local():
+        pass
+
+    going, coming = pickle.PicklingError, pickle.UnpicklingError
+    async with ka.Pool("p", workers, processes=True) as pool:
+        pid = await pool.run(os.getpid)
+        for call, kind, text in [
+            ((local,), going, r"the function .*local.*top level of a module"),
+            ((max, 1, threading.Lock()), going, "argument 2 of max, of type lock.*plain data"),
+            ((id, in_worker.Unloadable()), coming, "cannot load a call.*on purpose.*can be imported"),
+            ((in_worker.make_lock,), going, "the result of make_lock, of type lock.*plain data"),
+            ((in_worker.Unloadable,), coming, "the result of Unloadable cannot be rebuilt.*on purpose"),
+            ((in_worker.raise_with_lock,), going, "raise_with_lock raised ValueError.*with a lock"),
+            ((in_worker.raise_needs_two,), coming, "raised NeedsTwo: this and that.*its own `args`"),
+        ]:
+            with pytest.raises(kind, match=text):
+                await pool.run(*call)
+        for fn, item, text in [
+            (lambda item: item, 1, r"the function map\(.*lambda"),
+            (id, threading.Lock(), r"an item of map\(id\).*lock"),
+            (in_worker.make_lock, 1, r"the result of map\(make_lock\) cannot.*lock"),
+        ]:
+            with pytest.raises(ExceptionGroup) as caught:
+                await pool.map(fn, [item])
+            assert caught.group_contains(going, match=text)
+        assert await pool.run(os.getpid) == pid
+
+
+async def test_without_workers_a_call_runs_here_on_copies():
+    items = []
+    async with hosted(workers=0) as ctx:
+        pool = ctx.pool("p", 2, processes=True)
+        assert await pool.run(os.getpid) == os.getpid()
+        await pool.run(list.append, items, 1)
+        assert await pool.map(abs, range(0, -5000, -1)) == list(range(5000))
+    assert items == []
+
+
+@pytest.mark.parametrize("workers", [None, 1])
+async def test_on_virtual_time_settle_waits_for_a_call(workers):
+    host = Host()
+    async with testing.engine(host, workers=workers) as engine:
+        job = host.ctx.spawn(host.ctx.pool("p", 1, processes=True).run(os.getpid))
+        await engine.settle()
+        assert (job.result() == os.getpid()) == (workers is None)
+
+
+@posix
+async def test_a_death_fails_only_the_call_that_it_hit(tmp_path):
+    async with ka.Pool("p", 2, processes=True) as pool:
+        calls = await occupy(pool, tmp_path, 2)
+        queued = [pool.submit(abs, -n) for n in range(5)]
+        victim, other = holders(tmp_path)
+        os.kill(victim, signal.SIGKILL)
+        (hit,), (spared,) = await asyncio.wait(calls, return_when=asyncio.FIRST_COMPLETED)
+        with pytest.raises(BrokenProcessPool, match="pool 'p' was killed by SIGKILL during hold"):
+            await hit
+        assert await asyncio.gather(*queued) == list(range(5))  # on the replacement
+        (tmp_path / "go").touch()
+        assert await spared == other
+
+
+@posix
+async def test_a_death_between_calls_fails_none():
+    async with ka.Pool("p", 1, processes=True) as pool:
+        first = await pool.run(os.getpid)
+        os.kill(first, signal.SIGKILL)
+        await until(lambda: not is_alive(first))
+        assert await pool.run(os.getpid) != first
+
+
+async def test_a_death_fails_a_map_and_not_its_pool():
+    async with ka.Pool("p", 1, processes=True) as pool:
+        with pytest.raises(ExceptionGroup) as caught:
+            await pool.map(in_worker.exit_at_three, range(4))
+        assert caught.group_contains(BrokenProcessPool, match=r"exited with code 3 during map\(exit_at_three")
+        assert await pool.map(abs, [-1]) == [1]
+
+
+async def test_a_process_that_cannot_start_fails_its_call_and_the_next_tries_again(monkeypatch):
+    def refuse(process):
+        raise OSError("no room for a process")
+
+    async with ka.Pool("p", 1, processes=True) as pool:
+        with monkeypatch.context() as patch:
+            patch.setattr(_worker_processes._SPAWN.Process, "start", refuse)
+            with pytest.raises(BrokenProcessPool, match=r"could not start.*no room.*fewer workers"):
+                await pool.run(abs, -1)
+        assert await pool.run(abs, -1) == 1
+
+
+async def test_a_stop_waits_for_a_running_call(tmp_path):
+    async with hosted() as ctx:
+        pool = ctx.pool("p", 1, processes=True)
+        (running,) = await occupy(pool, tmp_path)
+        queued = pool.submit(os.getpid)
+        queued.add_done_callback(lambda _: (tmp_path / "go").touch())
+    assert isinstance(queued.exception(), ka.ClosedError)
+    assert [running.result()] == holders(tmp_path)
+
+
+@pytest.mark.parametrize("processes", [True, False])
+@WITH_AND_WITHOUT
+async def test_an_engine_stops_quietly_in_the_middle_of_a_map(workers, processes, caplog):
+    async with hosted(workers=workers) as ctx:
+        pool = ctx.pool("p", processes=processes)
+        mapping = ctx.spawn(pool.map(abs, itertools.count()))
+        await until(lambda: pool.stats().completed > 2)
+    assert mapping.cancelled()
+    assert not caplog.records
+
+
+@posix
+@pytest.mark.parametrize("fn", [hold, in_worker.hold_in_a_program])
+async def test_a_call_that_outlasts_the_stop_is_killed_with_what_it_started(fn, tmp_path, caplog):
+    async with hosted(stop_timeout=0.05) as ctx:
+        call = ctx.pool("p", 1, processes=True).submit(fn, tmp_path)
+        await until(lambda: holders(tmp_path))
+    assert not multiprocessing.active_children()
+    await until(lambda: not is_alive(*holders(tmp_path)))
+    with pytest.raises(ka.ClosedError, match=r"killed the worker process of hold.*0\.05 s"):
+        await call
+    assert ["killed the worker" in str(each.exc_info[1]) for each in errors(caplog)] == [True]
+
+
+@pytest.mark.leaves_threads
+async def test_a_worker_that_starts_as_the_pool_kills_is_not_missed(tmp_path, monkeypatch):
+    """The kill comes after the thread has begun to start its process, and before it has listed it."""
+
+    def start_late(worker):
+        starting.set()
+        assert killed.wait(50)
+        start(worker)
+
+    def kill_and_tell(processes, timeout):
+        kill(processes, timeout)
+        killed.set()
+
+    starting, killed = threading.Event(), threading.Event()
+    start, kill = _worker_processes._Worker.__init__, _worker_processes.WorkerProcesses.kill
+    monkeypatch.setattr(_worker_processes._Worker, "__init__", start_late)
+    monkeypatch.setattr(_worker_processes.WorkerProcesses, "kill", kill_and_tell)
+    async with ka.Pool("p", 1, processes=True, stop_timeout=0) as pool:
+        call = pool.submit(hold, tmp_path)
+        await until(starting.is_set)
+    assert isinstance(call.exception(), ka.ClosedError)
+    await until(lambda: not multiprocessing.active_children())
+
+
+def test_bad_options_are_refused_with_the_way_out():
+    with pytest.raises(TypeError, match="`workers` gives their number"):
+        ka.Pool("p", processes=4)
+    with ThreadPoolExecutor(1) as executor, pytest.raises(ValueError, match="leave one out"):
+        ka.Pool("p", processes=True, executor=executor)
