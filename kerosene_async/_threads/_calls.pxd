@@ -30,12 +30,13 @@ cdef class CallQueue:
     cdef object _lock
     cdef public object _wake_ups
     cdef JobQueue _calls
+    cdef list frames
     cdef Py_ssize_t _idle
     cdef readonly bint closed
     cdef readonly Py_ssize_t size
 
     cdef bint put(self, Call call) except -1
-    cdef Call take(self, list frames)
+    cdef Call take(self)
     cdef Call take_if_any(self)
     cdef bint remove(self, Call call) except -1
     cdef Call _pop(self)

@@ -111,13 +111,14 @@ def fit_for_await(error: BaseException, fn: Callable[..., Any]) -> BaseException
 class CallQueue:
     """Highest priority first, then first in, first out, for any number of threads."""
 
-    __slots__ = ("_calls", "_idle", "_lock", "_wake_ups", "closed", "size")
+    __slots__ = ("_calls", "_idle", "_lock", "_wake_ups", "closed", "frames", "size")
 
     def __init__(self) -> None:
         self._lock = _fast.new_lock()  # guards every field; see there for what a locked section may do
         self._calls = JobQueue(_queue.READY)
         self._idle = 0  # workers that are asleep, and that no wake-up has been sent to
         self._wake_ups: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self.frames: list[Any] = []  # those under way, if its workers give way; set before they start
         self.closed = False
         self.size = 0
 
@@ -135,13 +136,13 @@ class CallQueue:
         self._wake_ups.put(None)
         return True
 
-    def take(self, frames: list[Any]) -> Call | None:
+    def take(self) -> Call | None:
         """Block until there is a call. None once closed, or if it is below HIGH and there are `frames`."""
         while True:
             _fast.acquire(self._lock)
             try:
                 if self.size:
-                    return None if frames and self._calls.best_level() > _queue.HIGH else self._pop()
+                    return None if self.frames and self._calls.best_level() > _queue.HIGH else self._pop()
                 if self.closed:
                     return None
                 self._idle += 1

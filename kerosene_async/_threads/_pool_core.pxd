@@ -19,7 +19,6 @@ cdef class PoolCore:
     cdef readonly Py_ssize_t at_once, workers, completed, failed
     cdef readonly bint opened, is_inline, shares_gil
     cdef bint _wants_processes
-    cdef list _frames
     cdef double _ran_at
     cdef object _executor, _idle, _limit, _loop, _waker, _has_high, _runner
     cdef Py_ssize_t _workers_started

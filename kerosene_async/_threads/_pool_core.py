@@ -67,7 +67,6 @@ class PoolCore:
         self._wants_processes = processes
         # Makes a call, given its function and arguments, where a worker does not simply do that itself.
         self._runner: Callable[[Callable[..., Any], tuple[Any, ...]], Any] | None = None
-        self._frames: list[Any] = []  # those under way, if its workers give way to them
         self._has_high = self.queue.has_high
         self._ran_at = -math.inf  # in real time, when a call last ended
         self._workers_started = 0
@@ -104,7 +103,7 @@ class PoolCore:
         else:
             self.shares_gil = True
         if self.shares_gil:
-            self._frames = under_way
+            self.queue.frames = under_way
 
     def has_run_since(self, moment: float) -> bool:
         """Whether a call is running, or has ended since `moment` in real time."""
@@ -150,7 +149,7 @@ class PoolCore:
         if self._workers_started < self.workers and self.threads is not None:
             self._workers_started += 1
             self.threads.order(self._workers_started)
-        elif self._frames and level <= _queue.HIGH:
+        elif self.queue.frames and level <= _queue.HIGH:
             release_one(self._has_high)
         return call
 
@@ -166,7 +165,7 @@ class PoolCore:
         return True
 
     def _run_next(self) -> bool:
-        call = self.queue.take(self._frames)
+        call = self.queue.take()
         while call is None:
             if self.queue.closed:
                 return False
@@ -174,7 +173,7 @@ class PoolCore:
             hold(self._has_high)
             call = self.queue.take_if_any()
             if call is None:
-                call = self.queue.take(self._frames)
+                call = self.queue.take()
         self._execute(call)
         self.finished.append(call)
         del call  # a traceback leads back to this frame
