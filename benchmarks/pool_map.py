@@ -22,6 +22,7 @@ from benchmarks._harness.hosts import in_scheduler, on_uvloop
 
 TINY_ITEMS = sized(200_000, quick=2_000)
 CPU_ITEMS = sized(600, quick=10)
+WINDOW = sized(0.2, quick=0.0)  # a map that takes less is repeated, and its mean counts
 TINY, CPU = "tiny items", "CPU-bound items"
 
 Work = Callable[[int], int]
@@ -49,9 +50,11 @@ async def measure(run: Callable[..., Awaitable[object]], map_items: Map) -> Samp
     values, check = {}, 0
     for metric, work, count, unit in ((TINY, tiny, TINY_ITEMS, 1e9), (CPU, crunch, CPU_ITEMS, 1e6)):
         items = list(range(count))
-        started = time.perf_counter()
-        results = await map_items(work, items)
-        values[metric] = (time.perf_counter() - started) / count * unit
+        started, repetitions = time.perf_counter(), 0
+        while not repetitions or time.perf_counter() - started < WINDOW:
+            results = await map_items(work, items)
+            repetitions += 1
+        values[metric] = (time.perf_counter() - started) / repetitions / count * unit
         check += sum(place * result for place, result in enumerate(results))
     return Sample(values, f"{TINY_ITEMS:,} and {CPU_ITEMS:,} items, with the ordered checksum {check:,}")
 
