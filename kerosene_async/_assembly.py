@@ -106,7 +106,14 @@ class Assembly:
         # Stepped runs must not differ with real time, so there a frame is late only once it seems to hang.
         beat = Beat(period, settings.fixed_hz, stepped, 1.0 if stepped else min(max(period, 0.004), 0.25))
         self.frames = Frames(
-            dispatcher, self.mail, clock, beat, settings.background_minimum, self._collector, self.fail
+            dispatcher,
+            self.mail,
+            self.pools.gate,
+            clock,
+            beat,
+            settings.background_minimum,
+            self._collector,
+            self.fail,
         )
         self._driver: Driver = (SteppedDriver if stepped else PacedDriver)(dispatcher, self.frames)
         facilities = Facilities(

@@ -4,7 +4,9 @@ A scheduler's `timer` can stand in for `now` where slices and frames are concern
 threads and statistics always use `now`.
 """
 
+import threading
 import time
+from collections.abc import Callable
 
 LONGEST_WAIT = 1e9  # seconds; stands in for infinity, which timers refuse
 
@@ -17,6 +19,21 @@ def nap(seconds: float) -> None:
 
 def thread_cpu() -> float:
     return time.thread_time()
+
+
+def cpu_clock_of_this_thread() -> Callable[[], float] | None:
+    """`thread_cpu` of the calling thread, for other threads to read while it lives; None if they cannot."""
+    if not hasattr(time, "pthread_getcpuclockid"):
+        return None
+    clock = time.pthread_getcpuclockid(threading.get_ident())
+
+    def read() -> float:
+        try:
+            return time.clock_gettime(clock)
+        except OSError:  # the thread has ended
+            return 0.0
+
+    return read
 
 
 def process_cpu() -> float:

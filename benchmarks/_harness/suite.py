@@ -13,7 +13,7 @@ GROUPS = {
         "parked_memory",
         "million_jobs",
     ),
-    "threads": ("pool_calls", "mailbox_messages", "pool_scaling"),
+    "threads": ("pool_calls", "mailbox_messages", "pool_scaling", "pool_map", "busy_workers"),
     "latency": ("wake_up", "host_latency"),
     "frames": ("frame_pacing", "pacing_with_ticker", "idle_frames", "sprites", "most_sprites", "collector"),
     "memory": ("memory_hook", "memory_hook_game", "level_load"),

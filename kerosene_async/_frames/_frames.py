@@ -15,6 +15,7 @@ from .._jobs._job import Job, owner_of, state_of
 from .._jobs._job_set import JobSet
 from .._jobs._latch import Latch
 from .._jobs._owner import Owner, Role
+from .._threads._gate import FrameGate
 from .._threads._mail_queue import MailQueue
 from ._background import Background
 from ._clock import MAX_DT, Beat, Clock
@@ -34,6 +35,7 @@ class Frames:
         self,
         dispatcher: Dispatcher,
         mail: MailQueue,
+        gate: FrameGate,
         clock: Clock,
         beat: Beat,
         background_minimum: float,
@@ -52,6 +54,7 @@ class Frames:
         self.halted = False  # the world stands still, for the modules to stop
         self._dispatcher = dispatcher
         self._mail = mail
+        self._gate = gate
         self._minimum = background_minimum
         self._collector = collector
         self._on_fatal = on_fatal
@@ -122,6 +125,7 @@ class Frames:
     def _begin_frame(self) -> None:
         dispatcher = self._dispatcher
         self.began_at = _time.now()
+        self._gate.begin()
         self.jobs.open(self.index)
         self._frame_ended = Latch()
         # A late frame may be waiting for a job that higher levels starve.
@@ -148,6 +152,7 @@ class Frames:
             self._dispatcher.instruments.tell("span", "frame", self.index - 1, began_at, ended_at)
         if self._collector is not None:
             self._collector.frame_ended()
+        self._gate.end()
 
     def _has_own_job_ready(self) -> bool:
         return any(state_of(job) == "ready" for job in (*self._drivers.jobs(), *self.jobs.awaited()))

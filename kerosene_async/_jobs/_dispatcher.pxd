@@ -1,6 +1,6 @@
 cimport cython
 
-from . cimport _fast
+from . cimport _fast, _queue
 from ._instruments cimport Instruments
 from ._policy cimport Policy
 from ._queue cimport Node
@@ -21,6 +21,9 @@ cdef class Dispatcher:
     cdef Node current
     cdef object cancel_wave
     cdef double quiet_from, quiet_until
+
+    @cython.locals(job=Node)
+    cpdef bint has_high_work(self) except -1
 
 cpdef Dispatcher running()
 cdef void set_running(Dispatcher dispatcher) noexcept

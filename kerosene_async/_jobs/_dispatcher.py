@@ -9,7 +9,7 @@ from typing import Any
 
 from .._errors import WrongThreadError
 from .._time import LONGEST_WAIT
-from . import _fast
+from . import _fast, _queue
 from ._asyncio_private import EAGER_TASKS
 from ._failure import FailureLog
 from ._instruments import Instruments
@@ -65,6 +65,13 @@ class Dispatcher:
             raise WrongThreadError(
                 f"cannot {action} from another thread: use mailbox.call() or loop.call_soon_threadsafe()"
             )
+
+    def has_high_work(self) -> bool:
+        """Whether a job at HIGH or above is running or ready. Under a GIL, other threads may ask."""
+        job = self.current
+        return (
+            job is not None and job._level <= _queue.HIGH
+        ) or self.policy.ready.best_level() <= _queue.HIGH
 
     def call_later(self, delay: float, fn: Callable[..., object], *args: object) -> asyncio.TimerHandle:
         return self.loop.call_later(min(delay, LONGEST_WAIT), fn, *args, context=_fast.empty_context())
