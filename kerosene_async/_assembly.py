@@ -122,6 +122,7 @@ class Assembly:
         self.frames = Frames(
             dispatcher,
             self.mail,
+            self.pools.gate,
             clock,
             beat,
             settings.background_minimum,

@@ -16,6 +16,7 @@ from .._jobs._job_set import JobSet
 from .._jobs._latch import Latch
 from .._jobs._owner import Owner, Role
 from .._jobs._yield import to_back_of_level
+from .._threads._gate import FrameGate
 from .._threads._mail_queue import MailQueue
 from ._background import Background
 from ._clock import MAX_DT, STALL, Beat, Clock
@@ -35,6 +36,7 @@ class Frames:
         self,
         dispatcher: Dispatcher,
         mail: MailQueue,
+        gate: FrameGate,
         clock: Clock,
         beat: Beat,
         background_minimum: float,
@@ -58,6 +60,7 @@ class Frames:
         self.halted = False  # the world stands still, for the modules to stop
         self._dispatcher = dispatcher
         self._mail = mail
+        self._gate = gate
         self._minimum = background_minimum
         self._on_fatal = on_fatal
         self._background = Background(dispatcher, background_minimum)
@@ -177,6 +180,7 @@ class Frames:
         self._frame_ended.open()
 
     def _begin_frame(self) -> None:
+        self._gate.begin()
         self._begin_watching()
         self._slow.restart()
         self.jobs.open(self.index)
@@ -198,6 +202,7 @@ class Frames:
         self._slow.restart()
         if self._collector is not None:
             self._collector.frame_ended()
+        self._gate.end()
 
     def _has_own_job_ready(self) -> bool:
         ready = self._dispatcher.policy.ready

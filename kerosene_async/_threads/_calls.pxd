@@ -15,6 +15,8 @@ cdef class Call(Promise):
     cdef Counter counter
     cdef public object on_end, outcome
     cdef public bint failed
+    cdef bint is_batch
+    cdef public double seconds
 
     cdef _init_call(self, object core, object loop, int level, object fn, object args)
     cdef _succeed(self, object result)
@@ -28,11 +30,13 @@ cdef class CallQueue:
     cdef object _lock
     cdef public object _wake_ups
     cdef JobQueue _calls
+    cdef list frames
     cdef Py_ssize_t _idle
-    cdef bint _closed
+    cdef readonly bint closed
     cdef readonly Py_ssize_t size
 
     cdef bint put(self, Call call) except -1
     cdef Call take(self)
+    cdef Call take_if_any(self)
     cdef bint remove(self, Call call) except -1
     cdef Call _pop(self)
