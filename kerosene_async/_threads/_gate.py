@@ -38,7 +38,7 @@ def give_way() -> None:
 class FrameGate:
     """The frames call `begin` and `end`, on the loop's thread. The gate finds the waits in between by itself.
 
-    A frame that awaits something has no job at HIGH or above running or ready. A frame that is blocked in
+    A frame that awaits something has none of its own jobs running or ready. A frame that is blocked in
     a call uses no processor time, which shows only where one thread can read another's clock.
 
     A thread (1) joins `_waiting`, then (2) asks whether the frame still computes. `end` (a) says that it

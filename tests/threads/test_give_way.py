@@ -146,7 +146,27 @@ async def test_the_high_jobs_of_a_frame_hold_it_too():
         return passer.passed.is_set()
 
     async def update():
-        assert not await ka.spawn(physics(), priority=Priority.HIGH)
+        async with ka.JobGroup(Priority.HIGH) as group:
+            job = group.spawn(physics())
+        assert not job.result()
+
+    passer = Passer()
+    async with staged() as stage:
+        await stage.frame(update)
+    assert passer.passed.is_set()
+
+
+@needs_gil
+async def test_a_busy_high_job_that_is_not_the_frames_holds_nobody():
+    async def unrelated():
+        while not passer.passed.is_set():
+            await ka.maybe_yield()
+
+    async def update():
+        ka.spawn(unrelated(), priority=Priority.HIGH)
+        call = stage.ctx.pool("p", 1).submit(passer)
+        stage.compute_until_held()
+        await call
 
     passer = Passer()
     async with staged() as stage:
