@@ -243,6 +243,7 @@ def test_a_job_that_drains_a_full_queue_is_told_that_get_does_not_give_way(caplo
     assert "Queue.get()" in caplog.text
 
 
+@pytest.mark.skipif(_platform.FREE_THREADED, reason="no young collection follows the frame")
 @pytest.mark.parametrize("workers", [0, 1])
 @pytest.mark.parametrize("on_request", [False, True])
 def test_the_watchdog_blames_a_long_collection_on_the_collector_unless_it_was_asked_for(
