@@ -26,6 +26,7 @@ from ._jobs._scheduler import Scheduler, close_for_engine, open_for_engine
 from ._jobs._stats import SchedulerStats, scheduler_stats
 from ._lifecycle._ctx import Ctx
 from ._lifecycle._facilities import AddCommand, Facilities
+from ._lifecycle._holdings import Holdings
 from ._lifecycle._hooks import BaseModule
 from ._lifecycle._plan import Entry, StandIns, engines_own
 from ._lifecycle._runner import ModuleStats
@@ -127,7 +128,7 @@ class Assembly:
             beat,
             settings.background_minimum,
             self._collector,
-            self.pools.busy_since,
+            self._threads_busy_since,
             self.fail,
         )
         self.driver = _driver_for(settings)(dispatcher, self.frames)
@@ -166,6 +167,20 @@ class Assembly:
         except Exception as error:
             self.fail(error)
         self.supervisor.begin()
+
+    def _threads_busy_since(self, moment: float) -> list[str]:
+        """The pools that ran calls. If none did, the managed threads and tickers, any of which may have."""
+        return self.pools.busy_since(moment) or [thread.name for thread in self._thread_stats()]
+
+    def _holdings(self) -> list[Holdings]:
+        return [each for runner in self.supervisor.runners for each in runner.holdings.with_scopes()]
+
+    def _thread_stats(self) -> list[ThreadStats]:
+        return [
+            thread
+            for each in self._holdings()
+            for thread in each.threads.stats() + each.tickers.threads.stats()
+        ]
 
     def _take_apart(self) -> None:
         self.mail.close()
@@ -224,16 +239,12 @@ class Assembly:
                     await asyncio.sleep(0)
 
     def stats(self) -> EngineStats:
-        runners = self.supervisor.runners
-        holdings = [each for runner in runners for each in runner.holdings.with_scopes()]
         return EngineStats(
             frames=self.frames.log.stats(),
             jobs=scheduler_stats(self.dispatcher),
-            modules={runner.entry.name: runner.stats() for runner in runners},
-            tickers=tuple(ticker for each in holdings for ticker in each.tickers.stats()),
-            threads=tuple(
-                thread for each in holdings for thread in each.threads.stats() + each.tickers.threads.stats()
-            ),
+            modules={runner.entry.name: runner.stats() for runner in self.supervisor.runners},
+            tickers=tuple(ticker for each in self._holdings() for ticker in each.tickers.stats()),
+            threads=tuple(self._thread_stats()),
             pools=tuple(pool.stats() for pool in list(self.pools.open)),
             mail=self.mail.stats(),
             gc=None if self._collector is None else self._collector.stats(),

@@ -15,6 +15,7 @@ from ._assembly import Assembly
 from ._errors import ClosedError, WrongThreadError
 from ._frames._ticks import TickDriver
 from ._jobs._asyncio_private import running_loop
+from ._jobs._leak import leak
 from ._jobs._resting import resting
 from ._lifecycle._entering_task import log_lost_exit
 from ._loop import clear_loop, new_loop, short_switch_interval
@@ -41,7 +42,7 @@ class Host:
         self._is_open = self._is_in_loop = False
         self._assembly: Assembly | None = None
         self._outcome: BaseException | None = None  # what ended the engine, until it has been raised
-        self._is_interrupted = False
+        self._is_interrupted = self._has_given_up = False
         self._changes = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
@@ -95,17 +96,32 @@ class Host:
     ) -> None:
         self._check_caller("leaving hosted()")
         self._is_open = False
+        self._is_interrupted |= isinstance(error, KeyboardInterrupt)
         with self._changes:
             try:
-                self._finish()
+                self._wind_up()
             finally:
-                self._finish()  # again, if a plain task's SystemExit has broken out of the loop
-                timeout = 0.0 if self._assembly is None else self._assembly.settings.stop_timeout
-                self._run_until(self._start_task(clear_loop(timeout)).done)
+                if self._has_given_up:
+                    self._abandon()
         if error is None:
             self._raise_outcome()
         else:
             log_lost_exit(self._outcome)  # any other kind has been logged
+
+    def _wind_up(self) -> None:
+        try:
+            self._finish()
+        finally:
+            self._finish()  # again, if a plain task's SystemExit has broken out of the loop
+            timeout = 0.0 if self._assembly is None else self._assembly.settings.stop_timeout
+            self._run_until(self._start_task(clear_loop(timeout)).done)
+
+    def _abandon(self) -> None:
+        """After a second Ctrl-C: nothing more of the engine runs, not even as a finaliser."""
+        for task in asyncio.all_tasks(self._loop):
+            leak(task)
+        if self._assembly is not None:
+            self._assembly.tools.close()
 
     def _check_caller(self, what: str) -> None:
         if not self._is_open:
@@ -139,6 +155,8 @@ class Host:
 
     def _run_until(self, is_done: Callable[[], bool]) -> None:
         while not is_done():  # the loop also stops for other reasons, some left over from its last run
+            if self._has_given_up:
+                raise KeyboardInterrupt from None
             try:
                 self._is_in_loop = True
                 with short_switch_interval():
@@ -170,7 +188,11 @@ class Host:
         """Ctrl-C inside the loop could land in the middle of anything, so the first asks for a stop."""
 
         def handle(number: int, frame: FrameType | None) -> None:
-            if self._is_interrupted or not self._is_in_loop:
+            if not self._is_in_loop:
+                raise KeyboardInterrupt
+            if self._is_interrupted:
+                self._has_given_up = True
+                self._loop.stop()  # for a job that takes the exception as its own
                 raise KeyboardInterrupt
             self._is_interrupted = True
             self._engine.stop()

@@ -41,7 +41,7 @@ class Frames:
         beat: Beat,
         background_minimum: float,
         collector: Collector | None,
-        pools_busy_since: Callable[[float], list[str]],
+        threads_busy_since: Callable[[float], list[str]],
         on_fatal: Callable[[BaseException], object],
     ) -> None:
         self.clock = clock
@@ -50,7 +50,7 @@ class Frames:
         self.period = beat.period  # or that of the display, once it paces the frames
         self.jobs = FrameJobs(dispatcher)
         self.waits = Waits(dispatcher, self.jobs, self.demand)
-        self._slow = SlowFrames(dispatcher, self.collector_seconds, pools_busy_since)
+        self._slow = SlowFrames(dispatcher, self.collector_seconds, mail, threads_busy_since)
         scripts = self.waits.scripts
         self.sequence = Sequence(dispatcher, self.jobs, scripts, clock, beat, self._slow, self.demand)
         self.log = FrameLog(scripts, self._slow)

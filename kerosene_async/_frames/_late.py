@@ -59,7 +59,7 @@ class LateWatch:
         if self._dispatcher.policy.ready.frame.count:
             return  # it is slow, but not waiting
         if has_stalled:  # it may be waiting for a script in a way that no search can find, as on an Event
-            self._sequence.release_scripts_early()
+            self._sequence.release_scripts_early(is_certain=False)
         if now - self._searched_at >= _PATIENCE_PER_WAITER * (len(self._waits) + self._waits.scripts.woken):
             self._searched_at = now
             self._search()
@@ -67,5 +67,5 @@ class LateWatch:
     def _search(self) -> None:
         awaited = self._jobs.awaited()
         if _wait_graph.holding_up(awaited, self._waits.scripts.held()):
-            self._sequence.release_scripts_early()
+            self._sequence.release_scripts_early(is_certain=True)
         _wait_graph.break_deadlocks(awaited, self._waits.waiters(), _PROBLEM)

@@ -15,17 +15,22 @@ _OFF_BEAT = 0.2  # in periods: a present that returns this far from a refresh wa
 _QUICK_CALLS = 4  # in a row: more than a swap chain takes without waiting
 _PLAIN_CALLS = 6
 _LATE_CALLS = 4
+_SLOWEST_USUAL = 1 / 45  # a longer period may be several refreshes of a game that cannot keep up
+_JUST_AFTER = 0.003
 
 _PROBE_EVERY = 0.5  # seconds
 _LONGEST_GAP = 30  # refreshes; across a longer one, they cannot be counted
+_SURE_AFTER = 60  # frames in a row that were locked
 _FIRST_RETRY, _LAST_RETRY = 0.5, 16.0  # seconds
 
 
 class Refresh:
     """Ask `present_at` when a frame has been rendered, and then report its `present` to `note`."""
 
-    def __init__(self) -> None:
+    def __init__(self, fallback_period: float) -> None:
         self.missed = 0
+        self._fallback_period = fallback_period
+        self._locked_frames = 0
         self._state: _Learning | _Locked | _Unsynced = _Learning()
         self._has_locked = False
         self._retry_after = _FIRST_RETRY
@@ -52,6 +57,9 @@ class Refresh:
         state = self._state
         if isinstance(state, _Locked):
             self.missed += state.note(called, returned)
+            self._locked_frames += 1
+            if self._locked_frames == _SURE_AFTER:
+                self._has_locked, self._retry_after = True, _FIRST_RETRY
             if state.is_lost():
                 self._state = _Learning()
         elif isinstance(state, _Unsynced):
@@ -61,14 +69,17 @@ class Refresh:
             self._conclude(state, returned)
 
     def _conclude(self, learning: _Learning, now: float) -> None:
-        if learning.is_synced():
+        if learning.is_synced:
             self._state = _Locked(learning.period, learning.returns_on_beat())
-            self._has_locked, self._retry_after = True, _FIRST_RETRY
+            self._locked_frames = 0
             return
-        # A swap chain that is fed slower than its display never blocks, so only a new trial can show that
-        # a window is back. A present that has always been quick is left alone until it slows down.
-        is_worth_retrying = self._has_locked or learning.wait >= _QUICK
-        self._state = _Unsynced(learning.wait, now + self._retry_after if is_worth_retrying else math.inf)
+        # A trial is unpaced, so it needs a reason unless the presents themselves keep it slow. Having been
+        # locked is one: a swap chain that is fed slower than its display shows nothing when a window is back.
+        retry_at = now + self._retry_after
+        needs_no_sign = self._has_locked or learning.period > 0.9 * self._fallback_period
+        self._state = _Unsynced(
+            learning.wait, now if self._has_locked else retry_at, retry_at if needs_no_sign else math.inf
+        )
         self._retry_after = min(2 * self._retry_after, _LAST_RETRY)
 
 
@@ -84,9 +95,13 @@ class _Learning:
         self._waits: list[float] = []
         self._returns: list[float] = []
         self._quick_calls = 0
+        self.is_synced = False
 
     def present_at(self, now: float) -> float:
-        return max(now, self._returns[-1] + self.period - self.wait / 2) if self.period else now
+        if not self.period:
+            return now
+        is_last = len(self._returns) == _PLAIN_CALLS + _LATE_CALLS
+        return max(now, self._returns[-1] + self.period + (_JUST_AFTER if is_last else -self.wait / 2))
 
     def note(self, called: float, returned: float) -> bool:
         """Return whether it has seen enough."""
@@ -101,12 +116,17 @@ class _Learning:
             self.period = statistics.mean(each for each in intervals if each <= 1.4 * single)
             self.wait = min(statistics.median(self._waits), self.period)
             return self.wait < _QUICK
-        return len(self._returns) == _PLAIN_CALLS + _LATE_CALLS
+        if len(self._returns) == _PLAIN_CALLS + _LATE_CALLS:
+            self.is_synced = self._late_calls_waited()
+            return not (self.is_synced and self.period > _SLOWEST_USUAL and self.wait < self.period / 2)
+        if self.is_synced:  # that one was called just after a refresh, so it has waited for a single one
+            self.period /= max(1, round(self.period / max(self._intervals()[-1] - self.period, _JUST_AFTER)))
+        return self.is_synced
 
-    def is_synced(self) -> bool:
+    def _late_calls_waited(self) -> bool:
         late_calls = zip(self._waits[_PLAIN_CALLS:], self._intervals()[_PLAIN_CALLS - 1 :], strict=True)
         passes = sum(
-            abs(wait / self.wait - 1) > 0.25
+            (wait < 0.75 * self.wait if interval < 1.5 * self.period else wait > 1.25 * self.wait)
             and abs(math.remainder(interval, self.period)) <= _OFF_BEAT * self.period
             for wait, interval in late_calls
         )
@@ -203,11 +223,15 @@ class _Locked:
 
 
 class _Unsynced:
-    def __init__(self, usual_wait: float, retry_at: float) -> None:
-        self._long_wait = max(_QUICK, 2 * usual_wait)
+    """Presents that no longer take their usual time are a sign that they may be waiting for the display."""
+
+    def __init__(self, usual_wait: float, retry_on_a_sign_at: float, retry_at: float) -> None:
+        self._shortest = usual_wait / 4 if usual_wait >= _QUICK else 0.0
+        self._longest = max(_QUICK, 3 * usual_wait)
+        self._retry_on_a_sign_at = retry_on_a_sign_at
         self._retry_at = retry_at
-        self._long_waits = 0  # in a row
+        self._unusual: deque[bool] = deque(maxlen=12)
 
     def may_have_changed(self, called: float, returned: float) -> bool:
-        self._long_waits = self._long_waits + 1 if returned - called > self._long_wait else 0
-        return self._long_waits >= 3 or returned >= self._retry_at
+        self._unusual.append(not self._shortest <= returned - called <= self._longest)
+        return returned >= (self._retry_on_a_sign_at if sum(self._unusual) >= 4 else self._retry_at)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import Context
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ FRAME_HOOKS = ("fixed_update", "update", "render")
 PRESENT = "present"  # a hook only with vsync
 
 _PROMPTLY = 0.01  # a wait that ends this soon after scripts are released early was a wait for one of them
+_PROOF = 2  # once may be chance
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +63,8 @@ class Sequence:
         self._steps_put_off = 0  # by a pause that began in the middle of a frame
         self._is_single_step = False
         self._released_early_at: float | None = None  # during the wait under way
-        self._need_scripts: set[str] = set()  # the stages that have been seen to wait for a script
+        self._evidence = 0  # what that wait proves if it ends promptly
+        self._waits_for_scripts: Counter[str] = Counter()  # the evidence against each stage
 
     def add_ticker(self, ticker: FrameTicker) -> None:
         self._tickers.append(ticker)
@@ -72,10 +75,11 @@ class Sequence:
             self._tickers = [ticker for ticker in self._tickers if not ticker._stopped]
         return bool(any(self.hooks.values()) or self._tickers)
 
-    def release_scripts_early(self) -> None:
-        """The frame seems to be waiting for a script that it holds."""
+    def release_scripts_early(self, *, is_certain: bool) -> None:
+        """The frame is waiting for a script that it holds, or may be."""
         if self._scripts.held():
-            self._released_early_at = self._time_outside_jobs()
+            self._released_early_at = self._time_outside_scripts()
+            self._evidence = _PROOF if is_certain else 1
             self._scripts.release_all()
 
     async def run_tickers(self, real_dt: float, dt: float) -> None:
@@ -115,8 +119,9 @@ class Sequence:
     async def run_present(self) -> None:
         await self._run_all(PRESENT, self._frame)
 
-    def _time_outside_jobs(self) -> float:
-        return _time.now() - self._dispatcher.policy.busy
+    def _time_outside_scripts(self) -> float:
+        policy = self._dispatcher.policy
+        return _time.now() - policy.busy + policy.ready.frame.seconds + policy.ready.tied.seconds
 
     def _may_step(self) -> bool:
         return not self._dispatcher.stopping and (self._is_single_step or not self._clock.paused)
@@ -143,7 +148,7 @@ class Sequence:
     async def _wait_for(self, jobs: JobSet, stage: str) -> None:
         if not jobs.count:
             return
-        if stage in self._need_scripts:
+        if self._waits_for_scripts.get(stage, 0) >= _PROOF:
             await to_back_of_level()  # a hook takes its first step
             if jobs.count:
                 self._scripts.release_all()
@@ -151,8 +156,10 @@ class Sequence:
         if stage is FRAME_JOBS:
             self._slow.mark(FRAME_JOBS)
         if self._released_early_at is not None:
-            if self._time_outside_jobs() - self._released_early_at < _PROMPTLY:
-                self._need_scripts.add(stage)
+            if self._time_outside_scripts() - self._released_early_at < _PROMPTLY:
+                self._waits_for_scripts[stage] += self._evidence
+            else:
+                del self._waits_for_scripts[stage]
             self._released_early_at = None
 
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from .. import _platform, _time
 from .._jobs._dispatcher import Dispatcher
+from .._threads._mail_queue import MailQueue
 
 HOOK = "hook"
 TICKER = "ticker"
@@ -62,7 +63,7 @@ class SlowFrame:
     cause: str
     """The largest of `parts`."""
     culprit: str
-    """The hook, job or pools behind `cause`. Empty if there is none to name."""
+    """The hook, job, pools or threads behind `cause`. Empty if there is none to name."""
     advice: str
     parts: Mapping[str, float]
     """Seconds by cause, largest first."""
@@ -77,7 +78,10 @@ class _Mark(NamedTuple):
     in_jobs: float
     in_own_jobs: float
     in_collector: float
+    in_mail: float
     lulls: int
+    longest_step: float  # of a user's job in this stage; 0 if none was long
+    longest_stepper: str
 
 
 class _Usage(NamedTuple):
@@ -94,13 +98,15 @@ class SlowFrames:
         self,
         dispatcher: Dispatcher,
         collector_seconds: Callable[[], float],
-        pools_busy_since: Callable[[float], list[str]],
+        mail: MailQueue,
+        threads_busy_since: Callable[[float], list[str]],
     ) -> None:
         self.recent: deque[SlowFrame] = deque(maxlen=_KEPT)
         self._dispatcher = dispatcher
         self._turns = dispatcher.turns
         self._collector_seconds = collector_seconds
-        self._pools_busy_since = pools_busy_since
+        self._mail = mail
+        self._threads_busy_since = threads_busy_since
         self._is_on = not isinstance(self._turns.timer, _time.CountingTimer)
         self._marks: list[_Mark] = []
         self._usage = self._read_usage()
@@ -133,7 +139,18 @@ class SlowFrames:
         turns, policy = self._turns, self._dispatcher.policy
         own = policy.ready.frame.seconds + policy.ready.tied.seconds
         self._marks.append(
-            _Mark(cause, culprit, turns.stamp, policy.busy, own, self._collector_seconds(), turns.lulls)
+            _Mark(
+                cause,
+                culprit,
+                turns.stamp,
+                policy.busy,
+                own,
+                self._collector_seconds(),
+                self._mail.seconds,
+                turns.lulls,
+                turns.longest_step if turns.longest_stepper else 0.0,
+                turns.longest_stepper,
+            )
         )
         turns.longest_step, turns.longest_stepper = _LONG_STEP, ""
 
@@ -149,21 +166,25 @@ class SlowFrames:
         for before, mark in itertools.pairwise(self._marks):
             seconds, in_jobs = mark.at - before.at, mark.in_jobs - before.in_jobs
             own = in_jobs if mark.cause is SCRIPTS else mark.in_own_jobs - before.in_own_jobs
-            in_tasks = seconds - in_jobs
+            in_background = min(mark.longest_step, in_jobs - own)
+            in_mail = min(mark.in_mail - before.in_mail, seconds - in_jobs)
+            in_tasks = seconds - in_jobs - in_mail
             if mark.lulls != before.lulls:  # with no job ready, the loop may have slept
                 in_tasks = min(in_tasks, cpu_outside_jobs)
                 cpu_outside_jobs -= in_tasks
             share = max(0.0, 1 - (mark.in_collector - before.in_collector) / seconds)
             collecting += (1 - share) * seconds
             parts[mark.cause, mark.culprit] += share * own
+            parts[BACKGROUND_JOB, mark.longest_stepper] += share * in_background
+            parts[MAIL, ""] += share * in_mail
             parts[PLAIN_TASKS, ""] += share * in_tasks
-            parts[WAITING, mark.culprit] += share * (seconds - own - in_tasks)
+            parts[WAITING, mark.culprit] += share * (seconds - own - in_background - in_mail - in_tasks)
         # Nothing says which stages waited for the GIL, so each gives up the same share.
         rest = sum(parts.values())
         gil = min(max(0.0, gil - collecting), rest)
         for key in parts:
             parts[key] *= 1 - gil / rest if gil else 1
-        return {**parts, (COLLECTOR, ""): collecting, (GIL, self._busy_pools()): gil}
+        return {**parts, (COLLECTOR, ""): collecting, (GIL, self._busy_threads()): gil}
 
     def _parts_of_delay(self, late: float) -> _Parts:
         """Any of these suspects may have overlapped the others, so each can only claim what is left."""
@@ -173,7 +194,7 @@ class SlowFrames:
         in_jobs = self._dispatcher.policy.busy - first.in_jobs
         suspects = {
             (COLLECTOR, ""): self._collector_seconds() - first.in_collector,
-            (GIL, self._busy_pools()): gil,
+            (GIL, self._busy_threads()): gil,
             (BACKGROUND_JOB, turns.longest_stepper): turns.longest_step if turns.longest_stepper else 0.0,
             (PLAIN_TASKS, ""): max(0.0, cpu - in_jobs),
             (BLOCKED, ""): late,
@@ -198,8 +219,8 @@ class SlowFrames:
         asleep = (now.sleeps - before.sleeps) * (sys.getswitchinterval() + _WAKE_UP)
         return cpu, max(0.0, min(seconds - cpu, others, asleep if _platform.COUNTS_SLEEPS else others))
 
-    def _busy_pools(self) -> str:
-        return ", ".join(self._pools_busy_since(self._marks[0].at))
+    def _busy_threads(self) -> str:
+        return ", ".join(self._threads_busy_since(self._marks[0].at))
 
     def _record(self, index: int, seconds: float, parts: _Parts) -> None:
         totals: dict[str, float] = defaultdict(float)

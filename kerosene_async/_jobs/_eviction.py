@@ -45,13 +45,12 @@ class Eviction:
         """Evict the jobs."""
         self._spare(self._jobs.evict())
 
-    def begin_gradually(self) -> None:
+    def begin_gradually(self, now: list[Any], later: list[Any]) -> None:
         """For an Owner. While it `is_evicting`, the stepper evicts any job that gets its turn first."""
         owner: Any = self._jobs
-        owner.is_evicting = True
-        self._remaining = owner.jobs()
-        self._remaining.reverse()
-        self._spare(evict([job for job in self._remaining if job._spared or job._evicted]))
+        owner.is_evicting = bool(later)
+        self._remaining = later
+        self._spare(evict(now))
         self._dispatcher.call_soon(self._evict_a_batch)
 
     def _evict_a_batch(self) -> None:

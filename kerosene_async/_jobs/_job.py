@@ -186,6 +186,14 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
     def _wake(self) -> None:
         self._owner.dispatcher.turns.make_ready(self)
 
+    def _can_be_evicted_later(self) -> bool:
+        waiter = self._fut_waiter
+        if self._spared or self._evicted:
+            return False
+        if self._lane is not None and self._place != _queue.AWAITING:
+            return True
+        return type(waiter) is _Future or self._is_parked_with_others()
+
     def _future_done(self, future: Any) -> None:
         if self._fut_waiter is not future or self._place != _queue.AWAITING:
             return  # it was interrupted or abandoned meanwhile

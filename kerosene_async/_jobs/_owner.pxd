@@ -23,3 +23,5 @@ cdef class Owner(JobSet):
     cdef void link(self, Node job) noexcept
     @cython.locals(older=Node, newer=Node)
     cdef int unlink(self, Node job) except -1
+    @cython.locals(node=Node, now=list, later=list)
+    cdef _begin_gradually(self)

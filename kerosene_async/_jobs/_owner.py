@@ -116,9 +116,20 @@ class Owner(JobSet):
         if self.count and self._eviction is None and not self.dispatcher.loop.is_closed():
             self._eviction = Eviction(self.dispatcher, self, timeout)
             if gradually and self.count > _CROWD:
-                self._eviction.begin_gradually()
+                self._begin_gradually()
             else:
                 self._eviction.begin()
+
+    def _begin_gradually(self) -> None:
+        now, later = [], []
+        node = self._newest
+        while node is not None:
+            if node._can_be_evicted_later():
+                later.append(node)
+            else:
+                now.append(node)
+            node = node._older
+        self._eviction.begin_gradually(now[::-1], later)  # type: ignore[union-attr]
 
     def excuses(self, error: BaseException, context: Context) -> bool:
         """Whether `error` only means that a stop got to something else before the code in `context`.

@@ -17,6 +17,7 @@ cdef class Node:
     cdef unsigned char _level, _place
 
     cdef int _wake(self) except -1
+    cdef bint _can_be_evicted_later(self) except -1
 
 @cython.final
 cdef class Lane:

@@ -63,6 +63,10 @@ class Node:
         """Become ready: whatever held this node has let it go."""
         raise NotImplementedError
 
+    def _can_be_evicted_later(self) -> bool:
+        """Whether it has not been interrupted, and awaits nothing that would work on meanwhile."""
+        return False
+
 
 class Lane:
     """The nodes of one level, oldest first.

@@ -30,6 +30,7 @@ cdef class Sleep(QuickFunction):
 @cython.final
 @cython.no_gc
 cdef class Wait(CoroutineLike):
+    cdef object __weakref__
     cdef QuickFunction _function
     cdef Moment _moment
     cdef object _slow

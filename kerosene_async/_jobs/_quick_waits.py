@@ -78,7 +78,7 @@ class Sleep(QuickFunction):
 class Wait(CoroutineLike):
     """The collector does not track it. Any cycle through it is broken when its engine stops."""
 
-    __slots__ = ("_distance", "_function", "_has_begun", "_moment", "_slow")
+    __slots__ = ("__weakref__", "_distance", "_function", "_has_begun", "_moment", "_slow")
 
     if TYPE_CHECKING:
         _function: QuickFunction
@@ -130,6 +130,22 @@ class Wait(CoroutineLike):
 
     def __repr__(self) -> str:
         return self._function._function.__name__  # type: ignore[no-any-return]
+
+    def __getattr__(self, name: str) -> Any:
+        function = self._function._function
+        if name == "cr_code":
+            return function.__code__
+        if name in ("__name__", "__qualname__"):
+            return function.__name__
+        raise AttributeError(f"'coroutine' object has no attribute {name!r}")
+
+    @property
+    def cr_frame(self) -> Any:
+        """Whoever asks before it has begun gets a real one, and the wait takes the slow way."""
+        if not self._has_begun:
+            self._has_begun = True
+            self._slow = self._function._slow_wait(self._distance)
+        return None if self._slow is None else self._slow.cr_frame
 
     @property
     def cr_suspended(self) -> bool:

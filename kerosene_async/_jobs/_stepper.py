@@ -11,6 +11,7 @@ from ._asyncio_private import current_tasks, leave_task, swap_current_task
 from ._dispatcher import Dispatcher
 from ._job import Job
 from ._job_set import evict
+from ._owner import Role
 from ._promise import Promise
 from ._turns import SliceRunner
 
@@ -65,7 +66,7 @@ class Stepper(SliceRunner):
                 now = turns.now()
                 policy.charge(now - started)
                 account.seconds += now - started
-                if now - started > turns.longest_step:
+                if now - started > turns.longest_step and job._owner.role is Role.USER:
                     turns.longest_step = now - started
                     turns.longest_stepper = job.get_name()
                 if dispatcher.instruments.want_steps:

@@ -64,7 +64,7 @@ class Turns:
         self.defer_wake: Callable[[Any, Any], bool] | None = None  # IdleWatch's, given a job and its future
         self.is_reentrant = False  # a job may run the loop inside its step, as nest_asyncio allows
         self.lulls = 0  # how often the ready jobs have run out
-        self.longest_step = inf  # whoever lowers this is told of a longer step, and of its job's name
+        self.longest_step = inf  # whoever lowers this is told of a user's longer step, and of its job's name
         self.longest_stepper = ""
         self._policy = policy
         self._loop = asyncio.get_running_loop()

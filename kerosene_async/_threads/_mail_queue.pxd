@@ -6,6 +6,7 @@ cdef class MailQueue:
     cdef readonly object dispatcher, thread, queue, waker, meter, stop_allowance
     cdef readonly bint direct, closed, behind
     cdef readonly Py_ssize_t capacity
+    cdef readonly double seconds
     cdef readonly set loaded, known
     cdef public object may_deliver
     cdef object _ids, _once_handled, _room

@@ -15,6 +15,7 @@ from typing import Any
 
 from .. import _checks, _time
 from .._errors import ClosedError, QueueFullError, log
+from .._jobs._asyncio_private import running_loop
 from .._jobs._dispatcher import Dispatcher
 from .._jobs._owner import Owner
 from ..memory import _tags
@@ -73,6 +74,7 @@ class MailQueue:
         self.queue: deque[Any] = deque()
         self.waker = LoopWaker(dispatcher.loop, self._deliver_if_allowed)
         self.closed = False
+        self.seconds = 0.0  # that deliveries have taken
         self.behind = False  # the last delivery ran out of time
         self.stop_allowance = StopAllowance()
         self._frame_seconds = math.inf if fps is None else max(1 / fps, _LEAST_FRAME_SECONDS)
@@ -155,7 +157,8 @@ class MailQueue:
         if self.closed:  # checked after the append, so that close() or this thread sees the message
             self._refuse_all()
             raise self._closed_error()
-        if self.direct and threading.get_ident() == self.thread and not self._delivering:
+        # Between the ticks of a hosted engine no loop runs, which a handler may need.
+        if self.direct and threading.get_ident() == self.thread and not self._delivering and running_loop():
             for _ in range(_DIRECT_ROUNDS):
                 self.deliver_all()
                 if not self.queue:
@@ -227,6 +230,8 @@ class MailQueue:
                 self._room.notify_all()
         ended = _time.now()
         self.meter.mark(ended, handled)
+        if not outer:
+            self.seconds += ended - started
         if self.dispatcher.instruments.want_spans:
             self.dispatcher.instruments.tell("span", "mail", handled, started, ended)
 

@@ -362,3 +362,48 @@ def test_ctrl_c_stops_in_order_wherever_it_lands(where):
     """)
     assert result.stderr == ""
     assert result.stdout.split("\n")[:-1] == ["went on"] * (where != "between") + ["saved", "interrupted"]
+
+
+@pytest.mark.parametrize("blocks", [False, True])
+@pytest.mark.parametrize("first", ["in a tick", "between"])
+def test_a_second_ctrl_c_leaves_at_once(first, blocks):
+    result = run_python(f"""
+        import asyncio, gc, signal
+        import kerosene_async as ka
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+        class Stuck(ka.Module):
+            async def stop(self, ctx):
+                await asyncio.sleep(3600)
+
+        class World(ka.Module):
+            async def update(self, frame):
+                if {first!r} == "in a tick":
+                    signal.raise_signal(signal.SIGINT)
+
+            async def stop(self, ctx):
+                if {blocks}:
+                    signal.raise_signal(signal.SIGINT)
+                asyncio.get_running_loop().call_later(0.01, signal.raise_signal, signal.SIGINT)
+
+        try:
+            with ka.Engine([Stuck(), World()], stop_timeout=3600).hosted(manage_gc=True) as host:
+                host.tick()
+                signal.raise_signal(signal.SIGINT)
+        except KeyboardInterrupt:
+            print("left", gc.callbacks)
+    """)
+    assert (result.stdout, result.returncode) == ("left []\n", 0)
+    assert "Exception ignored" not in result.stderr
+    assert "destroyed" not in result.stderr
+
+
+def test_without_workers_mail_from_between_ticks_waits_for_the_loop():
+    loops = []
+    with ka.Engine([world := hooks()], workers=0).hosted() as host:
+        world.ctx.mailbox.on(str, lambda _: loops.append(asyncio.get_running_loop()))
+        world.ctx.mailbox.post("click")
+        assert loops == []
+        host.tick()
+        assert len(loops) == 1

@@ -16,7 +16,7 @@ class Game:
 
     def __init__(self, display, work=0.005, overshoot=0.00005, fps=60):
         self.display, self.work, self.overshoot, self.fps = display, work, overshoot, fps
-        self.refresh = Refresh()
+        self.refresh = Refresh(1 / fps)
         self.now = self.filled = self.spare = 0.0
         self.real_dts = []
         self._random = random.Random(0)
@@ -126,11 +126,29 @@ def test_frames_that_take_two_refreshes_leave_the_rest_to_jobs_and_recover(seed)
     assert game.play(100).display.missed == 0
 
 
-def test_a_game_that_starts_slow_finds_the_true_rate_later(seed):
+def test_a_game_that_cannot_keep_up_still_learns_the_displays_own_rate(seed):
     game = Game(Display(jitter=0.0003, seed=seed), work=0.02).play(100)
+    assert game.hz == pytest.approx(59.94, rel=0.001)
+    assert game.refresh.missed > 80
+    assert game.share > 0.5
     game.work = 0.005
-    game.play(60)
-    assert game.play(300).hz == pytest.approx(59.94, rel=0.001)
+    assert game.play(10).play(300).display.missed == 0
+
+
+def test_a_game_that_starts_at_half_of_a_fast_display_finds_the_true_rate_later(seed):
+    game = Game(Display(144, jitter=0.0003, seed=seed), work=0.008).play(100)
+    game.work = 0.003
+    assert game.play(100).play(300).hz == pytest.approx(144, rel=0.001)
+
+
+@pytest.mark.parametrize("spread", [0, 0.002])
+def test_a_short_blit_is_paced_by_fps_with_no_bursts(spread, seed):
+    game = Game(Display(None, seed=seed), work=0.001, fps=30)
+    costs, lengths = random.Random(seed), []
+    for _ in range(1000):
+        game.display.lead = 0.001 + costs.uniform(0, spread)
+        lengths += game.play(1).real_dts
+    assert lengths[60:] == pytest.approx([1 / 30] * 940)
 
 
 def test_a_long_stall_does_not_spoil_the_rate(seed):

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 import kerosene_async as ka
+from kerosene_async import _time
 from tests.frames.support import PERIOD, busy, frames_done, hooks, timed
 from tests.support import turns
 
@@ -145,3 +146,22 @@ async def test_a_frames_own_jobs_do_not_wait_behind_other_high_jobs():
         await frames_done(engine, 4)
     assert marks[0:8:2] == marks[1:8:2]
     assert others
+
+
+async def test_a_hook_that_stalls_by_computing_does_not_change_the_order_of_later_frames():
+    async def update(frame):
+        if frame.index in (1, 2):
+            steps = len(events)
+            while len(events) == steps:  # until the stall lets the script go
+                await ka.maybe_yield()
+            until = _time.thread_cpu() + 0.02
+            while _time.thread_cpu() < until:
+                await ka.maybe_yield()
+        await asyncio.sleep(0)
+        events.append("update")
+
+    events = []
+    async with ka.Engine([hooks(update=update, render=noting(events, "render"))]) as engine:
+        ka.spawn(script(events, "script"))
+        await frames_done(engine, 6)
+    assert "update render script update render script" in " ".join(events[-9:])

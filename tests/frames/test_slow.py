@@ -22,7 +22,9 @@ async def slow_frames(make_module, frames=3):
 
     workers = int(make_module is in_mail)  # without workers, a post calls its handler at once
     engine, timer = timed(
-        make_module(lambda *_: timer.advance(SLOW)), hooks("pace", update=pace), workers=workers
+        make_module(lambda *_, seconds=SLOW: timer.advance(seconds)),
+        hooks("pace", update=pace),
+        workers=workers,
     )
     async with engine:
         engine.scheduler.spawn(busy(timer, 0.0005), priority=ka.Priority.LOW)
@@ -87,6 +89,18 @@ def in_awaited_job(work):
         work()
 
     async def update(frame):
+        await ka.spawn(load(), priority=ka.Priority.MEDIUM, name="load")
+
+    return hooks(update=update)
+
+
+def in_many_awaited_steps(work):
+    async def load():
+        for _ in range(100):
+            work(seconds=SLOW / 100)
+            await ka.maybe_yield()
+
+    async def update(frame):
         await ka.spawn(load(), priority=ka.Priority.MEDIUM)
 
     return hooks(update=update)
@@ -111,7 +125,8 @@ def in_callback_within_a_frame(work):
         (in_script(ka.Priority.LOW), "background job", "guard", "maybe_yield()"),
         (in_mail, "mail", "", "handlers"),
         (in_ticker, "ticker", "world-physics", "hz"),
-        (in_awaited_job, "waiting", "world.update", "later frame"),
+        (in_awaited_job, "background job", "load", "maybe_yield()"),
+        (in_many_awaited_steps, "waiting", "world.update", "later frame"),
         (in_callback_within_a_frame, "plain tasks", "", "priority=LOW"),
     ],
 )
@@ -180,6 +195,33 @@ def test_plain_tasks_between_frames_are_told_from_a_blocking_call():
 
     assert run_until_slow("plain tasks", update=calling(compute)).culprit == ""
     assert "pool" in run_until_slow("blocked", update=calling(_time.nap)).advice
+
+
+def test_mail_that_is_delivered_while_a_hook_waits_counts_as_mail():
+    async def update(frame):
+        await world[0].mailbox.call(compute, 0.04)
+
+    async def start(ctx):
+        world.append(ctx)
+
+    world = []
+    assert run_until_slow("mail", start, update=update).parts["mail"] >= 0.03
+
+
+@pytest.mark.skipif(not _platform.has_gil(), reason="there is no GIL to wait for")
+def test_a_wait_for_the_gil_names_the_managed_threads_if_no_pool_was_busy():
+    def crunch(token):
+        while not token.stopped:
+            sum(range(1000))
+
+    async def start(ctx):
+        for name in "abc":
+            ctx.thread(name, crunch)
+
+    async def update(frame):
+        compute(0.01)
+
+    assert "world-a" in run_until_slow("GIL", start, update=update).culprit
 
 
 @pytest.mark.skipif(not _platform.has_gil(), reason="there is no GIL to wait for")

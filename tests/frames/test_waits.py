@@ -3,6 +3,7 @@ import inspect
 import math
 import pickle
 import time
+import weakref
 
 import anyio
 import pytest
@@ -259,6 +260,10 @@ async def test_a_wait_made_in_a_job_passes_for_a_coroutine(wait, args):
         with pytest.raises(RuntimeError, match="already"):
             await once
         wait(*args).close()
+        fresh = wait(*args)
+        assert (fresh.__qualname__, fresh.cr_code.co_name) == (wait.__name__,) * 2
+        assert inspect.getcoroutinestate(weakref.ref(fresh)()) == inspect.CORO_CREATED
+        await fresh
 
     async def hand_on():
         job = ka.spawn(wait(*args))

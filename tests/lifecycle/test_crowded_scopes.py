@@ -108,3 +108,16 @@ async def test_a_stop_or_a_timeout_in_the_middle_still_reaches_every_job(stop_ti
         await engine.settle()
         scope.close()
     assert {(job.cancelled(), job.cancelling()) for job in jobs} == {(True, 1)}
+
+
+async def test_what_the_jobs_await_is_cancelled_at_once(scope):
+    async def waiter(index):
+        tasks.append(asyncio.create_task(asyncio.Event().wait()))
+        await (asyncio.gather(tasks[-1]) if index % 2 else tasks[-1])
+
+    tasks = []
+    for index in range(CROWD):
+        scope.spawn(waiter(index))
+    await scope.engine.settle()
+    scope.close()
+    assert sum(task.cancelling() for task in tasks) == CROWD
