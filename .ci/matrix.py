@@ -21,7 +21,7 @@ SUPPORTED = ("3.11", "3.12", "3.13", "3.14", "3.14t", "3.15")
 UV = [sys.executable, "-m", "uv"]
 PROBE = "import sys; print('%d.%d' % sys.version_info[:2] + 't' * ('t' in getattr(sys, 'abiflags', '')))"
 # Not every example's dependency has a wheel for every Python. Their tests skip themselves.
-OPTIONAL = ("examples", "servers", "dask")
+OPTIONAL = ("examples", "hosts", "servers", "dask")
 INTERPRETED_TOO = ("tests/jobs", "tests/threads", "tests/frames", "tests/lifecycle")
 
 

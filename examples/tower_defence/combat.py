@@ -30,12 +30,12 @@ def aim(world: World, dt: float) -> None:
 def _fire(world: World, tower: Tower, target: Creep) -> None:
     tower.since_shot = 0.0
     damage, reach = rules.damage(tower.kind, tower.rank), rules.reach(tower.kind, tower.rank)
-    muzzle = tower.position + Vec2d.from_polar(16, tower.angle)
+    muzzle = tower.position + Vec2d(16, 0).rotated(tower.angle)
     match tower.kind:
         case "bolt":
             world.add(Arrow("arrow", muzzle, tower.angle, target=target.id, damage=damage))
         case "mortar":
-            lead = Vec2d.from_polar(rules.CREEPS[target.kind].speed * SHELL_FLIGHT * 0.6, target.angle)
+            lead = Vec2d(rules.CREEPS[target.kind].speed * SHELL_FLIGHT * 0.6, 0).rotated(target.angle)
             world.add(Shell("shell", muzzle, origin=muzzle, target=target.position + lead, damage=damage))
         case "frost":
             world.add(Effect("chill", tower.position, lasts=0.5, size=round(reach)), index=0)
@@ -65,7 +65,7 @@ def _home(world: World, arrow: Arrow, dt: float) -> None:
         hurt(world, target, arrow.damage)
     else:
         arrow.angle = (target.position - arrow.position).angle
-        arrow.position += Vec2d.from_polar(ARROW_SPEED * dt, arrow.angle)
+        arrow.position += Vec2d(ARROW_SPEED * dt, 0).rotated(arrow.angle)
 
 
 def _lob(world: World, shell: Shell) -> None:

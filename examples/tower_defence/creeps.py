@@ -51,7 +51,7 @@ def march(world: World, dt: float) -> None:
         speed = CREEPS[creep.kind].speed * (CHILLED_SPEED if creep.chilled_for > 0 else 1)
         creep.chilled_for -= dt
         creep.walked += speed * dt
-        world.physics.steer(creep, Vec2d.from_polar(speed, creep.angle), dt)
+        world.physics.steer(creep, Vec2d(speed, 0).rotated(creep.angle), dt)
     world.physics.step(dt)
 
 
