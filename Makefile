@@ -15,8 +15,9 @@ demo: .venv/installed-examples
 test: lint compiled
 	$(BIN)/pytest -q -m "not slow"
 
+# The tests that open a window skip without Xvfb and Mesa, which .ci/install-display installs.
 test-slow: compiled test-interpreted
-	$(BIN)/pytest -q -m slow
+	$(BIN)/pytest -q -rfEs -m slow
 
 test-interpreted: .venv/installed-dev
 	KEROSENE_INTERPRETED=1 $(BIN)/pytest -q tests/jobs tests/threads tests/frames tests/lifecycle

@@ -18,6 +18,8 @@ jobs:
         with:
           python-version: "3.11"
       - run: make test
+      - run: sudo .ci/install-display
+        continue-on-error: true  # without it, the tests that open a window skip
       - run: make test-slow
 
   matrix:

@@ -1,0 +1,1 @@
+"""One module, in five main loops that are not ours. Start reading at festival.py."""
