@@ -38,6 +38,7 @@ class Demo(TowerDefence):
         where = "on its own thread" if world.threaded else "inside the frame"
         print(f"battle  {await self.battle()}")
         print(f"frames  {frames.count}, at {frames.fps:.1f} fps; median {frames.time.p50 * 1000:.1f} ms each")
+        print(f"vsync   {f'at {frames.refresh_rate:.1f} Hz' if frames.refresh_rate else 'none'}")
         print(f"world   {world.ticks} ticks, at {world.rate:.1f} Hz, {where}")
         print(f"mail    {stats.mail.delivered:,} messages, {stats.mail.per_second:,.0f} a second")
         engine.stop()
@@ -48,16 +49,17 @@ def main() -> None:
     parser.add_argument("--save", type=Path, metavar="FILE", help="instead of the one in your data folder")
     parser.add_argument("--autoplay", action="store_true", help="watch it play itself; your save is not used")
     parser.add_argument("--headless", action="store_true", help="open no window, even if there is a display")
+    parser.add_argument("--no-vsync", dest="vsync", action="store_false", help="do not wait for the display")
     parser.add_argument("--seconds", type=float, help="stop after this long, and print a summary")
     options = parser.parse_args()
     if options.seconds is not None and not 0 < options.seconds < math.inf:
         parser.error(f"--seconds must be a number above 0, not {options.seconds}")
     if options.headless:
         os.environ["SDL_VIDEODRIVER"] = "dummy"
-    game = Demo(options.save, autoplay=options.autoplay)
+    game = Demo(options.save, autoplay=options.autoplay, vsync=options.vsync)
     game.seconds = options.seconds
     try:
-        ka.run(game)
+        ka.run(ka.Engine(game=game, vsync=game.vsync))
     except KeyboardInterrupt:
         raise SystemExit(130) from None
 

@@ -17,22 +17,26 @@ from .rules import TOWERS, WAVES
 from .simulation import Simulation
 from .stage import Stage
 from .view import View
-from .window import Window, window
+from .window import FlipAfterDrawing, Window
 from .world import World
 
 log = logging.getLogger("tower_defence")
 
 
 class TowerDefence(ka.Game):
-    """With `autoplay`, or with no display, it plays itself, and uses a save only if given `save`."""
+    """With `autoplay`, or with no display, it plays itself, and uses a save only if given `save`.
+
+    Give `vsync` the same value as the engine's.
+    """
 
     name = "tower-defence"
 
-    def __init__(self, save: Path | None = None, *, autoplay: bool = False) -> None:
-        self.save, self.autoplay = save, autoplay
+    def __init__(self, save: Path | None = None, *, autoplay: bool = False, vsync: bool = False) -> None:
+        self.save, self.autoplay, self.vsync = save, autoplay, vsync
 
     def modules(self) -> list[AbstractAsyncContextManager[Any]]:
-        return [window, Stage(), Simulation(), Campaign(), Controls(), View(), Hud()]
+        modules = Window(vsync=self.vsync), Stage(), Simulation(), Campaign(), Controls(), View(), Hud()
+        return [*modules] if self.vsync else [*modules, FlipAfterDrawing()]
 
     async def setup(self, ctx: ka.Ctx) -> None:
         self._stage, self._simulation, self._campaign = ctx.get(Stage), ctx.get(Simulation), ctx.get(Campaign)

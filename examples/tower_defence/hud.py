@@ -1,4 +1,4 @@
-"""Draws the bars, the shop, notices and the engine's overlay, and shows the finished frame."""
+"""Draws the bars, the shop, notices and the engine's overlay."""
 
 import functools
 from typing import Any
@@ -38,7 +38,6 @@ class Hud(ka.Module):
             self._draw_overlay()
         self._draw_tooltip()
         self._draw_notices()
-        pygame.display.flip()
 
     def _put(self, image: pygame.Surface, **anchor: Any) -> pygame.Rect:
         return self._screen.blit(image, image.get_rect(**anchor))

@@ -1,9 +1,9 @@
 """The display, which only the main thread may touch, and where things are on it."""
 
+import contextlib
 import os
 import sys
-from collections.abc import AsyncIterator
-from dataclasses import dataclass
+import warnings
 
 import pygame
 
@@ -19,20 +19,42 @@ CARDS = {kind: pygame.Rect(8 + 188 * slot, SHOP.top + 8, 180, 56) for slot, kind
 WAVE_BUTTON = pygame.Rect(760, SHOP.top + 8, 192, 56)
 
 
-@dataclass(frozen=True)
-class Window:
-    screen: pygame.Surface
-    headless: bool
+class Window(ka.Module):
+    """With `vsync`, it asks for a flip that waits for the display, and does without if there is none."""
 
+    name = "window"
 
-@ka.module
-async def window(ctx: ka.Ctx) -> AsyncIterator[Window]:
-    if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
-        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-    pygame.display.init()
-    try:
+    def __init__(self, *, vsync: bool) -> None:
+        self._wants_vsync = vsync
+
+    async def start(self, ctx: ka.Ctx) -> None:
+        if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+            os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+        pygame.display.init()
         pygame.display.set_caption("Lantern Keep")
-        screen = pygame.display.set_mode((WIDTH, SHOP.bottom))
-        yield Window(screen, headless=pygame.display.get_driver() in ("dummy", "offscreen"))
-    finally:
+        self.headless = pygame.display.get_driver() in ("dummy", "offscreen")
+        self.screen = _open_screen(vsync=self._wants_vsync and not self.headless)
+
+    async def present(self, frame: ka.Frame) -> None:
+        pygame.display.flip()
+
+    async def stop(self, ctx: ka.Ctx) -> None:
         pygame.display.quit()
+
+
+class FlipAfterDrawing(ka.Module):
+    """The last module in an engine without vsync, since such an engine never calls `present`."""
+
+    name = "flip"
+
+    async def render(self, frame: ka.Frame) -> None:
+        pygame.display.flip()
+
+
+def _open_screen(*, vsync: bool) -> pygame.Surface:
+    size = WIDTH, SHOP.bottom
+    if vsync:
+        # pygame raises if it has no vsync, and warns if it has only a slow software renderer to give.
+        with contextlib.suppress(pygame.error, Warning), warnings.catch_warnings(action="error"):
+            return pygame.display.set_mode(size, vsync=1)
+    return pygame.display.set_mode(size)

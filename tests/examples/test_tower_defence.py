@@ -6,17 +6,19 @@ import os
 import random
 import subprocess
 import sys
+import warnings
 
 import pytest
 
 import kerosene_async as ka
 from kerosene_async import testing
+from tests.examples.screen import PATIENCE, virtual_screen
 from tests.support import ROOT, errors, run_python, until
 
 pygame = pytest.importorskip("pygame")
 pytest.importorskip("pymunk")
 
-from examples.tower_defence import TowerDefence, autopilot, orders, rules  # noqa: E402
+from examples.tower_defence import TowerDefence, autopilot, orders, rules, saves  # noqa: E402
 from examples.tower_defence.actors import Arrow, Creep  # noqa: E402
 from examples.tower_defence.campaign import Campaign  # noqa: E402
 from examples.tower_defence.levels import CELL, COLUMNS, MAPS, ROWS, centre, read_level  # noqa: E402
@@ -24,7 +26,7 @@ from examples.tower_defence.paths import find_routes  # noqa: E402
 from examples.tower_defence.progress import CreepRecord, Progress, TowerRecord  # noqa: E402
 from examples.tower_defence.simulation import Simulation  # noqa: E402
 from examples.tower_defence.stage import Stage  # noqa: E402
-from examples.tower_defence.window import FIELD  # noqa: E402
+from examples.tower_defence.window import FIELD, Window  # noqa: E402
 from examples.tower_defence.world import World  # noqa: E402
 
 LAST_WAVE = {"wave": len(rules.WAVES), "released": len(rules.WAVES[-1])}
@@ -234,6 +236,58 @@ async def test_keys_and_clicks_play_the_game_even_while_it_is_paused():
         assert engine.clock.time == paused_at
         await send(pygame.KEYDOWN, key=pygame.K_ESCAPE)
         assert not engine.running
+
+
+@pytest.mark.parametrize("vsync", [False, True])
+async def test_each_frame_is_flipped_once_when_it_is_fully_drawn(vsync, monkeypatch):
+    def flip():
+        flips.append(pygame.image.tobytes(pygame.display.get_surface(), "RGB"))
+
+    flips = []
+    monkeypatch.setattr(pygame.display, "flip", flip)
+    async with testing.engine(TowerDefence(vsync=vsync), vsync=vsync) as engine:
+        await engine.step(3)
+        assert len(flips) == 3
+        assert flips[-1] == pygame.image.tobytes(engine.get(Window).screen, "RGB")
+
+
+@pytest.mark.parametrize(
+    ("display", "requests"), [("able", [1]), ("refuses", [1, 0]), ("warns", [1, 0]), ("dummy", [0])]
+)
+async def test_the_window_asks_for_vsync_and_does_without_where_there_is_none(display, requests, monkeypatch):
+    def set_mode(size, vsync=0):
+        asked.append(vsync)
+        if vsync and display == "refuses":
+            raise pygame.error("regular vsync not available")
+        if vsync and display == "warns":
+            warnings.warn("no fast renderer available", Warning, stacklevel=1)
+        return pygame.Surface(size)
+
+    asked = []
+    monkeypatch.setattr(pygame.display, "set_mode", set_mode)
+    monkeypatch.setattr(pygame.display, "get_driver", lambda: "dummy" if display == "dummy" else "x11")
+    with warnings.catch_warnings(record=True, action="always") as shown:
+        async with testing.engine(Window(vsync=True)):
+            assert asked == requests
+    assert [each for each in shown if each.category is Warning] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [[], ["--no-vsync"]], ids=["vsync", "no vsync"])
+def test_in_a_real_window_it_shows_the_meadow_and_saves_when_closed(options, tmp_path):
+    def is_mostly_green(picture):
+        red, green, blue = picture.reduce(picture.size).getpixel((0, 0))
+        return green > max(red, blue) + 20
+
+    save = tmp_path / "save.json"
+    with (
+        virtual_screen() as screen,
+        screen.run("-m", "examples.tower_defence", "--save", str(save), *options) as child,
+    ):
+        screen.close(screen.wait_for_picture(child, "Lantern Keep", is_mostly_green))
+        _, stderr = child.communicate(timeout=PATIENCE)
+    assert child.returncode == 0, stderr
+    assert saves.read(save).level == 1
 
 
 async def test_console_commands_reach_the_world():
