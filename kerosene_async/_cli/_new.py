@@ -23,7 +23,8 @@ class Waves(ka.Module):
 
     async def start(self, ctx: ka.Ctx) -> None:
         self.enemies: list[float] = []  # how far each has to go
-        ctx.service("spawner", self.keep_spawning())
+        # A HIGH script steps before `render`, so a wave shows in the frame that sends it.
+        ctx.service("spawner", self.keep_spawning(), priority=ka.Priority.HIGH)
         ctx.command("wave", self.wave)
 
     async def keep_spawning(self) -> None:
@@ -46,17 +47,21 @@ class $game(ka.Game):
 
     async def setup(self, ctx: ka.Ctx) -> None:
         self.waves = ctx.get(Waves)
-        self.shown = 0
+        self.drawn = self.shown = "enemies: 0"
         print("$game is running. Ctrl-C stops it.")
 
     async def render(self, frame: ka.Frame) -> None:
-        if self.shown != len(self.waves.enemies):
-            self.shown = len(self.waves.enemies)
-            print(f"enemies: {self.shown}")
+        self.drawn = f"enemies: {len(self.waves.enemies)}"
+
+    async def present(self, frame: ka.Frame) -> None:
+        """Show what `render` drew. With a window, flip it here: jobs run until just before the refresh."""
+        if self.shown != self.drawn:
+            self.shown = self.drawn
+            print(self.shown)
 
 
 if __name__ == "__main__":
-    ka.run($game())
+    ka.run(ka.Engine(game=$game(), vsync=True))  # `present` is called only with vsync=True
 '''
 
 _TEST = """\

@@ -1,10 +1,12 @@
 import ast
 import os
+import runpy
 import subprocess
 import sys
 
 import pytest
 
+from kerosene_async import testing
 from kerosene_async._cli._main import main
 
 
@@ -24,6 +26,23 @@ def test_the_new_game_runs_and_its_tests_pass(kerosene, tmp_path):
         [sys.executable, "-m", "pytest", "-q"], cwd="space-siege", env=env, capture_output=True, check=False
     )
     assert tests.returncode == 0 and b"2 passed" in tests.stdout, tests.stdout
+
+
+@pytest.mark.slow
+def test_run_as_a_program_the_new_game_presents_what_it_draws(kerosene):
+    assert main(["new", "siege"]) == 0
+    child = kerosene("run", "siege", "--frames", "150")
+    assert child.returncode == 0 and "enemies: 3" in child.stdout
+
+
+async def test_a_wave_is_presented_in_the_frame_that_sends_it(monkeypatch, capsys):
+    monkeypatch.setattr("kerosene_async.memory.enable", lambda: None)  # it would outlast the test
+    assert main(["new", "siege"]) == 0
+    game = runpy.run_path("siege/game.py")["Siege"]()
+    async with testing.engine(game, vsync=True) as engine:
+        while not game.waves.enemies:
+            await engine.step()
+        assert capsys.readouterr().out.endswith("enemies: 3\n")
 
 
 @pytest.mark.parametrize("name", ["2048", "waves", "none", "my game!", "größe", "a/b", "___", "."])
