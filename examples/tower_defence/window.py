@@ -31,9 +31,9 @@ class Window(ka.Module):
         if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
             os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
         pygame.display.init()
-        pygame.display.set_caption("Lantern Keep")
         self.headless = pygame.display.get_driver() in ("dummy", "offscreen")
         self.screen = _open_screen(vsync=self._wants_vsync and not self.headless)
+        pygame.display.set_caption("Lantern Keep")  # last, since a failed request for vsync resets it
 
     async def present(self, frame: ka.Frame) -> None:
         pygame.display.flip()

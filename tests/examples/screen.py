@@ -85,13 +85,15 @@ class Screen:
 
 
 @contextlib.contextmanager
-def virtual_screen():
+def virtual_screen(*, opengl=True):
     """Start Xvfb on a free display number, or skip the test."""
     if shutil.which("Xvfb") is None:
         pytest.skip("needs Xvfb: the package xvfb")
     pytest.importorskip("PIL", reason="needs pillow")
     xlib = pytest.importorskip("Xlib.display", reason="needs python-xlib")
     command = ["Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-noreset", "-screen", "0", "1024x768x24"]
+    if not opengl:
+        command += ["-extension", "GLX"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
         try:
             number = server.stdout.readline().strip()

@@ -273,15 +273,19 @@ async def test_the_window_asks_for_vsync_and_does_without_where_there_is_none(di
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("options", [[], ["--no-vsync"]], ids=["vsync", "no vsync"])
-def test_in_a_real_window_it_shows_the_meadow_and_saves_when_closed(options, tmp_path):
+@pytest.mark.parametrize(
+    ("opengl", "options"),
+    [(True, []), (False, []), (True, ["--no-vsync"])],
+    ids=["vsync", "fallback", "no vsync"],
+)
+def test_in_a_real_window_it_shows_the_meadow_and_saves_when_closed(opengl, options, tmp_path):
     def is_mostly_green(picture):
         red, green, blue = picture.reduce(picture.size).getpixel((0, 0))
         return green > max(red, blue) + 20
 
     save = tmp_path / "save.json"
     with (
-        virtual_screen() as screen,
+        virtual_screen(opengl=opengl) as screen,
         screen.run("-m", "examples.tower_defence", "--save", str(save), *options) as child,
     ):
         screen.close(screen.wait_for_picture(child, "Lantern Keep", is_mostly_green))
