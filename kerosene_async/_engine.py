@@ -24,7 +24,7 @@ from ._jobs._task_slice import DEFAULT_TIME_SLICE
 from ._lifecycle._ctx import Provider
 from ._lifecycle._entering_task import EnteringTask
 from ._lifecycle._hooks import BaseGame
-from ._lifecycle._plan import add_present_hooks, find, plan
+from ._lifecycle._plan import add_present_hooks, find, plan, warn_of_present_hooks
 from ._threads._mail_queue import CAPACITY
 from ._threads._mailbox import Mailbox
 from ._threads._workers import MOST_WORKERS, default_workers
@@ -67,7 +67,7 @@ class Engine:
         game: BaseGame | None = None,
         fps: float | None = 60,
         fixed_hz: float = 60,
-        vsync: bool = False,
+        vsync: bool | None = None,
         workers: int | None = None,
         stop_timeout: float = 5.0,
         background_minimum: float = 0.001,
@@ -85,11 +85,13 @@ class Engine:
             stop_timeout=stop_timeout,
             background_minimum=_checks.number("background_minimum", background_minimum, zero=True),
             max_mail=_checks.whole_number("max_mail", max_mail, 1),
-            vsync=_checks.flag("vsync", vsync),
+            vsync=vsync is not None and _checks.flag("vsync", vsync),
             entries=plan(modules, game, stop_timeout),
         )
         if vsync:
             add_present_hooks(self._settings.entries)
+        elif vsync is None and fps is not None:
+            warn_of_present_hooks(self._settings.entries)
         if timer is None and fps is None:
             timer = CountingTimer()
         self.scheduler = Scheduler(time_slice, stop_timeout=stop_timeout, timer=timer)

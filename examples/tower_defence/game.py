@@ -17,7 +17,7 @@ from .rules import TOWERS, WAVES
 from .simulation import Simulation
 from .stage import Stage
 from .view import View
-from .window import FlipAfterDrawing, Window
+from .window import FlipAfterDrawing, FlipAtRefresh, Window
 from .world import World
 
 log = logging.getLogger("tower_defence")
@@ -36,7 +36,7 @@ class TowerDefence(ka.Game):
 
     def modules(self) -> list[AbstractAsyncContextManager[Any]]:
         modules = Window(vsync=self.vsync), Stage(), Simulation(), Campaign(), Controls(), View(), Hud()
-        return [*modules] if self.vsync else [*modules, FlipAfterDrawing()]
+        return [*modules, FlipAtRefresh() if self.vsync else FlipAfterDrawing()]
 
     async def setup(self, ctx: ka.Ctx) -> None:
         self._stage, self._simulation, self._campaign = ctx.get(Stage), ctx.get(Simulation), ctx.get(Campaign)

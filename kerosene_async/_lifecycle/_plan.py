@@ -8,6 +8,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from .. import _checks
+from .._errors import log
 from .._frames._sequence import FRAME_HOOKS, PRESENT
 from .._jobs._dispatcher import calling_job
 from ._claims import Claim, claims, private_engines
@@ -120,6 +121,19 @@ def add_present_hooks(entries: list[Entry]) -> None:
         )
     for entry in presenters:
         entry.frame_hooks[PRESENT] = _checked_hook(entry.source, PRESENT)
+
+
+def warn_of_present_hooks(entries: list[Entry]) -> None:
+    """For an engine that was told nothing about vsync, whose window would stay black with no word why."""
+    for entry in entries:
+        method = getattr(type(entry.source), PRESENT, None) if isinstance(entry, ClassEntry) else None
+        if inspect.iscoroutinefunction(method) and list(inspect.signature(method).parameters)[1:] == [
+            "frame"
+        ]:
+            log.warning(
+                "%s.present() will not be called: pass Engine(vsync=True), or vsync=False if that is meant",
+                entry.name,
+            )
 
 
 def _check_pair(source: BaseModule, hook: str, games_hook: str) -> None:

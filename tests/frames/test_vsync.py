@@ -108,6 +108,14 @@ async def test_without_the_option_a_method_named_present_is_left_alone():
         ka.Engine([Shop()], vsync=True)
 
 
+def test_a_present_hook_that_would_never_be_called_gets_a_warning(caplog):
+    ka.Engine([Screen(None, 0)], vsync=False)
+    ka.Engine([Screen(None, 0)], fps=None)
+    assert caplog.text == ""
+    ka.Engine([Screen(None, 0)])
+    assert "Screen.present() will not be called: pass Engine(vsync=True)" in caplog.text
+
+
 def test_the_option_needs_a_present_hook_and_a_bool():
     with pytest.raises(TypeError, match=r"async def present\(self, frame\)"):
         ka.Engine([hooks()], vsync=True)
