@@ -138,10 +138,10 @@ class Collector:
             self._holding = True
             gc.disable()
 
-    def frame_ended(self) -> None:
+    def frame_ended(self, *, collects: bool = True) -> None:
         self._in_frame = False
         try:
-            if (gauge := self._gauge) is not None and (self._holding or _is_on()):
+            if collects and (gauge := self._gauge) is not None and (self._holding or _is_on()):
                 self._collect_what_is_due(gauge)
         finally:
             self.let_in()  # last, or Python would start a collection of its own first

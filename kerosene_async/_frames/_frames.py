@@ -28,6 +28,11 @@ from ._slow import MAIL, SlowFrames
 from ._stats import FrameLog
 from ._waits import Waits
 
+# A frame with less time than this to spare before its refresh is *lean*: it puts off the collection of young
+# objects and the background minimum, though for no longer than that.
+_TIGHT = 0.0003
+_LONGEST_LEAN = 0.1
+
 
 class Frames:
     """A driver calls `run_frame`, `run_background` and `present`, in a job from `start_driver`."""
@@ -56,6 +61,9 @@ class Frames:
         self.log = FrameLog(scripts, self._slow)
         self.index = 0  # of the next frame, or the one under way
         self.began_at: float | None = None  # in real time, while a frame is under way
+        self.spare_time: Callable[[float], float] | None = None  # under vsync: what is left at a given time
+        self._is_lean = False
+        self._lean_until = math.inf
         self.is_presenting = False
         self.halted = False  # the world stands still, for the modules to stop
         self._dispatcher = dispatcher
@@ -122,7 +130,7 @@ class Frames:
         self, until: float, *, spare: float = math.inf, ends_when_idle: bool = False
     ) -> None:
         """`spare` is how long the background minimums may take, if they can make something late."""
-        if self.stopping:
+        if self.stopping or (self._is_lean and until <= self._dispatcher.turns.now()):
             return
         owed_until = self._dispatcher.turns.stamp + 3 * self._minimum
         await self._background.run(until, spare, ends_when_idle)
@@ -200,9 +208,17 @@ class Frames:
         if self._dispatcher.instruments.want_spans:
             self._dispatcher.instruments.tell("span", "frame", self.index - 1, began_at, ended_at)
         self._slow.restart()
+        if self.spare_time is not None:
+            self._choose_lean(self.spare_time)
         if self._collector is not None:
-            self._collector.frame_ended()
+            self._collector.frame_ended(collects=not self._is_lean)
         self._gate.end()
+
+    def _choose_lean(self, spare_time: Callable[[float], float]) -> None:
+        now = self._dispatcher.turns.now()
+        self._is_lean = spare_time(now) < _TIGHT and now < self._lean_until
+        if not self._is_lean or self._lean_until == math.inf:
+            self._lean_until = now + _LONGEST_LEAN
 
     def _has_own_job_ready(self) -> bool:
         ready = self._dispatcher.policy.ready

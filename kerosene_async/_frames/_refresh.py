@@ -11,6 +11,7 @@ from ._margin import Margin
 
 _QUICK = 0.0005  # a present that returns this soon has not waited for the display
 _OFF_BEAT = 0.2  # in periods: a present that returns this far from a refresh was not ended by it
+_DOUBT = 0.1  # in periods: a frame that seems this late for its refresh may still catch it
 
 _QUICK_CALLS = 4  # in a row: more than a swap chain takes without waiting
 _PLAIN_CALLS = 6
@@ -111,17 +112,28 @@ class _Learning:
         self._waits.append(returned - called)
         self._returns.append(returned)
         if len(self._returns) == _PLAIN_CALLS:
-            intervals = self._intervals()
-            single = sorted(intervals)[1]  # the shortest may follow a late return; long ones hold a miss
-            self.period = statistics.mean(each for each in intervals if each <= 1.4 * single)
-            self.wait = min(statistics.median(self._waits), self.period)
-            return self.wait < _QUICK
+            self._estimate()
+            return statistics.median(self._waits) < _QUICK / 2
         if len(self._returns) == _PLAIN_CALLS + _LATE_CALLS:
             self.is_synced = self._late_calls_waited()
             return not (self.is_synced and self.period > _SLOWEST_USUAL and self.wait < self.period / 2)
         if self.is_synced:  # that one was called just after a refresh, so it has waited for a single one
             self.period /= max(1, round(self.period / max(self._intervals()[-1] - self.period, _JUST_AFTER)))
         return self.is_synced
+
+    def _estimate(self) -> None:
+        """A long interval holds a miss. The shortest is one refresh, unless it follows a late return."""
+        intervals = self._intervals()
+        shortest, single = sorted(intervals)[:2]
+        if shortest > _JUST_AFTER and all(
+            abs(math.remainder(each, shortest)) < _OFF_BEAT * shortest for each in intervals
+        ):
+            single = shortest
+        alike = [
+            pair for pair in zip(intervals, self._waits[1:], strict=True) if 0.7 <= pair[0] / single <= 1.4
+        ]
+        self.period = statistics.mean(interval for interval, _ in alike)
+        self.wait = statistics.median(wait for _, wait in alike)
 
     def _late_calls_waited(self) -> bool:
         late_calls = zip(self._waits[_PLAIN_CALLS:], self._intervals()[_PLAIN_CALLS - 1 :], strict=True)
@@ -163,11 +175,13 @@ class _Locked:
 
     def spare(self, now: float) -> float:
         due = self._refreshed_at + self.period
-        return math.inf if now > due else max(0.0, due - self._margin.seconds - now)
+        if now > due + _DOUBT * self.period:
+            return math.inf
+        return 0.0 if now >= self._probe_at else max(0.0, due - self._margin.seconds - now)
 
     def present_at(self, now: float) -> float:
         self._is_probe = now >= self._probe_at
-        ahead = self._refreshes_until(now) if self._waits_when_late else 1
+        ahead = self._refreshes_until(now - _DOUBT * self.period) if self._waits_when_late else 1
         refresh = self._refreshed_at + ahead * self.period
         at = refresh - self._margin.choose(refresh - now)
         self._planned = None if self._is_probe or at <= now else at

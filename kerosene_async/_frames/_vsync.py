@@ -40,6 +40,7 @@ class VsyncDriver(RealTimeDriver):
     def __init__(self, dispatcher: Dispatcher, frames: Frames) -> None:
         super().__init__(dispatcher, frames)
         self._refresh = Refresh(frames.beat.period)
+        frames.spare_time = self._refresh.spare
 
     async def _drive(self) -> None:
         frames, refresh, snapper = self._frames, self._refresh, Snapper()

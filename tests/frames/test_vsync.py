@@ -162,3 +162,10 @@ async def test_a_paused_game_still_presents_and_can_be_stepped():
         await engine.step(2, 0.1)
         await turns()
     assert engine.clock.time == pytest.approx(0.2)
+
+
+async def test_with_no_time_to_spare_jobs_get_a_turn_ten_times_a_second():
+    screen = Screen(Display(190), 200)
+    stats = await play(screen)
+    assert stats.refresh_rate == pytest.approx(190, rel=0.002)
+    assert 8 <= len(screen.low) <= 40
