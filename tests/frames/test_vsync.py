@@ -15,7 +15,7 @@ class Screen(ka.Module):
 
     def __init__(self, display, frames):
         self.display, self.frames = display, frames
-        self.dts, self.real_dts, self.low = [], [], []
+        self.dts, self.real_dts, self.low, self.low_so_far = [], [], [], []
 
     async def start(self, ctx):
         self.ctx = ctx
@@ -24,6 +24,7 @@ class Screen(ka.Module):
     async def update(self, frame):
         self.dts.append(frame.dt)
         self.real_dts.append(frame.real_dt)
+        self.low_so_far.append(len(self.low))
         self.timer.advance(0.005)
 
     async def present(self, frame):
@@ -165,7 +166,9 @@ async def test_a_paused_game_still_presents_and_can_be_stepped():
 
 
 async def test_with_no_time_to_spare_jobs_get_a_turn_ten_times_a_second():
-    screen = Screen(Display(190), 200)
+    screen = Screen(Display(190), 220)
     stats = await play(screen)
     assert stats.refresh_rate == pytest.approx(190, rel=0.002)
-    assert 8 <= len(screen.low) <= 40
+    turns_in_last_second = len(set(screen.low_so_far[-190:])) - 1
+    assert 8 <= turns_in_last_second <= 12
+    assert stats.missed_refreshes == 0
