@@ -159,6 +159,7 @@ class Assembly:
 
     def begin(self) -> None:
         engine_threads.append(self.dispatcher.thread)
+        self.tools.callback(self.pools.gate.end)  # a frame that fails or is abandoned does not get that far
         try:
             if self._collector is not None:
                 self.tools.enter_context(self._collector.installed())

@@ -1,10 +1,15 @@
-"""An async test runs on each supported loop, unless it is marked `one_loop`. No test may leave a thread."""
+"""An async test runs on each supported loop, unless it is marked `one_loop`.
+
+No test may leave a thread or a frame behind.
+"""
 
 import asyncio
 import sys
 import threading
 
 import pytest
+
+from kerosene_async._threads import _gate
 
 
 def debug_loop():
@@ -49,3 +54,11 @@ def no_thread_left(request):
         for thread in ours:
             thread.join(10)
     assert not [thread.name for thread in ours if thread.is_alive()]
+
+
+@pytest.fixture(autouse=True)
+def no_frame_left_under_way():
+    yield
+    left = _gate.under_way.copy()
+    _gate.under_way.clear()
+    assert not left

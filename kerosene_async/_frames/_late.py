@@ -40,11 +40,11 @@ class LateWatch:
         # Stepped runs must not differ with real time, so there a frame is late only once it seems to hang.
         self._late_after = 1.0 if beat.is_exact else beat.patience
         self._on_stalled = on_stalled
-        self._began_at = self._searched_at = 0.0
+        self._began_at = self._checked_at = self._searched_at = 0.0
         self._timer: asyncio.Handle
 
     def begin(self, now: float) -> None:
-        self._began_at = self._searched_at = now
+        self._began_at = self._checked_at = self._searched_at = now
         self._timer = self._dispatcher.call_later(self._late_after, self._check)
 
     def end(self) -> None:
@@ -54,9 +54,11 @@ class LateWatch:
         self._timer = self._dispatcher.call_later(self._late_after, self._check)
         now = _time.now()
         has_stalled = now - self._began_at > STALL
+        was_blocked = now - self._checked_at > self._late_after + STALL / 2
+        self._checked_at = now
         if has_stalled:
             self._on_stalled()
-        if self._dispatcher.policy.ready.frame.count:
+        if was_blocked or self._dispatcher.policy.ready.frame.count:
             return  # it is slow, but not waiting
         if has_stalled:  # it may be waiting for a script in a way that no search can find, as on an Event
             self._sequence.release_scripts_early(is_certain=False)

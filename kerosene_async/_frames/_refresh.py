@@ -11,12 +11,12 @@ from ._margin import Margin
 
 _QUICK = 0.0005  # a present that returns this soon has not waited for the display
 _OFF_BEAT = 0.2  # in periods: a present that returns this far from a refresh was not ended by it
-_DOUBT = 0.1  # in periods: a frame that seems this late for its refresh may still catch it
+_DOUBT = 0.1  # in periods: a frame that seems this late for its refresh may still catch it,
+_LOST_BETS = 3  # unless this many in a row have missed theirs
 
 _QUICK_CALLS = 4  # in a row: more than a swap chain takes without waiting
 _PLAIN_CALLS = 6
 _LATE_CALLS = 4
-_SLOWEST_USUAL = 1 / 45  # a longer period may be several refreshes of a game that cannot keep up
 _JUST_AFTER = 0.003
 
 _PROBE_EVERY = 0.5  # seconds
@@ -62,7 +62,7 @@ class Refresh:
             if self._locked_frames == _SURE_AFTER:
                 self._has_locked, self._retry_after = True, _FIRST_RETRY
             if state.is_lost():
-                self._state = _Learning()
+                self._state = _Learning(state.period)
         elif isinstance(state, _Unsynced):
             if state.may_have_changed(called, returned):
                 self._state = _Learning()
@@ -91,8 +91,9 @@ class _Learning:
     takes as long as before.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, last_period: float = 0.0) -> None:
         self.period = self.wait = 0.0
+        self._last_period = last_period
         self._waits: list[float] = []
         self._returns: list[float] = []
         self._quick_calls = 0
@@ -116,10 +117,14 @@ class _Learning:
             return statistics.median(self._waits) < _QUICK / 2
         if len(self._returns) == _PLAIN_CALLS + _LATE_CALLS:
             self.is_synced = self._late_calls_waited()
-            return not (self.is_synced and self.period > _SLOWEST_USUAL and self.wait < self.period / 2)
+            return not (self.is_synced and self._may_span_refreshes())
         if self.is_synced:  # that one was called just after a refresh, so it has waited for a single one
             self.period /= max(1, round(self.period / max(self._intervals()[-1] - self.period, _JUST_AFTER)))
         return self.is_synced
+
+    def _may_span_refreshes(self) -> bool:
+        """As the period of a game that cannot keep up does. Finding out costs a refresh."""
+        return self.wait < self.period / 2 and self.period > 1.4 * self._last_period
 
     def _estimate(self) -> None:
         """A long interval holds a miss. The shortest is one refresh, unless it follows a late return."""
@@ -168,6 +173,7 @@ class _Locked:
         self._oddities = deque([False], maxlen=6)
         self._probe_at = self._refreshed_at + _PROBE_EVERY
         self._waits_when_late = False  # a frame that has missed its refresh is held until the next
+        self._misses_in_a_row = 0
         self._fit_period_at = 0  # the number of a refresh
         self._is_probe = False
         self._planned: float | None = None  # when the present was to be called, if that was not at once
@@ -175,13 +181,13 @@ class _Locked:
 
     def spare(self, now: float) -> float:
         due = self._refreshed_at + self.period
-        if now > due + _DOUBT * self.period:
+        if now > due + self._doubt():
             return math.inf
         return 0.0 if now >= self._probe_at else max(0.0, due - self._margin.seconds - now)
 
     def present_at(self, now: float) -> float:
         self._is_probe = now >= self._probe_at
-        ahead = self._refreshes_until(now - _DOUBT * self.period) if self._waits_when_late else 1
+        ahead = self._refreshes_until(now - self._doubt()) if self._waits_when_late else 1
         refresh = self._refreshed_at + ahead * self.period
         at = refresh - self._margin.choose(refresh - now)
         self._planned = None if self._is_probe or at <= now else at
@@ -197,6 +203,9 @@ class _Locked:
         came_early = lateness < -self._margin.seconds / 2
         if self._planned is not None:
             self._margin.note(called - self._planned, was_refused)
+        elif not self._is_probe:
+            self._margin.note(0.0, was_refused=False)
+        self._misses_in_a_row = self._misses_in_a_row + 1 if count > 1 else 0
         if expected > 1:
             self._waits_when_late = is_on_beat and not came_early
         self._oddities.append(not is_on_beat or (was_refused and self._is_probe))
@@ -215,6 +224,9 @@ class _Locked:
 
     def is_lost(self) -> bool:
         return sum(self._oddities) >= 3
+
+    def _doubt(self) -> float:
+        return _DOUBT * self.period if self._misses_in_a_row < _LOST_BETS else 0.0
 
     def _refreshes_until(self, moment: float) -> int:
         """Up to and including the first one after `moment`."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import Context
@@ -23,7 +24,7 @@ from ._ticker import FrameTicker
 FRAME_HOOKS = ("fixed_update", "update", "render")
 PRESENT = "present"  # a hook only with vsync
 
-_PROMPTLY = 0.01  # a wait that ends this soon after scripts are released early was a wait for one of them
+_PROMPTLY = 0.01  # a wait that ends this soon after scripts took an early step was a wait for one of them
 _PROOF = 2  # once may be chance
 
 
@@ -62,8 +63,8 @@ class Sequence:
         self._steps = StepCounter(beat.fixed_hz, beat.is_exact)
         self._steps_put_off = 0  # by a pause that began in the middle of a frame
         self._is_single_step = False
-        self._released_early_at: float | None = None  # during the wait under way
-        self._evidence = 0  # what that wait proves if it ends promptly
+        self._stage = ""  # of the wait under way
+        self._prompt_until: float | None = None  # if scripts were released in that wait, on a suspicion
         self._waits_for_scripts: Counter[str] = Counter()  # the evidence against each stage
 
     def add_ticker(self, ticker: FrameTicker) -> None:
@@ -78,9 +79,12 @@ class Sequence:
     def release_scripts_early(self, *, is_certain: bool) -> None:
         """The frame is waiting for a script that it holds, or may be."""
         if self._scripts.held():
-            self._released_early_at = self._time_outside_scripts()
-            self._evidence = _PROOF if is_certain else 1
             self._scripts.release_all()
+            if is_certain:
+                self._waits_for_scripts[self._stage] = _PROOF
+            else:
+                self._prompt_until = math.inf
+                self._watch_scripts_step()
 
     async def run_tickers(self, real_dt: float, dt: float) -> None:
         """For a frame in which game time moves."""
@@ -119,9 +123,12 @@ class Sequence:
     async def run_present(self) -> None:
         await self._run_all(PRESENT, self._frame)
 
-    def _time_outside_scripts(self) -> float:
-        policy = self._dispatcher.policy
-        return _time.now() - policy.busy + policy.ready.frame.seconds + policy.ready.tied.seconds
+    def _watch_scripts_step(self) -> None:
+        if self._prompt_until == math.inf:
+            if self._scripts.have_stepped():
+                self._prompt_until = _time.now() + _PROMPTLY
+            else:
+                self._dispatcher.call_soon(self._watch_scripts_step)
 
     def _may_step(self) -> bool:
         return not self._dispatcher.stopping and (self._is_single_step or not self._clock.paused)
@@ -152,15 +159,16 @@ class Sequence:
             await to_back_of_level()  # a hook takes its first step
             if jobs.count:
                 self._scripts.release_all()
+        self._stage = stage
         await jobs.wait()
         if stage is FRAME_JOBS:
             self._slow.mark(FRAME_JOBS)
-        if self._released_early_at is not None:
-            if self._time_outside_scripts() - self._released_early_at < _PROMPTLY:
-                self._waits_for_scripts[stage] += self._evidence
+        if self._prompt_until is not None:
+            if _time.now() < self._prompt_until:
+                self._waits_for_scripts[stage] += 1
             else:
                 del self._waits_for_scripts[stage]
-            self._released_early_at = None
+            self._prompt_until = None
 
 
 async def _call(hook: Hook, frame: Frame) -> None:

@@ -25,6 +25,8 @@ cdef class Scripts:
 
     @cython.locals(oldest=Node)
     cpdef advance(self, double dt)
+    @cython.locals(oldest=Node)
+    cpdef bint have_stepped(self) except -1
     @cython.locals(moment=Moment)
     cpdef list held(self)
     @cython.locals(moment=Moment, node=Node, last=Node, following=Node, count=Py_ssize_t)

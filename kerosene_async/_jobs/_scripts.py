@@ -61,6 +61,12 @@ class Scripts:
         self.seconds.advance(dt, self._held)
         self.woken -= self.frames.waiting + self.seconds.waiting
 
+    def have_stepped(self) -> bool:
+        """Whether all that were released last have taken their step."""
+        oldest = self._ready.low.head
+        is_low_behind = oldest is not None and max(oldest._age, self._first_low) <= self._last_low
+        return not (self._ready.frame.count or is_low_behind)
+
     def held(self) -> list[Any]:
         found = []
         for moment in self._held:

@@ -116,6 +116,40 @@ def test_jobs_with_long_steps_are_stopped_earlier(seed):
     assert game.share > 0.5
 
 
+def test_steps_that_no_margin_could_cover_do_not_starve_the_jobs_afterwards(seed):
+    game = Game(Display(jitter=0.0003, seed=seed), work=0.002).play(100)
+    game.overshoot = 0.05
+    game.play(10)
+    game.overshoot = 0.00005
+    assert game.play(100).share > 0.2
+    assert game.play(50).play(100).share > 0.65
+
+
+@pytest.mark.parametrize(("drops", "least"), [(0.02, 0.55), (0.1, 0.25)])
+def test_a_compositor_that_often_drops_frames_does_not_starve_the_jobs(drops, least, seed):
+    game = Game(Display(jitter=0.0003, drops=drops, seed=seed)).play(3000)
+    assert game.play(1000).share > least
+    game.display.drops = 0
+    assert game.play(1000).play(100).share > 0.75
+
+
+def test_jobs_get_their_time_back_when_the_driver_no_longer_needs_all_of_it(seed):
+    game = Game(Display(jitter=0.0003, lead=0.001, seed=seed)).play(100)
+    game.display.lead = 0.0105
+    assert game.play(400).play(200).display.missed <= 2
+    game.display.lead = 0
+    assert game.play(1500).play(100).share > 0.75
+
+
+@pytest.mark.parametrize("work", [0.0171, 0.018])
+def test_frames_that_always_just_miss_leave_the_rest_to_jobs(work, seed):
+    game = Game(Display(jitter=0.0003, seed=seed)).play(100)
+    game.work = work
+    assert game.play(300).share > 0.65
+    game.work = 0.005
+    assert game.play(100).display.missed == 0
+
+
 def test_frames_that_take_two_refreshes_leave_the_rest_to_jobs_and_recover(seed):
     game = Game(Display(jitter=0.0003, seed=seed)).play(100)
     game.work = 0.02
@@ -126,9 +160,10 @@ def test_frames_that_take_two_refreshes_leave_the_rest_to_jobs_and_recover(seed)
     assert game.play(100).display.missed == 0
 
 
-def test_a_game_that_cannot_keep_up_still_learns_the_displays_own_rate(seed):
-    game = Game(Display(jitter=0.0003, seed=seed), work=0.02).play(100)
-    assert game.hz == pytest.approx(59.94, rel=0.001)
+@pytest.mark.parametrize("hz", [59.94, 120, 144])
+def test_a_game_that_cannot_keep_up_still_learns_the_displays_own_rate(hz, seed):
+    game = Game(Display(hz, jitter=0.0003, seed=seed), work=1.2 / hz).play(100)
+    assert game.hz == pytest.approx(hz, rel=0.001)
     assert game.refresh.missed > 80
     assert game.share > 0.5
     game.work = 0.005

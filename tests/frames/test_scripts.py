@@ -6,10 +6,12 @@ import pytest
 
 import kerosene_async as ka
 from kerosene_async import _time
+from kerosene_async._frames._sequence import Sequence
 from tests.frames.support import PERIOD, busy, frames_done, hooks, timed
 from tests.support import turns
 
 HIGH, MEDIUM, LOW = ka.Priority
+USUAL_ORDER = ["update", "render", "script"]
 WAITS = [ka.next_frame, lambda: ka.wait_frames(1), lambda: ka.sleep(0.001)]
 
 
@@ -165,3 +167,71 @@ async def test_a_hook_that_stalls_by_computing_does_not_change_the_order_of_late
         ka.spawn(script(events, "script"))
         await frames_done(engine, 6)
     assert "update render script update render script" in " ".join(events[-9:])
+
+
+async def order_after_two_stalls(stall):
+    """That of a later frame, for a hook that suspends in every frame."""
+
+    async def update(frame):
+        if frame.index in (1, 2):
+            await stall(events)
+        await asyncio.sleep(0)
+        events.append("update")
+
+    events = []
+    async with ka.Engine([hooks(update=update, render=noting(events, "render"))]) as engine:
+        ka.spawn(script(events, "script"))
+        await frames_done(engine, 6)
+    renders = [index for index, event in enumerate(events) if event == "render"]
+    return events[renders[4] - 1 : renders[4] + 2]
+
+
+async def until_a_script_steps(events):
+    steps = len(events)
+    while len(events) == steps:
+        await ka.maybe_yield()
+
+
+async def test_a_hook_that_stalls_on_another_job_does_not_change_the_order_of_later_frames():
+    async def load(events):
+        await until_a_script_steps(events)
+        until = _time.now() + 0.03
+        while _time.now() < until:
+            await ka.maybe_yield()
+
+    assert await order_after_two_stalls(lambda events: ka.spawn(load(events))) == USUAL_ORDER
+
+
+async def test_a_hook_that_blocks_and_then_suspends_does_not_change_the_order_of_later_frames():
+    async def block(events):
+        _time.nap(0.3)
+        for _ in range(3):
+            await asyncio.sleep(0)
+
+    assert await order_after_two_stalls(block) == USUAL_ORDER
+
+
+@pytest.mark.parametrize("priority", [MEDIUM, LOW])
+async def test_a_hook_that_keeps_waiting_for_a_script_on_an_event_stalls_only_twice(priority, monkeypatch):
+    async def signal():
+        while True:
+            await ka.next_frame()
+            event.set()
+
+    async def update(frame):
+        if frame.index == 0:
+            ka.spawn(signal(), priority=priority)
+            await asyncio.sleep(0.001)
+        else:
+            await event.wait()
+            event.clear()
+
+    def release(self, **how):
+        released_in.add(engine.stats().frames.count)
+        original(self, **how)
+
+    event, released_in, original = asyncio.Event(), set(), Sequence.release_scripts_early
+    monkeypatch.setattr(Sequence, "release_scripts_early", release)
+    async with ka.Engine([hooks(update=update)]) as engine:
+        await frames_done(engine, 12)
+    assert 2 <= len(released_in) < 8
