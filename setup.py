@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from Cython.Build import cythonize
+from Cython.Compiler import Options
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import BaseError, CCompilerError
@@ -80,12 +81,20 @@ CHECKED = {
     "_timeline",
 }
 
+# For every class of a module. Cython ignores these as decorators in a .pxd.
+CLASS_DIRECTIVES = {
+    "_calls": {"trashcan": True},  # frees a chain of results without recursion
+    "_job": {"trashcan": True},
+    "_quick_waits": {"no_gc": True},
+}
+Options.get_directive_defaults().update(trashcan=None, no_gc=False)  # cythonize refuses any with no default
 
-def to_c(checked: bool) -> list[Extension]:
-    chosen = [each for each in CORE if (each.name.rpartition(".")[2] in CHECKED) == checked]
-    directives = {**DIRECTIVES, "nonecheck": checked}
+
+def to_c(extension: Extension) -> Extension:
+    module = extension.name.rpartition(".")[2]
+    directives = {**DIRECTIVES, "nonecheck": module in CHECKED, **CLASS_DIRECTIVES.get(module, {})}
     # force: Cython misses a changed .pxd that is imported relatively, and would mix object layouts.
-    return cythonize(chosen, build_dir="build/cython", force=True, compiler_directives=directives)
+    return cythonize(extension, build_dir="build/cython", force=True, compiler_directives=directives)[0]
 
 
-setup(ext_modules=[*to_c(True), *to_c(False), HOOK], cmdclass={"build_ext": BuildIfPossible})
+setup(ext_modules=[*map(to_c, CORE), HOOK], cmdclass={"build_ext": BuildIfPossible})

@@ -13,7 +13,6 @@ from ._turns cimport Turns
 cdef object _Future, _name_lock
 
 @cython.final
-@cython.trashcan(True)
 cdef class Job(Promise):
     cdef dict __dict__
     cdef readonly Owner _owner

@@ -28,7 +28,6 @@ cdef class Sleep(QuickFunction):
     pass
 
 @cython.final
-@cython.no_gc
 cdef class Wait(CoroutineLike):
     cdef object __weakref__
     cdef QuickFunction _function

@@ -8,7 +8,6 @@ from .._jobs._queue cimport JobQueue
 cdef class CallQueue
 
 @cython.final
-@cython.trashcan(True)
 cdef class Call(Promise):
     cdef object core, tag, job
     cdef readonly object fn, args, context

@@ -63,18 +63,18 @@ def test_no_chain_is_too_long_to_free():
                 ka.spawn(hand_on(left - 1), limit=limits[left % 2])
 
         async def main():
-            async with ka.Scheduler() as jobs, ka.Pool("p", 0) as pool:
+            async with ka.Scheduler() as jobs, ka.Pool("p", 0, max_queued=50_000) as pool:
                 job = call = None
-                for _ in range(50_000):
+                for _ in range(150_000):
                     job = jobs.spawn(give(job))
-                for _ in range(15_000):
+                for _ in range(50_000):
                     call = pool.submit(lambda earlier: earlier, call)
                 await job, await call
                 jobs.spawn(hand_on(50_000))
             del job, call
             print("freed")
 
-        threading.stack_size(1 << 20)
+        threading.stack_size(1 << 19)
         thread = threading.Thread(target=asyncio.run, args=[main()])
         thread.start()
         thread.join()
