@@ -88,7 +88,8 @@ class _Learning:
     """Presents at once for a few frames, then later for a few.
 
     One that waits for the display then takes less time, or misses and takes more. One that is merely slow
-    takes as long as before.
+    takes as long as before. One that takes no time may belong to a game that only just keeps up, so it is
+    *nudged*: called a little later once, which makes such a game miss.
     """
 
     def __init__(self, last_period: float = 0.0) -> None:
@@ -96,10 +97,13 @@ class _Learning:
         self._last_period = last_period
         self._waits: list[float] = []
         self._returns: list[float] = []
-        self._quick_calls = 0
+        self._quick_returns: list[float] = []
+        self._nudges = False
         self.is_synced = False
 
     def present_at(self, now: float) -> float:
+        if self._nudges:
+            return now + 2 * _QUICK
         if not self.period:
             return now
         is_last = len(self._returns) == _PLAIN_CALLS + _LATE_CALLS
@@ -107,14 +111,22 @@ class _Learning:
 
     def note(self, called: float, returned: float) -> bool:
         """Return whether it has seen enough."""
-        if not self.period and not self._waits and returned - called < _QUICK:
-            self._quick_calls += 1
-            return self._quick_calls >= _QUICK_CALLS
+        if self._nudges:
+            is_one_late = abs(returned - self._returns[-1] - 2 * self.period) < _OFF_BEAT * self.period
+            self.is_synced = is_one_late and returned - called > max(_QUICK, self.period / 2)
+            self._returns.append(returned)
+            return True
+        if not self._waits and returned - called < _QUICK:
+            self._quick_returns.append(returned)
+            if len(self._quick_returns) == _QUICK_CALLS:
+                self._returns, self._nudges = self._quick_returns, True
+                self.period = statistics.median(self._intervals())
+            return False
         self._waits.append(returned - called)
         self._returns.append(returned)
         if len(self._returns) == _PLAIN_CALLS:
             self._estimate()
-            return statistics.median(self._waits) < _QUICK / 2
+            self._nudges = statistics.median(self._waits) < _QUICK / 2
         if len(self._returns) == _PLAIN_CALLS + _LATE_CALLS:
             self.is_synced = self._late_calls_waited()
             return not (self.is_synced and self._may_span_refreshes())

@@ -110,6 +110,15 @@ def test_it_locks_when_there_is_no_time_to_spare(seed):
     assert game.play(100).play(300).display.missed <= 2
 
 
+@pytest.mark.parametrize("hz", [60, 144])
+@pytest.mark.parametrize("spare", [0.0001, 0.0002, 0.0004])
+def test_it_locks_when_presents_hardly_wait(hz, spare, seed):
+    game = Game(Display(hz, jitter=0.00005, seed=seed), work=1 / hz - spare)
+    game.now = seed * spare / 4
+    assert game.play(14).hz == pytest.approx(hz, rel=0.01)
+    assert game.play(300).display.missed == 0
+
+
 def test_jobs_with_long_steps_are_stopped_earlier(seed):
     game = Game(Display(jitter=0.0003, seed=seed), overshoot=0.005).play(200).play(2000)
     assert game.display.missed <= 4
