@@ -104,7 +104,7 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         level = _queue.level_of(priority)
         self._check_thread("change the priority of")
         if priority is not PRIORITY_OF_LEVEL[self._level]:
-            _queue.set_level(self, level)
+            _promise.set_job_level(self, level)
 
     def get_name(self) -> str:
         """The name given at spawn, else that of the coroutine."""

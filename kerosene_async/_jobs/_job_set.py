@@ -81,7 +81,7 @@ def evict(jobs: list[Any]) -> list[Any]:
     """
     jobs = sorted(jobs, key=_level)
     for job in jobs:
-        _queue.set_level(job, _queue.FRAME if _level(job) == _queue.FRAME else _queue.HIGH)
+        _promise.set_job_level(job, _queue.FRAME if _level(job) == _queue.FRAME else _queue.HIGH)
     return _cancel_wave.cancel_together(jobs, True)
 
 

@@ -11,7 +11,7 @@ cdef class Promise(Node):
     cdef object _value
     cdef Node _parked
     cdef readonly list _callbacks
-    cdef unsigned char _state, _blocking, _shared
+    cdef unsigned char _state, _blocking, _shared, _had_high
 
     cdef void _init_promise(self, object loop) noexcept
     cpdef _resolve(self, object value)
@@ -26,3 +26,5 @@ cdef class Promise(Node):
 cpdef bint is_awaited(Promise promise) except -1
 cpdef object failure_of(Promise promise)
 cdef object cancelled_error(object message)
+@cython.locals(promise=Promise)
+cdef set_job_level(Node job, int level)

@@ -25,7 +25,17 @@ CANCELLED = 3  # `_value` is the message
 class Promise(Node, Generic[T_co]):
     """Speaks asyncio's future protocol, so plain tasks can await it too. Use it on its loop's thread."""
 
-    __slots__ = ("__weakref__", "_blocking", "_callbacks", "_loop", "_parked", "_shared", "_state", "_value")
+    __slots__ = (
+        "__weakref__",
+        "_blocking",
+        "_callbacks",
+        "_had_high",
+        "_loop",
+        "_parked",
+        "_shared",
+        "_state",
+        "_value",
+    )
 
     def __init__(self) -> None:
         self._init_promise(asyncio.get_running_loop())
@@ -42,6 +52,7 @@ class Promise(Node, Generic[T_co]):
         self._value: Any = None
         self._parked: Any = None  # the oldest in a ring of parked jobs
         self._callbacks: list[tuple[Callable[[Any], object], Context]] | None = None
+        self._had_high = False  # unless this is set, no job in that ring is HIGH
         self._blocking = False
         self._shared = False  # a cancelled job leaves a shared promise, and cancels any other
 
@@ -152,6 +163,8 @@ class Promise(Node, Generic[T_co]):
     def _park(self, node: Node) -> None:
         assert node._place == _queue.NOWHERE, "a node is in one place at a time"
         node._place = _queue.PARKED
+        if node._level <= _queue.HIGH:
+            self._had_high = True
         oldest = self._parked
         if oldest is None:
             self._parked = node._prev = node._next = node
@@ -222,3 +235,11 @@ def is_awaited(promise: Promise[Any]) -> bool:
 
 def cancelled_error(message: object) -> asyncio.CancelledError:
     return asyncio.CancelledError() if message is None else asyncio.CancelledError(message)
+
+
+def set_job_level(job: Node, level: int) -> None:
+    """`_queue.set_level`, for a node that may be parked."""
+    _queue.set_level(job, level)
+    if job._place == _queue.PARKED and level <= _queue.HIGH:
+        promise = job._fut_waiter  # type: ignore[attr-defined]
+        promise._had_high = True

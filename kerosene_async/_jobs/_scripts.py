@@ -77,7 +77,7 @@ class Scripts:
         """Put the held HIGH scripts in the FRAME lane, and return how many they are."""
         count = 0
         for moment in self._held:
-            node = moment._parked
+            node = moment._parked if moment._had_high else None  # a walk through a crowd misses the cache
             last = None if node is None else node._prev
             while node is not None:
                 following = None if node is last else node._next
@@ -86,6 +86,7 @@ class Scripts:
                     self._ready.frame.append(node)
                     count += 1
                 node = following
+            moment._had_high = False
         if self._held:
             self._turns.request()
         return count

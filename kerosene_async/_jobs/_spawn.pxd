@@ -1,6 +1,6 @@
 cimport cython
 
-from . cimport _dispatcher, _fast, _limit, _queue
+from . cimport _dispatcher, _fast, _limit, _promise, _queue
 from ._counter cimport Counter
 from ._dispatcher cimport Dispatcher
 from ._job cimport Job

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from .. import _checks, _platform
 from .._errors import ClosedError, WrongThreadError
-from . import _dispatcher, _fast, _limit, _queue
+from . import _dispatcher, _fast, _limit, _promise, _queue
 from ._counter import Counter, check_counter
 from ._dispatcher import Dispatcher
 from ._job import Job
@@ -141,7 +141,7 @@ def start_in_frame(owner: Owner, coro: Coroutine[Any, Any, T], name: str, contex
 
 def tie(job: Job[Any]) -> None:
     """Put a job that the frame under way waits for ahead of other HIGH jobs."""
-    _queue.set_level(job, _queue.TIED)
+    _promise.set_job_level(job, _queue.TIED)
 
 
 def _start(
