@@ -81,18 +81,14 @@ CHECKED = {
     "_timeline",
 }
 
-# For every class of a module. Cython ignores these as decorators in a .pxd.
-CLASS_DIRECTIVES = {
-    "_calls": {"trashcan": True},  # frees a chain of results without recursion
-    "_job": {"trashcan": True},
-    "_quick_waits": {"no_gc": True},
-}
-Options.get_directive_defaults().update(trashcan=None, no_gc=False)  # cythonize refuses any with no default
+# The collector does not track these modules' objects. Cython ignores `@cython.no_gc` in a .pxd.
+UNTRACKED = {"_quick_waits"}
+Options.get_directive_defaults().setdefault("no_gc", False)  # cythonize refuses a directive with no default
 
 
 def to_c(extension: Extension) -> Extension:
     module = extension.name.rpartition(".")[2]
-    directives = {**DIRECTIVES, "nonecheck": module in CHECKED, **CLASS_DIRECTIVES.get(module, {})}
+    directives = {**DIRECTIVES, "nonecheck": module in CHECKED, "no_gc": module in UNTRACKED}
     # force: Cython misses a changed .pxd that is imported relatively, and would mix object layouts.
     return cythonize(extension, build_dir="build/cython", force=True, compiler_directives=directives)[0]
 

@@ -9,6 +9,7 @@ cdef class Promise(Node):
     cdef object __weakref__
     cdef readonly object _loop
     cdef object _value
+    cdef tuple _last_hold  # after `_value`, so that it is dropped later
     cdef Node _parked
     cdef readonly list _callbacks
     cdef unsigned char _state, _blocking, _shared, _had_high

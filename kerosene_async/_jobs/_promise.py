@@ -30,6 +30,7 @@ class Promise(Node, Generic[T_co]):
         "_blocking",
         "_callbacks",
         "_had_high",
+        "_last_hold",
         "_loop",
         "_parked",
         "_shared",
@@ -144,6 +145,9 @@ class Promise(Node, Generic[T_co]):
     def _settle(self, state: int, value: object) -> None:
         self._value = value  # first: another thread that sees the state reads this, which then never changes
         self._state = state
+        if value is not None and isinstance(value, Promise):
+            # A chain of results would be freed by recursion in C. Python bounds that for tuples.
+            self._last_hold = (value,)
         while self._parked is not None:
             node = self._parked
             self._unpark(node)
