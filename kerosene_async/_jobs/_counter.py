@@ -231,10 +231,9 @@ class CounterWait(CoroutineLike):
         self._promise = None
 
     def _is_unawaited(self) -> bool:
-        try:
-            return self._counter is not None and self._latch is None
-        except AttributeError:  # it was made with __new__ alone
+        if not _fast.COMPILED and not hasattr(self, "_latch"):  # it was made with __new__ alone
             return False
+        return self._counter is not None and self._latch is None
 
     def __del__(self) -> None:
         if self._is_unawaited():

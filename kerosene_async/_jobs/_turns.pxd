@@ -30,6 +30,7 @@ cdef class Turns:
     cpdef double now(self) except? -1.0
     cdef int make_ready(self, Node node) except -1
     cpdef request(self)
+    cdef _schedule(self)
     cdef int notice_nesting(self) except -1
     cdef int await_future(self, Node node) except -1
     cdef bint may_step_at_once(self, Node node) noexcept

@@ -88,7 +88,11 @@ class Turns:
             self.request()
 
     def request(self) -> None:
-        if self.scheduled or self._loop.is_closed():
+        if not self.scheduled:
+            self._schedule()  # apart, since its `try` would slow the usual case
+
+    def _schedule(self) -> None:
+        if self._loop.is_closed():
             return
         try:
             self._call_soon(self._on_turn, context=_fast.empty_context())
