@@ -20,9 +20,12 @@ _OFTEN, _OUT_OF = 30, 90
 class SlowFrameReporter(Instrument):
     """Logs a frame that is slower than `limit`, and once for each cause that persists."""
 
-    def __init__(self, limit: float, admit: Callable[[object], str | None]) -> None:
+    def __init__(
+        self, limit: float, admit: Callable[[object], str | None], last_resumed: Callable[[], float]
+    ) -> None:
         self._limit = limit
         self._admit = admit
+        self._last_resumed = last_resumed
         self._held_at = -math.inf
         self._indexes: dict[str, deque[int]] = {}  # by cause
         self._reported: set[str] = set()
@@ -33,6 +36,7 @@ class SlowFrameReporter(Instrument):
 
     def slow_frame(self, slow: SlowFrame) -> None:
         excused_at = last_request.ended_at if slow.cause == COLLECTOR else self._held_at
+        excused_at = max(excused_at, self._last_resumed())
         if slow.cause == BLOCKED or _time.now() - excused_at < slow.seconds + self._limit:
             return  # a blocking call is caught in the act, and a suspended process is nobody's fault
         indexes = self._indexes.setdefault(slow.cause, deque(maxlen=_OFTEN))

@@ -76,13 +76,15 @@ class Watchdog(Instrument):
         self._thread: threading.Thread | None = None
         self._timer: asyncio.Handle
         self._beat_due = math.inf  # the thread reads it
+        self._nap = (math.inf, 0.0)  # when the thread should wake, and the processor time as it dozed off
+        self._resumed_at = -math.inf
         self._was_running = False  # at the last beat
         self._cpu = 0.0  # the main thread's processor time then
         self._collecting = 0.0  # the collector's total then
         self._explained = False  # a hitch has been seen since the last beat; the thread sets it too
         self._seconds = dict.fromkeys(Priority, 0.0)
         self._starved_beats = dict.fromkeys(Priority, 0)
-        self._slow_frames = SlowFrameReporter(limit, self._admit)
+        self._slow_frames = SlowFrameReporter(limit, self._admit, self._last_resumed)
         self._frame = -1
         self._frame_beats = 0
 
@@ -129,19 +131,29 @@ class Watchdog(Instrument):
             return None
         return f" ({counted(held_back, 'earlier report')} held back)" if held_back else ""
 
+    def _last_resumed(self) -> float:
+        """When the process last woke from a suspension. Any thread, since either may be the first to wake."""
+        due, cpu = self._nap
+        now = _time.now()
+        # Late, though nothing used the processor: the process was suspended, which is no job's fault.
+        if now - due - (_time.process_cpu() - cpu) > self._period:
+            self._resumed_at = now
+        return self._resumed_at
+
     # On the watchdog's thread.
+
+    def _doze(self, seconds: float) -> bool:
+        """False once the watchdog is closed."""
+        self._nap = (_time.now() + seconds, _time.process_cpu())
+        return not self._closed.wait(seconds)
 
     def _watch(self) -> None:
         dispatcher = self._dispatcher
-        awake_since = now = _time.now()
-        cpu = _time.process_cpu()
+        started = _time.now()
         nap, seen = self._period, None
-        while not self._closed.wait(nap):
-            before, now = now, _time.now()
-            cpu_before, cpu = cpu, _time.process_cpu()
-            # Late, though nothing used the processor: the process was suspended, which is no job's fault.
-            if now - before - nap - (cpu - cpu_before) > self._period:
-                awake_since = now
+        while self._doze(nap):
+            awake_since = max(started, self._last_resumed())
+            now = _time.now()
             job, stamp, due = self._running_job(), dispatcher.turns.stamp, self._beat_due
             began = due
             if dispatcher.turns.timer is None:  # the stamp is when this step began, or the last one ended

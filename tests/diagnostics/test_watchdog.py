@@ -187,8 +187,11 @@ def test_a_limit_of_any_length_is_silent(reports, limit):
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="SIGSTOP")
-def test_a_suspended_process_is_no_hitch():
-    source = """
+@pytest.mark.parametrize(
+    "rest", ["time.sleep(0.02)", "pass"], ids=["watchdog wakes first", "frame ends first"]
+)
+def test_a_suspended_process_is_no_hitch(rest):
+    source = f"""
         import asyncio, os, signal, time, kerosene_async as ka
 
         class Game(ka.Game):
@@ -198,7 +201,7 @@ def test_a_suspended_process_is_no_hitch():
             async def update(self, frame):
                 print(flush=True)
                 os.kill(os.getpid(), signal.SIGSTOP)
-                time.sleep(0.02)
+                {rest}
                 self.engine.stop() if frame.index else None
 
         ka.run(ka.Engine(game=Game(), workers=1), watchdog=0.5)
