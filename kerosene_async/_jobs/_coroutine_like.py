@@ -37,5 +37,12 @@ class CoroutineLike:
     cr_await = None
 
     @property
-    def cr_frame(self) -> None:
+    def cr_frame(self) -> Any:
         return None
+
+    @property
+    def cr_state(self) -> str:
+        """From Python 3.15, getcoroutinestate() reads this in place of the others."""
+        if self.cr_suspended:  # type: ignore[attr-defined]
+            return "CORO_SUSPENDED"
+        return "CORO_CLOSED" if self.cr_frame is None else "CORO_CREATED"
