@@ -276,6 +276,8 @@ class RunOrder(stateful.RuleBasedStateMachine):
         assert [job for job in self.real.jobs if not job.cancelled() and job.exception()] == []
 
 
+# Hypothesis asks the collector what holds its generator, and these tests run on a frozen heap.
+@pytest.mark.filterwarnings("ignore:It looks like `register_random`")
 def test_random_sequences_run_in_the_order_of_the_model():
     settings = hypothesis.settings(
         max_examples=100,

@@ -117,7 +117,8 @@ async def test_a_failure_that_a_test_reads_late_does_not_fail_the_test(caplog):
 
 @pytest.mark.skipif(sys.version_info < (3, 14), reason="before that, shield() drops the error for tasks too")
 @pytest.mark.parametrize("kind", ["job", "pool call"])
-async def test_a_shielded_failure_whose_waiter_has_gone_reaches_the_loops_handler(jobs, kind):
+async def test_a_shielded_failure_whose_waiter_has_gone_is_reported_once(jobs, caplog, kind):
+    """Some versions of shield() give it to the loop's handler. Others leave it unread, so it is logged."""
     reports = []
     asyncio.get_running_loop().set_exception_handler(lambda loop, report: reports.append(report["exception"]))
     gate = Gate()
@@ -126,5 +127,6 @@ async def test_a_shielded_failure_whose_waiter_has_gone_reaches_the_loops_handle
         asyncio.shield(jobs.spawn(wait_on(call)) if kind == "job" else call).cancel()
         await turns()
         gate.open()
-        await until(lambda: reports)
+        await until(lambda: reports or errors(caplog))
+    reports += [each.exc_info[1] for each in errors(caplog)]
     assert [type(each) for each in reports] == [ValueError]
