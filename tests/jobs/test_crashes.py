@@ -74,7 +74,7 @@ def test_no_chain_is_too_long_to_free():
             del job, call
             print("freed")
 
-        threading.stack_size(1 << 19)
+        threading.stack_size(1 << 20)  # 3.13 recurses 10,000 deep before it defers any freeing
         thread = threading.Thread(target=asyncio.run, args=[main()])
         thread.start()
         thread.join()
