@@ -139,15 +139,20 @@ def gate_to_wait_at() -> FrameGate | None:
     return None
 
 
-def hold(unless: Callable[[], bool] | None) -> None:
-    """`give_way`, except while `unless()`. Whoever makes that true must call `release_one(unless)`."""
-    if (gate := gate_to_wait_at()) is not None:
-        began = _time.now()
-        allowed = _allowance.at(began)
-        gate._wait(began + allowed, unless)
-        _allowance.counted_at = _time.now()
-        # The wait for the GIL afterwards can be of any length, and is not the gate's doing.
-        _allowance.seconds = max(0.0, allowed - (_allowance.counted_at - began))
+def hold(unless: Callable[[], bool] | None) -> bool:
+    """`give_way`, except while `unless()`. Whoever makes that true must call `release_one(unless)`.
+
+    Return whether the thread was held and let go early, so that it may be held again.
+    """
+    if (gate := gate_to_wait_at()) is None:
+        return False
+    began = _time.now()
+    allowed = _allowance.at(began)
+    gate._wait(began + allowed, unless)
+    _allowance.counted_at = _time.now()
+    # The wait for the GIL afterwards can be of any length, and is not the gate's doing.
+    _allowance.seconds = max(0.0, allowed - (_allowance.counted_at - began))
+    return _allowance.seconds > 0
 
 
 def release_one(unless: Callable[[], bool]) -> None:

@@ -170,8 +170,9 @@ class PoolCore:
             if self.queue.closed:
                 return False
             # Before it takes the call, which can meanwhile be cancelled, raised, or passed by a HIGH one.
-            hold(self._has_high)
-            call = self.queue.take_if_any()
+            # A worker that is let go for a HIGH call may find that another has taken it, and is held again.
+            if not hold(self._has_high):
+                call = self.queue.take_if_any()
             if call is None:
                 call = self.queue.take()
         self._execute(call)

@@ -310,11 +310,14 @@ async def test_a_pool_starts_only_high_calls_while_a_frame_computes():
 
 
 @needs_gil
-async def test_a_high_call_frees_one_worker_and_no_more():
+@pytest.mark.parametrize("all_wake", [False, True], ids=["one wakes", "all wake"])
+async def test_a_high_call_frees_one_worker_and_no_more(all_wake):
     async def update():
         later.extend(pool.submit(order.append, "low", priority=Priority.LOW) for _ in range(3))
         stage.compute_until_held(3)
         pool.submit(order.append, "high", priority=Priority.HIGH)
+        if all_wake:  # as when the others notice the call by themselves
+            stage.pools.gate._release_all()
         compute_until(lambda: order)
         stage.compute_until_held(3)
         assert order == ["high"]
