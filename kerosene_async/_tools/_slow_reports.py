@@ -21,11 +21,14 @@ class SlowFrameReporter(Instrument):
     """Logs a frame that is slower than `limit`, and once for each cause that persists."""
 
     def __init__(
-        self, limit: float, admit: Callable[[object], str | None], last_resumed: Callable[[], float]
+        self,
+        limit: float,
+        admit: Callable[[object], str | None],
+        last_suspension: Callable[[], tuple[float, float]],
     ) -> None:
         self._limit = limit
         self._admit = admit
-        self._last_resumed = last_resumed
+        self._last_suspension = last_suspension
         self._held_at = -math.inf
         self._indexes: dict[str, deque[int]] = {}  # by cause
         self._reported: set[str] = set()
@@ -36,9 +39,12 @@ class SlowFrameReporter(Instrument):
 
     def slow_frame(self, slow: SlowFrame) -> None:
         excused_at = last_request.ended_at if slow.cause == COLLECTOR else self._held_at
-        excused_at = max(excused_at, self._last_resumed())
         if slow.cause == BLOCKED or _time.now() - excused_at < slow.seconds + self._limit:
-            return  # a blocking call is caught in the act, and a suspended process is nobody's fault
+            return  # a blocking call is caught in the act
+        resumed_at, suspended_for = self._last_suspension()
+        # A suspension is nobody's fault, if it fell in this frame and the rest is within the limit.
+        if _time.now() - resumed_at < slow.seconds and slow.seconds - suspended_for < self._limit:
+            return
         indexes = self._indexes.setdefault(slow.cause, deque(maxlen=_OFTEN))
         indexes.append(slow.index)
         if len(indexes) == _OFTEN and slow.index - indexes[0] < _OUT_OF and slow.cause not in self._reported:

@@ -77,14 +77,14 @@ class Watchdog(Instrument):
         self._timer: asyncio.Handle
         self._beat_due = math.inf  # the thread reads it
         self._nap = (math.inf, 0.0)  # when the thread should wake, and the processor time as it dozed off
-        self._resumed_at = -math.inf
+        self._suspension = (-math.inf, 0.0)  # when the last one ended, and its length
         self._was_running = False  # at the last beat
         self._cpu = 0.0  # the main thread's processor time then
         self._collecting = 0.0  # the collector's total then
         self._explained = False  # a hitch has been seen since the last beat; the thread sets it too
         self._seconds = dict.fromkeys(Priority, 0.0)
         self._starved_beats = dict.fromkeys(Priority, 0)
-        self._slow_frames = SlowFrameReporter(limit, self._admit, self._last_resumed)
+        self._slow_frames = SlowFrameReporter(limit, self._admit, self._last_suspension)
         self._frame = -1
         self._frame_beats = 0
 
@@ -131,14 +131,14 @@ class Watchdog(Instrument):
             return None
         return f" ({counted(held_back, 'earlier report')} held back)" if held_back else ""
 
-    def _last_resumed(self) -> float:
-        """When the process last woke from a suspension. Any thread, since either may be the first to wake."""
+    def _last_suspension(self) -> tuple[float, float]:
+        """When it ended, and its length. Any thread, since either may be the first to wake."""
         due, cpu = self._nap
         now = _time.now()
         # Late, though nothing used the processor: the process was suspended, which is no job's fault.
-        if now - due - (_time.process_cpu() - cpu) > self._period:
-            self._resumed_at = now
-        return self._resumed_at
+        if (missing := now - due - (_time.process_cpu() - cpu)) > self._period:
+            self._suspension = (now, missing)
+        return self._suspension
 
     # On the watchdog's thread.
 
@@ -152,7 +152,8 @@ class Watchdog(Instrument):
         started = _time.now()
         nap, seen = self._period, None
         while self._doze(nap):
-            awake_since = max(started, self._last_resumed())
+            resumed_at, _ = self._last_suspension()
+            awake_since = max(started, resumed_at)
             now = _time.now()
             job, stamp, due = self._running_job(), dispatcher.turns.stamp, self._beat_due
             began = due

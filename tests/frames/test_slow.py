@@ -9,6 +9,8 @@ import pytest
 
 import kerosene_async as ka
 from kerosene_async import _platform, _time
+from kerosene_async._frames._slow import SlowFrame
+from kerosene_async._tools._slow_reports import SlowFrameReporter
 from tests.frames.support import PERIOD, busy, frames_done, hooks, timed
 
 SLOW = 0.05
@@ -308,3 +310,14 @@ def test_the_watchdog_blames_a_long_collection_on_the_collector_unless_it_was_as
     ka.run(engine := ka.Engine([hooks(update=update)], workers=workers))
     assert ("collector" in caplog.text) is not on_request
     assert "held the main thread" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("ended_ago", "length", "is_reported"),
+    [(0, 950, False), (0, 200, True), (1050, 950, True)],
+    ids=["most of the frame", "a part of it", "just before it"],
+)
+def test_a_suspension_excuses_only_the_frame_that_it_explains(ended_ago, length, is_reported, caplog):
+    reporter = SlowFrameReporter(100, lambda key: "", lambda: (_time.now() - ended_ago, length))
+    reporter.slow_frame(SlowFrame(7, 1000, "hook", "Game.update", "", {"hook": 1000}))
+    assert ("frame 7 was slow" in caplog.text) is is_reported
