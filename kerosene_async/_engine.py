@@ -79,8 +79,8 @@ class Engine:
         max_mail: int = CAPACITY,
         time_slice: float = DEFAULT_TIME_SLICE,
         timer: Callable[[], float] | None = None,
-        adopt_tasks: bool = False,
-        minimum_share: float = 0.0,
+        adopt_tasks: bool = True,
+        minimum_share: float = 0.05,
         wrap: Wrap | None = None,
         on_error: OnError | None = None,
     ) -> None:

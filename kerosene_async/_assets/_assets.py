@@ -9,7 +9,7 @@ from threading import get_ident
 from typing import Any, TypeVar, TypeVarTuple, overload
 
 from .. import _checks
-from .._jobs._job import refusal
+from .._errors import ClosedError
 from .._jobs._priority import Priority
 from ._asset import CURRENT, Asset, Recipe
 from ._cache import AssetStats, Cache
@@ -93,7 +93,7 @@ class Assets:
         cache = self._cache
         if get_ident() != cache.thread:
             cache.dispatcher.check_thread("request an asset")
-            raise refusal(
+            raise ClosedError(
                 f"the assets of {cache.owner.label} are closed: keep the cache in what lives longer"
             )
         if type(order) is not int:

@@ -15,7 +15,6 @@ from .. import _checks
 from .._errors import ClosedError, log
 from .._jobs import _spawn
 from .._jobs._failure import Failure
-from .._jobs._job import refusal
 from .._jobs._job_set import JobSet
 from .._jobs._owner import OWNER, Owner, Role
 from .._jobs._priority import Priority
@@ -121,7 +120,7 @@ class Cache:
         if owner is not None and owner.dispatcher is not self.dispatcher:
             owner = None
         if owner is not None and owner.refuses_jobs():
-            raise refusal(f"{owner.label} is closed: request {asset} before it begins to stop")
+            raise ClosedError(f"{owner.label} is closed: request {asset} before it begins to stop")
         return self._held.setdefault(owner, {})
 
     def release(self, handle: AssetHandle[Any], used_at: int | None = None) -> None:

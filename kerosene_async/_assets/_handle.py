@@ -10,9 +10,9 @@ from collections.abc import Generator
 from threading import get_ident
 from typing import Any, Generic, Self, TypeVar
 
+from .._errors import ClosedError
 from .._jobs import _spawn
 from .._jobs._following import following_caller
-from .._jobs._job import refusal
 from .._jobs._latch import Latch
 from .._jobs._priority import Priority
 from .._jobs._queue import PRIORITY_OF_LEVEL, level_of
@@ -107,8 +107,10 @@ class AssetHandle(Generic[T_co]):
         asset = self._asset
         if self._holder is None:
             if asset.cache.is_closed:
-                raise refusal(f"{asset} is gone, because the cache of {asset.cache.owner.label} has closed")
-            raise refusal(
+                raise ClosedError(
+                    f"{asset} is gone, because the cache of {asset.cache.owner.label} has closed"
+                )
+            raise ClosedError(
                 f"this handle of {asset} has been released, by release() or with the scope or the asset that "
                 "requested it: request it again"
             )

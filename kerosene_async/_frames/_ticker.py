@@ -11,7 +11,6 @@ from typing import TypeVar, TypeVarTuple
 
 from .. import _checks, _time
 from .._errors import ClosedError, QueueFullError
-from .._jobs._job import refusal
 from .._jobs._owner import Owner, Role
 from .._threads._lateness import wait_on_time
 from .._threads._managed import StopToken, ThreadSet, request_stop
@@ -78,7 +77,7 @@ class Ticker:
         request = Request(self._owner, fn, args, reply)
         with self._lock:
             if self._stopped:
-                raise refusal(
+                raise ClosedError(
                     f"ticker {self.name!r} has stopped: what it managed is now safe to use directly"
                 )
             if len(self._calls) >= MAX_CALLS:

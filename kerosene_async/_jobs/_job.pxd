@@ -48,7 +48,5 @@ cdef class Job(Promise):
     cdef _leave_all_tasks(self)
 
 cpdef bint was_evicted(object task) except -1
-@cython.locals(job=Job)
-cpdef refusal(str message)
 cpdef Owner owner_of(Job job)
 cpdef str state_of(Job job)

@@ -12,8 +12,8 @@ from types import FrameType
 from typing import Any, Self, TextIO, TypeVar
 
 from .. import _checks
-from .._errors import ClosedError, log
-from . import _dispatcher, _fast, _promise, _queue, _relations, _stacks
+from .._errors import log
+from . import _fast, _promise, _queue, _relations, _stacks
 from ._asyncio_private import list_task, task_references, unlist_task, waiters_of
 from ._cancel_wave import CancelWave, is_spared
 from ._counter import Counter
@@ -448,15 +448,6 @@ def _read_exception(future: asyncio.Future[Any]) -> None:
 
 def was_evicted(task: object) -> bool:
     return isinstance(task, Job) and bool(task._evicted)
-
-
-def refusal(message: str) -> ClosedError:
-    """An error to raise in the caller. If a stop is the reason, the clean-up that follows is spared."""
-    error = ClosedError(message)
-    job = _dispatcher.calling_job()
-    if job is not None and not job._is_task and job._owner.excuses(error, job._context):
-        job._spared = True
-    return error
 
 
 def owner_of(job: Job[Any]) -> Owner:

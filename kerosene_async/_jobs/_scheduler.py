@@ -45,8 +45,8 @@ class Scheduler(Spawner):
         *,
         stop_timeout: float = 5.0,
         timer: Callable[[], float] | None = None,
-        adopt_tasks: bool = False,
-        minimum_share: float = 0.0,
+        adopt_tasks: bool = True,
+        minimum_share: float = 0.05,
         wrap: Wrap | None = None,
         on_error: OnError | None = None,
     ) -> None:

@@ -19,7 +19,6 @@ from .._jobs._counter import Counter
 from .._jobs._deadline import Deadline
 from .._jobs._dispatcher import Dispatcher
 from .._jobs._failure import Failure, FailureLog
-from .._jobs._job import refusal
 from .._jobs._latch import Latch
 from .._jobs._limit import Limit
 from .._jobs._owner import OWNER, Account, Owner, Role
@@ -113,7 +112,9 @@ class PoolCore:
     def check_caller(self) -> None:
         if not self._thread:
             state = "is closed" if self.opened else "is not open yet"
-            raise refusal(f"pool {self.name!r} {state}: use it inside its `async with` block or its module")
+            raise ClosedError(
+                f"pool {self.name!r} {state}: use it inside its `async with` block or its module"
+            )
         if self._thread != _fast.thread_id():
             raise WrongThreadError(f"pool {self.name!r} belongs to its loop's thread: use mailbox.call()")
 
