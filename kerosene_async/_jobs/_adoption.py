@@ -41,7 +41,6 @@ class Adoption:
             factory = _factories[dispatcher.loop] = TaskFactory(dispatcher.loop)
         factory.users += 1
         self._factory = factory
-        dispatcher.policy.minimum.protect(self.tasks)
         dispatcher.locals[Adoption] = self
 
     def close(self) -> None:
@@ -50,12 +49,6 @@ class Adoption:
             self._is_open = False
             self._factory.users -= 1
         self._factory.remove_if_unused(self._dispatcher.loop)
-
-    def tasks(self) -> list[Any]:
-        found = []
-        for owner in self._owners.values():
-            found += owner.jobs()
-        return found
 
     def enrol(self, job: Job[Any]) -> None:
         """Have a new job adopt the tasks that it creates, and list it among asyncio's."""
