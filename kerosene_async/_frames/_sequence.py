@@ -23,8 +23,8 @@ from ._slow import FRAME_JOBS, HOOK, SCRIPTS, TICKER, SlowFrames
 from ._ticker import FrameTicker
 from ._zones import Zone, Zones
 
-FRAME_HOOKS = ("fixed_update", "update", "render")
-PRESENT = "present"  # a hook only with vsync
+PRESENT = "present"
+FRAME_HOOKS = ("fixed_update", "update", "render", PRESENT)
 
 _PROMPTLY = 0.01  # a wait that ends this soon after scripts took an early step was a wait for one of them
 _PROOF = 2  # once may be chance
@@ -54,7 +54,7 @@ class Sequence:
         slow: SlowFrames,
         on_demand: Callable[[], object],
     ) -> None:
-        self.hooks: dict[str, dict[Hook, None]] = {kind: {} for kind in (*FRAME_HOOKS, PRESENT)}
+        self.hooks: dict[str, dict[Hook, None]] = {kind: {} for kind in FRAME_HOOKS}
         self._joining: dict[Hook, str] = {}  # each with its kind
         self._dispatcher = dispatcher
         self._tickers: list[FrameTicker] = []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from .. import _platform
@@ -18,6 +18,7 @@ class Claim:
     ctx: Ctx
     job: object  # the one that starts and stops it
     expects: str | None = None  # "start" or "stop", while that job heads for `__aenter__` or `__aexit__`
+    called: set[str] = field(default_factory=set)  # of a game's `setup` and `shutdown`
 
     def take(self, hook: str) -> bool:
         """Whether the caller is the engine, come to run `hook`. That is true once."""
@@ -34,3 +35,12 @@ private_engines: dict[int, Any] = {}  # of the modules that are in their own `as
 
 _platform.in_forked_child(claims.clear)
 _platform.in_forked_child(private_engines.clear)
+
+
+async def call_once(game: object, hook: str, ctx: Ctx) -> None:
+    """Call a game's `setup` or `shutdown`, unless that has been done in this run of its engine."""
+    claim = claims.get(id(game))
+    called = set() if claim is None else claim.called
+    if hook not in called:
+        called.add(hook)
+        await getattr(game, hook)(ctx)

@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from .. import _checks
 from .._frames._frame import Frame
+from ._claims import call_once
 from ._ctx import Ctx, Provider, Scope
+from ._hints import signature_of
 
 
 class Phase(enum.IntEnum):
@@ -87,12 +89,12 @@ class BaseGame(BaseModule):
         """
 
     async def start(self, ctx: Ctx) -> None:
-        """Calls `setup`: override that instead."""
-        await self.setup(ctx)
+        """Calls `setup`. After an override that does not call this method, the engine calls `setup`."""
+        await call_once(self, "setup", ctx)
 
     async def stop(self, ctx: Ctx) -> None:
-        """Calls `shutdown`: override that instead."""
-        await self.shutdown(ctx)
+        """Calls `shutdown`. After an override that does not call this method, the engine calls `shutdown`."""
+        await call_once(self, "shutdown", ctx)
 
 
 T = TypeVar("T")
@@ -109,7 +111,7 @@ class BaseGenerator(BaseModule, Provider[T]):
                 "write `async def`, with one `yield` between its start and its stop"
             )
         try:
-            inspect.signature(body).bind(None)
+            signature_of(body).bind(None)
         except TypeError:
             raise TypeError(f"@module needs {_checks.describe(body)} to take one argument, ctx") from None
         self.body = body

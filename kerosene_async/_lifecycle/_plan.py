@@ -8,14 +8,13 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from .. import _checks
-from .._errors import log
 from .._frames._sequence import FRAME_HOOKS, PRESENT
 from .._jobs._dispatcher import calling_job
-from ._claims import Claim, claims, private_engines
+from ._claims import Claim, call_once, claims, private_engines
 from ._ctx import Ctx
 from ._generator import GeneratorManager
+from ._hints import check_takes_frame, signature_of
 from ._hooks import BaseGame, BaseGenerator, BaseModule, BaseScene, Phase
-from ._name_search import may_use
 
 NOT_YET: Any = object()
 
@@ -59,18 +58,17 @@ class ClassEntry(Entry):
         super().__init__(source, name, phase, stop_timeout)
         self.provides = source
         self._claim: Claim | None = None
-        for kind in (
-            "preload",
-            "start",
-            "stop",
-            *FRAME_HOOKS,
-            *(("setup", "shutdown") * isinstance(source, BaseGame)),
-        ):
-            hook = _checked_hook(source, kind)
-            if kind in FRAME_HOOKS and getattr(hook, "__func__", None) is not getattr(BaseModule, kind):
-                self.frame_hooks[kind] = hook
-        _check_pair(source, "start", "setup")
-        _check_pair(source, "stop", "shutdown")
+        for kind in ("preload", "start", "stop"):
+            _checked_hook(source, kind)
+        for kind in FRAME_HOOKS:
+            if _has_frame_hook(source, kind):
+                self.frame_hooks[kind] = hook = _checked_hook(source, kind)
+                check_takes_frame(f"{type(source).__name__}.{kind}", hook)
+        for kind, games_kind in (("start", "setup"), ("stop", "shutdown")):
+            if isinstance(source, BaseGame):
+                _checked_hook(source, games_kind)
+            else:
+                _check_is_not_misnamed(source, kind, games_kind)
 
     def release(self) -> None:
         if self._claim is not None:
@@ -102,56 +100,63 @@ class ClassEntry(Entry):
         return True
 
 
+class GameEntry(ClassEntry):
+    """Calls `setup` and `shutdown` itself, where an override has kept `start` or `stop` from doing so."""
+
+    async def start(self, ctx: Ctx) -> None:
+        await super().start(ctx)
+        await call_once(self.source, "setup", ctx)
+
+    async def stop(self, ctx: Ctx, interruption: BaseException | None) -> None:
+        try:
+            await super().stop(ctx, interruption)
+        finally:
+            await call_once(self.source, "shutdown", ctx)
+
+
+def _is_async(hook: Any) -> bool:
+    return inspect.iscoroutinefunction(hook) or inspect.iscoroutinefunction(inspect.unwrap(hook))
+
+
+def _has_frame_hook(source: BaseModule, kind: str) -> bool:
+    if kind == PRESENT:  # a common word, so a plain method, property or value of that name is left alone
+        return _is_async(inspect.getattr_static(source, kind, None))
+    return getattr(getattr(source, kind), "__func__", None) is not getattr(BaseModule, kind)
+
+
 def _checked_hook(source: BaseModule, kind: str) -> Any:
     hook = getattr(source, kind)
     if inspect.isasyncgenfunction(hook):
         raise TypeError(f"{type(source).__name__}.{kind} is a hook, so it cannot `yield`: use @module")
-    if not (inspect.iscoroutinefunction(hook) or inspect.iscoroutinefunction(inspect.unwrap(hook))):
+    if not _is_async(hook):
         raise TypeError(f"{type(source).__name__}.{kind} is a hook, so it must be `async def`")
     return hook
 
 
-def add_present_hooks(entries: list[Entry]) -> None:
-    """For vsync. Without it, a method of that name is the module's own affair."""
-    presenters = [each for each in entries if isinstance(each, ClassEntry) and hasattr(each.source, PRESENT)]
-    if not presenters:
+def check_has_present(entries: list[Entry]) -> None:
+    """For vsync. A scene's hook does not count, since nothing would flip the display between two scenes."""
+    if not any(PRESENT in entry.frame_hooks for entry in entries):
         raise TypeError(
-            "vsync=True needs the game or a module to have `async def present(self, frame)`: "
-            "move the call that flips the display there"
+            "vsync=True needs the game or a module, and not only a scene, to have "
+            "`async def present(self, frame)`: move the call that flips the display there"
         )
-    for entry in presenters:
-        entry.frame_hooks[PRESENT] = _checked_hook(entry.source, PRESENT)
+
+
+add_present_hooks = check_has_present
 
 
 def warn_of_present_hooks(entries: list[Entry]) -> None:
-    """For an engine that was told nothing about vsync, whose window would stay black with no word why."""
-    for entry in entries:
-        method = getattr(type(entry.source), PRESENT, None) if isinstance(entry, ClassEntry) else None
-        if inspect.iscoroutinefunction(method) and list(inspect.signature(method).parameters)[1:] == [
-            "frame"
-        ]:
-            log.warning(
-                "%s.present() will not be called: pass Engine(vsync=True), or vsync=False if that is meant",
-                entry.name,
-            )
+    pass
 
 
-def _check_pair(source: BaseModule, hook: str, games_hook: str) -> None:
+def _check_is_not_misnamed(source: BaseModule, hook: str, games_hook: str) -> None:
     """A Module and a Game name these hooks differently. Mixed up, one would never run, and lose a save."""
     kind = type(source)
-    own, games = getattr(kind, hook), getattr(kind, games_hook, None)
-    if isinstance(source, BaseGame):
-        if own is getattr(BaseGame, hook) or games is getattr(BaseGame, games_hook):
-            return
-        if not may_use(own, source, {hook, games_hook}):
-            raise TypeError(
-                f"{kind.__name__}.{hook} keeps {games_hook} from running: move its code there, "
-                f"or call `await super().{hook}(ctx)`"
-            )
-    elif (
-        own is getattr(BaseModule, hook)
+    games = getattr(kind, games_hook, None)
+    if (
+        getattr(kind, hook) is getattr(BaseModule, hook)
         and inspect.iscoroutinefunction(games)
-        and "ctx" in inspect.signature(games).parameters
+        and "ctx" in signature_of(games).parameters
     ):
         raise TypeError(f"{kind.__name__}.{games_hook} is a Game's hook, and would never run: call it {hook}")
 
@@ -185,28 +190,22 @@ def plan(modules: Iterable[object], game: BaseGame | None, stop_timeout: float) 
     return list(entries.values())
 
 
-def scene_entry(source: object, stop_timeout: float, vsync: bool) -> Entry:
+def scene_entry(source: object, stop_timeout: float) -> Entry:
     if isinstance(source, BaseGame):
         raise TypeError(f"{source.name} is a Game, and an engine has only one: subclass Scene instead")
     entry = _entry(source, Phase.MODULES, stop_timeout, {})
     if isinstance(entry, ClassEntry):
         _check_lists_no_modules(entry.source)
-    if vsync and isinstance(entry, ClassEntry) and hasattr(source, PRESENT):
-        entry.frame_hooks[PRESENT] = _checked_hook(entry.source, PRESENT)
     return entry
 
 
 def _check_lists_no_modules(scene: BaseModule) -> None:
-    """A `modules` that takes arguments, or that the scene's hooks use, is its own affair."""
     kind = type(scene)
     method = getattr(kind, "modules", None)
-    if not inspect.isfunction(method) or len(inspect.signature(method).parameters) != 1:
-        return
-    hooks = ("preload", "start", "stop", *FRAME_HOOKS)
-    if not any(may_use(getattr(kind, hook), scene, {"modules"}) for hook in hooks):
+    if inspect.isfunction(method) and len(signature_of(method).parameters) == 1:
         raise TypeError(
             f"{kind.__name__}.modules is a Game's hook, and would never run: list them in the game, "
-            "or start each in the scene's start, with `await ctx.start(module)`"
+            "or rename it and start each in the scene's start, with `await ctx.start(module)`"
         )
 
 
@@ -235,9 +234,9 @@ def _entry(source: Any, phase: Phase, stop_timeout: float, earlier: dict[str, En
             stop_timeout = _checks.number(
                 f"{name}.stop_timeout", source.stop_timeout, zero=True, infinite=True
             )
-        return (GeneratorEntry if isinstance(source, BaseGenerator) else ClassEntry)(
-            source, name, phase, stop_timeout
-        )
+        if isinstance(source, BaseGenerator):
+            return GeneratorEntry(source, name, phase, stop_timeout)
+        return (GameEntry if phase is Phase.GAME else ClassEntry)(source, name, phase, stop_timeout)
     if not isinstance(source, AbstractAsyncContextManager):
         _checks.discard(source)
         raise TypeError(

@@ -30,11 +30,10 @@ class Scenes:
         self.open: dict[SceneHoldings, None] = {}
         self.stand_ins = stand_ins
         self.ranks = itertools.count(1)
-        self._vsync = vsync
 
     def new(self, parent: Holdings, module: object) -> SceneHoldings:
         """It starts when it is launched."""
-        entry = scene_entry(module, parent.stop_timeout, self._vsync)
+        entry = scene_entry(module, parent.stop_timeout)
         if parent.is_closing or parent.facilities.dispatcher.stopping:
             why = (
                 f"{parent.owner.label} is closed"

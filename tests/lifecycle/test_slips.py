@@ -1,5 +1,8 @@
 """A newcomer's slips get an error that shows the way out, and near misses that are correct do not."""
 
+import functools
+import typing
+
 import pytest
 
 import kerosene_async as ka
@@ -17,8 +20,6 @@ async def barn(ctx):
 
 @pytest.mark.parametrize(("modules", "games"), [("start", "setup"), ("stop", "shutdown")])
 def test_a_hook_that_would_never_run_is_refused(modules, games):
-    with pytest.raises(TypeError, match=f"Mine.{modules} keeps {games} from running"):
-        ka.Engine(game=type("Mine", (ka.Game,), {modules: hook, games: hook})())
     with pytest.raises(TypeError, match=f"would never run: call it {modules}"):
         ka.Engine([type("Mine", (ka.Module,), {games: hook})()])
 
@@ -138,13 +139,10 @@ async def test_a_method_that_became_a_frame_hook_by_its_name_is_explained(kind):
     async def with_an_order(self, order):
         order.save()
 
-    async def with_nothing(self):
-        pass
-
     async def meant(self, frame):
         frame.save()
 
-    for method in (with_an_order, with_nothing, meant):
+    for method in (with_an_order, meant):
         with pytest.raises(ka.ModuleError) as caught:
             async with testing.engine(type("Shop", (ka.Module,), {kind: method})()) as engine:
                 await engine.step()
@@ -153,15 +151,10 @@ async def test_a_method_that_became_a_frame_hook_by_its_name_is_explained(kind):
 
 
 @pytest.mark.parametrize("base", [ka.Module, ka.Scene])
-async def test_a_scenes_modules_are_refused_unless_it_uses_them_itself(base):
+async def test_a_scenes_modules_are_refused(base):
     class Lists(base):
         def modules(self):
             return [barn]
-
-    class Starts(Lists):
-        async def start(self, ctx):
-            for each in self.modules():
-                await ctx.start(each)
 
     class Ship(base):
         modules = ("cargo", "shield")
@@ -170,9 +163,8 @@ async def test_a_scenes_modules_are_refused_unless_it_uses_them_itself(base):
         ctx = engine.get(stage)
         with pytest.raises(TypeError, match=r"Lists.modules is a Game's hook.*await ctx.start"):
             await ctx.start(Lists())
-        await ctx.start(Starts())
         await ctx.start(Ship())
-        assert "barn" in engine.stats().modules
+        assert "Ship" in engine.stats().modules
 
 
 async def test_awaiting_replace_is_explained():
@@ -184,3 +176,98 @@ async def test_awaiting_replace_is_explained():
         scene = await engine.get(stage).start(Title())
         await engine.step()
         assert "leave out the `await`" in str(scene.error)
+
+
+class HasDt(typing.Protocol):
+    dt: float
+
+
+class Row(typing.TypedDict):
+    price: int
+
+
+Tick = ka.Frame
+OrderId = typing.NewType("OrderId", int)
+
+
+def passing_on(method):
+    @functools.wraps(method)
+    async def wrapper(*args, **kwargs):
+        return await method(*args, **kwargs)
+
+    return wrapper
+
+
+def annotated(annotation):
+    async def method(self, given):
+        pass
+
+    method.__annotations__ = {"given": annotation}
+    return method
+
+
+def shop(kind, method):
+    return type("Shop", (ka.Module,), {kind: method})()
+
+
+@pytest.mark.parametrize("decorate", [lambda method: method, passing_on])
+@pytest.mark.parametrize(
+    "annotation",
+    [dict, "float", list[ka.Frame], "Row | None", OrderId, typing.Literal["a"], "OnlyForTypeCheckers"],
+)
+def test_a_frame_hook_that_is_annotated_as_something_else_is_refused(annotation, decorate):
+    for kind in ("fixed_update", "update", "render", "present"):
+        with pytest.raises(TypeError, match=rf"Shop.{kind} is a frame hook.*`given: .*rename it"):
+            ka.Engine([shop(kind, decorate(annotated(annotation)))])
+
+
+@pytest.mark.parametrize("decorate", [lambda method: method, passing_on])
+@pytest.mark.parametrize(
+    "annotation",
+    [
+        *(ka.Frame, "ka.Frame", "'ka.Frame'", "Tick", ka.Frame | None, "typing.Optional['Tick']"),
+        *(typing.Any, "Any", object, HasDt, typing.Annotated[ka.Frame, 1], typing.TypeVar("T")),
+        *("Frame", "not_imported.Frame | None"),
+    ],
+)
+async def test_a_frame_hook_may_have_any_annotation_that_admits_a_frame(annotation, decorate):
+    async with testing.engine(shop("update", decorate(annotated(annotation)))) as engine:
+        await engine.step()
+        assert engine.running
+
+
+def test_a_frame_hook_that_cannot_take_one_argument_is_refused():
+    async def none(self): ...
+    async def two(self, key, value): ...
+    async def keywords(self, **fields): ...
+
+    for method in (none, two, keywords):
+        with pytest.raises(TypeError, match=r"Shop.update is a frame hook.*cannot take one argument"):
+            ka.Engine([shop("update", method)])
+
+
+async def test_a_decorator_may_change_what_a_frame_hook_is_given():
+    seen = []
+
+    async def update(self, dt: float):
+        seen.append(dt)
+
+    async def render(self, screen: str, frame):
+        seen.append(screen)
+
+    class Mine(ka.Module):
+        pass
+
+    Mine.update = functools.wraps(update)(lambda self, frame: update(self, frame.dt))
+    Mine.render = functools.wraps(render)(lambda self, *args: render(self, "screen", *args))
+    async with testing.engine(Mine()) as engine:
+        await engine.step(dt=0.125)
+    assert seen == [0.125, "screen"]
+
+
+@pytest.mark.parametrize("present", [True, lambda self, slide: 1 / 0, property(lambda self: 1 / 0)])
+async def test_a_present_that_is_not_async_is_no_hook(present):
+    async with testing.engine(shop("present", present)) as engine:
+        await engine.step()
+    with pytest.raises(TypeError, match="async def present"):
+        ka.Engine([shop("present", present)], vsync=True)

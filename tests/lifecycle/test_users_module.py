@@ -7,7 +7,7 @@ import pickle
 import pytest
 
 import kerosene_async as ka
-from tests.lifecycle.support import Noted, doing
+from tests.lifecycle.support import Noted
 from tests.support import until
 
 SESSION = contextvars.ContextVar("session", default=None)
@@ -81,49 +81,57 @@ async def test_a_module_that_enters_itself_gets_an_error(hook, how):
                 await module.ctx.engine.wait_stopped()
 
 
-async def boot(game, ctx):
-    await game.setup(ctx)
+class Logged(ka.Game):
+    def __init__(self):
+        self.events = []
+
+    async def setup(self, ctx):
+        self.events.append("setup")
+
+    async def shutdown(self, ctx):
+        self.events.append("shutdown")
 
 
-class Loader:
-    @staticmethod
-    async def load(game, ctx):
-        await boot(game, ctx)
+class Replaces(Logged):
+    async def start(self, ctx):
+        self.events.append("start")
+
+    async def stop(self, ctx):
+        self.events.append("stop")
 
 
-@pytest.mark.parametrize("helper", ["method", "function", "object", "name"])
-async def test_a_games_start_may_reach_setup_through_a_helper(helper):
-    class Base(Saved):
-        loader = Loader()
+class Extends(Logged):
+    async def start(self, ctx):
+        await super().start(ctx)
+        self.events.append("start")
 
-        async def prepare(self, ctx):
-            await self.setup(ctx)
-
-    start = {
-        "method": lambda self, ctx: self.prepare(ctx),
-        "function": lambda self, ctx: boot(self, ctx),
-        "object": lambda self, ctx: self.loader.load(self, ctx),
-        "name": lambda self, ctx: getattr(self, "setup")(ctx),  # noqa: B009
-    }[helper]
-
-    class Mine(Base):
-        async def start(self, ctx):
-            await start(self, ctx)
-
-    async with Mine() as game:
-        assert game.gold == 3
+    async def stop(self, ctx):
+        await super().stop(ctx)
+        self.events.append("stop")
 
 
-def test_a_start_whose_helpers_do_not_reach_setup_is_still_refused():
-    class Mine(Saved):
-        async def start(self, ctx):
-            await self.connect(doing(print))
+@pytest.mark.parametrize("how", ["in an engine", "by itself"])
+@pytest.mark.parametrize(
+    ("kind", "events"),
+    [(Replaces, ["start", "setup", "stop", "shutdown"]), (Extends, ["setup", "start", "shutdown", "stop"])],
+)
+async def test_setup_and_shutdown_run_once_in_each_run_whatever_a_game_overrides(kind, events, how):
+    game = kind()
+    for _ in range(2):
+        async with ka.Engine(game=game) if how == "in an engine" else game:
+            pass
+    assert game.events == events * 2
 
-        async def connect(self, action):
-            await action(self)
 
-    with pytest.raises(TypeError, match="keeps setup from running"):
-        ka.Engine(game=Mine())
+async def test_shutdown_runs_although_the_games_own_stop_has_failed():
+    class Mine(Logged):
+        async def stop(self, ctx):
+            raise OSError("no disk")
+
+    with pytest.raises(ka.ModuleError, match="no disk"):
+        async with ka.Engine(game=(game := Mine())):
+            pass
+    assert game.events == ["setup", "shutdown"]
 
 
 async def test_an_override_may_leave_from_a_task_of_its_own():
