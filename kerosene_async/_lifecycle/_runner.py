@@ -107,14 +107,14 @@ class ModuleRunner:
         await holdings.wind_down()
         if started:
             self._owner.closed = False  # `stop` can use jobs
-            await mail.drain()  # the last words of its threads
+            await mail.drain(self.entry.stop_timeout)  # the last words of its threads
             await self._resume("stopping", True)
             await self._give_grace(holdings)
             await holdings.wind_down()
         else:
             await self._resume("stopping", False)
         holdings.clean_up()
-        await mail.drain()
+        await mail.drain(self.entry.stop_timeout)
         mail.remove_handlers(self._owner)
         self.entry.release()
         self.state = "stopped"

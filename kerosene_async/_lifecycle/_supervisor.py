@@ -66,9 +66,6 @@ class Supervisor:
         self._on_stopped = on_stopped
         self._stop_asked = Latch()
         self._stop_waker = LoopWaker(facilities.dispatcher.loop, self._begin_stop)
-        facilities.mail.stop_allowance.set_timeouts(
-            stop_timeout, {entry.name: entry.stop_timeout for entry in entries}
-        )
 
     def _new_runner(
         self, facilities: Facilities, entry: Entry, earlier: list[Entry], stand_ins: StandIns
@@ -176,7 +173,8 @@ class Supervisor:
             for holdings in runner.holdings.with_scopes():
                 holdings.tickers.request_stop()
         # Before any thread's deadline starts: one may be waiting for a reply at the back of the queue.
-        await self._facilities.mail.drain()
+        longest = max([self._stop_timeout, *(runner.entry.stop_timeout for runner in self.runners)])
+        await self._facilities.mail.drain(longest)
         with contextlib.ExitStack() as stack:
             waits = []
             for runner in self.runners:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import itertools
 import math
 import threading
 import weakref
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from contextvars import Context
 from dataclasses import dataclass
@@ -16,10 +17,10 @@ from typing import Any
 from .. import _checks, _time
 from .._errors import ClosedError, QueueFullError, log
 from .._jobs._asyncio_private import running_loop
+from .._jobs._deadline import Deadline
 from .._jobs._dispatcher import Dispatcher
 from .._jobs._owner import Owner
 from ..memory import _tags
-from ._mail_allowance import StopAllowance
 from ._meter import Meter
 from ._reply import Request
 from ._waker import LoopWaker
@@ -43,6 +44,9 @@ _TURN_SECONDS = 0.008
 # To read the clock costs a third as much as to deliver a message, so quick messages share a reading.
 _QUICK_SECONDS = 0.00005
 _QUICK_RUN = 8
+
+_MOST_KINDS_SHOWN = 5
+_CLOSED = "the mailbox is closed, because its engine has stopped: return when token.stopped"
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,9 +80,9 @@ class MailQueue:
         self.closed = False
         self.seconds = 0.0  # that deliveries have taken
         self.behind = False  # the last delivery ran out of time
-        self.stop_allowance = StopAllowance()
         self._frame_seconds = math.inf if fps is None else max(1 / fps, _LEAST_FRAME_SECONDS)
         self._turn_seconds = math.inf if fps is None else _TURN_SECONDS
+        self._stop_seconds = 0.0  # what the latest `drain` was given
         self._owed = 0  # what the main thread has sent during a backlog: the next frame handles as many
         self._taken = 0  # from the queue, ever
         self.may_deliver: Callable[[], bool] = lambda: True  # the frame loop holds mail back through this
@@ -156,7 +160,7 @@ class MailQueue:
         """See to it that what has just been queued is delivered or refused."""
         if self.closed:  # checked after the append, so that close() or this thread sees the message
             self._refuse_all()
-            raise self._closed_error()
+            raise ClosedError(_CLOSED)
         # Between the ticks of a hosted engine no loop runs, which a handler may need.
         if self.direct and threading.get_ident() == self.thread and not self._delivering and running_loop():
             for _ in range(_DIRECT_ROUNDS):
@@ -182,7 +186,8 @@ class MailQueue:
 
     def _deliver_if_allowed(self) -> None:
         if self.queue and self.may_deliver():
-            self._deliver(len(self.queue), self._turn_seconds, 0)
+            seconds = _TURN_SECONDS if self.dispatcher.stopping else self._turn_seconds
+            self._deliver(len(self.queue), seconds, 0)
             if self.behind:
                 self.waker.wake()
 
@@ -192,16 +197,35 @@ class MailQueue:
         self._deliver(len(self.queue), self._frame_seconds, self._owed + 1)
 
     def deliver_all(self) -> None:
-        """Handle what is queued now, however long it takes, unless a stop runs out of time for it."""
-        self._deliver(len(self.queue), math.inf, 0)
+        """Handle what is queued now, however long it takes."""
+        self._deliver(len(self.queue), math.inf, len(self.queue))
 
-    async def drain(self) -> None:
-        """For a stop: `deliver_all`, but the loop turns meanwhile. It suspends only if the mail is slow."""
+    async def drain(self, seconds: float) -> int:
+        """For a stop: handle what is queued now, and drop what `seconds` leave over. Return that number.
+
+        It suspends only if the mail is slow, so that the loop turns meanwhile.
+        """
+        self._stop_seconds = seconds
         last = self._taken + len(self.queue)
-        self._deliver(last - self._taken, self._turn_seconds, 0)
-        while self.queue and self._taken < last:
-            await asyncio.sleep(0)
-            self._deliver(last - self._taken, self._turn_seconds, 0)
+        self._deliver(last - self._taken, _TURN_SECONDS, 0)
+        if not self.behind:
+            return 0
+        with Deadline(self.dispatcher, seconds) as deadline:
+            while self.queue and self._taken < last and not deadline.passed:
+                await asyncio.sleep(0)
+                self._deliver(last - self._taken, _TURN_SECONDS, 0)
+        lost = self._drop(
+            last - self._taken,
+            f"this call was dropped, because the engine is stopping and its mail has used up the "
+            f"stop_timeout of {seconds:g} s: return when token.stopped",
+        )
+        if lost:
+            log.error(
+                "the stop ran out of time for mail, and dropped %s. "
+                "Make the handlers quicker, post less, or raise stop_timeout",
+                _summary(lost),
+            )
+        return len(lost)
 
     def _deliver(self, count: int, seconds: float, at_least: int) -> None:
         """Take `count` messages, or as many beyond `at_least` as fit in `seconds`. Later mail waits."""
@@ -214,20 +238,14 @@ class MailQueue:
         last = first + count
         outer, self._delivering = self._delivering, True
         outer_tag = _tags.swap(_tags.MISC)
-        handled = 0
         try:
-            if not self.dispatcher.stopping:
-                handled = self._hand_out(count, until, at_least)
-            if self.dispatcher.stopping:  # also if the stop was asked for just now
-                handled += self._hand_out_while_stopping(last, until)
+            handled = self._hand_out(count, until, at_least)
         finally:
             _tags.swap(outer_tag)
             self._delivering = outer
         self.behind = self._taken < last and bool(self.queue)
         self._owed = max(self._owed - (self._taken - first), 0) if self.behind else 0
-        if self._blocked:
-            with self._room:
-                self._room.notify_all()
+        self._offer_room()
         ended = _time.now()
         self.meter.mark(ended, handled)
         if not outer:
@@ -235,43 +253,25 @@ class MailQueue:
         if self.dispatcher.instruments.want_spans:
             self.dispatcher.instruments.tell("span", "mail", handled, started, ended)
 
-    def _hand_out_while_stopping(self, last: int, until: float) -> int:
-        """One message at a time, each charged to the stop's allowance or dropped for lack of it."""
-        handled = 0
-        while self.queue and self._taken < last:
-            message, about = self.queue[0] if type(self.queue[0]) is tuple else (self.queue[0], None)
-            route = self._routes.get(type(message)) or self._route(type(message))
-            if route is None or (about is not None and about not in self.loaded):
-                self._drop_next()
-            elif self.stop_allowance.admits(message, route.owner, route.handler):
-                with self.stop_allowance.charging(message, route.owner, route.handler):
-                    handled += self._hand_out(1, math.inf, 0)
-            else:
-                self._drop_next()
-                self.stop_allowance.refuse(message, route.owner)
-            if until != math.inf and self.dispatcher.turns.now() >= until:
-                break
-        return handled
-
-    def _drop_next(self) -> None:
-        self.queue.popleft()
-        self._taken += 1
-        self._dropped += 1
+    def _offer_room(self) -> None:
+        if self._blocked:
+            with self._room:
+                self._room.notify_all()
 
     def _hand_out(self, count: int, until: float, at_least: int) -> int:
         """Return how many were handled. It leaves off early at `until`, and when a stop is asked for."""
-        # Messages of one type tend to come in a row, and then share a route, a tag and a context.
+        # Messages of one type tend to come in a row, and then share a route and a tag.
         queue, loaded, dispatcher = self.queue, self.loaded, self.dispatcher
         kind = routes = route = None
         handled = 0
-        is_timed = until != math.inf
+        is_timed, was_stopping = until != math.inf, dispatcher.stopping
         check_at, checked = 1, -math.inf
         for done in range(count):
             if not queue:
                 break  # a handler waited for a reply, which delivered the rest
             if done == check_at:
                 now = dispatcher.turns.now() if is_timed else 0.0
-                if dispatcher.stopping or (now >= until and done >= at_least):
+                if done >= at_least and (now >= until or dispatcher.stopping != was_stopping):
                     break
                 check_at += _QUICK_RUN if is_timed and now - checked < _QUICK_SECONDS else 1
                 checked = now
@@ -286,16 +286,17 @@ class MailQueue:
                 kind, routes = type(message), self._routes
                 route = routes.get(kind) or self._route(kind)
                 if route is not None:
-                    handler, run = route.handler, route.context.copy().run
+                    handler, new_context = route.handler, route.context.copy
                     _tags.swap(route.owner.account.tag)
             if route is None:
                 self._dropped += 1
                 continue
             handled += 1
+            context = new_context()
             try:
-                run(handler, message)
+                context.run(handler, message)
             except BaseException as error:
-                self._handler_failed(message, error)
+                context.run(self._handler_failed, message, error)
         return handled
 
     def _answer(self, request: Request) -> None:
@@ -310,30 +311,54 @@ class MailQueue:
         self.dispatcher.failures.add_logged(source, error).report()
 
     def close(self) -> None:
-        self.deliver_all()
+        self._deliver(len(self.queue), max(self._stop_seconds, _TURN_SECONDS), 0)
         self.closed = True
-        late = self._refuse_all()
-        with self._room:
-            self._room.notify_all()
-        self._dropped += len(late)
-        self.stop_allowance.report([message for message in late if self._route(type(message))])
+        late = self._drop(len(self.queue), _CLOSED)
+        if unheard := [message for message in late if not isinstance(message, Request)]:
+            log.warning("the stop dropped mail that came after its last delivery: %s", _summary(unheard))
 
-    def _refuse_all(self) -> list[object]:
-        """Empty the queue. Return the messages of which no sender will hear. Any thread."""
-        unheard: list[object] = []
-        while True:
+    def _drop(self, count: int, reason: str) -> list[object]:
+        """Take `count` messages, and refuse the calls. Return those that a delivery would have handled."""
+        lost: list[object] = []
+        for _ in range(count):
             try:
                 item = self.queue.popleft()
             except IndexError:
-                return unheard
-            message = item[0] if type(item) is tuple else item
+                break  # a sender found the mailbox closed, and has emptied it
+            self._taken += 1
+            self._dropped += 1
+            message, about = item if type(item) is tuple else (item, None)
             if isinstance(message, Request):
-                message.refuse(self._closed_error())
-            else:
-                unheard.append(message)
+                message.refuse(ClosedError(reason))
+                if not message.reply.cancelled():
+                    lost.append(message)
+            elif (about is None or about in self.loaded) and self._route(type(message)):
+                lost.append(message)
+        self._offer_room()
+        return lost
 
-    def _closed_error(self) -> ClosedError:
-        return ClosedError("the mailbox is closed, because its engine has stopped: return when token.stopped")
+    def _refuse_all(self) -> None:
+        """Empty the queue of a closed mailbox. Any thread."""
+        with contextlib.suppress(IndexError):
+            while True:
+                item = self.queue.popleft()
+                if type(item) is tuple and isinstance(item[0], Request):
+                    item[0].refuse(ClosedError(_CLOSED))
 
     def stats(self) -> MailStats:
         return MailStats(len(self.queue), self.meter.total, self._dropped, self.meter.rate(_time.now()))
+
+
+def _describe(message: object) -> str:
+    if not isinstance(message, Request):
+        return f"the message {_checks.describe(type(message))!r}"
+    named = message.fn if hasattr(message.fn, "__qualname__") else type(message.fn)  # each repr would differ
+    return f"the {'on_unload' if message.is_clean_up else 'call'} {_checks.describe(named)!r}"
+
+
+def _summary(messages: list[object]) -> str:
+    shown = Counter(map(_describe, messages)).most_common(_MOST_KINDS_SHOWN)
+    parts = [f"{count:,} of {kind}" for kind, count in shown]
+    if rest := len(messages) - sum([count for _, count in shown]):
+        parts.append(f"{rest:,} more")
+    return "; ".join(parts)

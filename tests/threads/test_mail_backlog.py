@@ -1,15 +1,16 @@
-"""Slow handlers cost fake time: the scheduler's timer for frames, and a stand-in for real time for stops."""
+"""Slow handlers cost fake time, which the scheduler and the deadlines of a stop both read."""
 
 import asyncio
+import contextlib
 import logging
 import threading
-import types
+import time
 from dataclasses import dataclass
 
 import pytest
 
 import kerosene_async as ka
-from kerosene_async._threads import _mail_allowance
+from kerosene_async._threads import _mail_queue
 from tests.frames.support import PERIOD, advance, frames_done, hooks, timed
 from tests.support import FakeTimer, errors, turns, until
 from tests.threads.support import hosted
@@ -26,7 +27,19 @@ class Save:
 @pytest.fixture
 def timer(monkeypatch):
     timer = FakeTimer()
-    monkeypatch.setattr(_mail_allowance, "_time", types.SimpleNamespace(now=timer))
+
+    class DeadlineOnTheTimer(contextlib.AbstractContextManager):
+        def __init__(self, dispatcher, seconds):
+            self._at = timer() + seconds
+
+        def __exit__(self, *exception):
+            pass
+
+        @property
+        def passed(self):
+            return timer() >= self._at
+
+    monkeypatch.setattr(_mail_queue, "Deadline", DeadlineOnTheTimer)
     return timer
 
 
@@ -188,10 +201,10 @@ async def test_a_stop_gives_mail_its_timeout_and_logs_what_it_drops(fps, timer, 
     async with hosted(fps=fps, timer=timer, stop_timeout=1) as ctx:
         ctx.mailbox.on(int, slow(timer, seen))
         from_a_thread(ctx.mailbox.post, range(2000))
-    assert seen == list(range(256))
-    assert ctx.engine.stats().mail.dropped == 1744
+    assert seen == list(range(len(seen))) and 1 <= timer() < 1.25
+    assert ctx.engine.stats().mail.dropped == 2000 - len(seen)
     [record] = errors(caplog)
-    assert "1,744 of the message 'int' for module 'host'" in record.getMessage()
+    assert f"{2000 - len(seen):,} of the message 'int'" in record.getMessage()
     assert "raise stop_timeout" in record.getMessage()
 
 
@@ -203,7 +216,7 @@ async def test_a_stop_that_is_asked_for_during_a_delivery_bounds_that_delivery(f
         ctx.mailbox.on(Save, lambda message: ctx.engine.stop())
         from_a_thread(ctx.mailbox.post, [Save(), *range(2000)])
         await ctx.engine.wait_stopped()
-    assert len(seen) == 256
+    assert 1 <= timer() < 1.25
 
 
 async def test_the_loop_turns_while_a_stop_works_through_its_mail(timer):
@@ -225,11 +238,12 @@ async def test_each_caller_gets_its_answer_or_an_error(timer, caplog):
     async with hosted(timer=timer, stop_timeout=1) as ctx:
         replies = from_a_thread(lambda n: ctx.mailbox.call(handle, n), range(1000))
         assert replies.pop().cancel()
-    assert [reply.result(0) for reply in replies[:256]] == [None] * 256
-    for reply in replies[256:]:
-        with pytest.raises(ka.ClosedError, match=r"handle' was dropped.* stop_timeout of 1 s"):
+    assert [reply.result(0) for reply in replies[: len(seen)]] == [None] * len(seen)
+    for reply in replies[len(seen) :]:
+        with pytest.raises(ka.ClosedError, match=r"was dropped.* stop_timeout of 1 s"):
             reply.result(0)
-    assert len(errors(caplog)) == 1
+    [record] = errors(caplog)
+    assert f"{999 - len(seen)} of the call 'slow.<locals>.handle'" in record.getMessage()
 
 
 async def test_threads_that_wait_for_room_or_a_reply_are_not_left_behind(timer, caplog):
@@ -241,7 +255,7 @@ async def test_threads_that_wait_for_room_or_a_reply_are_not_left_behind(timer, 
             ctx.mailbox.post(1)
 
     def call(token):
-        while True:
+        while not token.stopped:
             ctx.mailbox.call(handle, 1).result()
 
     async with hosted(timer=timer, max_mail=500, stop_timeout=30) as ctx:
@@ -249,59 +263,55 @@ async def test_threads_that_wait_for_room_or_a_reply_are_not_left_behind(timer, 
         ctx.thread("poster", post)
         ctx.thread("caller", call)
         await until(lambda: ctx.engine.stats().mail.pending > 100)
-    assert ["ran out of time for mail" in each.getMessage() for each in errors(caplog)] == [True]
+    assert {"ran out of time for mail" in each.getMessage() for each in errors(caplog)} == {True}
 
 
-async def test_a_backlog_costs_no_other_handler_its_last_word_and_no_object_its_unload(timer):
-    seen, saves, unloaded = [], [], []
-    async with hosted(timer=timer, stop_timeout=1) as ctx:
-        ctx.mailbox.on(int, slow(timer, seen))
-        ctx.mailbox.on(Save, slow(timer, saves))
-        registry = ctx.registry()
-        for n in range(200):
-            registry.add(n, slow(timer, unloaded))
-        from_a_thread(ctx.mailbox.post, [*range(2000), Save()])
-        reply = ctx.mailbox.call(len, saves)
-    assert (len(seen), reply.result(0), len(unloaded)) == (256, 1, 200)
-
-
-async def test_a_long_call_that_runs_past_the_timeout_does_not_cost_a_stop_hook_its_save(timer, monkeypatch):
-    monkeypatch.setattr("kerosene_async._platform.debugger_is_loaded", lambda: False)
-    seen, saves = [], []
+async def test_a_backlog_costs_a_stop_hook_no_call_and_no_object_its_unload(timer):
+    saves, unloaded = [], []
 
     @ka.module
     async def saver(ctx):
-        ctx.mailbox.on(int, slow(timer, seen, 0.875))
+        ctx.mailbox.on(int, slow(timer, []))
+        registry = ctx.registry()
+        for n in range(200):
+            registry.add(n, slow(timer, unloaded))
         yield
         await ctx.mailbox.call(saves.append, "saved")
 
     async with hosted(saver, timer=timer, stop_timeout=1) as ctx:
-        from_a_thread(ctx.mailbox.post, range(10))
-    assert (seen, saves) == ([0, 1], ["saved"])
+        from_a_thread(ctx.mailbox.post, range(2000))
+    assert (saves, len(unloaded)) == (["saved"], 200)
 
 
-async def test_a_breakpoint_in_a_handler_does_not_lose_the_mail_behind_it(timer, monkeypatch):
-    monkeypatch.setattr("kerosene_async._platform.debugger_is_loaded", lambda: True)
-    seen = []
-    async with hosted(timer=timer, stop_timeout=1) as ctx:
-        ctx.mailbox.on(Save, slow(timer, [], 600))
+async def test_a_breakpoint_in_a_handler_does_not_lose_the_mail_behind_it(monkeypatch):
+    seen, real_time = [], time.perf_counter
+
+    def stand_still(message):
+        monkeypatch.setattr("kerosene_async._time.now", lambda: real_time() + 600)
+
+    timer = FakeTimer()
+    async with hosted(timer=timer, stop_timeout=60) as ctx:
+        ctx.mailbox.on(Save, stand_still)
         ctx.mailbox.on(int, slow(timer, seen))
-        from_a_thread(ctx.mailbox.post, [Save(), *range(100)])
-    assert len(seen) == 100
+        from_a_thread(ctx.mailbox.post, [*range(100), Save(), *range(100)])
+    assert len(seen) == 200
 
 
-async def test_many_slow_handlers_and_unloads_together_are_bounded_too(timer, caplog):
+async def test_a_drain_counts_only_what_it_lost_and_names_the_commonest_kinds(timer, caplog):
     kinds = [type(f"Kind{n}", (), {}) for n in range(100)]
-    async with hosted(timer=timer, stop_timeout=1) as ctx:
+    seen = []
+    async with hosted(timer=timer) as ctx:
         registry = ctx.registry()
+        gone = registry.add("gone")
         for kind in kinds:
-            ctx.mailbox.on(kind, slow(timer, []))
+            ctx.mailbox.on(kind, slow(timer, seen))
             for _ in range(20):
                 ctx.mailbox.post(kind())
-                registry.add(kind, slow(timer, []))
-    assert timer() == 1.25 + 1
+            ctx.mailbox.post(kind(), about=gone)
+        registry.unload(gone)
+        assert await ctx.mailbox._mail.drain(1) == 2000 - len(seen) > 0
     [record] = errors(caplog)
-    assert "1,744 of the on_unload" in record.getMessage() and " more. " in record.getMessage()
+    assert "20 of the message" in record.getMessage() and " more. " in record.getMessage()
 
 
 async def test_a_module_with_a_longer_timeout_gets_that_long_for_its_mail(timer, caplog):

@@ -354,3 +354,30 @@ def test_frames_go_on_and_sigterm_arrives_while_a_thread_posts_without_pause():
             child.kill()
     assert (child.returncode, output) == (0, "saved\n")
     assert "Traceback" not in problems
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+async def test_each_message_and_the_log_of_its_failure_have_a_context_of_their_own(workers, caplog):
+    user = contextvars.ContextVar("user", default="nobody")
+    seen, logged_as = [], []
+
+    def handle(login):
+        seen.append(user.get())
+        user.set(login)
+        raise ValueError(login)
+
+    def note_user(record):
+        logged_as.append(user.get())
+        return True
+
+    caplog.handler.addFilter(note_user)
+    try:
+        async with hosted(workers=workers) as ctx:
+            user.set("guest")
+            ctx.mailbox.on(str, handle)
+            user.set("sender")
+            ctx.mailbox.post("ann")
+            ctx.mailbox.post("bob")
+    finally:
+        caplog.handler.removeFilter(note_user)
+    assert (seen, logged_as) == (["guest", "guest"], ["ann", "bob"])
