@@ -95,6 +95,7 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         self._has_stepped = False  # since it was evicted
         self._spawned_at = 0.0
         self._older_in_set = self._newer_in_set = self._led = self._relations = self._share = None
+        self._chooser = self._serial = 0
         self._follows = False
         self._adopts = False  # the tasks that it creates
         self._is_task = False  # it is an adopted task, and keeps asyncio's rules where a job's differ

@@ -24,6 +24,7 @@ cdef class Slot:
     cdef Limit limit
     cdef bint held
 
+    cdef lend(self)
     cdef give_back(self)
 
 @cython.locals(slot=Slot, held=list, length=Py_ssize_t)

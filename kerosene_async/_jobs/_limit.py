@@ -109,6 +109,9 @@ class Slot:
         self.limit = limit
         self.held: bool = True
 
+    def lend(self) -> None:
+        """Its job has suspended."""
+
     def give_back(self) -> None:
         """Its job has ended."""
         if self.held:

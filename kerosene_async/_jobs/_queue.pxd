@@ -16,6 +16,7 @@ cdef class Node:
     cdef readonly long long _age
     cdef object _led, _relations, _share
     cdef unsigned char _level, _place, _own_level, _follows
+    cdef unsigned int _chooser, _serial
 
     cdef int _wake(self) except -1
     cdef bint _can_be_evicted_later(self) except -1

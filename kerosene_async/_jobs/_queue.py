@@ -48,6 +48,7 @@ class Node:
 
     __slots__ = (
         "_age",
+        "_chooser",
         "_follows",
         "_lane",
         "_led",
@@ -61,6 +62,7 @@ class Node:
         "_place",
         "_prev",
         "_relations",
+        "_serial",
         "_set",
         "_share",
     )
@@ -79,6 +81,8 @@ class Node:
         _age: int
         # The rest are a job's alone.
         _own_level: int  # its level with nothing lent to it
+        _chooser: int  # the `_serial` of the job that chose its priority, or 0
+        _serial: int  # 0 until it chooses a priority; a number, so that nothing keeps an ended job alive
         _follows: bool  # it has its priority from the leader of its `_set`
         _led: Any  # the newest JobSet that it leads; each of those has the next in `led_before`
         _relations: Any

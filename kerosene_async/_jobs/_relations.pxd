@@ -4,6 +4,8 @@ from . cimport _promise, _queue
 from ._promise cimport Promise
 from ._queue cimport Node
 
+cdef object _serials
+
 @cython.final
 cdef class Relations:
     cdef readonly list at_end, locks, watchers
@@ -13,6 +15,8 @@ cdef class Relations:
 
 cpdef Relations of(Node job)
 cpdef int level_as_seen(Node job) except -1
+cdef int note_chooser(Node work, Node chooser) except -1
+cpdef unsigned int serial_of(Node job) except 0
 @cython.locals(family=list, job=Node)
 cdef set_own_level(Node first, int level)
 cdef raise_for_clean_up(Node job)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from . import _promise, _queue
 from ._promise import Promise
 from ._queue import Node
+
+_serials = itertools.count()
 
 
 class Relations:
@@ -33,6 +36,18 @@ def of(job: Node) -> Relations:
 def level_as_seen(job: Node) -> int:
     """HIGH, MEDIUM or LOW: a place in a frame is not passed on."""
     return max(job._level, _queue.HIGH)
+
+
+def note_chooser(work: Node, chooser: Node | None) -> None:
+    """`chooser` has given a job or a pool call its priority, and so will lend it nothing by awaiting it."""
+    if chooser is not None and chooser is not work:
+        work._chooser = serial_of(chooser)
+
+
+def serial_of(job: Node) -> int:
+    if not job._serial:
+        job._serial = next(_serials) % 0xFFFFFFFF + 1
+    return job._serial
 
 
 def set_own_level(first: Node, level: int) -> None:
