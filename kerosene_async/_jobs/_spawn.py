@@ -247,6 +247,8 @@ def _start(
         job = new_job(owner, coro, context, level, name)
         if slot is not None:
             job._slot = slot
+    if priority is not None and running is not None:
+        _relations.note_chooser(job, running.current)
     if counter is not None:
         job._counter = counter
         job._counter._increase(1, True)

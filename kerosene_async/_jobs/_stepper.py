@@ -123,6 +123,8 @@ class Stepper(SliceRunner):
         if value is box:
             value, box[0] = box[0], None
             self._suspend(job, value)
+            if job._slot is not None:
+                job._slot.lend()
         elif job._cancel_pending:
             job._end(_promise.CANCELLED, job._value)
         else:
