@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import gc
 import math
@@ -9,12 +10,16 @@ import numbers
 import threading
 from collections import deque
 from collections.abc import Iterator
+from contextvars import Context
 from dataclasses import dataclass
+from itertools import accumulate, count
+from operator import and_
 from types import SimpleNamespace
 
 from .. import _time
 from .._jobs._instruments import Instruments
 from .._platform import GC_KIND, undone_in_forked_child
+from ._gc_callbacks import GcCallbacks, calls
 from ._gc_threshold import GcThreshold
 from ._heap_gauge import HeapGauge
 from ._stats import Percentiles, percentiles
@@ -26,7 +31,11 @@ DEFAULT_GROWTH = 2.0
 _MIDDLE_SECONDS = 0.001
 _MIDDLE_OBJECTS = 10_000
 
+_STEER_EVERY = 0.1  # seconds; for when no frames run
+_FULL_GENERATIONS = frozenset({0, 1, 2} if GC_KIND == "whole heap" else {2})
+
 _in_charge = threading.Lock()  # the settings are the process's, so one engine at a time changes them
+_installed: list[Collector] = []
 
 # Of `collect_all`. The program has chosen its moment, so the watchdog does not report the pause.
 last_request = SimpleNamespace(ended_at=-math.inf)
@@ -64,6 +73,8 @@ def collect_all() -> None:
         gc.collect()
         last_request.ended_at = _time.now()
         if gc.get_stats()[2]["collections"] != before:
+            for collector in _installed.copy():
+                collector.steer()
             return
         _time.nap(0.001)
 
@@ -80,36 +91,59 @@ class Collector:
     """
 
     def __init__(self, instruments: Instruments, manage: bool, growth: float = DEFAULT_GROWTH) -> None:
-        self.seconds = 0.0
-        """The running total of time in collections, whoever started them."""
-        self._instruments = instruments
         self._growth = growth
         self._manage = manage
         self._awaits_charge = False
         self._gauge: HeapGauge | None = None  # while it is in charge
         self._threshold = GcThreshold()
         self._holding = self._in_frame = self._has_had_frames = False
-        self._started = 0.0
-        self._middle_seconds = 0.0  # spent on the objects that are now in the middle generation
-        self._collections = self._full = self._full_in_frames = 0
+        self._timer: asyncio.TimerHandle | None = None
         self._pauses: deque[float] = deque(maxlen=600)
+        self._totals = deque([(0, 0, 0, 0.0)], maxlen=1)  # the first four fields of CollectorStats
+        self._measured_after = 0  # the full collection from which the gauge measures growth
+        self._measuring_seconds = 0.0
+        self._middle_emptied_at = 0.0  # as a reading of `seconds`
+
+    @property
+    def seconds(self) -> float:
+        """The running total of time in collections, whoever started them. Any thread."""
+        return self._totals[0][3] + self._measuring_seconds
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
-        gc.callbacks.append(self._on_collection)
-        try:
-            with undone_in_forked_child(self._uninstall):
-                self._awaits_charge = self._manage
-                self._take_charge()
-                yield
-        finally:
-            self._uninstall()
+        callbacks = GcCallbacks()
+        with callbacks.stepping(self._recording(callbacks)):
+            _installed.append(self)
+            try:
+                with undone_in_forked_child(self._uninstall):
+                    self._awaits_charge = self._manage
+                    self._take_charge()
+                    if self._manage:
+                        self._steer_at_intervals(asyncio.get_running_loop())
+                    yield
+            finally:
+                self._uninstall()
+
+    def _recording(self, callbacks: GcCallbacks) -> Iterator[object]:
+        def are_full() -> Iterator[bool]:
+            return map(_FULL_GENERATIONS.__contains__, callbacks.generations())
+
+        totals = zip(
+            count(1),
+            accumulate(map(int, are_full())),
+            accumulate(map(int, map(and_, are_full(), calls(getattr, self, "_in_frame")))),
+            accumulate(callbacks.pauses()),
+        )
+        return zip(
+            map(self._pauses.append, callbacks.pauses()), map(self._totals.append, totals), strict=True
+        )
 
     def _take_charge(self) -> None:
         if self._awaits_charge and _in_charge.acquire(blocking=False):
             self._awaits_charge = False
             gauge = HeapGauge(self._growth)
             if gauge.can_measure:
+                self._measured_after = self._totals[0][1]
                 self._hold_back(gauge)
                 self._gauge = gauge
             else:
@@ -117,7 +151,9 @@ class Collector:
 
     def _uninstall(self) -> None:
         with contextlib.suppress(ValueError):  # a forked child has done this already
-            gc.callbacks.remove(self._on_collection)
+            _installed.remove(self)
+        if self._timer is not None:
+            self._timer.cancel()
         self._awaits_charge = False
         if self._gauge is not None:
             self._gauge = None
@@ -129,6 +165,7 @@ class Collector:
         """Clear away start-up's garbage, and measure growth from what start-up built."""
         if self._gauge is not None and self._growth != math.inf and _is_on():
             gc.collect()
+            self.steer()
             self._pauses.clear()  # no frame felt that one
 
     def frame_began(self) -> None:
@@ -153,13 +190,17 @@ class Collector:
             gc.enable()
 
     def _collect_what_is_due(self, gauge: HeapGauge) -> None:
-        self._hold_back(gauge)  # the program may have set thresholds of its own
+        self.steer()
         if gauge.is_overgrown():
             gc.collect()
+            self.steer()
         elif GC_KIND == "incremental":
             gc.collect(0)  # there, 1 means a part of the old objects, which can be most of them
         elif GC_KIND == "generational":
-            is_large = self._middle_seconds > _MIDDLE_SECONDS or gc.get_count()[0] > _MIDDLE_OBJECTS
+            young, in_middle, _ = gc.get_count()
+            if not in_middle:
+                self._middle_emptied_at = self.seconds
+            is_large = self.seconds - self._middle_emptied_at > _MIDDLE_SECONDS or young > _MIDDLE_OBJECTS
             gc.collect(1 if is_large else 0)
 
     def _hold_back(self, gauge: HeapGauge) -> None:
@@ -168,39 +209,31 @@ class Collector:
         if GC_KIND == "generational" or self._has_had_frames or self._growth == math.inf:
             self._threshold.hold_back(gauge.headroom)
 
-    def _on_collection(self, phase: str, info: dict[str, int]) -> None:
-        """Any thread, but one at a time."""
-        if phase == "start":
-            self._started = _time.now()
-            return
-        generation = info["generation"]
-        is_full = generation == 2 or GC_KIND == "whole heap"
-        if (gauge := self._gauge) is not None:
-            self._steer(gauge, is_full)
-        now = _time.now()
-        pause = now - (self._started or now)  # no start is known if it was installed in mid-collection
-        self.seconds += pause
-        self._middle_seconds = 0.0 if generation else self._middle_seconds + pause
-        self._pauses.append(pause)
-        self._collections += 1
-        if is_full:
-            self._full += 1
-            self._full_in_frames += self._in_frame
-        if self._instruments.want_spans:
-            self._instruments.tell("span", "gc", generation, now - pause, now)
+    def _steer_at_intervals(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._timer = loop.call_later(_STEER_EVERY, self._steer_at_intervals, loop, context=Context())
+        self.steer()
 
-    def _steer(self, gauge: HeapGauge, was_full: bool) -> None:
-        if was_full:
+    def steer(self) -> None:
+        """Catch up with any full collection, and tell Python whether the next is due. Any thread."""
+        if (gauge := self._gauge) is None:
+            return
+        if self._measured_after != (full := self._totals[0][1]):
+            self._measured_after = full
+            began = _time.now()
             gauge.start_over()
-            self._hold_back(gauge)
-        elif gauge.is_overgrown():
+            self._measuring_seconds += _time.now() - began
+        if gauge.is_overgrown():
             self._threshold.let_through()
+        else:
+            self._hold_back(gauge)
         if self._gauge is None:  # the engine's thread has uninstalled it meanwhile
             self._threshold.restore()
 
     def stats(self) -> CollectorStats:
-        pause = percentiles(self._pauses.copy())
-        return CollectorStats(self._collections, self._full, self._full_in_frames, self.seconds, pause)
+        collections, full, full_in_frames, _ = self._totals[0]
+        return CollectorStats(
+            collections, full, full_in_frames, self.seconds, percentiles(self._pauses.copy())
+        )
 
 
 def _is_on() -> bool:

@@ -25,7 +25,10 @@ class GcThreshold:
     def hold_back(self, headroom: float) -> None:
         """`headroom` is how many objects the heap may gain before a full collection is due."""
         if GC_KIND == "generational":
-            self._write(_NEVER)
+            # This threshold counts collections of the middle generation. Each call moves it on, so Python
+            # reaches it only if the heap can have used up its headroom while the loop was blocked.
+            young, middle, _ = gc.get_threshold()
+            self._write(int(min(gc.get_count()[2] + headroom / max(young * middle, 1), _NEVER)))
         elif GC_KIND == "incremental":
             self._write(_MORE_THAN_A_FRAME_MAKES)
         else:

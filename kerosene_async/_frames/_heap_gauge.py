@@ -44,8 +44,6 @@ class HeapGauge:
     def __init__(self, growth: float) -> None:
         self._growth = growth
         self._resident_grew = False
-        # Both may import a module, which is not safe later, inside a collection that interrupts an import.
-        self._has_resident = resident() is not None
         self._trim = _platform.find_malloc_trim()
         self.start_over()
 
@@ -65,7 +63,7 @@ class HeapGauge:
             self._trim()  # or the garbage would count as live, and the limit climb for ever
         now = _time.now()
         self._blocks = _Measure(sys.getallocatedblocks(), now)
-        self._resident = _Measure((self._has_resident and resident()) or 0, now)
+        self._resident = _Measure(resident() or 0, now)
         self._blocks_grew = self._resident_grew = False
 
     def is_overgrown(self) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import json
 import os
@@ -13,6 +14,8 @@ from types import TracebackType
 from typing import Any
 
 from .. import _checks, _time
+from .._assembly import Assembly
+from .._frames._gc_callbacks import GcCallbacks, calls
 from .._jobs import _spawn
 from .._jobs._dispatcher import Dispatcher
 from .._jobs._instruments import Instrument
@@ -62,13 +65,23 @@ class Recorder(Instrument):
         self._tag = _tags.tag_for("(trace)")
         self._last_step = (-1.0, self._origin, _time.thread_cpu())
         self._under_way: Iterator[None] = iter(())
+        self._collections: deque[tuple[int, float, float, int]] = deque(maxlen=max_events)
+        self._recording = contextlib.ExitStack()
         self.start()
 
     def start(self) -> None:
         self._dispatcher.instruments.attach(self)
+        engine = self._dispatcher.locals.get(Assembly)
+        if engine is not None and engine.settings.manage_gc is not None:
+            gc = GcCallbacks()
+            collections = zip(
+                gc.generations(), gc.starts(), calls(_time.now), calls(threading.get_ident), strict=True
+            )
+            self._recording.enter_context(gc.stepping(map(self._collections.append, collections)))
 
     def stop(self) -> None:
         self._dispatcher.instruments.detach(self)
+        self._recording.close()
 
     def stepped(self, job: Job[Any], start: float, end: float) -> None:
         self.span("job", job, start, end)
@@ -82,12 +95,34 @@ class Recorder(Instrument):
                 subject = subject.get_name()
                 if self._own_timer:
                     start, end = self._in_real_time(start, end)
-            began = max(0, int((start - self._origin) * 1e9))
-            length = max(0, int((end - self._origin) * 1e9) - began)
+            if self._collections:
+                self._add_collections()
             thread = threading.current_thread()
-            self.spans.append((kind, subject, level, module, thread.ident or 0, thread.name, began, length))
+            self._add(kind, subject, level, module, thread.ident or 0, thread.name, start, end)
         finally:
             _tags.swap(outer)
+
+    def _add_collections(self) -> None:
+        names = {thread.ident: thread.name for thread in threading.enumerate()}
+        with contextlib.suppress(IndexError):  # none is left
+            while True:
+                generation, start, end, thread = self._collections.popleft()
+                self._add("gc", generation, 0, None, thread, names.get(thread, "ended thread"), start, end)
+
+    def _add(
+        self,
+        kind: str,
+        subject: Any,
+        level: int,
+        module: str | None,
+        thread: int,
+        name: str,
+        start: float,
+        end: float,
+    ) -> None:
+        began = max(0, int((start - self._origin) * 1e9))
+        length = max(0, int((end - self._origin) * 1e9) - began)
+        self.spans.append((kind, subject, level, module, thread, name, began, length))
 
     def _in_real_time(self, start: float, end: float) -> tuple[float, float]:
         """Place a step that a stand-in timer measured. The loop may have slept before a slice's first."""
@@ -96,10 +131,12 @@ class Recorder(Instrument):
         return (last_now if start == last_end else max(last_now, now - (cpu - last_cpu))), now
 
     def write(self) -> None:
+        self._add_collections()
         _finish(self._begin(self.path, self.spans.copy()))
 
     async def save(self, path: str) -> int:
         """Write a little at a time, so that frames go on. If cancelled, write the rest at once."""
+        self._add_collections()
         spans = self.spans.copy()
         writing = self._begin(path, spans)
         try:

@@ -105,3 +105,34 @@ async def test_an_embedded_engine_leaves_the_collector_alone(fps):
     async with ka.Engine([hooks(update=update)], fps=fps) as engine:
         await (engine.wait_stopped() if fps else engine.step())
     assert seen == [before]
+
+
+@pytest.mark.parametrize(
+    "way",
+    [
+        "ka.run(engine, trace=path)",
+        "ka.run(engine, manage_gc=False)",
+        "with engine.hosted(manage_gc=True) as host: host.tick()",
+    ],
+)
+def test_no_python_code_runs_inside_a_collection(way, tmp_path):
+    """It could give up the GIL in the middle of `pickle.dumps` on another thread, and tear a save."""
+    child = run_python(f"""
+        import gc, sys, kerosene_async as ka
+
+        class Game(ka.Game):
+            async def update(self, frame):
+                gc.collect()
+                called, before = [], engine.stats().gc
+                sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame.f_code))
+                gc.collect(0), gc.collect()
+                sys.setprofile(None)
+                after = engine.stats().gc
+                print(called, after.collections - before.collections, after.seconds > before.seconds)
+                print(after.full_in_frames - before.full_in_frames == after.full - before.full > 0)
+                engine.stop()
+
+        engine, path = ka.Engine(game=Game()), {str(tmp_path / "trace.json")!r}
+        {way}
+    """)
+    assert (child.stdout, child.stderr) == ("[] 2 True\nTrue\n", "")

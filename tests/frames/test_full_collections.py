@@ -301,17 +301,19 @@ def test_a_game_that_switches_collection_off_midway_gets_its_other_thresholds_ba
     """) == [None, True]
 
 
-@pytest.mark.skipif(sys.platform not in ("linux", "win32"), reason="needs the resident size")
-def test_no_collection_imports_a_module():
-    assert outcome("""
-        def script(engine):
-            modules, before = set(sys.modules), full(engine)
-            picture = b"x" * 2 * ka.memory.snapshot().resident
-            yield
-            return full(engine) - before, sorted(sys.modules.keys() - modules)
+def test_garbage_is_bounded_while_the_loop_is_blocked():
+    [most] = outcome("""
+        class Importer(ka.Module):
+            async def start(self, ctx):
+                batches = collections.deque(maxlen=10)
+                for _ in range(200):
+                    batches.append([Node() for _ in range(5000)])
+                print(Node.most)
+                ctx.engine.stop()
 
-        play(script)
-    """) == [[1, []]]
+        ka.run(Importer(), watchdog=None)
+    """)
+    assert most < 200 * 5000 / 2
 
 
 def test_a_first_threshold_of_zero_switches_collection_off_as_it_does_in_python():
@@ -340,15 +342,19 @@ def test_of_two_collectors_the_second_takes_over_and_the_last_leaves_no_trace():
             collector.frame_ended()
             return held
 
+        async def overlap():
+            with contextlib.ExitStack() as stack:
+                with first.installed():
+                    stack.enter_context(second.installed())
+                    seen = [holds_in_frames(first), holds_in_frames(second)]
+                seen.append(holds_in_frames(second))
+                seconds = second.seconds
+                gc.collect()
+            return seen, seconds
+
         state = lambda: (gc.get_threshold(), gc.isenabled(), gc.callbacks[:])
         before = state()
         first, second = Collector(Instruments(), True), Collector(Instruments(), True)
-        with contextlib.ExitStack() as stack:
-            with first.installed():
-                stack.enter_context(second.installed())
-                seen = [holds_in_frames(first), holds_in_frames(second)]
-            seen.append(holds_in_frames(second))
-            seconds = second.seconds
-            gc.collect()
+        seen, seconds = asyncio.run(overlap())
         print(json.dumps([seen, state() == before, seconds < second.seconds == second.stats().seconds]))
     """) == [[[True, False, True], True, True]]
