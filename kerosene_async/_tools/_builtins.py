@@ -24,8 +24,8 @@ from ._text import counted, one_line
 from ._trace import Recorder, claim
 
 NAMES = (
-    *("help", "mem", "modules", "jobs", "cancel", "threads", "pools", "frame", "pause", "resume", "step"),
-    *("timescale", "trace", "wait", "quit"),
+    *("help", "mem", "modules", "jobs", "cancel", "threads", "pools", "assets", "frame", "pause"),
+    *("resume", "step", "timescale", "trace", "wait", "quit"),
 )
 
 
@@ -42,7 +42,7 @@ def _checked(check: Callable[..., Any], *args: Any, **options: Any) -> Any:
 
 
 class Builtins:
-    def __init__(self, assembly: Assembly, commands: Mapping[str, Command]) -> None:
+    def __init__(self, assembly: Assembly, commands: Callable[[], Mapping[str, Command]]) -> None:
         self._assembly = assembly
         self._commands = commands
         self._last_mem: memory.Snapshot | None = None
@@ -54,12 +54,12 @@ class Builtins:
     def help(self, command: str | None = None) -> str:
         """List the commands, or explain one."""
         if command is not None:
-            if (found := self._commands.get(command.casefold())) is None:
-                raise unknown(command, self._commands)
+            if (found := self._commands().get(command.casefold())) is None:
+                raise unknown(command, self._commands())
             return f"{found.usage}\n{found.help}"
         rows = [
             (each.name, each.help.partition("\n")[0] + (f" ({each.module})" if each.module else ""))
-            for each in self._commands.values()
+            for each in self._commands().values()
         ]
         return _views.table("<<", rows) + "\nType help COMMAND for its arguments."
 

@@ -8,7 +8,8 @@ import functools
 import inspect
 import io
 import threading
-from collections.abc import Awaitable, Callable
+from collections import ChainMap
+from collections.abc import Awaitable, Callable, Mapping
 from contextvars import Context, copy_context
 from types import TracebackType
 from typing import Any
@@ -29,9 +30,9 @@ class Console:
 
     def __init__(self, assembly: Assembly) -> None:
         self._assembly = assembly
-        self._table: dict[str, Command] = {}  # by folded name
+        self._table: dict[str, Command] = {}  # those that were added, by folded name
         self._owners: dict[Command, tuple[Owner, Callable[[], Context]]] = {}
-        self._builtins = Builtins(assembly, self._table)
+        self._builtins = Builtins(assembly, lambda: self._commands)
 
     async def execute(self, line: str) -> str:
         """Run one line and return its output as plain text. Engine's thread only.
@@ -48,20 +49,10 @@ class Console:
             )
         return (await self._answer(line))[1]
 
-    @property
-    def _commands(self) -> dict[str, Command]:
-        """The built-in `assets` is there only while no module has a command of that name."""
-        if "assets" not in self._filled_table:
-            self._table["assets"] = Command("assets", self._builtins.assets)
-        return self._table
-
     @functools.cached_property
-    def _filled_table(self) -> dict[str, Command]:
-        """Filled on first use: most engines never run a command."""
-        added = self._table.copy()
-        self._table.clear()
-        self._table.update({name: Command(name, getattr(self._builtins, name)) for name in NAMES}, **added)
-        return self._table
+    def _commands(self) -> Mapping[str, Command]:
+        """An added command hides a built-in one. Made on first use: most engines never run a command."""
+        return ChainMap(self._table, {name: Command(name, getattr(self._builtins, name)) for name in NAMES})
 
     def _add(
         self,
@@ -73,10 +64,8 @@ class Console:
         if not name.isprintable() or name.split() != [name] or name[0] in "#'\"":
             raise ValueError(f"the name of a command must be one word that can be typed, not {name!r}")
         key = name.casefold()
-        if key == "assets" and key in self._table and self._table[key].module is None:
-            del self._table[key]
-        if key in NAMES or key in self._table:
-            module = self._table[key].module if key in self._table else None
+        if key in self._table:
+            module = self._table[key].module
             holder = "is built in" if module is None else f"belongs to module {module!r}"
             raise ValueError(f"the command {name!r} {holder}: choose another name")
         command = self._table[key] = Command(name, fn, None if owner is None else owner.account.module)

@@ -140,8 +140,10 @@ def _jobs(before: Reading, now: Reading, span: float) -> Panel:
 
 
 def _modules(before: Reading, now: Reading, span: float, most: int) -> Panel:
-    then, memory = before.stats.modules, now.memory
-    seconds = {name: each.seconds - then[name].seconds for name, each in now.stats.modules.items()}
+    memory = now.memory
+    then = {name: each.seconds for name, each in before.stats.modules.items()}
+    # A scene may be new since `before`, or have taken the name of one that has ended.
+    seconds = {name: max(0.0, each.seconds - then.get(name, 0.0)) for name, each in now.stats.modules.items()}
     names = list(seconds) if len(seconds) <= most else sorted(seconds, key=lambda name: -seconds[name])
     rows = [
         (

@@ -154,7 +154,6 @@ async def test_a_scopes_command_goes_with_the_scope():
 @pytest.mark.parametrize(
     ("name", "fn", "kind", "problem"),
     [
-        ("MEM", say, ValueError, "is built in"),
         ("Say", say, ValueError, "belongs to module 'cheats'"),
         ("two words", say, ValueError, "one word"),
         ("\x1b[2J", say, ValueError, "one word"),
@@ -168,6 +167,14 @@ async def test_a_command_that_could_not_be_typed_is_refused(name, fn, kind, prob
         with pytest.raises(kind, match=problem):
             engine.get("cheats").command(name, fn)
         assert await engine.console.execute("say so") == "so"
+
+
+async def test_a_command_hides_a_built_in_one_for_as_long_as_it_lasts():
+    async with adding() as engine:
+        async with engine.get("cheats").scope("level") as level:
+            level.command("Assets", lambda: "mine")
+            assert await engine.console.execute("assets") == "mine"
+        assert await engine.console.execute("assets") == "No asset caches."
 
 
 async def test_output_keeps_its_lines_and_loses_its_escape_sequences():

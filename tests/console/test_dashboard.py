@@ -52,6 +52,13 @@ async def test_it_shows_time_by_priority_and_time_and_memory_by_module():
         assert re.search(wanted, text)
 
 
+async def test_it_draws_scenes_that_have_started_or_been_replaced_since_the_last_reading():
+    low, high = await readings({"level": 0.25})
+    none = dataclasses.replace(low, stats=dataclasses.replace(low.stats, modules={}))
+    assert re.search(r"level +0 +25\.0%", "\n".join(draw(none, high)))
+    assert re.search(r"level +0 +0\.0%", "\n".join(draw(high, dataclasses.replace(low, at=2.0))))
+
+
 async def test_one_slow_frame_among_hundreds_is_a_full_bar():
     before, now = await readings({"ai": 0})
     frames = dataclasses.replace(now.stats.frames, recent=(0.001,) * 301 + (0.05,) + (0.001,) * 298)
