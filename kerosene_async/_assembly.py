@@ -5,12 +5,13 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from ._assets._engine_assets import EngineAssets
-from ._errors import ClosedError
+from ._errors import ClosedError, ModuleError, log
 from ._frames._clock import Beat, Clock
 from ._frames._collector import DEFAULT_GROWTH, Collector, CollectorStats
 from ._frames._drivers import Driver, PacedDriver, SteppedDriver
@@ -20,7 +21,9 @@ from ._frames._stats import FrameStats
 from ._frames._ticker import TickerStats
 from ._frames._ticks import TickDriver
 from ._frames._vsync import VsyncDriver
+from ._jobs._deadline import Timeouts
 from ._jobs._dispatcher import Dispatcher, calling_job
+from ._jobs._grace import Grace
 from ._jobs._idle import QUIET_TURNS_BESIDE_FUTURES, IdleWatch
 from ._jobs._job import owner_of
 from ._jobs._latch import Latch
@@ -30,7 +33,7 @@ from ._jobs._stats import SchedulerStats, scheduler_stats
 from ._lifecycle._ctx import Ctx
 from ._lifecycle._facilities import AddCommand, Facilities
 from ._lifecycle._holdings import Holdings
-from ._lifecycle._hooks import BaseModule
+from ._lifecycle._hooks import BaseModule, Phase
 from ._lifecycle._plan import Entry, StandIns, engines_own
 from ._lifecycle._runner import ModuleStats
 from ._lifecycle._scenes import Scenes
@@ -42,6 +45,8 @@ from ._threads._managed import ThreadStats
 from ._threads._pool import EnginePools, PoolStats
 from ._threads._streaming import MOST_STREAMING_WORKERS, Streaming, open_streaming
 
+_DEFAULT_GRACE = 1.0
+
 
 @dataclass(frozen=True, slots=True)
 class Settings:
@@ -51,8 +56,8 @@ class Settings:
     fps: float | None
     fixed_hz: float
     workers: int
-    stop_timeout: float
-    grace: float
+    timeouts: Timeouts
+    grace: float | None
     background_minimum: float
     max_mail: int
     vsync: bool
@@ -114,13 +119,14 @@ class Assembly:
         scheduler: Scheduler,
         clock: Clock,
         add_command: AddCommand,
+        stopped: Latch,
         on_stopped: Callable[[], object],
     ) -> None:
         self.settings = settings
         self.clock = clock
         is_virtual = settings.fps is None
         self.is_stepped = is_virtual and not settings.is_hosted
-        self.stopped = Latch()
+        self.stopped = stopped
         self.tools = contextlib.ExitStack()  # closed after the last module has stopped
         self.dispatcher = dispatcher = open_for_engine(scheduler, self.fail)
         dispatcher.locals[Assembly] = self
@@ -151,31 +157,39 @@ class Assembly:
             dispatcher,
             self.mail,
             self.frames,
+            self.pools,
             Streaming(),
             self.assets,
             housekeeping=Owner(dispatcher, "the engine", Role.ENGINE),
-            has_grace=bool(settings.grace),
+            has_grace=settings.grace != 0,
+            has_game=any(entry.phase is Phase.GAME for entry in settings.entries),
             allows_threads=bool(settings.workers) or settings.threads_without_workers,
             threaded_tickers=bool(settings.workers) and not is_virtual,
             add_command=add_command,
             new_scene=self.scenes.new,
             scene_entries=self.scenes.entries,
             fail=self.fail,
+            fail_at_exit=lambda failure: self.supervisor.fail_at_exit(failure),
         )
-        streaming = engines_own(StreamingModule(settings.workers), settings.entries, settings.stop_timeout)
+        streaming = engines_own(StreamingModule(settings.workers), settings.entries, settings.timeouts)
         self.entries = self.scenes.modules = [streaming, *settings.entries]
-        self.supervisor = Supervisor(
+        self.supervisor: Supervisor = Supervisor(
             facilities,
             self.entries,
             settings.stand_ins,
-            settings.stop_timeout,
-            settings.grace,
-            self.pools.calls,
+            settings.timeouts,
+            self._new_grace(),
+            stopped,
             self.driver.start,
             self._take_apart,
         )
         self._scheduler = scheduler
         self._on_stopped = on_stopped
+
+    def _new_grace(self) -> Grace | None:
+        if (given := self.settings.grace) is None:
+            return Grace(self.dispatcher, _DEFAULT_GRACE, self.settle if self.is_stepped else None)
+        return Grace(self.dispatcher, given) if given else None
 
     def begin(self) -> None:
         engine_threads.append(self.dispatcher.thread)
@@ -204,6 +218,10 @@ class Assembly:
         ]
 
     def _take_apart(self) -> None:
+        if dropped := self.pools.close_abandoned():
+            error = ModuleError(f"{dropped} submitted calls never ran, on a pool whose block was left behind")
+            log.error("%s: allow longer with stop_timeout, or use ctx.pool()", error)
+            self.fail(error)
         self.mail.close()
         self.frames.waits.close()
         close_for_engine(self._scheduler)
@@ -244,14 +262,16 @@ class Assembly:
         if self.error is not None:
             raise self.error
 
-    async def settle(self) -> None:
+    async def settle(self, most: float = math.inf) -> None:
+        """`most` is in seconds of the scheduler's timer."""
         if (job := calling_job()) is not None and owner_of(job).dispatcher is self.dispatcher:
             raise RuntimeError(
                 f"job {job.get_name()!r} cannot await settle(): call it from outside the engine's jobs"
             )
         self.dispatcher.turns.waits_at_idle = 0  # unlike each frame, it can afford to follow old waits again
+        until = self.dispatcher.turns.stamp + most
         with contextlib.closing(IdleWatch(self.dispatcher, QUIET_TURNS_BESIDE_FUTURES)) as watch:
-            while True:
+            while self.dispatcher.turns.stamp < until:
                 if self.mail.queue or self.pools.have_calls():
                     watch.restart()
                     await asyncio.sleep(0.001 if self.settings.workers and not watch.saw_work() else 0)

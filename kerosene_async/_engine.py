@@ -18,6 +18,7 @@ from ._frames._clock import Clock
 from ._frames._collector import DEFAULT_GROWTH, check_growth, collect_all
 from ._hosted import Host
 from ._jobs._cancellation import is_finalising, wait_through_cancel
+from ._jobs._deadline import Timeouts, timeouts_for
 from ._jobs._grace import check_grace
 from ._jobs._latch import Latch
 from ._jobs._scheduler import OnError, Scheduler, Wrap, is_own_job_calling
@@ -46,8 +47,9 @@ class Engine:
     `fps=None` runs frames only through `step()`; `math.inf` is uncapped. `workers=0` starts no thread.
     With `vsync`, the modules' `present` hooks flip the display, and frames follow its refresh.
     Each priority with work gets `background_minimum` seconds between frames, however late they are.
-    When it stops, jobs and pool calls get `grace` seconds in all to finish before any is cancelled.
-    Cancelling the task that is leaving cuts that short.
+    When it stops, jobs get `grace` seconds to finish before they are cancelled, and then drains get as long:
+    by default 1 s, which on virtual time takes no real time. Cancelling the leaving task cuts that short.
+    What will not stop is left behind after `stop_timeout`: by default 5 s, and 60 s for a `stop` hook.
     The options from `time_slice` on are those of Scheduler; the timer also decides when frames are due.
     """
 
@@ -73,8 +75,8 @@ class Engine:
         fixed_hz: float = 60,
         vsync: bool | None = None,
         workers: int | None = None,
-        stop_timeout: float = 5.0,
-        grace: float = 0,
+        stop_timeout: float | None = None,
+        grace: float | None = None,
         background_minimum: float = 0.001,
         max_mail: int = CAPACITY,
         time_slice: float = DEFAULT_TIME_SLICE,
@@ -84,17 +86,17 @@ class Engine:
         wrap: Wrap | None = None,
         on_error: OnError | None = None,
     ) -> None:
-        stop_timeout = _checks.number("stop_timeout", stop_timeout, zero=True, infinite=True)
+        timeouts = timeouts_for("stop_timeout", stop_timeout, Timeouts())
         self._settings = Settings(
             fps=None if fps is None else _checks.number("fps", fps, infinite=True),
             fixed_hz=_checks.number("fixed_hz", fixed_hz),
             workers=workers_for_engine(workers),
-            stop_timeout=stop_timeout,
-            grace=check_grace(grace),
+            timeouts=timeouts,
+            grace=None if grace is None else check_grace(grace),
             background_minimum=_checks.number("background_minimum", background_minimum, zero=True),
             max_mail=_checks.whole_number("max_mail", max_mail, 1),
             vsync=vsync is not None and _checks.flag("vsync", vsync),
-            entries=plan(modules, game, stop_timeout),
+            entries=plan(modules, game, timeouts),
         )
         if vsync:
             add_present_hooks(self._settings.entries)
@@ -104,7 +106,7 @@ class Engine:
             timer = CountingTimer()
         self.scheduler = Scheduler(
             time_slice,
-            stop_timeout=stop_timeout,
+            stop_timeout=timeouts.ignoring,
             timer=timer,
             adopt_tasks=adopt_tasks,
             minimum_share=minimum_share,
@@ -127,6 +129,7 @@ class Engine:
             self.scheduler,
             self.clock,
             add_command=lambda *command: add_command(self._console, *command),
+            stopped=self._stopped,
             on_stopped=self._on_stopped,
         )
         self._console: Console = Console(assembly)
@@ -152,7 +155,7 @@ class Engine:
         if is_finalising(error):
             return
         if is_own_job_calling(self._assembly.dispatcher):
-            await self._stopped.wait()  # the stop waits for this job, so its cancellation must get through
+            await self.wait_stopped()  # the stop waits for this job, so its cancellation must get through
         cancelled = await wait_through_cancel(self._stopped.wait, self._assembly.supervisor.end_grace)
         if (outcome := self._entering_task.outcome(self.error, cancelled)) is not None:
             raise outcome
@@ -202,7 +205,12 @@ class Engine:
             self._opened.stop()
 
     async def wait_stopped(self) -> None:
-        """Suspend until every module has stopped; then see `error`. Any loop; can be cancelled."""
+        """Suspend until every module has stopped; then see `error`. Any loop; can be cancelled.
+
+        One of the engine's own jobs cannot outlast it, and is cancelled as soon as it begins to stop.
+        """
+        if self._opened is not None:
+            self._opened.frames.waits.on_wait()
         await self._stopped.wait()
 
     @overload
@@ -255,8 +263,7 @@ class Engine:
         return self._opened
 
     def _on_stopped(self) -> None:
-        self._stopped.open()  # before the cancellation, so that whoever watches for it is told first
-        if self.error is not None:
+        if self.error is not None:  # after `_stopped` has opened, so that whoever watches is told first
             self._entering_task.interrupt()
 
 

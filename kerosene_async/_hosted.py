@@ -125,7 +125,7 @@ class Host:
             self._finish()
         finally:
             self._finish()  # again, if a plain task's SystemExit has broken out of the loop
-            timeout = 0.0 if self._assembly is None else self._assembly.settings.stop_timeout
+            timeout = 0.0 if self._assembly is None else self._assembly.settings.timeouts.ignoring
             self._run_until(self._start_task(clear_loop(timeout)).done)
 
     def _abandon(self) -> None:

@@ -119,7 +119,7 @@ def run(
                 if opened:  # it is still running if a plain task's SystemExit has broken out of the loop
                     engine.stop()
                     runner.run(engine.wait_stopped())
-                runner.run(clear_loop(settings_of(engine).stop_timeout))
+                runner.run(clear_loop(settings_of(engine).timeouts.ignoring))
     if exit is not None:
         raise exit
     if signal.SIGINT in received:

@@ -266,16 +266,17 @@ class Frames:
         self._drivers.evict()
 
     async def halt(self, timeout: float) -> None:
-        """Let the frame under way end, unless it has stalled; then evict all that is tied to frames."""
+        """Let the frame under way end, unless it has stalled; then call no further hook."""
         if self.began_at is not None:
             with Deadline(self._dispatcher, min(timeout, STALL)) as deadline:
                 await deadline.wait_for(self._frame_ended)
-        owners = [self._driver_owner, *map(owner_of, self.jobs.hook.jobs())]
-        for owner in owners:
-            owner.close(timeout)
-        for jobs in (self.jobs.high, self.jobs.medium, self.jobs.last_medium):
-            jobs.evict()
+        self._driver_owner.close(timeout)
         self.set_ticking(False)
-        for owner in owners:
+        await self._driver_owner.wait()
+
+    async def cancel_hook(self, timeout: float) -> None:
+        """After `halt`, and any grace: end the hook in which the last frame has stalled."""
+        for owner in map(owner_of, self.jobs.hook.jobs()):
+            owner.close(timeout)
             await owner.wait()
         self.halted = True

@@ -150,7 +150,7 @@ class ThreadTicker(Ticker):
                 continue
             due = next_due(due, now, period)
             clock = self._zone.clock
-            if not clock._is_held or single_steps != clock._single_steps:
+            if not self._dispatcher.stopping and (not clock._is_held or single_steps != clock._single_steps):
                 single_steps = clock._single_steps
                 previous, last = last, max(last, clock._flowing_time())
                 self._tick(min(last - previous, max(MAX_DT, 2 * period * clock._rate)))

@@ -39,6 +39,7 @@ class Waits:
         self.beat = beat
         self.alarms = Owner(dispatcher, "the engine", Role.ENGINE)  # of the jobs that end timeouts
         self.have_modules_started = False
+        self.on_wait: Callable[[], object] = lambda: None  # in a stop, it sees to it that the new wait ends
         self._dispatcher = dispatcher
         self._jobs = jobs
         self._zones = zones
@@ -67,9 +68,7 @@ class Waits:
     def check_caller(self, what: str) -> None:
         job = _dispatcher.calling_job()
         role = None if job is None else owner_of(job).role
-        if role is Role.LIFECYCLE and (
-            not self.have_modules_started or self._dispatcher.stopping or STARTED_BY_STOP.get()
-        ):
+        if role is Role.LIFECYCLE and (not self.have_modules_started or STARTED_BY_STOP.get()):
             raise RuntimeError(
                 f"{job.get_name()!r} cannot await {what}: no frames run while modules start or stop. "
                 "Spawn the work with ctx.spawn(), or use asyncio.sleep()."
@@ -82,11 +81,14 @@ class Waits:
     def moment(self, what: str, kind: str, distance: float, unscaled: bool) -> Moment:
         """`kind` names one of the Timelines."""
         self.check_caller(what)
+        if self._dispatcher.stopping and STARTED_BY_STOP.get():
+            raise RuntimeError(f"{what} cannot return, because frames have ended: use asyncio.sleep()")
+        self.on_wait()
         job, owner = _dispatcher.calling_job(), self.callers_owner()
         timeline: Timeline = getattr(self.timelines_of(owner, unscaled), kind)
         if job is not None and owner_of(job).dispatcher is self._dispatcher:
             return timeline.shared_moment(distance, owner)
-        return timeline.own_moment(distance, owner, job or asyncio.current_task())
+        return timeline.own_moment(distance, owner, _dispatcher.acting_job() or asyncio.current_task())
 
     def close(self) -> None:
         self._closed = True

@@ -6,7 +6,7 @@ from ._dispatcher cimport Dispatcher
 cdef class CancelWave:
     cdef Dispatcher _dispatcher
     cdef set _reached, _together
-    cdef list _next, spared
+    cdef list _next
     cdef bint _evicts
 
     cdef spread(self, object first, object message)

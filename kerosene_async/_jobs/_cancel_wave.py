@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from asyncio import CancelledError
 from typing import Any
 
-from .._errors import ClosedError
-from . import _stacks
 from ._dispatcher import Dispatcher
 
 
@@ -17,13 +14,12 @@ class CancelWave:
     While a wave spreads, `Job.cancel` hands those to `reach` and returns, so nothing recurses.
     """
 
-    __slots__ = ("_dispatcher", "_evicts", "_next", "_reached", "_together", "spared")
+    __slots__ = ("_dispatcher", "_evicts", "_next", "_reached", "_together")
 
     def __init__(self, dispatcher: Dispatcher, together: set[Any] | None, evicts: bool) -> None:
         self._dispatcher = dispatcher
         self._together = together  # the jobs that are cancelled as one; None for a single cancel()
         self._evicts = evicts
-        self.spared: list[Any] = []
         self._reached: set[Any] = set()
         self._next: list[tuple[Any, object]] = []
 
@@ -49,8 +45,7 @@ class CancelWave:
                 waiter._stop_waiting(message)
             elif job not in self._reached:
                 self._reached.add(job)
-                if job._take_cancel(message, self._together, self._evicts):
-                    self.spared.append(job)
+                job._take_cancel(message, self._together, self._evicts)
                 if self._next:
                     path.add(job)
                     stack.append((None, None, job))
@@ -58,25 +53,9 @@ class CancelWave:
                         stack.append((*self._next.pop(), job))
 
 
-def is_spared(job: Any, evicts: bool) -> bool:
-    """Whether a close or a stop has interrupted it already, so that it may be cleaning up."""
-    if job._spared:
-        return bool(job._evicted) or _stacks.is_handling(job.get_coro(), ClosedError)
-    # The close of another owner has reached it through a wait. It may have carried on since.
-    if job._evicted and (evicts or job._owner.closed or job._owner.dispatcher.stopping):
-        return not job._has_stepped or _stacks.is_handling(job.get_coro(), CancelledError)
-    return False
-
-
-def cancel_together(jobs: list[Any], evicts: bool) -> list[Any]:
-    """Cancel each job once, even where one awaits another, and none that a stop has interrupted already.
-
-    To evict a job is to cancel it for a close or a stop. A second interruption would cut its clean-up short.
-    Return the jobs that were spared for that reason.
-    """
-    if not jobs:
-        return []
-    wave = CancelWave(jobs[0]._owner.dispatcher, set(jobs), evicts)
-    for job in jobs:
-        wave.spread(job, None)
-    return wave.spared
+def cancel_together(jobs: list[Any], evicts: bool) -> None:
+    """Cancel each job once, even where one awaits another. To evict is to cancel for a close or a stop."""
+    if jobs:
+        wave = CancelWave(jobs[0]._owner.dispatcher, set(jobs), evicts)
+        for job in jobs:
+            wave.spread(job, None)

@@ -1,19 +1,36 @@
-"""Deadline: how long a stop waits."""
+"""How long a stop waits."""
 
 from __future__ import annotations
 
+import contextlib
 import heapq
 import itertools
-from collections.abc import Callable
-from typing import Self
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, Self
 
-from .. import _platform, _time
+from .. import _checks, _platform, _time
+from .._errors import log
 from ._dispatcher import Dispatcher
 from ._latch import Latch
 from ._loop_clock import Timer, call_after
 
 _BEAT = 0.25
+_REMINDER = 5.0
 _STALL = 0.75  # this long between two readings means that the loop stood still
+
+
+class Timeouts(NamedTuple):
+    """The seconds that a stop waits. A `stop_timeout` that is given sets both."""
+
+    ignoring: float = 5.0  # for what ignores a cancellation or a stop token, and for one pool call
+    at_work: float = 60.0  # for a stop hook, a pool's queue and a backlog of mail
+
+
+def timeouts_for(what: str, stop_timeout: float | None, otherwise: Timeouts) -> Timeouts:
+    if stop_timeout is None:
+        return otherwise
+    seconds = _checks.number(what, stop_timeout, zero=True, infinite=True)
+    return Timeouts(seconds, seconds)
 
 
 class Deadline:
@@ -50,6 +67,23 @@ class Deadline:
         self.passed = True
         for callback in self._callbacks:
             callback()
+
+
+@contextlib.contextmanager
+def reminders(dispatcher: Dispatcher, what: str, most: float) -> Iterator[None]:
+    """Log at intervals what a stop is waiting for, so that it does not pass for a hang."""
+    deadlines: list[Deadline] = []
+
+    def remind() -> None:
+        if 0 < (waited := len(deadlines) * _REMINDER) < most:
+            log.warning("still waiting for %s, after %g s of at most %g", what, waited, most)
+        deadlines.append(Deadline(dispatcher, _REMINDER, remind))
+
+    remind()
+    try:
+        yield
+    finally:
+        deadlines[-1].cancel()
 
 
 class _DeadlineClock:

@@ -3,25 +3,19 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from typing import Any
 
-from .. import _checks
-from . import _dispatcher, _stacks, _wait_graph
-from ._asyncio_private import running_loop
+from .. import _checks, _time
+from .._errors import log
 from ._deadline import Deadline
 from ._dispatcher import Dispatcher
+from ._eviction import count_by_name
 from ._job import Job
 from ._latch import Latch
-from ._loop_clock import Timer, call_after
-from ._owner import Owner, Role
-from ._timeline import Moment
 
-# A job stops counting when it ends, but also when it begins to wait for something that will not come. Nothing
-# tells of that, so the work is listed again at intervals, which double from the first to the longest.
-_FIRST_INTERVAL = 0.005
-_LONGEST_INTERVAL = 0.5
-_CROWD = 100  # with more work than this to list, the end of a job waits for the next interval too
+# Returns once nothing is left that could go on without real time passing, or after that much virtual time.
+Settle = Callable[[float], Coroutine[Any, Any, None]]
 
 
 def check_grace(seconds: object) -> float:
@@ -29,106 +23,108 @@ def check_grace(seconds: object) -> float:
 
 
 class Grace:
-    """Meanwhile, a closed owner that has it as its `grace` still takes jobs from the work under way."""
+    """An allowance of seconds, which is spent only during `wait`. With `settle`, they are virtual seconds."""
 
-    def __init__(self, dispatcher: Dispatcher) -> None:
+    def __init__(self, dispatcher: Dispatcher, seconds: float, settle: Settle | None = None) -> None:
         self._dispatcher = dispatcher
-        self._over = Latch()
-        self._deadlines: list[Deadline] = []
+        self._seconds = self._left = seconds
+        self._settle = settle
+        self._exempt: set[Any] = set()
+        # The rest describe the wait under way.
+        self._over: Latch | None = None
+        self._find_work: Callable[[], Iterable[Any]] = tuple
         self._unfinished: list[Any] = []
-        self._find_work: Callable[[], list[Any]] = list
-        self._timer: Timer | None = None
-        self._is_crowded = False
-        self._closers: list[Any] = []
-        dispatcher.has_extras = True
+        self._deadlines: list[Deadline] = []
+        self._settling: asyncio.Task[None] | None = None
+        self._began_at = 0.0
 
-    def admits_caller(self) -> bool:
-        """Whether it is a job, or a task that a job waits for. New work from anywhere else is refused."""
-        if running_loop() is not self._dispatcher.loop:
-            return False
-        task: Any = _dispatcher.acting_job() or asyncio.current_task()
-        callers = [] if task is None else [task] if type(task) is Job else _wait_graph.jobs_waiting_for(task)
-        return any(job._owner.dispatcher is self._dispatcher for job in callers)
+    def shorten(self, seconds: float) -> None:
+        """Leave at most `seconds` from now. With 0, a wait is over when this returns."""
+        self._seconds = min(self._seconds, seconds)
+        if self._over is None:
+            self._left = min(self._left, seconds)
+        elif seconds:
+            self._deadlines.append(Deadline(self._dispatcher, seconds, self._run_out))
+        else:
+            self._run_out()
 
-    def close_within(self, seconds: float) -> None:
-        """For each caller of `aclose`. The shortest time applies, and no caller is waited for."""
-        self._closers.append(asyncio.current_task())
-        if not self._over.is_open:
-            self._deadlines.append(Deadline(self._dispatcher, seconds, self.end))
+    def renew(self) -> None:
+        """Grant the allowance once more, so that a job which used it up does not cost a drain its time."""
+        self._left = self._seconds
 
-    def end(self) -> None:
-        self._over.open()
-        while self._deadlines:
-            self._deadlines.pop().cancel()
-        self._watch([])
-        self._find_work = list
-        if self._timer is not None:
-            self._timer.cancel()
-
-    async def wait(
-        self, owners: Callable[[], Iterable[Owner]], calls: Callable[[], Iterable[Any]] = tuple
-    ) -> None:
-        """Suspend until the jobs of `owners()` and the pools' `calls()` have finished, or the time is up."""
-        if self._timer is None and not self._over.is_open:
-            self._find_work = lambda: [*calls(), *(job for owner in owners() for job in owner.jobs())]
-            self._look_at_intervals(_FIRST_INTERVAL)
-        await self._over.wait()
-
-    def _look_at_intervals(self, interval: float) -> None:
-        longer = min(2 * interval, _LONGEST_INTERVAL)
-        self._timer = call_after(self._dispatcher, interval, self._look_at_intervals, longer)
+    def exempt(self, job: object) -> None:
+        """`job` waits for this very close, so the close cannot wait for it."""
+        self._exempt.add(job)
         self._look()
 
-    def _look(self) -> None:
-        work = self._find_work()
-        self._is_crowded = len(work) > _CROWD
-        stuck = self._stuck_among(work)
-        self._watch([each for each in work if _counts(each, stuck)])
-        if not self._unfinished:
-            self.end()
+    async def wait(self, find_work: Callable[[], Iterable[Any]]) -> None:
+        """Suspend until the jobs and pool calls that `find_work` lists have ended, or the time is up.
 
-    def _watch(self, unfinished: list[Any]) -> None:
-        """Only the last of them, which must end before all have."""
-        if self._unfinished:
-            self._unfinished[-1].remove_done_callback(self._one_has_ended)
-        self._unfinished = unfinished
-        if unfinished:
-            unfinished[-1].add_done_callback(self._one_has_ended)
+        Services are not waited for. A second caller joins the wait that is under way.
+        """
+        over = self._over or self._begin(find_work)
+        await over.wait()
 
-    def _one_has_ended(self, _: object) -> None:
-        while self._unfinished and self._unfinished[-1].done():
+    def _begin(self, find_work: Callable[[], Iterable[Any]]) -> Latch:
+        over = self._over = Latch()
+        self._find_work, self._began_at = find_work, _time.now()
+        self._look()
+        if not over.is_open:
+            self._deadlines.append(Deadline(self._dispatcher, self._left, self._run_out))
+            if self._settle is not None:
+                self._settling = asyncio.Task(self._settle(self._left))  # no job, or jobs would never idle
+                self._settling.add_done_callback(self._settled)
+        return over
+
+    def _counts(self, work: Any) -> bool:
+        return not (work.done() or work in self._exempt or (type(work) is Job and work._is_service))
+
+    def _look(self, ended: object = None) -> None:
+        """Watch only the last of the work, which must end before all has. Then list what was begun since."""
+        if self._over is None:
+            return
+        self._stop_watching()
+        while self._unfinished and not self._counts(self._unfinished[-1]):
             self._unfinished.pop()
+        self._unfinished = self._unfinished or list(filter(self._counts, self._find_work()))
         if self._unfinished:
-            self._watch(self._unfinished)
-        elif not (self._over.is_open or self._is_crowded):
-            self._look()
+            self._unfinished[-1].add_done_callback(self._look)
+        else:
+            self._end_wait()
 
-    def _stuck_among(self, work: list[Any]) -> set[Any]:
-        """What waits, however indirectly, for this close, or for a frame of an engine that is stopping."""
-        stuck = [each for each in self._closers if each is not None and not each.done()]
-        if self._dispatcher.stopping:
-            starting = [owner for owner in list(self._dispatcher.owners) if owner.role is Role.LIFECYCLE]
-            waiting = [
-                *work,
-                *(job for owner in starting for job in owner.jobs()),
-                *asyncio.all_tasks(self._dispatcher.loop),
-            ]
-            stuck += [each for each in waiting if _awaits_a_frame(each) and not _may_time_out(each)]
-        return _wait_graph.stuck_behind(stuck)
+    def _stop_watching(self) -> None:
+        if self._unfinished:
+            self._unfinished[-1].remove_done_callback(self._look)
 
+    def _settled(self, task: object) -> None:
+        if task is self._settling:
+            self._give_up()
 
-def _awaits_a_frame(work: Any) -> bool:
-    return type(getattr(work, "_fut_waiter", None)) is Moment
+    def _run_out(self) -> None:
+        self._give_up()
+        self._left = 0.0
 
+    def _give_up(self) -> None:
+        unfinished = list(filter(self._counts, self._find_work()))
+        self._exempt.update(unfinished)  # they have had their time
+        if late := [each for each in unfinished if type(each) is Job and not each._evicted]:
+            log.warning(
+                "the grace is over, and %d unfinished %s will be cancelled: %s. "
+                "Give a longer grace=, or start work that has no end with ctx.service()",
+                len(late),
+                "job" if len(late) == 1 else "jobs",
+                count_by_name(late),
+            )
+        self._end_wait()
 
-def _may_time_out(task: Any) -> bool:
-    return _stacks.is_under_timeout(task.get_coro())
-
-
-def _counts(work: Any, stuck: set[Any]) -> bool:
-    if work.done() or work in stuck:
-        return False
-    if type(work) is Job:
-        return not work._is_service
-    waiters = _wait_graph.jobs_waiting_for(work)  # a pool call
-    return not waiters or not all(job._is_service for job in waiters)
+    def _end_wait(self) -> None:
+        self._left = max(self._left - (_time.now() - self._began_at), 0.0)
+        self._stop_watching()
+        while self._deadlines:
+            self._deadlines.pop().cancel()
+        if self._settling is not None:
+            self._settling.cancel()
+        over, self._over = self._over, None
+        self._find_work, self._unfinished, self._settling = tuple, [], None
+        if over is not None:
+            over.open()

@@ -26,7 +26,7 @@ cdef class Job(Promise):
     cdef int _cancels
     cdef unsigned char _cancel_pending
     cdef readonly unsigned char _has_stepped, _is_task, _starts_first
-    cdef public unsigned char _evicted, _spared, _adopts, _is_service, _log_destroy_pending
+    cdef public unsigned char _evicted, _evicted_directly, _adopts, _is_service, _log_destroy_pending
 
     cdef void _init_job(self, Owner owner, object coro, object context, int level) noexcept
     cdef _check_thread(self, str action)
@@ -34,6 +34,7 @@ cdef class Job(Promise):
     cdef _take_throw(self)
     @cython.locals(dispatcher=Dispatcher)
     cdef _request_cancel(self, object message)
+    @cython.locals(is_cleaning_up=bint)
     cpdef _take_cancel(self, object message, set together, bint evicts)
     cdef bint _cancel_waiter(self, object message) except -1
     @cython.locals(promise=Promise)

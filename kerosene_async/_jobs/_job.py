@@ -15,7 +15,7 @@ from .. import _checks
 from .._errors import log
 from . import _fast, _promise, _queue, _relations, _stacks
 from ._asyncio_private import list_task, task_references, unlist_task, waiters_of
-from ._cancel_wave import CancelWave, is_spared
+from ._cancel_wave import CancelWave
 from ._counter import Counter
 from ._failure import Failure, TaskFailure
 from ._generic import TaskLike
@@ -55,6 +55,7 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         "_coroutine",
         "_counter",
         "_evicted",
+        "_evicted_directly",
         "_fut_waiter",
         "_has_stepped",
         "_is_service",
@@ -63,7 +64,6 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         "_name",
         "_owner",
         "_slot",
-        "_spared",
         "_spawned_at",
         "_starts_first",
         "_throw",
@@ -91,7 +91,7 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         self._cancel_pending = False  # while it is set, `_value` holds the message
         self._cancels = 0
         self._evicted = False  # a close or a stop has cancelled it
-        self._spared = False  # a stop has interrupted it, and will not again while it cleans up
+        self._evicted_directly = False  # and not only by way of a job that was awaiting it
         self._has_stepped = False  # since it was evicted
         self._spawned_at = 0.0
         self._older_in_set = self._newer_in_set = self._led = self._relations = self._share = None
@@ -185,7 +185,7 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         if self._cancels > 0:
             self._cancels -= 1
             if self._cancels == 0:
-                self._cancel_pending = self._evicted = self._starts_first = False
+                self._cancel_pending = self._evicted = self._evicted_directly = self._starts_first = False
         return self._cancels
 
     def add_done_callback(self, fn: Callable[[Self], object], *, context: Context | None = None) -> None:
@@ -216,7 +216,7 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
 
     def _can_be_evicted_later(self) -> bool:
         waiter = self._fut_waiter
-        if self._spared or self._evicted:
+        if self._evicted:
             return False
         if self._lane is not None and self._place != _queue.AWAITING:
             return True
@@ -267,36 +267,34 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         else:
             CancelWave(dispatcher, None, False).spread(self, message)
 
-    def _take_cancel(self, message: object, together: set[Any] | None, evicts: bool) -> bool:
-        """As with tasks, the request goes to whatever the job awaits. See CancelWave for the arguments.
-
-        Return True if the request is put off, because the job may be cleaning up.
-        """
+    def _take_cancel(self, message: object, together: set[Any] | None, evicts: bool) -> None:
+        """As with tasks, the request goes to whatever the job awaits. See CancelWave for the arguments."""
         if self._state != _promise.PENDING:
-            return False
+            return
         if self._is_task:
             together, evicts = None, False
             if not (self._has_stepped or self._cancel_pending) and self._owner.dispatcher.current is None:
                 self._starts_first = True  # the loop has moved on, so a real task would have started
-        if together is not None and is_spared(self, evicts):
-            return True
+        is_cleaning_up = self._evicted and (self._evicted_directly or not self._has_stepped)
+        if evicts and self in together:  # type: ignore[operator]
+            self._evicted_directly = True
+        if is_cleaning_up and together is not None:
+            return  # a second cancellation would cut that short
         self._cancels += 1
         waiter = self._fut_waiter
         if evicts:
             self._evicted = True
             self._has_stepped = False
-            self._spared = self._owner.closed or self._owner.dispatcher.stopping
         awaits_fellow = (
             together is not None
             and isinstance(waiter, Job)
-            and (waiter in together or is_spared(waiter, evicts) or (evicts and waiter._owner.is_evicting))
+            and (waiter in together or waiter._evicted or (evicts and waiter._owner.is_evicting))
         )
         if self._place == _queue.LIMITED or self._is_parked_with_others() or awaits_fellow:
             self._interrupt(_promise.cancelled_error(message))
         elif waiter is None or not self._cancel_waiter(message):
             self._cancel_pending = True
             self._value = message
-        return False
 
     def _cancel_waiter(self, message: object) -> bool:
         try:

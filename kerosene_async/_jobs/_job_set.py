@@ -117,8 +117,8 @@ class JobSet:
         """The promises that callers of `wait` are parked on."""
         return [] if self._latch is None else self._latch.promises()
 
-    def evict(self) -> list[Any]:
-        return evict(self.jobs())
+    def evict(self) -> None:
+        evict(self.jobs())
 
     def _wake_waiters(self) -> None:
         if self.count < self._wakes_below:
@@ -128,15 +128,12 @@ class JobSet:
             latch.open()  # type: ignore[union-attr]
 
 
-def evict(jobs: list[Any]) -> list[Any]:
-    """Cancel jobs for a close or a stop. They clean up at HIGH, so that nothing starves them.
-
-    Return the jobs that were spared, as `cancel_together` does.
-    """
+def evict(jobs: list[Any]) -> None:
+    """Cancel jobs for a close or a stop. They clean up at HIGH, so that nothing starves them."""
     jobs = sorted(jobs, key=_level)
     for job in jobs:
         _relations.raise_for_clean_up(job)
-    return _cancel_wave.cancel_together(jobs, True)
+    _cancel_wave.cancel_together(jobs, True)
 
 
 def _level(node: Node) -> int:

@@ -123,6 +123,10 @@ class Latch:
             if isinstance(each, Promise) and each.get_loop() is current_loop()
         ]
 
+    def jobs(self) -> list[Any]:
+        """Those of the running loop that wait for it."""
+        return [job for promise in self.promises() for job in promise._parked_jobs()]
+
     async def wait(self) -> Any:
         """Suspend until it is open, and return its value."""
         if not self.is_open:

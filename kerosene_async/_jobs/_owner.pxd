@@ -1,5 +1,6 @@
 cimport cython
 
+from . cimport _dispatcher
 from ._dispatcher cimport Dispatcher
 from ._job_set cimport JobSet
 from ._queue cimport Node
@@ -15,9 +16,9 @@ cdef class Owner(JobSet):
     cdef readonly Dispatcher dispatcher
     cdef readonly object label, role
     cdef readonly Account account
-    cdef public bint closed, is_evicting
+    cdef public bint closed, is_evicting, is_in_grace
     cdef readonly bint is_users
-    cdef public object share, grace, timelines
+    cdef public object share, timelines
     cdef Node _newest
     cdef object _eviction
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from .._errors import ClosedError
 from ..memory import _tags
+from . import _dispatcher
 from ._dispatcher import Dispatcher
 from ._eviction import Eviction
 from ._job_set import JobSet
@@ -54,8 +55,8 @@ class Owner(JobSet):
         "account",
         "closed",
         "dispatcher",
-        "grace",
         "is_evicting",
+        "is_in_grace",
         "is_users",
         "label",
         "role",
@@ -73,7 +74,7 @@ class Owner(JobSet):
         self.is_users = role in (Role.USER, Role.TASK)
         self.share: Any = None  # for the jobs that are spawned here from outside
         self.timelines: Any = None  # of its scope's clock; None for the engine's
-        self.grace: Any = None  # the Grace in which its jobs are finishing, though it is closed
+        self.is_in_grace = False  # though it is closed, its jobs may still finish, and spawn
         self.account = account or Account(None)
         self.closed = False  # refuses new jobs; any thread may set it
         self.is_evicting = False  # it is closing gradually, and has yet to cancel some of its jobs
@@ -82,8 +83,17 @@ class Owner(JobSet):
         dispatcher.owners[self] = None
 
     def refuses_jobs(self) -> bool:
-        """From the calling code."""
-        return self.closed and (self.grace is None or not self.grace.admits_caller())
+        """From the calling code. In a grace, only callers from outside are refused."""
+        if self.closed and not self.is_in_grace:
+            return True
+        if not (self.closed or (self.dispatcher.stopping and self.role is Role.USER)):
+            return False
+        if _dispatcher.running() is self.dispatcher and _dispatcher.acting_job() is not None:
+            return False
+        callers = OWNER.get()  # a plain task, a callback or a handler is inside if its module's code began it
+        if callers is None or self.closed:
+            return callers is not self
+        return callers.dispatcher is not self.dispatcher
 
     def link(self, job: Node) -> None:
         newest = self._newest
@@ -126,7 +136,7 @@ class Owner(JobSet):
         `gradually` spreads a crowd's eviction over loop turns. A job is still evicted before its next step.
         """
         self.closed = True
-        self.grace = None
+        self.is_in_grace = False
         if self.count and self._eviction is None and not self.dispatcher.loop.is_closed():
             self._eviction = Eviction(self.dispatcher, self, timeout)
             if gradually and self.count > _CROWD:

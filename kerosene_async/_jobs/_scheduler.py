@@ -116,11 +116,12 @@ class Scheduler(Spawner):
     async def _give_grace(self, seconds: float) -> None:
         root = self._dispatcher.root
         if not root.closed:
-            self._grace = root.grace = Grace(self._dispatcher)
-            root.closed = True
-        if self._grace is not None:
-            self._grace.close_within(seconds)
-            await self._grace.wait(lambda: [root])
+            self._grace = Grace(self._dispatcher, seconds)
+            root.closed = root.is_in_grace = True
+        if self._grace is not None and root.is_in_grace:
+            self._grace.shorten(seconds)
+            self._grace.exempt(calling_job())
+            await self._grace.wait(root.jobs)
 
     def jobs(self) -> list[Job[Any]]:
         """The jobs that have not ended. Scheduler's thread only."""
@@ -159,7 +160,7 @@ class Scheduler(Spawner):
 
     def _cancel_jobs(self) -> None:
         if self._grace is not None:
-            self._grace.end()
+            self._grace.shorten(0)
         self._dispatcher.root.close(self._stop_timeout)
 
     async def _drain(self) -> None:

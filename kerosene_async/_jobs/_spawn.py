@@ -226,6 +226,7 @@ def _start(
         owner = inherited
     if (
         owner.closed
+        or dispatcher.stopping
         or dispatcher.thread != _fast.thread_id()
         or type(coro) is not _NATIVE
         or not (counter is None or isinstance(counter, Counter))
@@ -249,6 +250,9 @@ def _start(
             job._slot = slot
     if priority is not None and running is not None:
         _relations.note_chooser(job, running.current)
+    if owner.closed or dispatcher.stopping:  # or a service could keep a grace from ever ending early
+        caller = dispatcher.current
+        job._is_service = caller is not None and caller._is_service
     if counter is not None:
         job._counter = counter
         job._counter._increase(1, True)
@@ -295,9 +299,6 @@ def _new_job_with_extras(
         _relations.of(job).at_end.append(functools.partial(_checks.discard, given))
     if dispatcher.adoption is not None:
         dispatcher.adoption.enrol(job)
-    if owner.closed or dispatcher.stopping:  # or a service could keep a grace from ever ending early
-        caller = dispatcher.current
-        job._is_service = caller is not None and caller._is_service
     return job
 
 

@@ -51,7 +51,7 @@ class Stepper(SliceRunner):
                 if job is None:
                     break
                 policy.note_waiting()
-                if job._owner.is_evicting and not (job._spared or job._evicted):
+                if job._owner.is_evicting and not job._evicted_directly:
                     evict([job])
                 account = job._owner.account
                 if account.tag is not tag:

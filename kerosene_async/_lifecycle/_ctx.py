@@ -16,8 +16,7 @@ from .._assets._assets import Assets
 from .._errors import ClosedError, EngineThreadError, ModuleError, WrongThreadError, log
 from .._frames._clock import Clock
 from .._frames._ticker import Ticker
-from .._jobs import _dispatcher, _promise, _spawn
-from .._jobs._asyncio_private import waiters_of
+from .._jobs import _dispatcher, _promise, _spawn, _wait_graph
 from .._jobs._cancellation import is_finalising
 from .._jobs._grace import check_grace
 from .._jobs._job import Job, was_evicted
@@ -29,6 +28,7 @@ from .._threads._managed import StopToken
 from .._threads._pool import MAX_QUEUED, Pool
 from .._threads._registry import Registry, close_registry
 from .._threads._streaming import Streaming
+from ._drains import Drain
 from ._holdings import Holdings
 from ._recurring import Restart, check_async_function, keep_beat, keep_running
 from ._scope_holdings import ScopeHoldings
@@ -92,8 +92,8 @@ class Ctx(_spawn.Spawner):
         which is fatal only past the limit.
 
         A grace does not wait for a service, but for its `drain`: an async function, such as `queue.join`.
-        That is awaited when a grace begins, and again after the other work, while the service runs on. It is
-        cancelled if the service ends for good. In a module, it needs an Engine with a `grace`.
+        That is awaited after the other work, just before the service is cancelled. It is cancelled if the
+        service ends for good.
         """
         try:
             _checks.name("a service", name)
@@ -118,15 +118,15 @@ class Ctx(_spawn.Spawner):
         _spawn.set_is_service(job, True)
         JobSet(functools.partial(self._service_gave_no_result, name)).add(job)
         if drain is not None:
-            self._held.drains.add(job, drain)
+            Drain(self._held.owner, job, drain, self._held.drains)
         return job
 
     def _check_drain(self, name: str, drain: object) -> None:
         check_async_function("ctx.service(drain=...)", drain)
         if not (self._facilities.has_grace or isinstance(self._held, ScopeHoldings)):
             raise ValueError(
-                f"the drain of service {name!r} would never run, because this engine has no grace: "
-                "give it some seconds, as in Engine(grace=10) or testing.engine(grace=10)"
+                f"the drain of service {name!r} would never run, because this engine has grace=0: "
+                "leave that out, or give it some seconds"
             )
 
     def periodic(
@@ -163,22 +163,14 @@ class Ctx(_spawn.Spawner):
             )
         elif failure is not None:
             self._held.fail(ModuleError, f"service {name!r}", failure.take())
-        elif self._held.owner.closed or self._facilities.dispatcher.stopping:
-            return
-        elif was_evicted(job):
-            log.error(
-                "service %r of %s has ended, because a job of a closing scope was awaiting it: "
-                "await asyncio.shield(service) there",
-                name,
-                self._held.owner.label,
-            )
-        elif not job.cancelling():
-            log.error(
-                "service %r of %s has ended, because something that it awaited was cancelled: "
-                "catch CancelledError there while `asyncio.current_task().cancelling()` is 0",
-                name,
-                self._held.owner.label,
-            )
+        elif not (self._held.owner.closed or self._facilities.dispatcher.stopping):
+            if was_evicted(job):
+                hint = ". A job of a closing scope was awaiting it: await asyncio.shield(service) there"
+            elif not job.cancelling():
+                hint = ". Give it restart=, or catch that while `asyncio.current_task().cancelling()` is 0"
+            else:
+                return  # someone has called its `cancel`
+            self._held.fail(ModuleError, f"service {name!r}", asyncio.CancelledError(), hint)
 
     def thread(
         self, name: str, fn: Callable[[StopToken], object], *, stack_size: int | None = None
@@ -220,10 +212,10 @@ class Ctx(_spawn.Spawner):
         max_queued: int = MAX_QUEUED,
         grace: float = 0,
     ) -> Pool:
-        """An open Pool. When the module stops, queued calls are dropped and running ones waited for.
+        """A Pool that is open until the module's `stop` has ended. Each call is run, unless it is cancelled.
 
-        Queued calls first get `grace` seconds to run. With `processes`, its workers are processes, which are
-        killed if they outlast the stop timeout.
+        A `grace` lets its calls take that long in a stop, where the stop's own timeouts are shorter. With
+        `processes`, its workers are processes, which are killed if they outlast those.
         """
         self._check("a pool", name)
         grace = check_grace(grace)
@@ -233,7 +225,7 @@ class Ctx(_spawn.Spawner):
             processes=processes,
             executor=executor,
             max_queued=max_queued,
-            stop_timeout=self._held.stop_timeout,
+            stop_timeout=max(self._held.timeouts.ignoring, grace),
         )
         self._held.pools.open(pool, grace)
         return pool
@@ -379,16 +371,23 @@ class Scope(Ctx):
 
     async def wait_closed(self) -> None:
         """Suspend until it has closed, for whatever reason. Cancelling the wait leaves it open."""
-        hook = self._facilities.frames.jobs.hook
-        if _dispatcher.running() is self._facilities.dispatcher and hook.count:
-            task = asyncio.current_task()
-            waiting = [task, *waiters_of(task)]
-            within: list[Any] = self._held.with_scopes()
-            for each in within:
-                each.let_hook_go(waiting)
-            if self._held.successor is not None and any(job in waiting for job in hook.jobs()):
-                self._held.close()  # `replace` would wait for the frame's end, and the frame for this hook
-        await self._held.closed.wait()
+        held, frames = self._held, self._facilities.frames
+        if _dispatcher.running() is self._facilities.dispatcher:
+            frames.waits.on_wait()
+            if held.grace is not None:
+                held.grace.exempt(_dispatcher.acting_job())
+            hooks = frames.jobs.hook.jobs()
+            if hooks and _wait_graph.holding_up(hooks, [asyncio.current_task()]):
+                self._let_hooks_go(hooks)
+        await held.closed.wait()
+
+    def _let_hooks_go(self, hooks: list[Job[Any]]) -> None:
+        """A close waits for the frame's hook, but that is waiting for the caller."""
+        within: list[Any] = self._held.with_scopes()
+        for each in within:
+            each.let_hook_go(hooks)
+        if self._held.successor is not None:
+            self._held.close()  # `replace` would wait for the frame's end, and the frame for this hook
 
     async def __aenter__(self) -> Self:
         return self

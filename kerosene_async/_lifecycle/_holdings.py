@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 from collections.abc import Callable, Mapping
 from contextvars import Context, ContextVar, copy_context
 from typing import Any
@@ -10,12 +11,12 @@ from typing import Any
 from .._errors import ModuleError, log
 from .._frames._ticker_set import TickerSet
 from .._frames._zones import Zone
-from .._jobs._deadline import Deadline
+from .._jobs._deadline import Deadline, Timeouts
 from .._jobs._grace import Grace
 from .._jobs._owner import Owner
 from .._threads._managed import ThreadSet
 from .._threads._pool import PoolSet
-from ._drains import Drains, settle
+from ._drains import Drain
 from ._facilities import Facilities
 from ._hints import awaited_scope_hint
 
@@ -28,13 +29,13 @@ class Holdings:
         facilities: Facilities,
         owner: Owner,
         path: str,
-        stop_timeout: float,
+        timeouts: Timeouts,
         zone: Zone,
     ) -> None:
         self.facilities = facilities
         self.owner = owner
         self.path = path  # "module-scope", for the names of threads
-        self.stop_timeout = stop_timeout
+        self.timeouts = timeouts
         self.zone = zone  # its own, or that of the nearest clock around it
         self.context: Callable[[], Context] = copy_context  # that of its module's hooks
         # The context variables that the module's start and stop hooks have set.
@@ -42,7 +43,7 @@ class Holdings:
         self.threads = ThreadSet(owner)
         self.tickers = TickerSet(owner, facilities.frames, zone, facilities.threaded_tickers)
         self.pools = PoolSet(owner)
-        self.drains = Drains(owner)
+        self.drains: dict[Drain, None] = {}
         self.scopes: dict[Any, None] = {}  # their ScopeHoldings
         self.scenes: dict[Any, None] = {}  # within it at any depth, but not within each other
         self.cleanups: list[Callable[[], object]] = []  # run last, after the module's stop
@@ -68,8 +69,15 @@ class Holdings:
             context.run(variable.set, value)
         return context.run(self.owner.new_context)
 
-    def fail(self, kind: type[ModuleError], what: str, cause: BaseException, hint: str = "") -> None:
-        """Report something fatal. Any thread."""
+    def fail(
+        self,
+        kind: type[ModuleError],
+        what: str,
+        cause: BaseException,
+        hint: str = "",
+        loses_work: bool = False,
+    ) -> None:
+        """Report something fatal. If it `loses_work`, the run fails even for a scope's. Any thread."""
         if isinstance(cause, SystemExit | KeyboardInterrupt):
             self.facilities.fail(cause)
             return
@@ -80,58 +88,67 @@ class Holdings:
         error.__cause__ = cause
         log.error("%s", error, exc_info=cause)
         self.errors.append(error)
-        self._on_fatal(error)
+        self._on_fatal(error, loses_work)
 
-    def _on_fatal(self, error: ModuleError) -> None:
+    def _on_fatal(self, error: ModuleError, loses_work: bool) -> None:
         self.facilities.fail(error)
 
-    def start_drains(self) -> None:
-        for each in self.with_scopes():
-            each.drains.start()
+    def jobs(self) -> list[Any]:
+        """Its own, and those of the scopes within it."""
+        return [job for each in self.with_scopes() for job in each.owner.jobs()]
 
-    async def finish_drains(self, rest_of_grace: Callable[[], Grace | None]) -> None:
-        """After its other work. Its scenes then stop, and their `stop` may add to a backlog once more."""
-        if not self._has_drains():
-            return
-        await settle(self._all_drains, rest_of_grace, self.wait_for_work)
-        while self.scenes:
-            holder, scene = self, next(reversed(self.scenes))
-            while scene.scenes and scene._has_drains():
-                holder, scene = scene, next(reversed(scene.scenes))
-            scene.close()
-            await scene.closed.wait()
-            if not holder.scenes:
-                await settle(holder._all_drains, rest_of_grace, holder.wait_for_work)
-
-    def _all_drains(self) -> list[Drains]:
-        return [each.drains for each in self.with_scopes()]
-
-    def _has_drains(self) -> bool:
-        return any(drain for each in self._all_drains() for drain in each)
-
-    async def wait_for_work(self, grace: Grace) -> None:
-        await grace.wait(
-            lambda: [each.owner for each in self.with_scopes()],
-            lambda: [call for each in self.with_scopes() for call in each.pools.calls()],
-        )
-
-    async def wind_down(self) -> None:
-        """Stop all that it started, and wait for that under one deadline.
+    async def wind_down(self, grace: Grace | None) -> None:
+        """End its scenes, jobs, scopes and threads. Its pools stay open.
 
         Its scenes come first, newest first, as later modules would. So their `stop` can use all that it has.
         """
         while self.scenes:
             scene = next(reversed(self.scenes))
-            scene.close()
+            scene.close_in_turn(grace)
             await scene.closed.wait()
-        with Deadline(self.facilities.dispatcher, self.stop_timeout) as deadline:
+        if grace is not None:
+            await self._finish_work(grace)
+        with Deadline(self.facilities.dispatcher, self.timeouts.ignoring) as deadline:
             self._request_stop()
             await self.owner.wait()
             for scope in list(self.scopes):
                 await scope.closed.wait()
-            await self.pools.wait(deadline)
             await self.tickers.threads.wait(deadline)
             await self.threads.wait(deadline)
+
+    async def _finish_work(self, grace: Grace) -> None:
+        """What `stop` hooks have begun, and the backlogs. One service may feed another, older or newer."""
+        await grace.wait(self.jobs)
+        if drains := [drain for each in self.with_scopes() for drain in each.drains]:
+            for drain in drains + drains[-2::-1]:
+                await drain.run(grace)
+            await grace.wait(self.jobs)
+
+    async def finish_calls(self, with_other_pools: bool) -> None:
+        """Run what has been submitted to its pools, and perhaps what its code has submitted to others."""
+        account = self.owner.account
+        calls = self.facilities.pools.calls() if with_other_pools else []
+        elsewhere = [call for call in calls if call.owner is not None and call.owner.account is account]
+        if dropped := await self.pools.finish_calls(self.timeouts, elsewhere):
+            self._ran_out_of_time("the pools", f"{dropped} submitted calls never ran")
+
+    async def close_pools(self, with_other_pools: bool) -> None:
+        self.pools.refuse_calls()
+        await self.finish_calls(with_other_pools)
+        await self.pools.close(self.timeouts.ignoring)
+
+    async def drain_mail(self) -> None:
+        """A scene that closes while the engine runs on drops nothing, since the mail is everyone's."""
+        seconds = self.timeouts.at_work if self.facilities.dispatcher.stopping else math.inf
+        if dropped := await self.facilities.mail.drain(seconds):
+            self._ran_out_of_time("the last mail", f"{dropped} messages were dropped")
+
+    def stop_was_left_behind(self, hook: str) -> None:
+        self._ran_out_of_time(f"{hook}()", "it was left behind")
+
+    def _ran_out_of_time(self, what: str, loss: str) -> None:
+        cause = TimeoutError(f"{loss} after {self.timeouts.at_work:g} s: allow longer with stop_timeout")
+        self.fail(ModuleError, what, cause, loses_work=True)
 
     def clean_up(self) -> None:
         while self.cleanups:
@@ -144,12 +161,12 @@ class Holdings:
         while untold:
             each = untold.pop()
             each.is_told_to_stop = True
-            each.drains.give_up()
+            for drain in list(each.drains):
+                drain.give_up()
             each.owner.timelines = None  # clean-ups wait in the engine's time, or a pause would hold them
-            each.owner.close(each.stop_timeout, gradually=not self.facilities.dispatcher.stopping)
+            each.owner.close(each.timeouts.ignoring, gradually=not self.facilities.dispatcher.stopping)
             each.tickers.request_stop()
             each.threads.request_stop()
-            each.pools.request_stop()
             untold += [scope for scope in each.scopes if scope.begin_closing()]
 
 

@@ -58,7 +58,7 @@ class BaseModule(FrameHooks):
         """Runs once earlier modules have started. A stop cancels it, and then `stop` does not run."""
 
     async def stop(self, ctx: Ctx) -> None:
-        """Runs once the module's jobs, threads and pools have ended. Left behind after `stop_timeout`."""
+        """Runs once the module's jobs, threads and pool calls have ended. It can use its pools."""
 
 
 class BaseScene(FrameHooks):
@@ -71,7 +71,7 @@ class BaseScene(FrameHooks):
             """Closing the scene cancels it, and then `stop` does not run."""
 
         async def stop(self, ctx: Scope) -> None:
-            """Runs once the scene's jobs, threads and pools have ended. Left behind after `stop_timeout`."""
+            """Runs once the scene's jobs, threads and pool calls have ended. It can use its pools."""
 
 
 class BaseGame(BaseModule):

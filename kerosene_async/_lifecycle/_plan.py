@@ -9,6 +9,7 @@ from typing import Any
 
 from .. import _checks
 from .._frames._sequence import FRAME_HOOKS, PRESENT
+from .._jobs._deadline import Timeouts, timeouts_for
 from .._jobs._dispatcher import calling_job
 from ._claims import Claim, call_once, claims, private_engines
 from ._ctx import Ctx
@@ -22,11 +23,11 @@ NOT_YET: Any = object()
 class Entry:
     """Any async context manager, as a module."""
 
-    def __init__(self, source: Any, name: str, phase: Phase, stop_timeout: float) -> None:
+    def __init__(self, source: Any, name: str, phase: Phase, timeouts: Timeouts) -> None:
         self.source = source
         self.name = name
         self.phase = phase
-        self.stop_timeout = stop_timeout
+        self.timeouts = timeouts
         self.provides: Any = NOT_YET
         self.frame_hooks: dict[str, Callable[..., Awaitable[object]]] = {}
         self._manager: AbstractAsyncContextManager[Any] = source
@@ -54,8 +55,8 @@ class GeneratorEntry(Entry):
 
 
 class ClassEntry(Entry):
-    def __init__(self, source: BaseModule, name: str, phase: Phase, stop_timeout: float) -> None:
-        super().__init__(source, name, phase, stop_timeout)
+    def __init__(self, source: BaseModule, name: str, phase: Phase, timeouts: Timeouts) -> None:
+        super().__init__(source, name, phase, timeouts)
         self.provides = source
         self._claim: Claim | None = None
         for kind in ("preload", "start", "stop"):
@@ -161,7 +162,7 @@ def _check_is_not_misnamed(source: BaseModule, hook: str, games_hook: str) -> No
         raise TypeError(f"{kind.__name__}.{games_hook} is a Game's hook, and would never run: call it {hook}")
 
 
-def plan(modules: Iterable[object], game: BaseGame | None, stop_timeout: float) -> list[Entry]:
+def plan(modules: Iterable[object], game: BaseGame | None, timeouts: Timeouts) -> list[Entry]:
     """Every module, in start order."""
     if game is not None and not isinstance(game, BaseGame):
         raise TypeError(
@@ -182,7 +183,7 @@ def plan(modules: Iterable[object], game: BaseGame | None, stop_timeout: float) 
                 f"{source.name} is a Scene, not one of an engine's modules: start it from a game's setup "
                 f"or a module's start, with `await ctx.start({type(source).__name__}())`"
             )
-        entry = _entry(source, phase, stop_timeout, entries)
+        entry = _entry(source, phase, timeouts, entries)
         twin = next((other for other in entries.values() if other.source is source), entry)
         if twin.name in entries:
             raise ValueError(f"two modules are named {twin.name!r}: list it once, or give one another `name`")
@@ -190,10 +191,10 @@ def plan(modules: Iterable[object], game: BaseGame | None, stop_timeout: float) 
     return list(entries.values())
 
 
-def scene_entry(source: object, stop_timeout: float) -> Entry:
+def scene_entry(source: object, timeouts: Timeouts) -> Entry:
     if isinstance(source, BaseGame):
         raise TypeError(f"{source.name} is a Game, and an engine has only one: subclass Scene instead")
-    entry = _entry(source, Phase.MODULES, stop_timeout, {})
+    entry = _entry(source, Phase.MODULES, timeouts, {})
     if isinstance(entry, ClassEntry):
         _check_lists_no_modules(entry.source)
     return entry
@@ -209,11 +210,11 @@ def _check_lists_no_modules(scene: BaseModule) -> None:
         )
 
 
-def engines_own(module: BaseModule, others: list[Entry], stop_timeout: float) -> Entry:
+def engines_own(module: BaseModule, others: list[Entry], timeouts: Timeouts) -> Entry:
     name = module.name
     while any(other.name == name for other in others):  # no name is reserved
         name = f"engine-{name}"
-    return ClassEntry(module, name, Phase.ENGINE, stop_timeout)
+    return ClassEntry(module, name, Phase.ENGINE, timeouts)
 
 
 def _as_list(what: str, modules: Any) -> list[object]:
@@ -225,18 +226,15 @@ def _as_list(what: str, modules: Any) -> list[object]:
     return list(modules)
 
 
-def _entry(source: Any, phase: Phase, stop_timeout: float, earlier: dict[str, Entry]) -> Entry:
+def _entry(source: Any, phase: Phase, timeouts: Timeouts, earlier: dict[str, Entry]) -> Entry:
     if isinstance(source, BaseGame) and phase is not Phase.GAME:
         raise TypeError(f"{source.name} is a Game, not one of its modules: pass it as Engine(game=...)")
     if isinstance(source, BaseModule):
         name = _checks.name("a module", source.name)
-        if source.stop_timeout is not None:
-            stop_timeout = _checks.number(
-                f"{name}.stop_timeout", source.stop_timeout, zero=True, infinite=True
-            )
+        timeouts = timeouts_for(f"{name}.stop_timeout", source.stop_timeout, timeouts)
         if isinstance(source, BaseGenerator):
-            return GeneratorEntry(source, name, phase, stop_timeout)
-        return (GameEntry if phase is Phase.GAME else ClassEntry)(source, name, phase, stop_timeout)
+            return GeneratorEntry(source, name, phase, timeouts)
+        return (GameEntry if phase is Phase.GAME else ClassEntry)(source, name, phase, timeouts)
     if not isinstance(source, AbstractAsyncContextManager):
         _checks.discard(source)
         raise TypeError(
@@ -244,14 +242,14 @@ def _entry(source: Any, phase: Phase, stop_timeout: float, earlier: dict[str, En
         )
     own_name = getattr(source, "name", None)
     if isinstance(own_name, str) and own_name:
-        return Entry(source, own_name, phase, stop_timeout)
+        return Entry(source, own_name, phase, timeouts)
     # It has no name to choose, so two of a kind are numbered.
     name = stem = getattr(getattr(source, "gen", None), "__name__", type(source).__name__)
     number = 1
     while name in earlier:
         number += 1
         name = f"{stem}-{number}"
-    return Entry(source, name, phase, stop_timeout)
+    return Entry(source, name, phase, timeouts)
 
 
 def _hint(source: object) -> str:

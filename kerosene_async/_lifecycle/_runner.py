@@ -13,7 +13,9 @@ from .._errors import ModuleError
 from .._frames._sequence import Hook
 from .._jobs import _promise, _spawn
 from .._jobs._cancellation import wait_through_cancel
+from .._jobs._deadline import reminders
 from .._jobs._eviction import Eviction
+from .._jobs._grace import Grace
 from .._jobs._job import Job
 from .._jobs._latch import Latch
 from .._jobs._owner import OWNER, STARTED_BY_STOP, Role
@@ -47,7 +49,6 @@ class ModuleRunner:
         holdings: Holdings,
         ctx: Ctx,
         request_stop: Callable[[], object],
-        give_grace: Callable[[Holdings], Awaitable[None]],
     ) -> None:
         self._owner = holdings.owner
         self.entry = entry
@@ -57,7 +58,6 @@ class ModuleRunner:
         self.ctx = ctx
         self._facilities = holdings.facilities
         self._request_stop = request_stop
-        self._give_grace = give_grace
         self._job: Job[None]
         self._inherited: dict[ContextVar[Any], object]
         self._job_owner = self._owner.with_role(Role.LIFECYCLE)
@@ -97,25 +97,27 @@ class ModuleRunner:
         """A stop was asked for: cancel a preload or a start that is under way."""
         if self.state in ("preloading", "starting"):
             self._interrupted = True
-            self._set_deadline().begin()
+            self._new_eviction(self.entry.timeouts.ignoring).begin()
 
-    async def stop(self) -> None:
-        holdings, mail = self.holdings, self._facilities.mail
+    async def stop(self, grace: Grace | None) -> None:
+        holdings = self.holdings
         if started := self.state == "running":
             self.state = "stopping"
-        await self._give_grace(holdings)
-        await holdings.wind_down()
+        await holdings.wind_down(grace)
         if started:
+            await holdings.finish_calls(with_other_pools=True)  # or an old save could overwrite the last
             self._owner.closed = False  # `stop` can use jobs
-            await mail.drain(self.entry.stop_timeout)  # the last words of its threads
-            await self._resume("stopping", True)
-            await self._give_grace(holdings)
-            await holdings.wind_down()
+            await holdings.drain_mail()  # the last words of its threads
+            hook = f"{self._name_of('stop')}() of {self._owner.label}"
+            with reminders(self._facilities.dispatcher, hook, self.entry.timeouts.at_work):
+                await self._resume("stopping", True)
+            await holdings.wind_down(grace)
         else:
             await self._resume("stopping", False)
+        await holdings.close_pools(with_other_pools=True)
         holdings.clean_up()
-        await mail.drain(self.entry.stop_timeout)
-        mail.remove_handlers(self._owner)
+        await holdings.drain_mail()
+        self._facilities.mail.remove_handlers(self._owner)
         self.entry.release()
         self.state = "stopped"
         self.ended.open()
@@ -143,8 +145,8 @@ class ModuleRunner:
             self._resumed.open(go_on)
             await self._rested.wait()
 
-    def _set_deadline(self) -> Eviction:
-        self._eviction = Eviction(self._facilities.dispatcher, self._job_owner, self.entry.stop_timeout)
+    def _new_eviction(self, timeout: float) -> Eviction:
+        self._eviction = Eviction(self._facilities.dispatcher, self._job_owner, timeout)
         return self._eviction
 
     def _rest(self, state: str) -> None:
@@ -158,6 +160,8 @@ class ModuleRunner:
         # It fails only if a hook raises GeneratorExit, which `_attempt` must let through.
         if failure := _promise.failure_of(job):
             self.holdings.fail(ModuleError, f"job {job.get_name()!r}", failure.take())
+        elif self.state == "stopping":
+            self.holdings.stop_was_left_behind(self._name_of("stop"))
         self._rest("stopped")
 
     async def _live(self) -> None:
@@ -181,14 +185,16 @@ class ModuleRunner:
         # still stops in its turn, and is then handed the cancellation, which it turns into the real error.
         interruption = await wait_through_cancel(self._resumed.wait, self._request_stop)
         STARTED_BY_STOP.set(True)
-        self._set_deadline()  # only now, so that `stop` begins however short its timeout
+        self._new_eviction(entry.timeouts.at_work).start_timeout()  # only now, so that `stop` surely begins
         if await self._attempt("stop", entry.stop(ctx, interruption)) and interruption is not None:
             self.holdings.fail(ModuleError, "the body", interruption)
 
+    def _name_of(self, hook: str) -> str:
+        games = {"start": "setup", "stop": "shutdown"} if self.entry.phase is Phase.GAME else {}
+        return games.get(hook, hook)
+
     async def _attempt(self, kind: str, hook: Awaitable[None]) -> bool:
-        starting = kind != "stop"
-        if self.entry.phase is Phase.GAME:
-            kind = {"start": "setup", "stop": "shutdown"}.get(kind, kind)
+        starting, kind = kind != "stop", self._name_of(kind)
         self._job.set_name(f"{self.entry.name}.{kind}")
         try:
             await hook
@@ -196,7 +202,7 @@ class ModuleRunner:
             raise
         except BaseException as error:
             if not (starting and self._is_cancelled_by_stop(error)):
-                self.holdings.fail(ModuleError, f"{kind}()", error)
+                self.holdings.fail(ModuleError, f"{kind}()", error, loses_work=not starting)
             return False
         if starting and self._interrupted:
             self._job.uncancel()  # it finished regardless, and `stop` must not take itself for cancelled
@@ -204,10 +210,10 @@ class ModuleRunner:
         return True
 
     def _is_cancelled_by_stop(self, error: BaseException) -> bool:
-        """A stop cancels a hook under way, or a job that the hook awaits. Neither is a failure."""
-        return (self._facilities.frames.stopping or self.holdings.is_closing) and isinstance(
-            error, asyncio.CancelledError
-        )
+        """A stop cancels a hook under way, or ends what the hook awaits. Neither is a failure."""
+        if isinstance(error, asyncio.CancelledError):
+            return self._facilities.frames.stopping or self.holdings.is_closing
+        return self._owner.excuses(error, copy_context())
 
     def _frame_hook_failed(self, kind: str, error: BaseException) -> None:
         if not self._is_cancelled_by_stop(error):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 from typing import Any
@@ -9,8 +10,10 @@ from typing import Any
 from .._assets._asset import CURRENT
 from .._errors import ClosedError, log
 from .._frames._sequence import Hook
+from .._frames._waits import wait_frames
 from .._jobs import _spawn
 from .._jobs._deadline import Deadline
+from .._jobs._failure import Failure
 from .._jobs._job import owner_of
 from .._jobs._latch import Latch
 from .._jobs._owner import Account
@@ -33,7 +36,7 @@ class Scenes:
 
     def new(self, parent: Holdings, module: object) -> SceneHoldings:
         """It starts when it is launched."""
-        entry = scene_entry(module, parent.stop_timeout)
+        entry = scene_entry(module, parent.timeouts)
         if parent.is_closing or parent.facilities.dispatcher.stopping:
             why = (
                 f"{parent.owner.label} is closed"
@@ -65,7 +68,7 @@ class SceneHoldings(ScopeHoldings):
 
     def __init__(self, scenes: Scenes, parent: Holdings, entry: Entry) -> None:
         super().__init__(parent, entry.name, None, Account(entry.name))
-        self.stop_timeout = entry.stop_timeout
+        self.timeouts = entry.timeouts
         self.rank = next(scenes.ranks)
         self.clock(is_new=True)  # now, for its hooks
         self.started = Latch()  # True if its `start` has returned; else it is closing
@@ -84,7 +87,7 @@ class SceneHoldings(ScopeHoldings):
             asker=self.owner.label,
             scenes=scenes.entries,
         )
-        self.runner = ModuleRunner(entry, self, Scope(entry.name, self, get), self.close, _no_grace)
+        self.runner = ModuleRunner(entry, self, Scope(entry.name, self, get), self.close)
         self._context = parent.context().copy()  # not the caller's, or each scene would keep the last alive
         self._context.run(CURRENT.set, CURRENT.get())  # a load that starts it may hold the only slot
         self._hook_is_over = Latch()
@@ -109,6 +112,10 @@ class SceneHoldings(ScopeHoldings):
             housekeeping, name = self.facilities.housekeeping, f"run {self.owner.label}"
             job = self._context.run(_spawn.start, housekeeping, self._live(), Priority.HIGH, name)
             AwaitedThrough(lambda: [self.started, self.closed] if self._closing else [self.started]).add(job)
+
+    def cancel_start(self) -> None:
+        if not self.started.is_open:
+            self.close()
 
     def stop_hooks(self, *kinds: str) -> None:
         for kind, hook in list(self._hooks.items()):
@@ -143,9 +150,10 @@ class SceneHoldings(ScopeHoldings):
             if not is_running:
                 self.close()
             await self._close_asked.wait()
+            if self.failure is not None and self.facilities.has_game and self._is_last():
+                self._fail_unless_heeded(self.failure)
             await self._wait_for_hook()
-            await self._use_grace()
-            await (self.wind_down() if runner.state == "new" else runner.stop())
+            await runner.stop(await self._use_grace())
         finally:
             frames.sequence.remove_hooks(self._hooks)
             self._hooks = {}
@@ -155,17 +163,32 @@ class SceneHoldings(ScopeHoldings):
             self.started.open(False)
             self._leave_parent()
 
+    def _is_last(self) -> bool:
+        within = self.with_scopes()
+        return all(scene.is_closing or scene in within for scene in self._scenes.open)
+
+    def _fail_unless_heeded(self, failure: Failure) -> None:
+        """A game with no scene left may have nothing that could ever stop it."""
+        if self.closed.has_waiters():
+            return
+
+        async def after_the_next_frame() -> None:
+            with contextlib.suppress(ClosedError):
+                await wait_frames(2, unscaled=True)  # so that one whole frame can read `error`
+            if not failure.seen and self._is_last():
+                self.facilities.fail(failure.take())
+
+        self.facilities.fail_at_exit(failure)
+        if not self.facilities.dispatcher.stopping:
+            _spawn.start(self.facilities.housekeeping, after_the_next_frame(), Priority.HIGH, "last scene")
+
     async def _wait_for_hook(self) -> None:
         """Its `stop` must not run in the middle of its `update`."""
         for job in self._hook_jobs():
             job.add_done_callback(self._hook_is_over.open)
-            with Deadline(self.facilities.dispatcher, self.stop_timeout) as deadline:
+            with Deadline(self.facilities.dispatcher, self.timeouts.ignoring) as deadline:
                 await deadline.wait_for(self._hook_is_over)
             if deadline.passed and not job.done():
                 text = "%s is cancelled, %g s after its scene began to close: in a hook, use close()"
-                log.error(text, job.get_name(), self.stop_timeout)
-                owner_of(job).close(self.stop_timeout)
-
-
-async def _no_grace(holdings: Any) -> None:
-    pass
+                log.error(text, job.get_name(), self.timeouts.ignoring)
+                owner_of(job).close(self.timeouts.ignoring)

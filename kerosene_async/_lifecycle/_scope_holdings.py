@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
-from .. import _time
 from .._errors import ModuleError
 from .._frames._clock import Clock
 from .._jobs import _spawn
@@ -43,15 +41,15 @@ class ScopeHoldings(Holdings):
         owner.timelines = parent.owner.timelines
         owner.share = share or parent.owner.share
         owner.dispatcher.has_extras |= share is not None
-        super().__init__(parent.facilities, owner, path, parent.stop_timeout, parent.zone)
+        super().__init__(parent.facilities, owner, path, parent.timeouts, parent.zone)
         self.variables, self.context = parent.variables, parent.context
         self.closed = Latch()
         self.failure: Failure | None = None  # tells a test whether anyone read the error that closed it
         self._name = name
         self.parent = parent
         self._closing = False
-        self._grace: Grace | None = None
-        self._grace_ends_at = math.inf
+        self.grace: Grace | None = None  # its own, from `aclose`
+        self._parents_grace: Grace | None = None
         self.has_own_clock = False
         self._made_at = parent.zone.clock.time  # by the clock of its `zone`
         self.rank = 0  # of a scene's hooks
@@ -93,6 +91,9 @@ class ScopeHoldings(Holdings):
     def launch(self) -> None:
         """For a scene: begin to start."""
 
+    def cancel_start(self) -> None:
+        """For a scene: close it, unless it has started."""
+
     def stop_hooks(self, *kinds: str) -> None:
         """For a scene: call no further frame hook of these kinds, or of any. Any thread."""
 
@@ -105,23 +106,31 @@ class ScopeHoldings(Holdings):
             if not self.begin_closing():
                 return
             if self.scenes:  # they stop first, in `wind_down`
-                self._refuse_work(None)
+                self._refuse_work(False)
             else:
                 self._request_stop()
-        elif not self._closing and (not self.owner.closed or self.owner.grace is not None):
-            self._grace = Grace(self.facilities.dispatcher)
-            self._refuse_work(self._grace)
+        elif self.grace is not None:
+            self.grace.shorten(grace)
+        elif not self._closing and (self.owner.is_in_grace or not self.owner.closed):
+            self.grace = Grace(self.facilities.dispatcher, grace)
+            self._refuse_work(True)
             self._start_closer()
-        if self._grace is not None:
-            self._grace.close_within(grace)
-            self._grace_ends_at = min(self._grace_ends_at, _time.now() + grace)
 
-    def _refuse_work(self, grace: Grace | None) -> None:
+    def close_in_turn(self, grace: Grace | None) -> None:
+        """For a scene whose parent is closing. What is left of the parent's grace serves its drains too."""
+        if grace is None or self._closing:
+            self.close()
+        else:
+            self._parents_grace = grace
+            self._refuse_work(True)
+            self._start_closer()
+
+    def _refuse_work(self, is_in_grace: bool) -> None:
         within: list[Any] = self.with_scopes()
         for each in within:
             each.stop_hooks()
             if not each.is_closing:
-                each.owner.closed, each.owner.grace = True, grace
+                each.owner.closed, each.owner.is_in_grace = True, is_in_grace
 
     def close_soon(self) -> None:
         """Any thread."""
@@ -129,47 +138,54 @@ class ScopeHoldings(Holdings):
 
     def begin_closing(self) -> bool:
         """End any grace, or start the job that sees the close through. False if neither was needed."""
-        if self._grace is not None:
-            self._grace.end()
-            self._grace = None
-            return True
-        if self._closing:
+        if self.grace is not None:
+            self.grace.shorten(0)
+        elif self._closing:
             return False
-        self._start_closer()
-        return True
+        else:
+            self._start_closer()
+        return not self.is_told_to_stop
 
     def _start_closer(self) -> None:
         self._closing = True
         job = _spawn.start(self.facilities.housekeeping, self._finish(), Priority.HIGH, f"close {self._name}")
         AwaitedThrough(lambda: [self.closed]).add(job)
 
-    def _on_fatal(self, error: ModuleError) -> None:
+    def _on_fatal(self, error: ModuleError, loses_work: bool) -> None:
+        failure = self.facilities.dispatcher.failures.add_logged(self.owner.label, error)
         if error is self.errors[0]:
-            self.failure = self.facilities.dispatcher.failures.add_logged(self.owner.label, error)
-        self.owner.closed = True
-        self.stop_hooks()
-        self.close_soon()
+            self.failure = failure
+        if loses_work and self.facilities.dispatcher.stopping:
+            self.facilities.fail(error)
+        elif loses_work:
+            self.facilities.fail_at_exit(failure)
+        else:
+            failure.seen = failure is not self.failure  # a test is told only of the first
+        if not self.is_told_to_stop:  # else a scene's `stop` may be under way
+            self.owner.closed = True
+            self.stop_hooks()
+            self.close_soon()
 
     async def _finish(self) -> None:
         try:
-            await self._use_grace()
-            await self.wind_down()
+            await self.wind_down(await self._use_grace())
+            await self.close_pools(with_other_pools=False)
         finally:
             self._leave_parent()
 
-    async def _use_grace(self) -> None:
-        if self._grace is not None:
-            self.start_drains()
-            await self.wait_for_work(self._grace)
-            await self.finish_drains(self._rest_of_grace)
-            self._grace = None
+    async def _use_grace(self) -> Grace | None:
+        """Wait for its jobs and pool calls, if it has a grace of its own. Return that for its drains."""
+        if self.grace is None:
+            return self._parents_grace
+        for job in self.closed.jobs():
+            self.grace.exempt(job)
+        await self.grace.wait(self._work)
+        self.grace.renew()
+        return self.grace
 
-    def _rest_of_grace(self) -> Grace | None:
-        if self._grace is None or (seconds := self._grace_ends_at - _time.now()) <= 0:
-            return None
-        self._grace = Grace(self.facilities.dispatcher)
-        self._grace.close_within(seconds)
-        return self._grace
+    def _work(self) -> list[Any]:
+        calls = [call for each in self.with_scopes() for call in each.pools.calls() if call.holds_a_grace()]
+        return calls + self.jobs()
 
     def _leave_parent(self) -> None:
         self.clean_up()

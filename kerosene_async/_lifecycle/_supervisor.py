@@ -5,14 +5,14 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
-import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
-from .. import _time
 from .._errors import log
 from .._jobs import _spawn
 from .._jobs._cancellation import wait_through_cancel
-from .._jobs._deadline import Deadline
+from .._jobs._deadline import Deadline, Timeouts
+from .._jobs._failure import Failure
 from .._jobs._grace import Grace
 from .._jobs._job_set import JobSet
 from .._jobs._latch import Latch
@@ -22,6 +22,7 @@ from .._threads._waker import LoopWaker
 from ._ctx import Ctx
 from ._entering_task import log_lost_exit
 from ._facilities import Facilities
+from ._halted_waits import end_halted_waits
 from ._holdings import Holdings
 from ._plan import Entry, StandIns, find
 from ._runner import ModuleRunner
@@ -43,9 +44,9 @@ class Supervisor:
         facilities: Facilities,
         entries: list[Entry],
         stand_ins: StandIns,
-        stop_timeout: float,
-        grace: float,
-        pool_calls: Callable[[], Iterable[object]],
+        timeouts: Timeouts,
+        grace: Grace | None,
+        stopped: Latch,
         on_started: Callable[[], object],
         on_stopped: Callable[[], object],
     ) -> None:
@@ -56,12 +57,12 @@ class Supervisor:
         ]
         self._facilities = facilities
         self._dispatcher = facilities.dispatcher
-        self._stop_timeout = stop_timeout
-        self._pool_calls = pool_calls
+        self._timeouts = timeouts
+        self._grace = grace
+        self._stopped = stopped
+        self._failing_at_exit: dict[str, Failure] = {}  # by source, of which there are only so many
         # Now, because any thread may ask for the stop, which closes the scheduler's own owner at once.
-        self._grace = self._dispatcher.root.grace = Grace(self._dispatcher) if grace else None
-        self._grace_seconds = grace
-        self._grace_ends_at = -math.inf
+        self._dispatcher.root.is_in_grace = grace is not None
         self._on_started = on_started
         self._on_stopped = on_stopped
         self._stop_asked = Latch()
@@ -71,15 +72,11 @@ class Supervisor:
         self, facilities: Facilities, entry: Entry, earlier: list[Entry], stand_ins: StandIns
     ) -> ModuleRunner:
         owner = Owner(facilities.dispatcher, f"module {entry.name!r}", Role.USER, Account(entry.name))
-        holdings = Holdings(
-            facilities, owner, entry.name, entry.stop_timeout, facilities.frames.zones.engines
-        )
+        holdings = Holdings(facilities, owner, entry.name, entry.timeouts, facilities.frames.zones.engines)
         get = functools.partial(
             find, visible=earlier, stand_ins=stand_ins, asker=owner.label, scenes=facilities.scene_entries
         )
-        return ModuleRunner(
-            entry, holdings, Ctx(entry.name, holdings, get), self.request_stop, self._give_rest_of_grace
-        )
+        return ModuleRunner(entry, holdings, Ctx(entry.name, holdings, get), self.request_stop)
 
     @property
     def stopping(self) -> bool:
@@ -96,9 +93,8 @@ class Supervisor:
             self._stop_waker.wake()
 
     def end_grace(self) -> None:
-        self._grace_seconds, self._grace_ends_at = 0.0, -math.inf
         if self._grace is not None:
-            self._grace.end()
+            self._grace.shorten(0)
 
     def fail(self, error: BaseException) -> None:
         """Any thread."""
@@ -106,6 +102,10 @@ class Supervisor:
         self.request_stop()
         if error is not self.errors[0]:
             log_lost_exit(error)
+
+    def fail_at_exit(self, failure: Failure) -> None:
+        if self._failing_at_exit.setdefault(failure.source, failure).seen:
+            self._failing_at_exit[failure.source] = failure
 
     def _begin_stop(self) -> None:
         self._stop_asked.open()
@@ -131,15 +131,16 @@ class Supervisor:
         self.request_stop()
         if not task.cancelled() and (error := task.exception()) is not None:
             self.errors.append(error)
+        self.errors += [each.take() for each in self._failing_at_exit.values() if not each.seen]
         self._on_stopped()
         self.started.open(False)
 
     async def _start_and_stop(self) -> None:
         with self._relieving():
-            for step in (ModuleRunner.preload, ModuleRunner.start):
+            for hook in (ModuleRunner.preload, ModuleRunner.start):
                 for runner in self.runners:
                     if not self.stopping:
-                        await step(runner)
+                        await hook(runner)
         if not self.stopping:
             frames = self._facilities.frames
             for runner in self.runners:
@@ -148,54 +149,52 @@ class Supervisor:
             self._on_started()
             self.started.open(True)
         await wait_through_cancel(self._stop_asked.wait, self.request_stop)
+        if self.errors and not self.started.value:
+            self._grace = None  # a start that fails should say so at once
+        steps = [self._halt(), *(runner.stop(self._grace) for runner in reversed(self.runners))]
         with self._relieving():
-            for stop in (self._halt, *(runner.stop for runner in reversed(self.runners))):
+            for step in steps:
                 try:
-                    await stop()
+                    await step
                 except Exception as error:  # the other modules must still get their stop
                     log.exception("a step of the stop failed")
                     self.fail(error)
 
     async def _halt(self) -> None:
         """Bring the world to a standstill, so that a game can save it."""
-        await self._facilities.frames.halt(self._stop_timeout)
-        if self._grace is not None and self.started.value:
-            self._grace_ends_at = _time.now() + self._grace_seconds
-            self._grace.close_within(self._grace_seconds)
-            for runner in self.runners:
-                runner.holdings.start_drains()
-            owners = self._dispatcher.owners
-            await self._grace.wait(
-                lambda: [owner for owner in list(owners) if owner.role is Role.USER], self._pool_calls
-            )
-        self._dispatcher.root.close(self._stop_timeout)
-        for runner in self.runners:
-            for holdings in runner.holdings.with_scopes():
-                holdings.tickers.request_stop()
+        frames, root = self._facilities.frames, self._dispatcher.root
+        await frames.halt(self._timeouts.ignoring)
+        for scope in self._scopes():
+            scope.cancel_start()
+        end_halted_waits(self._dispatcher, frames.waits, self._shut_until_the_stop)
+        if self._grace is not None:
+            await self._grace.wait(self._work)
+            self._grace.renew()
+        root.close(self._timeouts.ignoring)
+        await frames.cancel_hook(self._timeouts.ignoring)
+        every = [each for runner in self.runners for each in runner.holdings.with_scopes()]
+        for holdings in every:
+            holdings.tickers.request_stop()
         # Before any thread's deadline starts: one may be waiting for a reply at the back of the queue.
-        longest = max([self._stop_timeout, *(runner.entry.stop_timeout for runner in self.runners)])
-        await self._facilities.mail.drain(longest)
+        await max(every, key=lambda each: each.timeouts.at_work).drain_mail()
         with contextlib.ExitStack() as stack:
-            waits = []
-            for runner in self.runners:
-                deadline = stack.enter_context(Deadline(self._dispatcher, runner.entry.stop_timeout))
-                waits += [(each.tickers.threads, deadline) for each in runner.holdings.with_scopes()]
-            for threads, deadline in waits:
-                await threads.wait(deadline)
-        await self._dispatcher.root.wait()
+            timeouts = {each.timeouts.ignoring for each in every}
+            deadlines = {each: stack.enter_context(Deadline(self._dispatcher, each)) for each in timeouts}
+            for holdings in every:
+                await holdings.tickers.threads.wait(deadlines[holdings.timeouts.ignoring])
+        await root.wait()
 
-    async def _give_rest_of_grace(self, holdings: Holdings) -> None:
-        """To the work that `stop` hooks have begun, and to backlogs that have grown since their drain."""
-        if (grace := self._rest_of_grace()) is not None:
-            await holdings.wait_for_work(grace)
-            await holdings.finish_drains(self._rest_of_grace)
+    def _scopes(self) -> list[Any]:
+        return [scope for runner in self.runners for scope in runner.holdings.with_scopes()[1:]]
 
-    def _rest_of_grace(self) -> Grace | None:
-        if (seconds := self._grace_ends_at - _time.now()) <= 0:
-            return None
-        self._grace = Grace(self._dispatcher)
-        self._grace.close_within(seconds)
-        return self._grace
+    def _shut_until_the_stop(self) -> list[Latch]:
+        return [self._stopped, *(scope.closed for scope in self._scopes() if not scope.is_closing)]
+
+    def _work(self) -> list[Any]:
+        """With a hook in which the last frame has stalled: it may be saving."""
+        work: list[Any] = [call for call in self._facilities.pools.calls() if call.holds_a_grace()]
+        work += self._facilities.frames.jobs.hook.jobs() + self._dispatcher.root.jobs()
+        return work + [job for runner in self.runners for job in runner.holdings.jobs()]
 
     @contextlib.contextmanager
     def _relieving(self) -> Iterator[None]:

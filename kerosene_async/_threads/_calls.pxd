@@ -12,8 +12,8 @@ cdef class Call(Promise):
     cdef object core, tag, job
     cdef readonly object fn, args, context
     cdef Counter counter
-    cdef public object on_end, outcome
-    cdef public bint failed
+    cdef public object on_end, outcome, owner
+    cdef public bint failed, is_overdue
     cdef bint is_batch, follows_waiters
     cdef public double seconds
 

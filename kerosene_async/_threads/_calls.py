@@ -29,9 +29,11 @@ class Call(Promise):  # type: ignore[type-arg]  # Cython needs a bare base
         "fn",
         "follows_waiters",
         "is_batch",
+        "is_overdue",
         "job",
         "on_end",
         "outcome",
+        "owner",
         "seconds",
         "tag",
     )
@@ -47,6 +49,8 @@ class Call(Promise):  # type: ignore[type-arg]  # Cython needs a bare base
         self.args = args
         self.context: Any = _fast.copy_context()
         self.tag = 0
+        self.owner: Any = None  # of the code that made it, whose module's `stop` must come after it
+        self.is_overdue = False  # a stop has given up waiting for it
         self.counter: Counter | None = None
         self.on_end: Callable[[], object] | None = None
         self.job: Job[None] | None = None  # runs it, where there are no threads
@@ -71,6 +75,14 @@ class Call(Promise):  # type: ignore[type-arg]  # Cython needs a bare base
         Promise.cancel(self, msg)
         self.core.withdraw(self)
         return True
+
+    def is_queued(self) -> bool:
+        return self._place == _queue.READY
+
+    def holds_a_grace(self) -> bool:
+        """Not if it is a service's. The job of a map or a load stands for its calls."""
+        jobs = self._parked_jobs()
+        return self.on_end is None and not (jobs and all(job._is_service for job in jobs))
 
     def _is_wanted(self) -> bool:
         """Whether anyone waits for it, or for its counter."""

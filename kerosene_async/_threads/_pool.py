@@ -14,13 +14,15 @@ from .._errors import QueueFullError, log
 from .._jobs import _spawn
 from .._jobs._cancellation import is_finalising, wait_through_cancel
 from .._jobs._counter import Counter, check_counter
-from .._jobs._deadline import Deadline
-from .._jobs._dispatcher import Dispatcher
+from .._jobs._deadline import Deadline, Timeouts
+from .._jobs._dispatcher import Dispatcher, calling_job
+from .._jobs._job import was_evicted
 from .._jobs._map import Progress
 from .._jobs._owner import Account, Owner
 from .._jobs._priority import Priority
 from .._jobs._scheduler import new_dispatcher
 from .._jobs._task_slice import DEFAULT_TIME_SLICE
+from ._call_waits import finish_calls, wait_idle
 from ._calls import Call
 from ._gate import FrameGate
 from ._managed import leave_behind, wait_for_threads
@@ -58,10 +60,9 @@ class Pool:
     With `executor=`, the calls go to that executor, `workers` at a time, which defaults to the size of a
     standard executor; the pool does not shut it down.
 
-    A normal exit waits for the calls for as long as one ends every `stop_timeout` seconds; an exception
-    drops those that are queued. A call that outlasts the timeout is logged and left running on a thread, and
-    killed in a process. If the exit is cancelled, it drops the queued calls and still waits for the running
-    ones. Its loop's thread only.
+    A normal exit waits for every call. An exception or a cancellation drops those that are queued. A running
+    one then gets `stop_timeout` seconds, after which it is logged, and left running on a thread or killed in
+    a process. Its loop's thread only.
     """
 
     def __init__(
@@ -94,6 +95,7 @@ class Pool:
             self._asked = min(size, MOST_WORKERS)
         self._max_queued = _checks.whole_number("max_queued", max_queued, 1)
         self._stop_timeout = _checks.number("stop_timeout", stop_timeout, zero=True, infinite=True)
+        self._leaver: asyncio.Task[object] | None = None  # that is in `__aexit__`
         self._core = PoolCore(self.name, executor, processes)
 
     async def __aenter__(self) -> Self:
@@ -103,17 +105,16 @@ class Pool:
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        timeout = self._stop_timeout
+        core = self._core
+        self._leaver = calling_job()
         try:
-            if error is None and not await self._drain():
-                timeout = 0.0  # they have had their timeout
-        finally:
-            self._core.close()
             if not is_finalising(error):
-                with Deadline(self._core.dispatcher, timeout) as deadline:
-                    if cancelled := await wait_through_cancel(
-                        lambda: self._wait_stopped(deadline), lambda: None
-                    ):
+                await self._finish_queue(error)
+        finally:
+            core.close()
+            if not is_finalising(error):
+                with Deadline(core.dispatcher, self._stop_timeout) as deadline:
+                    if cancelled := await wait_through_cancel(lambda: self._end(deadline), lambda: None):
                         raise cancelled
 
     async def run(self, fn: Callable[[*Args], T], *args: *Args, priority: Priority | None = None) -> T:
@@ -192,22 +193,20 @@ class Pool:
         account = Account(None) if owner is None else owner.account
         self._core.open(dispatcher, account, size, threaded=bool(size and self._default))
 
-    async def _drain(self) -> bool:
-        """Wait for the calls. Return False if none ends for `stop_timeout`."""
-        core = self._core
-        while core.pending:
-            before = core.completed + core.failed
-            with Deadline(core.dispatcher, self._stop_timeout) as deadline:
-                await core.wait_idle(deadline)
-            if core.pending and before == core.completed + core.failed:
-                if core.queue.size:
-                    log.error("pool %r is stuck, and drops %d queued calls", self.name, core.queue.size)
-                return False
-        return True
+    async def _finish_queue(self, error: BaseException | None) -> None:
+        try:
+            if error is None:
+                await wait_idle(self._core)
+        finally:
+            # A stop cancels the job that is in the block, but nobody has cancelled the calls it submitted.
+            is_stop = self._core.dispatcher.stopping and was_evicted(calling_job())
+            if is_stop and not all(call.done() for call in self._core.pending):
+                await wait_idle(self._core)
 
-    async def _wait_stopped(self, deadline: Deadline) -> None:
+    async def _end(self, deadline: Deadline) -> None:
+        """Once its core has closed: see the workers out."""
         core = self._core
-        await core.wait_idle(deadline)
+        await wait_idle(core, deadline)
         core.collect()
         if core.threads is not None:
             if core.processes is not None and await wait_for_threads([core.threads.keeper], deadline):
@@ -228,6 +227,7 @@ class Pool:
         core.failures.report_all()
         if engine_pools := core.dispatcher.locals.get(EnginePools):
             engine_pools.open.pop(self, None)
+        self._leaver = None
 
 
 class PoolSet:
@@ -235,36 +235,32 @@ class PoolSet:
 
     def __init__(self, owner: Owner) -> None:
         self._owner = owner
-        self._graces: dict[Pool, float] = {}  # each pool, with the seconds that its queued calls get
-        self._graces_begun: dict[Pool, Deadline] = {}
+        self._pools: list[Pool] = []
+        self._grace = 0.0  # the longest that any of them was given
 
     def open(self, pool: Pool, grace: float) -> None:
         pool._open(self._owner)
-        self._graces[pool] = grace
+        self._pools.append(pool)
+        self._grace = max(self._grace, grace)
 
     def calls(self) -> list[Call]:
-        return [call for pool in self._graces for call in pool._core.pending]
+        return [call for pool in self._pools for call in pool._core.pending]
 
-    def request_stop(self) -> None:
-        for pool, grace in self._graces.items():
-            core = pool._core
-            if not (grace and core.pending):
-                core.close()
-            elif pool not in self._graces_begun:
-                core.refuse_calls()
-                self._graces_begun[pool] = Deadline(core.dispatcher, grace, core.close)
+    def refuse_calls(self) -> None:
+        for pool in self._pools:
+            pool._core.refuse_calls()
 
-    async def wait(self, deadline: Deadline) -> None:
-        while self._graces:
-            pool, _ = self._graces.popitem()
-            if (grace := self._graces_begun.pop(pool, None)) is None:
-                await pool._wait_stopped(deadline)
-                continue
-            with grace:
-                await pool._core.wait_idle(grace)
-            pool._core.close()
-            with Deadline(pool._core.dispatcher, deadline.seconds) as after_grace:
-                await pool._wait_stopped(after_grace)
+    async def finish_calls(self, timeouts: Timeouts, elsewhere: list[Call]) -> int:
+        """Wait for their calls, and for some on other pools. Return how many of theirs never ran."""
+        timeouts = Timeouts(*(max(seconds, self._grace) for seconds in timeouts))
+        return await finish_calls(self._owner, self.calls(), elsewhere, timeouts)
+
+    async def close(self, timeout: float) -> None:
+        while self._pools:
+            core = (pool := self._pools.pop())._core
+            core.close()
+            with Deadline(core.dispatcher, 0.0 if core.pending else timeout) as deadline:
+                await pool._end(deadline)
 
 
 class EnginePools:
@@ -282,6 +278,16 @@ class EnginePools:
 
     def calls(self) -> list[Call]:
         return [call for pool in list(self.open) for call in pool._core.pending]
+
+    def close_abandoned(self) -> int:
+        """Close the pools whose block the stop has left behind. Return how many calls never ran."""
+        dropped = 0
+        for pool in [pool for pool in self.open if pool._leaver is not None and pool._leaver.done()]:
+            dropped += pool._core.close()
+            if pool._core.processes is not None:
+                pool._core.processes.kill(pool._stop_timeout)
+            del self.open[pool]
+        return dropped
 
     def busy_since(self, moment: float) -> list[str]:
         """The names of the pools whose threads have been in a call since `moment`, a `_time.now()`."""

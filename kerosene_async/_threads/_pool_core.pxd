@@ -16,11 +16,12 @@ cdef class PoolCore:
     cdef readonly Dispatcher dispatcher
     cdef readonly CallQueue queue
     cdef readonly dict pending
+    cdef readonly list watchers
     cdef readonly Py_ssize_t at_once, workers, completed, failed
     cdef readonly bint opened, is_inline, shares_gil
     cdef bint _wants_processes
     cdef double _ran_at
-    cdef object _executor, _idle, _limit, _loop, _waker, _has_high, _runner
+    cdef object _executor, _limit, _loop, _waker, _has_high, _runner
     cdef Py_ssize_t _workers_started
     cdef unsigned long _thread
 

@@ -16,7 +16,6 @@ from .. import _checks
 from .._errors import ClosedError, WrongThreadError, log
 from .._jobs import _counter, _fast, _queue, _spawn
 from .._jobs._counter import Counter
-from .._jobs._deadline import Deadline
 from .._jobs._dispatcher import Dispatcher
 from .._jobs._failure import Failure, FailureLog
 from .._jobs._latch import Latch
@@ -54,6 +53,7 @@ class PoolCore:
         self.queue = CallQueue()
         self.finished: deque[Call] = deque()
         self.pending: dict[Call, None] = {}
+        self.watchers: list[Callable[[Call], object]] = []  # told of the end of each call
         self.threads: WorkerThreads | None = None  # made for the first call
         self.jobs: Owner | None = None  # of the jobs that run the calls, where there are no threads
         self.processes: WorkerProcesses | None = None
@@ -70,7 +70,6 @@ class PoolCore:
         self._ran_at = -math.inf  # in real time, when a call last ended
         self._workers_started = 0
         self._thread = 0  # its thread's id, while it takes calls
-        self._idle: Latch | None = None
 
     def open(self, dispatcher: Dispatcher, account: Account, at_once: int, threaded: bool) -> None:
         self.opened = True
@@ -136,6 +135,7 @@ class PoolCore:
         call.is_batch = type(fn) is _Batch
         owner = _fast.read_variable(_OWNER)
         if owner is not None:
+            call.owner = owner
             call.tag = owner.account.tag
         # Whatever can fail comes before the call is counted anywhere.
         if self.jobs is not None:
@@ -258,7 +258,7 @@ class PoolCore:
             call.fn = call.args = call.context = None
         if self.pending.pop(call, True):
             return  # it was given up for lost, and ended after all
-        call.job = None
+        call.job = call.owner = None
         if failure is not None:
             call._fail(failure)
         if call.counter is not None:
@@ -267,8 +267,8 @@ class PoolCore:
         if call.on_end is not None:
             on_end, call.on_end = call.on_end, None
             on_end()
-        if self._idle is not None and not self.pending:
-            self._idle.open()
+        for watcher in self.watchers:
+            watcher(call)
 
     def withdraw(self, call: Call) -> None:
         """Drop a call, unless it has started."""
@@ -290,11 +290,17 @@ class PoolCore:
         error = ClosedError(f"pool {self.name!r} {why}: await its calls before it closes")
         self._end(call, Failure("", error), running)
 
+    def drop(self, call: Call) -> bool:
+        """Give up a call, unless it has started. Return whether it had not."""
+        if was_queued := self.queue.remove(call):
+            self.give_up(call, "ran out of time before the call started", running=False)
+        return was_queued
+
     def refuse_calls(self) -> None:
         self._thread = 0
 
-    def close(self) -> None:
-        """Refuse new calls, drop the queued ones, and have each worker end after its call."""
+    def close(self) -> int:
+        """Refuse new calls, and have each worker end after its call. Drop the queued ones, and count them."""
         self.refuse_calls()
         dropped = self.queue.close()
         if unawaited := [call for call in dropped if not call._is_wanted()]:
@@ -309,11 +315,7 @@ class PoolCore:
             self.give_up(call, "closed before the call started", running=False)
         if self.threads is not None:
             self.threads.order(None)
-
-    async def wait_idle(self, deadline: Deadline) -> None:
-        if self.pending:
-            self._idle = Latch()
-            await deadline.wait_for(self._idle)
+        return len(dropped)
 
 
 def _through(pool: str, executor: Executor, fn: Callable[..., Any], args: tuple[Any, ...]) -> Any:

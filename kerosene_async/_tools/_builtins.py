@@ -14,7 +14,7 @@ from .._assembly import Assembly
 from .._errors import log
 from .._frames._clock import MAX_SCALE
 from .._jobs._cancel_wave import cancel_together
-from .._jobs._job import Job, owner_of, state_of
+from .._jobs._job import Job, owner_of, state_of, was_evicted
 from .._jobs._stats import job_info, live_jobs, urgency
 from .._time import LONGEST_WAIT
 from ..memory import _tags
@@ -116,10 +116,10 @@ class Builtins:
             raise CommandError(
                 f"{len(found):,} jobs are called {job!r}: give an id, or add `all`.\n{self._list(found, 10)}"
             )
-        spared = cancel_together(found, False)
-        if len(spared) == len(found):
+        if not (to_cancel := [each for each in found if not was_evicted(each)]):
             return f"{found[0].get_name()!r} is cleaning up after a close, and is not cancelled again."
-        return f"Cancelled {counted(len(found) - len(spared), 'job')} called {found[0].get_name()!r}."
+        cancel_together(to_cancel, False)
+        return f"Cancelled {counted(len(to_cancel), 'job')} called {found[0].get_name()!r}."
 
     def threads(self) -> str:
         """List the managed threads, and each ticker's rate."""
