@@ -52,9 +52,12 @@ class Grace:
         """Grant the allowance once more, so that a job which used it up does not cost a drain its time."""
         self._left = self._seconds
 
-    def exempt(self, job: object) -> None:
-        """`job` waits for this very close, so the close cannot wait for it."""
-        self._exempt.add(job)
+    def exempt(self, closer: Any) -> None:
+        """A job waits for this very close, which therefore cannot wait for it, or for those that await it."""
+        jobs = [] if closer is None else [closer]
+        for job in jobs:
+            self._exempt.add(job)
+            jobs += [each for each in job._parked_jobs() if each not in self._exempt]
         self._look()
 
     async def wait(self, find_work: Callable[[], Iterable[Any]]) -> None:

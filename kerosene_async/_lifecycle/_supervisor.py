@@ -22,7 +22,7 @@ from .._threads._waker import LoopWaker
 from ._ctx import Ctx
 from ._entering_task import log_lost_exit
 from ._facilities import Facilities
-from ._halted_waits import end_halted_waits
+from ._halted_waits import HaltedWaits
 from ._holdings import Holdings
 from ._plan import Entry, StandIns, find
 from ._runner import ModuleRunner
@@ -166,7 +166,7 @@ class Supervisor:
         await frames.halt(self._timeouts.ignoring)
         for scope in self._scopes():
             scope.cancel_start()
-        end_halted_waits(self._dispatcher, frames.waits, self._shut_until_the_stop)
+        HaltedWaits(self._dispatcher, frames.waits, self._shut_until_the_stop).sweep()
         if self._grace is not None:
             await self._grace.wait(self._work)
             self._grace.renew()

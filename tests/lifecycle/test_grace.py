@@ -1,6 +1,7 @@
 """A grace lets work finish before a close cancels it. An hour's grace stands for one that is not used up."""
 
 import asyncio
+import re
 
 import pytest
 
@@ -24,6 +25,19 @@ async def in_a_job(coro):
 
 async def in_a_task(coro):
     await asyncio.gather(coro)
+
+
+async def in_a_task_group(coro):
+    async with asyncio.TaskGroup() as group:
+        group.create_task(coro)
+
+
+async def in_nested_task_groups(coro):
+    await in_a_task_group(in_a_task_group(coro))
+
+
+async def in_a_wait(coro):
+    await asyncio.wait([asyncio.create_task(coro)])
 
 
 @pytest.fixture(params=["scheduler", "scope", "inner scope", "module", "engine's scheduler"])
@@ -75,11 +89,95 @@ async def test_jobs_finish_with_all_that_they_need_to_spawn(closable, caplog):
     assert ([job.result() for job in jobs], len(log), errors(caplog)) == ([[1, 2]] * 2, 2, [])
 
 
-async def test_what_outlasts_the_grace_is_cancelled(closable):
+async def test_what_outlasts_the_grace_is_cancelled_and_one_warning_counts_and_names_it(closable, caplog):
     spawn, close = await closable(0.01)
+    jobs = [spawn(forever(), name=name) for name in ("export", "export", "upload")]
+    spawn(give())
+    await close()
+    assert all(job.cancelled() for job in jobs)
+    (warning,) = caplog.messages
+    assert re.search(r"3 unfinished jobs .*'export' of .* \(2\), 'upload' of .* \(1\)", warning)
+
+
+async def test_with_no_grace_jobs_are_cancelled_at_once_with_no_warning(closable, caplog):
+    spawn, close = await closable(0)
     job = spawn(forever())
     await close()
-    assert job.cancelled()
+    assert (job.cancelled(), caplog.messages) == (True, [])
+
+
+async def test_an_engine_gives_a_grace_by_default():
+    async with context() as ctx:
+        job = ctx.spawn(asyncio.sleep(0.01, "saved"))
+    assert job.result() == "saved"
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+async def test_on_virtual_time_the_default_grace_waits_for_work_but_not_for_the_clock(workers, monkeypatch):
+    monkeypatch.setattr("kerosene_async._assembly._DEFAULT_GRACE", HOUR)
+
+    async def save():
+        await turns()
+        return await ctx.streaming.run(abs, -1)
+
+    async with context(fps=None, workers=workers) as ctx:
+        saving, sleeping = ctx.spawn(save()), ctx.spawn(asyncio.sleep(HOUR))
+    assert (saving.result(), sleeping.cancelled()) == (1, True)
+
+
+async def test_a_stopping_engine_takes_work_from_its_own_code_and_not_from_outside():
+    async def from_a_plain_task(ctx):
+        await until(lambda: ctx.engine.stats().jobs.live and not ctx.engine.running)
+        ctx.spawn(give()).add_done_callback(lambda _: done.set())
+
+    done, tasks = asyncio.Event(), []
+    module = Noted(
+        [], "m", start=doing(lambda ctx: tasks.append(asyncio.create_task(from_a_plain_task(ctx))))
+    )
+    async with ka.Engine([module], grace=HOUR) as engine:
+        module.ctx.spawn(done.wait())
+        engine.stop()
+        for spawner in (module.ctx, engine.scheduler):
+            with pytest.raises(ka.ClosedError):
+                spawner.spawn(give())
+    await tasks[0]
+
+
+async def test_a_hook_and_the_jobs_of_the_last_frame_get_the_grace(monkeypatch):
+    monkeypatch.setattr("kerosene_async._frames._frames.STALL", 0.001)
+    saved = []
+
+    async def save(what):
+        await asyncio.sleep(0.05)
+        saved.append(what)
+
+    class Game(ka.Game):
+        async def update(self, frame):
+            frame.spawn(save("high"))
+            frame.spawn(save("medium"), priority=ka.Priority.MEDIUM)
+            engine.stop()
+            await save("hook")
+
+    async with ka.Engine(game=Game(), grace=HOUR) as engine:
+        await engine.wait_stopped()
+    assert sorted(saved) == ["high", "hook", "medium"]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+async def test_in_the_grace_a_ticker_answers_calls_and_no_longer_ticks(workers):
+    ticks = []
+
+    async def snapshot():
+        await until(lambda: not ctx.engine.running)
+        before = await ticker.call(len, ticks)
+        await asyncio.sleep(0.02)
+        return await ticker.call(len, ticks) - before
+
+    async with context(grace=HOUR, workers=workers) as ctx:
+        ticker = ctx.ticker("physics", ticks.append, hz=1000)
+        job = ctx.spawn(snapshot())
+        await until(lambda: ticks)
+    assert job.result() == 0
 
 
 async def test_a_closing_scheduler_takes_no_work_from_outside():
@@ -212,17 +310,80 @@ async def test_a_periodic_run_that_is_under_way_finishes():
     assert log[:2] == ["began", "finished"]
 
 
-@pytest.mark.parametrize("adopt_tasks", [False, True])
-@pytest.mark.parametrize("wait", [wait_on, in_a_group, in_a_job, in_a_task])
-async def test_an_engine_does_not_wait_for_scripts_since_its_frames_have_ended(wait, adopt_tasks):
-    async def script():
-        while True:
-            await ka.next_frame()
+HALTED = {
+    "next_frame": lambda ctx: spinner(),
+    "sleep": lambda ctx: ka.sleep(HOUR, unscaled=True),
+    "wait_closed": lambda ctx: ctx.scope("room").wait_closed(),
+    "wait_stopped": lambda ctx: ctx.engine.wait_stopped(),
+}
 
-    async with context(grace=HOUR, adopt_tasks=adopt_tasks) as ctx:
-        job = ctx.spawn(wait(script()))
-        await ka.wait_frames(2)
-    assert job.cancelled()
+
+@pytest.mark.parametrize("begins", ["before the stop", "in the grace"])
+@pytest.mark.parametrize("wait", HALTED)
+@pytest.mark.parametrize(
+    "how", [wait_on, in_a_group, in_a_job, in_a_task, in_a_task_group, in_nested_task_groups, in_a_wait]
+)
+async def test_a_job_in_a_wait_that_only_a_running_engine_could_end_is_cancelled_at_once(
+    how, wait, begins, caplog
+):
+    async def script():
+        if begins == "in the grace":
+            await until(lambda: not ctx.engine.running)
+            await asyncio.sleep(0.005)
+        await how(HALTED[wait](ctx))
+
+    async with context(grace=HOUR) as ctx:
+        job = ctx.spawn(script())
+        await turns()
+    assert (job.cancelled(), caplog.messages) == (True, [])
+
+
+async def test_a_wait_for_a_scope_that_is_closing_is_left_to_end():
+    async def leave_room():
+        async with ctx.scope("room") as room:
+            room.spawn(clean_up_slowly())
+            await turns()
+        return "left"
+
+    async def clean_up_slowly():
+        try:
+            await forever()
+        finally:
+            ctx.engine.stop()
+            await asyncio.sleep(0.02)
+
+    async with context(grace=HOUR) as ctx:
+        job = ctx.spawn(leave_room())
+        await ctx.engine.wait_stopped()
+    assert job.result() == "left"
+
+
+@pytest.mark.parametrize("wait", HALTED)
+async def test_a_clean_up_that_waits_for_a_running_engine_fails_loudly(wait, caplog):
+    async def script():
+        try:
+            await spinner()
+        finally:
+            await HALTED[wait](ctx)
+
+    async with context(grace=HOUR) as ctx:
+        ctx.spawn(script())
+        await turns()
+    (record,) = errors(caplog)
+    assert "because the engine is stopping" in str(record.exc_info[1])
+
+
+@pytest.mark.parametrize("how", [wait_on, in_a_job, in_a_task])
+async def test_a_stop_hook_that_waits_in_game_time_fails_at_once(how):
+    with pytest.raises(ka.ModuleError, match=r"use asyncio\.sleep"):
+        async with ka.Engine([Noted([], "m", stop=lambda ctx: how(ka.sleep(1)))]):
+            pass
+
+
+async def test_a_stop_hook_that_waits_for_the_stop_fails_at_once():
+    with pytest.raises(ka.ModuleError, match="cannot come first"):
+        async with ka.Engine([Noted([], "m", stop=lambda ctx: ctx.engine.wait_stopped())]):
+            pass
 
 
 async def spinner():
@@ -251,11 +412,10 @@ async def after_a_wait_times_out(save):
     await save
 
 
-@pytest.mark.parametrize("adopt_tasks", [False, True])
 @pytest.mark.parametrize(
     "how", [in_the_body_of_a_group, in_a_group_being_left, in_a_gather, after_a_wait_times_out]
 )
-async def test_work_beside_a_script_still_gets_the_grace(how, adopt_tasks):
+async def test_work_beside_a_script_still_gets_the_grace(how):
     saved = []
 
     async def save():
@@ -263,7 +423,7 @@ async def test_work_beside_a_script_still_gets_the_grace(how, adopt_tasks):
         await asyncio.sleep(0.02)
         saved.append(True)
 
-    async with context(grace=HOUR, adopt_tasks=adopt_tasks) as ctx:
+    async with context(grace=HOUR) as ctx:
         ctx.spawn(how(save()))
         await turns()
     assert saved == [True]
@@ -334,25 +494,22 @@ async def test_queued_calls_get_the_grace(whose, caplog):
     assert ([call.result() for call in calls], caplog.records) == ([0, 1, 2], [])
 
 
-async def test_a_pool_in_its_grace_takes_no_call_and_then_drops_the_rest():
+async def test_a_pools_own_grace_outlasts_a_short_stop_timeout():
     gate = Gate()
-    async with context() as ctx:
+    async with context(stop_timeout=0) as ctx:
         scope = ctx.scope("room")
-        pool = scope.pool("saves", 1, grace=0.01)
-        (running,) = await occupy(pool, gate)
-        queued = pool.submit(abs, 1)
+        pool = scope.pool("saves", 1, grace=HOUR)
+        await occupy(pool, gate)
+        queued = pool.submit(abs, -1)
         scope.close()
-        with pytest.raises(ka.ClosedError, match="is closed"):
-            pool.submit(abs, 2)
-        with pytest.raises(ka.ClosedError, match="before the call started"):
-            await queued
+        await asyncio.sleep(0.02)
         gate.open()
         await scope.wait_closed()
-        assert running.result() is None
+        assert (queued.result(), scope.error) == (1, None)
 
 
 @pytest.mark.one_loop
-@pytest.mark.parametrize("grace", [-1, None, "5", True])
+@pytest.mark.parametrize("grace", [-1, "5", True])
 async def test_a_bad_grace_is_refused_and_closes_nothing(grace):
     refused = pytest.raises((TypeError, ValueError), match="grace must be a number of at least 0")
     async with context() as ctx, ka.Scheduler() as jobs:
