@@ -92,8 +92,8 @@ class Ctx(_spawn.Spawner):
         which is fatal only past the limit.
 
         A grace does not wait for a service, but for its `drain`: an async function, such as `queue.join`.
-        That is awaited after the other work, just before the service is cancelled. It is cancelled if the
-        service ends for good.
+        That is awaited when a grace begins, and again just before the service is cancelled. It is cancelled
+        if the service ends for good.
         """
         try:
             _checks.name("a service", name)

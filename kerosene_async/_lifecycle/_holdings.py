@@ -97,6 +97,9 @@ class Holdings:
         """Its own, and those of the scopes within it."""
         return [job for each in self.with_scopes() for job in each.owner.jobs()]
 
+    def all_drains(self) -> list[Drain]:
+        return [drain for each in self.with_scopes() for drain in each.drains]
+
     async def wind_down(self, grace: Grace | None) -> None:
         """End its scenes, jobs, scopes and threads. Its pools stay open.
 
@@ -119,9 +122,9 @@ class Holdings:
     async def _finish_work(self, grace: Grace) -> None:
         """What `stop` hooks have begun, and the backlogs. One service may feed another, older or newer."""
         await grace.wait(self.jobs)
-        if drains := [drain for each in self.with_scopes() for drain in each.drains]:
+        if drains := self.all_drains():
             for drain in drains + drains[-2::-1]:
-                await drain.run(grace)
+                await drain.finish(grace)
             await grace.wait(self.jobs)
 
     async def finish_calls(self, with_other_pools: bool) -> None:

@@ -179,6 +179,8 @@ class ScopeHoldings(Holdings):
             return self._parents_grace
         for job in self.closed.jobs():
             self.grace.exempt(job)
+        for drain in self.all_drains():
+            drain.start()
         await self.grace.wait(self._work)
         self.grace.renew()
         return self.grace

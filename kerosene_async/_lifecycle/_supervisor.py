@@ -168,6 +168,8 @@ class Supervisor:
             scope.cancel_start()
         HaltedWaits(self._dispatcher, frames.waits, self._shut_until_the_stop).sweep()
         if self._grace is not None:
+            for drain in [drain for runner in self.runners for drain in runner.holdings.all_drains()]:
+                drain.start()
             await self._grace.wait(self._work)
             self._grace.renew()
         root.close(self._timeouts.ignoring)

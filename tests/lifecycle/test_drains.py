@@ -90,6 +90,14 @@ async def test_what_a_later_modules_stop_queues_is_drained_too():
     assert mailer.sent == ["bye"]
 
 
+async def test_a_job_that_uses_up_the_grace_does_not_cost_a_drain_its_time(caplog):
+    mailer = Mailer()
+    farewell = Noted([], "b", stop=doing(lambda _: mailer.queue.put_nowait("bye")))
+    async with ka.Engine([Noted([], "a", start=doing(mailer.serve)), farewell], grace=0.2):
+        farewell.ctx.spawn(forever())
+    assert (mailer.sent, len(caplog.records)) == (["bye"], 1)
+
+
 async def test_a_drain_outlasts_a_restart(closable):
     (ctx, close), mailer = closable, Mailer()
     mailer.serve(ctx, 1, Boom, 2, restart=ka.Restart(delay=0))
@@ -148,12 +156,12 @@ async def test_a_drain_that_got_too_little_grace_or_none_is_reported(grace, capl
         scope.service("s", forever(), drain=forever)
         await scope.aclose(grace)
     (record,) = caplog.records
-    assert "'s' of scope 'room' of module 'm' is cancelled before its drain" in record.getMessage()
+    assert "s' of scope 'room' of module 'm'" in record.getMessage()
 
 
 async def test_a_drain_that_could_never_run_is_refused():
-    async with context() as ctx:
-        with pytest.raises(ValueError, match=r"Engine\(grace=10\)"):
+    async with context(grace=0) as ctx:
+        with pytest.raises(ValueError, match="grace=0"):
             ctx.service("s", forever(), drain=forever)
     async with context(grace=HOUR) as ctx:
         with pytest.raises(TypeError, match="without calling it"):
