@@ -58,7 +58,6 @@ class Settings:
     workers: int
     timeouts: Timeouts
     grace: float | None
-    background_minimum: float
     max_mail: int
     vsync: bool
     is_hosted: bool = False
@@ -144,7 +143,7 @@ class Assembly:
             self.pools.gate,
             clock,
             beat,
-            settings.background_minimum,
+            settings.vsync,
             self._collector,
             self._threads_busy_since,
             self.fail,
@@ -268,17 +267,16 @@ class Assembly:
             raise RuntimeError(
                 f"job {job.get_name()!r} cannot await settle(): call it from outside the engine's jobs"
             )
-        self.dispatcher.turns.waits_at_idle = 0  # unlike each frame, it can afford to follow old waits again
         until = self.dispatcher.turns.stamp + most
-        with contextlib.closing(IdleWatch(self.dispatcher, QUIET_TURNS_BESIDE_FUTURES)) as watch:
-            while self.dispatcher.turns.stamp < until:
-                if self.mail.queue or self.pools.have_calls():
-                    watch.restart()
-                    await asyncio.sleep(0.001 if self.settings.workers and not watch.saw_work() else 0)
-                elif watch.is_idle():
-                    return
-                else:
-                    await asyncio.sleep(0)
+        watch = IdleWatch(self.dispatcher, QUIET_TURNS_BESIDE_FUTURES)
+        while self.dispatcher.turns.stamp < until:
+            if self.mail.queue or self.pools.have_calls():
+                watch.note_work()
+                await asyncio.sleep(0.001 if self.settings.workers and not watch.saw_work() else 0)
+            elif watch.is_idle():
+                return
+            else:
+                await asyncio.sleep(0)
 
     def stats(self) -> EngineStats:
         modules = {runner.entry.name: runner.stats() for runner in self.supervisor.runners}

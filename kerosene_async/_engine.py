@@ -26,7 +26,7 @@ from ._jobs._task_slice import DEFAULT_TIME_SLICE
 from ._lifecycle._ctx import Provider
 from ._lifecycle._entering_task import EnteringTask
 from ._lifecycle._hooks import BaseGame
-from ._lifecycle._plan import add_present_hooks, find, plan, warn_of_present_hooks
+from ._lifecycle._plan import check_has_present, find, plan
 from ._platform._stops import before_forced_end
 from ._threads._mail_queue import CAPACITY
 from ._threads._mailbox import Mailbox
@@ -45,8 +45,7 @@ class Engine:
     on leaving.
 
     `fps=None` runs frames only through `step()`; `math.inf` is uncapped. `workers=0` starts no thread.
-    With `vsync`, the modules' `present` hooks flip the display, and frames follow its refresh.
-    Each priority with work gets `background_minimum` seconds between frames, however late they are.
+    The modules' `present` hooks end each frame. With `vsync`, frames follow the refresh that those wait for.
     When it stops, jobs get `grace` seconds to finish before they are cancelled, and then drains get as long:
     by default 1 s, which on virtual time takes no real time. Cancelling the leaving task cuts that short.
     What will not stop is left behind after `stop_timeout`: by default 5 s, and 60 s for a `stop` hook.
@@ -77,7 +76,6 @@ class Engine:
         workers: int | None = None,
         stop_timeout: float | None = None,
         grace: float | None = None,
-        background_minimum: float = 0.001,
         max_mail: int = CAPACITY,
         time_slice: float = DEFAULT_TIME_SLICE,
         timer: Callable[[], float] | None = None,
@@ -93,15 +91,12 @@ class Engine:
             workers=workers_for_engine(workers),
             timeouts=timeouts,
             grace=None if grace is None else check_grace(grace),
-            background_minimum=_checks.number("background_minimum", background_minimum, zero=True),
             max_mail=_checks.whole_number("max_mail", max_mail, 1),
             vsync=vsync is not None and _checks.flag("vsync", vsync),
             entries=plan(modules, game, timeouts),
         )
         if vsync:
-            add_present_hooks(self._settings.entries)
-        elif vsync is None and fps is not None:
-            warn_of_present_hooks(self._settings.entries)
+            check_has_present(self._settings.entries)
         if timer is None and fps is None:
             timer = CountingTimer()
         self.scheduler = Scheduler(

@@ -91,7 +91,8 @@ def in_game(rates: Sequence[float], *, vsync: bool = True, loaded: bool = True) 
                 world.display.flip()
 
         async def present(self, frame: ka.Frame) -> None:
-            world.display.flip()
+            if vsync:
+                world.display.flip()
 
     world = World(rates)
     engine = ka.Engine(game=Game(), vsync=True) if vsync else ka.Engine(game=Game(), fps=math.inf)

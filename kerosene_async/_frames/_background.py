@@ -27,11 +27,10 @@ _EMPTY_TURNS_IN_A_BUSY_ONE = 3
 class Background:
     """While jobs run, the policy starts the next frame by itself. This class covers the idle time."""
 
-    def __init__(self, dispatcher: Dispatcher, minimum: float) -> None:
+    def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher = dispatcher
         self._policy = dispatcher.policy
         self._turns = dispatcher.turns
-        self._minimum = minimum
         self._is_real_time = self._turns.timer is None
         self._quiet_turns = QUIET_TURNS_BESIDE_FUTURES if self._is_real_time else 3
         self._checked_at = 0.0
@@ -42,10 +41,9 @@ class Background:
         self._host = host_loop(dispatcher.loop)
         self._follows_host = False  # callbacks of the host were ahead of the pending `_check_time`
 
-    async def run(self, until: float, spare: float, ends_when_idle: bool) -> None:
-        """The three priorities' minimums shrink to fit into `spare` seconds, though never to nothing."""
-        minimum = min(self._minimum, max(spare / 3, self._minimum / 10))
-        frame_start = self._policy.set_frame_due(until, minimum)
+    async def run(self, until: float, gap: float, ends_when_idle: bool) -> None:
+        """Jobs that are ready get `gap` seconds, even if that takes them past `until`."""
+        frame_start = self._policy.set_frame_due(until, gap)
         self._watch = IdleWatch(self._dispatcher, self._quiet_turns)
         if ends_when_idle:
             self._checked_at = _time.now()
@@ -58,7 +56,6 @@ class Background:
             self._policy.clear_frame_due()
             self._handle.cancel()
             self._host.waiting.pop(self, None)
-            self._watch.close()
 
     def _on_next_turn(self, check: Callable[[], None]) -> None:
         self._handle = self._dispatcher.call_soon(check)
@@ -67,14 +64,14 @@ class Background:
         if self._is_real_time:
             now = _time.now()
             if now >= self._policy.frame_due_at:
-                self._turns.request()  # the policy starts the frame, once it has paid the minimums
+                self._turns.request()  # the policy starts the frame, once jobs have had their gap
             elif self._was_busy(now - self._checked_at):
                 self._watch.note_work()
         if self._watch.is_idle():
             self._policy.start_frame()
         else:
             self._on_next_turn(self._check_idle)
-            self._checked_at = _time.now()  # only now, or a search of many tasks would pass for their work
+            self._checked_at = _time.now()
 
     def _was_busy(self, turn: float) -> bool:
         """On a slow machine, even an empty turn takes longer than `_BUSY_TURN`."""

@@ -85,6 +85,7 @@ class PacedDriver(RealTimeDriver):
             now = self._now()
             due = next_due(due, now, period)
             await self._run_frame(now - last)
+            await frames.present()
             last = now
 
 
@@ -130,8 +131,7 @@ class SteppedDriver:
                     break
                 due = now() + span
                 await frames.run_frame(dt)
-                await frames.run_background(due, ends_when_idle=True)
-                await frames.present()
+                await frames.present_and_run_until_idle(due)
         finally:
             self._spawned_before = self._dispatcher.spawned
             frames.set_ticking(False)

@@ -31,9 +31,15 @@ from ._waits import Waits
 from ._zones import Zones
 
 # A frame with less time than this to spare before its refresh is *lean*: it puts off the collection of young
-# objects and the background minimum, though for no longer than that.
+# objects and the background jobs, though for no longer than that.
 _TIGHT = 0.0003
 _LONGEST_LEAN = 0.1
+
+# However late the next frame is, jobs get a *gap* before it: the time that their levels are owed, within
+# these bounds. Where a refresh or a host's budget is at stake, the gap shrinks to fit, down to the shortest.
+_USUAL_GAP = 0.0005
+_LONGEST_GAP = 0.003
+_SHORTEST_GAP = 0.0001
 
 
 class Frames:
@@ -46,7 +52,7 @@ class Frames:
         gate: FrameGate,
         clock: Clock,
         beat: Beat,
-        background_minimum: float,
+        vsync: bool,
         collector: Collector | None,
         threads_busy_since: Callable[[float], list[str]],
         on_fatal: Callable[[BaseException], object],
@@ -72,9 +78,9 @@ class Frames:
         self._dispatcher = dispatcher
         self._mail = mail
         self._gate = gate
-        self._minimum = background_minimum
+        self._vsync = vsync
         self._on_fatal = on_fatal
-        self._background = Background(dispatcher, background_minimum)
+        self._background = Background(dispatcher)
         self._driver_owner = Owner(dispatcher, "the frame loop", Role.ENGINE)
         self._drivers = JobSet(self._driver_gave_no_result)
         self._demand = Latch()
@@ -140,20 +146,33 @@ class Frames:
     async def run_background(
         self, until: float, *, spare: float = math.inf, ends_when_idle: bool = False
     ) -> None:
-        """`spare` is how long the background minimums may take, if they can make something late."""
+        """`spare` is how long jobs can run without making a refresh or a host late."""
         if self.stopping or (self._is_lean and until <= self._dispatcher.turns.now()):
             return
-        owed_until = self._dispatcher.turns.stamp + 3 * self._minimum
-        await self._background.run(until, spare, ends_when_idle)
-        self.check_delay(max(until, owed_until))
+        gap = self._gap(spare)
+        gap_ends_at = self._dispatcher.turns.stamp + gap
+        await self._background.run(until, gap, ends_when_idle)
+        self.check_delay(max(until, gap_ends_at))
+
+    async def present_and_run_until_idle(self, until: float, *, spare: float = math.inf) -> None:
+        """For a driver that keeps no beat. With vsync the flip may block, so the jobs go first."""
+        if not self._vsync:
+            await self.present()
+        await self.run_background(until, spare=spare, ends_when_idle=True)
+        if self._vsync:
+            await self.present()
 
     async def run_background_until_due(self) -> None:
         """For a driver that cannot tell when the next frame will be, and calls `policy.make_frame_due`."""
         policy = self._dispatcher.policy
         try:
-            await policy.set_frame_due(math.inf, self._minimum)
+            await policy.set_frame_due(math.inf, self._gap(math.inf))
         finally:
             policy.clear_frame_due()
+
+    def _gap(self, spare: float) -> float:
+        wanted = max(self._dispatcher.policy.minimum.seconds_owed(), _USUAL_GAP)
+        return min(wanted, _LONGEST_GAP, max(spare, _SHORTEST_GAP))
 
     def check_delay(self, due: float) -> None:
         """The next frame is about to begin. Note the cause if that is well after `due`."""
@@ -199,14 +218,12 @@ class Frames:
         dispatcher = self._dispatcher
         self.began_at = _time.now()
         self._frame_ended = Latch()
-        # A late frame may be waiting for a job that higher levels starve.
-        dispatcher.policy.relieve_every(dispatcher.turns.stamp, self.beat.patience, self._minimum)
+        dispatcher.policy.begin_frame(dispatcher.turns.stamp, self.beat.patience)
         self.late_watch.begin(self.began_at)
 
     def _end_watching(self) -> None:
         self.began_at = None
-        if not self.stopping:  # a stop has set its own
-            self._dispatcher.policy.stop_relieving()
+        self._dispatcher.policy.end_frame()
         self.late_watch.end()
         self._frame_ended.open()
         while self._after_frame:
@@ -217,7 +234,6 @@ class Frames:
         self._begin_watching()
         self._slow.restart()
         self.jobs.open(self.index)
-        self._dispatcher.policy.scripts_until = self._dispatcher.turns.stamp + self.beat.patience
         if self._collector is not None:
             self._collector.frame_began()
 

@@ -46,8 +46,7 @@ class TickDriver(RealTimeDriver):
             if frames.stopping:
                 break
             await self._run_frame(real_dt, dt)
-            await frames.run_background(until, spare=budget, ends_when_idle=True)
-            await frames.present()
+            await frames.present_and_run_until_idle(until, spare=budget)
             self._end_tick()
 
     def _end_tick(self) -> None:

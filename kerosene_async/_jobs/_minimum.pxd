@@ -1,26 +1,26 @@
 cimport cython
 
-from . cimport _queue
 from ._queue cimport JobQueue, Lane, Node
+
+cdef double _USUAL_SHARE, _USUAL_SLICE
 
 @cython.final
 cdef class Minimum:
-    cdef double rate, share, _time_slice
+    cdef readonly double share
+    cdef double slice, _rate
+    cdef int waits
     cdef JobQueue _ready, _polling
-    cdef bint _is_out_of_turn
-    cdef object _find_tasks
-    cdef dict _starved
 
-    @cython.locals(node=Node)
-    cdef Node take_owed(self, int best_level)
-    cdef void charge(self, Lane picked, double seconds) noexcept
-    cdef void _earn(self, Lane lane, Lane polling, Lane picked, double seconds) noexcept
-    cdef Node _take_from(self, Lane lane, int best_level)
-    @cython.locals(starved=list, node=Node)
-    cdef Node _take_task(self, Lane lane)
+    cpdef begin_wait(self)
+    cpdef end_wait(self)
+    @cython.locals(ready=JobQueue, owed=Lane, most=double)
+    cdef Lane most_owed(self)
+    @cython.locals(lane=Lane, seconds=double)
+    cpdef double seconds_owed(self) except? -1.0
+    @cython.locals(ready=JobQueue, polling=JobQueue, earned=double)
+    cdef void earn(self, double seconds, Lane running) noexcept
+    cdef void charge(self, Lane lane, double seconds, bint was_out_of_turn) noexcept
 
 @cython.locals(lane=Lane, owed=Lane)
 cdef Node next_in_line(JobQueue line, double rate)
 cdef void _earn_a_turn(Lane lane, Lane best, double rate) noexcept
-cdef bint _is_ready_in(Lane lane, Node node) noexcept
-cpdef long long _age_of(Node node) except? -1

@@ -1,96 +1,77 @@
-"""What a lower level earns while higher ones run, or pass it in a line."""
+"""The minimum share: what a level earns while others run ahead of it, or pass it in a line."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
-from . import _queue
-from ._queue import JobQueue, Lane, Node
+from ._queue import JobQueue, Lane
 
-# With no minimum share, a starved level's adopted tasks still get this part of the time.
-_RATE_FOR_TASKS = 0.05
+# These stand in for a `minimum_share` of 0 during a wait that must end, and for a `time_slice` of 0.
+_USUAL_SHARE = 0.05
+_USUAL_SLICE = 0.0005
 
 
 class Minimum:
-    """A level with work earns `rate` of all job time, and may run out of turn once that comes to a slice.
+    """A level with a job that is ready or polling earns its share of each step's time, as `credit`.
 
-    So a short burst of higher jobs still runs in strict order.
+    The level is *owed* once its credit has passed a slice. Its own steps spend the credit.
     """
 
-    __slots__ = (
-        "_find_tasks",
-        "_is_out_of_turn",
-        "_polling",
-        "_ready",
-        "_starved",
-        "_time_slice",
-        "rate",
-        "share",
-    )
+    __slots__ = ("_polling", "_rate", "_ready", "share", "slice", "waits")
 
     def __init__(self, ready: JobQueue, polling: JobQueue, time_slice: float, share: float) -> None:
-        self.rate = self.share = share  # the rate may later be that for tasks alone
+        self.share = self._rate = share
+        self.slice = time_slice or _USUAL_SLICE
+        self.waits = 0  # the starts, stops and frames that are under way
         self._ready = ready
         self._polling = polling
-        self._time_slice = time_slice
-        self._is_out_of_turn = False  # the step under way
-        self._find_tasks: Callable[[], list[Any]] | None = None
-        self._starved: dict[int, list[Any]] = {_queue.MEDIUM: [], _queue.LOW: []}  # tasks, the oldest last
 
-    def protect(self, find_tasks: Callable[[], list[Any]]) -> None:
-        """Unless all jobs have a minimum, give one to those that `find_tasks` lists."""
-        if not self.rate:
-            self.rate = _RATE_FOR_TASKS
-            self._find_tasks = find_tasks
+    def begin_wait(self) -> None:
+        """Until `end_wait`, no level starves even with a share of 0: the caller may be waiting for any."""
+        self.waits += 1
+        self._rate = self.share or _USUAL_SHARE
 
-    def take_owed(self, best_level: int) -> Any:
-        """Take a job that is to run ahead of those at `best_level`, if there is one."""
-        node = None
-        if best_level >= _queue.HIGH:
-            node = self._take_from(self._ready.medium, best_level)
-            if node is None:
-                node = self._take_from(self._ready.low, best_level)
-        self._is_out_of_turn = node is not None
-        return node
+    def end_wait(self) -> None:
+        self.waits -= 1
+        if not (self.waits or self.share):
+            self._rate = self._ready.high.credit = self._ready.medium.credit = self._ready.low.credit = 0.0
 
-    def charge(self, picked: Lane, seconds: float) -> None:
-        if picked.level >= _queue.HIGH:
-            self._earn(self._ready.medium, self._polling.medium, picked, seconds)
-            self._earn(self._ready.low, self._polling.low, picked, seconds)
-        self._is_out_of_turn = False
+    def most_owed(self) -> Lane | None:
+        ready = self._ready
+        owed = None
+        most = self.slice
+        if ready.high.credit > most and ready.high.count:
+            owed, most = ready.high, ready.high.credit
+        if ready.medium.credit > most and ready.medium.count:
+            owed, most = ready.medium, ready.medium.credit
+        if ready.low.credit > most and ready.low.count:
+            owed = ready.low
+        return owed
 
-    def _earn(self, lane: Lane, polling: Lane, picked: Lane, seconds: float) -> None:
-        if lane is not picked:
-            if lane.count or polling.count:
-                lane.credit += seconds * self.rate
-        elif self._is_out_of_turn:
-            lane.credit -= seconds * (1 - self.rate)
-        elif lane.credit > 0:  # time that it would have had anyway leaves no debt
-            lane.credit = max(0.0, lane.credit - seconds * (1 - self.rate))
+    def seconds_owed(self) -> float:
+        seconds = 0.0
+        for lane in (self._ready.high, self._ready.medium, self._ready.low):
+            if lane.count and lane.credit > self.slice:
+                seconds += lane.credit
+        return seconds
 
-    def _take_from(self, lane: Lane, best_level: int) -> Any:
-        if lane.credit <= self._time_slice or lane.level <= best_level or not lane.count:
-            return None
-        return lane.take_next() if self._find_tasks is None else self._take_task(lane)
+    def earn(self, seconds: float, running: Lane | None) -> None:
+        """A job that became ready only during these seconds was not passed over, so `waiting` decides."""
+        ready, polling = self._ready, self._polling
+        earned = seconds * self._rate
+        if ready.high.waiting or polling.high.count or ready.high is running:
+            ready.high.credit += earned
+        if ready.medium.waiting or polling.medium.count or ready.medium is running:
+            ready.medium.credit += earned
+        if ready.low.waiting or polling.low.count or ready.low is running:
+            ready.low.credit += earned
 
-    def _take_task(self, lane: Lane) -> Any:
-        starved = self._starved[lane.level]
-        if not starved:
-            for node in self._find_tasks():  # type: ignore[misc]
-                if _is_ready_in(lane, node):
-                    starved.append(node)
-            starved.sort(key=_age_of, reverse=True)
-        node = None
-        while starved and node is None:
-            node = starved.pop()
-            if not _is_ready_in(lane, node):
-                node = None
-        if not starved:
-            lane.credit = 0.0  # the next search must be earned, since it visits every task
-        if node is not None:
-            node._lane.remove(node)
-        return node
+    def charge(self, lane: Lane, seconds: float, was_out_of_turn: bool) -> None:
+        """A step in turn leaves no debt. Nor does a level that has caught up save for a later burst."""
+        self.earn(seconds, lane)
+        lane.credit -= seconds
+        if not was_out_of_turn and (lane.credit < 0 or not lane.count):
+            lane.credit = 0.0
 
 
 def next_in_line(line: JobQueue, rate: float) -> Any:
@@ -108,11 +89,3 @@ def next_in_line(line: JobQueue, rate: float) -> Any:
 
 def _earn_a_turn(lane: Lane, best: Lane, rate: float) -> None:
     lane.credit = lane.credit + rate if lane.count and lane is not best else 0.0
-
-
-def _is_ready_in(lane: Lane, node: Node) -> bool:
-    return node._place == _queue.READY and node._level == lane.level
-
-
-def _age_of(node: Node) -> int:
-    return node._age

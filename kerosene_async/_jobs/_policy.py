@@ -1,51 +1,52 @@
-"""Who runs next. Every exception to strict priority order is decided here."""
+"""Who runs next."""
 
 from __future__ import annotations
 
+import contextlib
 import weakref
+from collections.abc import Iterator
 from math import inf
 from typing import Any
 
 from . import _queue, _share
 from ._minimum import Minimum
 from ._promise import Promise
-from ._queue import JobQueue, Lane, Node
+from ._queue import JobQueue, Node
 from ._share import Allotment, Share
 
-# A job that polls with sleep(0) holds lower levels back. After this many turns in a row they get a
-# slice, since it may be polling for one of them.
-POLLING_PATIENCE = 100
+# A test's clock may stand still, and no wait may become endless for that. So a step in which the clock has
+# not moved counts as this many seconds,
+_UNSEEN_STEP = 1e-5
+# and a loop turn for which a polling job holds lower levels back counts as this part of a slice.
+_POLLING_TURN = 0.2
 
 
 class Policy:
-    """Picks the oldest job of the highest level, unless a level is owed time. The loop's thread only.
+    """The oldest ready job of the highest level runs, unless a level is owed its `minimum`. Loop's thread.
 
-    A level is owed time before each frame (`set_frame_due`), at intervals while something may be waiting for
-    a starved job (`relieve_every`), and by its `minimum`. Once a share is used, each level is split by share.
+    A job that polls with sleep(0) counts as ready, so lower levels wait with it for the loop's next turn.
+    A frame that is due goes ahead of all levels. Once a share is used, each level is split by share.
     """
 
     __slots__ = (
         "__weakref__",
-        "_defers_to_polling",
+        "_booked",
         "_frame_is_new",
         "_frame_start",
+        "_gap",
         "_has_shares",
-        "_held_back",
-        "_holds_back",
         "_is_held",
-        "_pays_from",
+        "_is_out_of_turn",
+        "_patience",
         "_picked",
         "_polls",
-        "_relief",
-        "_relief_at",
-        "_relief_interval",
+        "_scripts_until",
         "_shares",
         "busy",
         "frame_due_at",
         "minimum",
         "polling",
         "ready",
-        "scripts_until",
         "time_slice",
         "yield_at",
     )
@@ -60,15 +61,15 @@ class Policy:
         self._has_shares = False
         self.busy = 0.0  # the time that all steps have taken
         self.yield_at = 0.0  # when the job that was picked last should give way
-        self.scripts_until = inf  # from then on, a script in the FRAME lane should give way at once
-        self._picked = self.ready.frame
-        self._held_back = 0  # slices in a row that ended early for a polling job
-        self._defers_to_polling = self._holds_back = False  # these three describe the slice under way
+        self._picked = self.ready.frame  # the lane that that job was taken from
+        self._booked = self.ready.frame  # the lane of its own level, which differs for a script
+        self._is_out_of_turn = False
         self._polls = 0
+        self._gap = 0.0  # how much longer jobs may run although the next frame is due
+        self._patience = 0.0  # how much longer the frame under way keeps owed levels behind its own jobs
+        self._scripts_until = inf  # from then on, a script in the FRAME lane should give way at once
         self._frame_is_new = self._is_held = False
-        self._relief_at: float = inf
         self.clear_frame_due()
-        self.stop_relieving()
 
     def is_idle(self) -> bool:
         return self.ready.best_level() == _queue.NO_LEVEL and self.polling.best_level() == _queue.NO_LEVEL
@@ -81,63 +82,63 @@ class Policy:
 
     def needs_loop_from(self) -> float:
         """When its next frame is due; at once, while a frame, a start or a stop is under way."""
-        return -inf if self._relief_interval > 0 else self.frame_due_at
+        return -inf if self.minimum.waits else self.frame_due_at
 
     def begin_slice(self, loop_has_turned: bool) -> None:
-        self._frame_is_new = self._holds_back = False
-        self._defers_to_polling = self._held_back < POLLING_PATIENCE
-        while loop_has_turned and self._defers_to_polling and self.polling.best_level() != _queue.NO_LEVEL:
+        self._frame_is_new = False
+        while loop_has_turned and self.polling.best_level() != _queue.NO_LEVEL:
             self.ready.push(self.polling.best_lane().pop())
         self._polls = self.polling.pushes  # until this changes, no job has polled in this slice
 
     def pick(self, now: float) -> Any:
         """Take the next job out of the ready queue and set `yield_at`. None ends the slice."""
-        self.yield_at = now + self.time_slice
-        if now >= self._relief_at:
-            self._relief_at = now + self._relief_interval
-            # Not on top of the last relief: beside a slow host, the jobs would then do nothing but pay.
-            if self._pays_from > now:
-                self._owe(self._relief, now)
-        if now >= self._pays_from and not self.ready.frame.count:
-            if self._is_held:
-                return None
-            level = self._level_owed()
-            if level != _queue.NO_LEVEL:
-                lane = self._picked = self.ready.lane(level)
-                self.yield_at = min(self.yield_at, now + lane.owed)
-                return lane.take_next()
-            if now >= self.frame_due_at:
-                if self._frame_is_new:
-                    return None  # or frames that are always late would never let the loop turn
-                self.start_frame()
-        lane = self._picked = self.ready.best_lane()
+        if self._is_held and not self.ready.frame.count:
+            return None
+        if now < self.frame_due_at:
+            return self._take(now, self.frame_due_at)
+        node = self._take(now, now + self._gap) if self._gap > 0 or self.ready.frame.count else None
+        # The loop turns between two frames, or frames that are always late would keep it from doing so.
+        if node is None and not self._frame_is_new:
+            self.start_frame()
+            node = self._take(now, inf)
+        return node
+
+    def _take(self, now: float, until: float) -> Any:
+        lane = self.ready.best_lane()
         if not lane.count:
             return None
-        if self.frame_due_at < self.yield_at:
-            self.yield_at = self.frame_due_at
-        if self.minimum.rate:
-            node = self.minimum.take_owed(lane.level)
-            if node is not None:
-                self._picked = self.ready.lane(node._level)
-                return node
-        if (
-            self.polling.pushes != self._polls
-            and self._defers_to_polling
-            and self.polling.best_level() < lane.level
-        ):
-            self._holds_back = True
+        has_polled = self.polling.pushes != self._polls
+        best_level = min(lane.level, self.polling.best_level()) if has_polled else lane.level
+        owed = self.minimum.most_owed()
+        if owed is not None and owed.level > best_level and not self._frame_goes_first(best_level):
+            self._is_out_of_turn = True
+            lane = owed
+            node = lane.take_next()
+        elif best_level < lane.level:
+            self._wait_for_poller()
             return None
-        if lane.splitter is None:
-            node = lane.pop()
         else:
-            node = lane.splitter.pop(self._defers_to_polling and self.polling.pushes != self._polls)
+            self._is_out_of_turn = False
+            node = lane.pop() if lane.splitter is None else lane.splitter.pop(has_polled)
             if node is None:
-                self._holds_back = True
+                self._wait_for_poller()
                 return None
+        self._picked = self._booked = lane
         if node._level != lane.level:  # a script
-            self._picked = self.ready.lane(node._level)
-            self.yield_at = min(self.yield_at, self.scripts_until)
+            self._booked = self.ready.lane(node._level)
+            until = min(until, self._scripts_until)
+        self.yield_at = min(now + self.time_slice, until)
         return node
+
+    def _frame_goes_first(self, best_level: int) -> bool:
+        """The FRAME lane always runs out. Jobs that are tied to a late frame may be spinning for another."""
+        return best_level == _queue.FRAME or (best_level == _queue.TIED and self._patience > 0)
+
+    def _wait_for_poller(self) -> None:
+        seconds = _POLLING_TURN * self.minimum.slice
+        self._patience -= seconds
+        self.note_waiting()
+        self.minimum.earn(seconds, None)
 
     def note_waiting(self) -> None:
         """The jobs that are ready now wait for the whole of the step that is about to begin."""
@@ -163,18 +164,20 @@ class Policy:
     def charge(self, node: Node, seconds: float) -> None:
         """Book a step to its job's share, and to the level that the job had when it was picked."""
         self.busy += seconds
-        self._picked.seconds += seconds
-        self._picked.owed -= seconds
-        self._picked.steps += 1
+        self._booked.seconds += seconds
+        self._booked.steps += 1
         self._count_wait(seconds)
-        if self.minimum.rate:
-            self.minimum.charge(self._picked, seconds)
+        counted = seconds if seconds > 0 else _UNSEEN_STEP
+        self.minimum.charge(self._picked, counted, self._is_out_of_turn)
+        self._patience -= counted
+        if self._picked.level != _queue.FRAME:
+            self._gap -= counted
         if self._has_shares:
-            self._charge_share(self._picked, node, seconds)
+            self._charge_share(node, seconds, counted)
 
-    def _charge_share(self, lane: Lane, node: Node, seconds: float) -> None:
-        if lane.splitter is not None:
-            lane.splitter.charge(node, seconds)
+    def _charge_share(self, node: Node, seconds: float, counted: float) -> None:
+        if self._booked.splitter is not None:
+            self._booked.splitter.charge(node, counted)
         allotment = node._share
         if allotment is not None:
             allotment.charge(seconds)
@@ -205,31 +208,48 @@ class Policy:
             share._allotments.pop(self.ready, None)
 
     def end_slice(self, used_up: bool) -> None:
-        if used_up and self._defers_to_polling:
-            self._holds_back = self.polling.best_level() < self.ready.best_level() != _queue.NO_LEVEL
-        self._held_back = self._held_back + 1 if self._holds_back else 0
+        pass
 
-    def set_frame_due(self, due_at: float, minimum: float) -> Promise[None]:
-        """Return a promise that is resolved at `due_at`, once each level with work has had `minimum` seconds.
+    @contextlib.contextmanager
+    def starving_none(self) -> Iterator[None]:
+        """For a start or a stop, which must end even with a `minimum_share` of 0."""
+        self.minimum.begin_wait()
+        try:
+            yield
+        finally:
+            self.minimum.end_wait()
 
-        Paying last keeps strict order for as long as possible; starting early keeps the frame on time.
-        """
-        self._owe(minimum, due_at - 2 * minimum - self.time_slice)
+    def begin_frame(self, now: float, patience: float) -> None:
+        """The frame is late after `patience` seconds."""
+        self.minimum.begin_wait()
+        self._patience = patience
+        self._scripts_until = now + patience
+
+    def end_frame(self) -> None:
+        self.minimum.end_wait()
+        self._patience = 0.0
+
+    def set_frame_due(self, due_at: float, gap: float) -> Promise[None]:
+        """Return a promise that is resolved at `due_at`, once jobs have run for `gap` seconds or run out."""
         self.frame_due_at = due_at
+        self._gap = gap
         self._frame_is_new = True
         self._frame_start: Promise[None] | None = Promise()
         return self._frame_start
 
     def make_frame_due(self, now: float) -> None:
-        """Bring the time of `set_frame_due` forward. What the levels are still owed comes first."""
-        self.frame_due_at = self._pays_from = now
+        """Bring the time of `set_frame_due` forward."""
+        self.frame_due_at = now
 
     def clear_frame_due(self) -> None:
         self._frame_start = None
-        self.frame_due_at = self._pays_from = inf
+        self.frame_due_at = inf
 
     def start_frame(self) -> None:
         """Resolve the promise of `set_frame_due` now."""
+        # Frames may leave less time than the levels earn. The level that this frame cuts short gives up the
+        # rest, so that another goes first next time, and none saves up without end.
+        self._picked.credit = min(self._picked.credit, self.minimum.slice)
         promise = self._frame_start
         self.clear_frame_due()
         if promise is not None:
@@ -238,32 +258,6 @@ class Policy:
     def hold(self) -> None:
         """Pick only from the FRAME lane until `release`."""
         self._is_held = True
-        self._pays_from = -inf  # so that the usual pick needs no test of its own
 
     def release(self) -> None:
-        if self._is_held:
-            self._is_held = False
-            self._pays_from = inf
-
-    def relieve_every(self, since: float, interval: float, seconds: float) -> None:
-        """Owe each level `seconds` after each `interval`."""
-        self._relief = seconds
-        self._relief_interval = interval
-        self._relief_at = since + interval
-
-    def stop_relieving(self) -> None:
-        self._relief = self._relief_interval = 0.0
-        self._relief_at = inf
-
-    def _owe(self, seconds: float, pays_from: float) -> None:
-        self.ready.high.owed = self.ready.medium.owed = self.ready.low.owed = seconds
-        self._pays_from = pays_from
-
-    def _level_owed(self) -> int:
-        for level in range(_queue.HIGH, _queue.NO_LEVEL):
-            lane = self.ready.lane(level)
-            if lane.count and lane.owed > 0:
-                return level
-        if self._frame_start is None:
-            self._pays_from = inf
-        return _queue.NO_LEVEL
+        self._is_held = False

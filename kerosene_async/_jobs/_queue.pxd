@@ -37,7 +37,7 @@ cdef class Lane:
     cdef list ages
     cdef readonly double seconds, waited
     cdef readonly long long steps
-    cdef double owed, credit
+    cdef double credit
     cdef Py_ssize_t waiting
     cdef readonly int level
     cdef LaneSplitter splitter

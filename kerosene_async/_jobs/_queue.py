@@ -134,7 +134,6 @@ class Lane:
         "head",
         "level",
         "moved",
-        "owed",
         "queue",
         "seconds",
         "splitter",
@@ -154,8 +153,7 @@ class Lane:
         self.moved: dict[int, Any] = {}  # by age
         self.ages: list[int] = []  # a heap of the keys of `moved`, and of some that have left it
         self.seconds = 0.0  # time its jobs have run
-        self.owed = 0.0  # time it must still get before the next frame
-        self.credit = 0.0  # time it has earned towards the minimum share
+        self.credit = 0.0  # the time, or in a line the turns, that it has earned by the minimum share
         self.steps = 0
         self.waited = 0.0  # time its jobs have spent in it, all added up
         self.waiting = 0  # how many were in it when the step under way began

@@ -22,7 +22,6 @@ cdef class Turns:
     cdef readonly long long wakes, lulls
     cdef public double longest_step
     cdef public str longest_stepper
-    cdef public long long waits_at_idle
     cdef Policy _policy
     cdef object _loop, _call_soon, _on_turn
     cdef double _unspent, _unspent_for_high, _asked_at, _job_seconds_at_ask, _last_host_time

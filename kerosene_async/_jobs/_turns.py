@@ -64,7 +64,6 @@ class Turns:
         "scheduled",
         "stamp",
         "timer",
-        "waits_at_idle",
         "wakes",
     )
 
@@ -75,7 +74,6 @@ class Turns:
         self.stamp = self.now()  # the last reading of the timer; during a step, when that step began
         self.awaiting = JobQueue(_queue.AWAITING)
         self.wakes = 0  # how many jobs have left `awaiting`; one that steps at once is never seen to be ready
-        self.waits_at_idle = 0  # `awaiting.pushes`, when an IdleWatch last found the jobs idle
         self.defer_wake: Callable[[Any, Any], bool] | None = None  # IdleWatch's, given a job and its future
         self.is_reentrant = False  # a job may run the loop inside its step, as nest_asyncio allows
         self.lulls = 0  # how often the ready jobs have run out

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from .._errors import log
@@ -26,11 +26,6 @@ from ._halted_waits import HaltedWaits
 from ._holdings import Holdings
 from ._plan import Entry, StandIns, find
 from ._runner import ModuleRunner
-
-# No frames run during a start or a stop, so nothing pays the background minimum, and a hook that awaits a
-# LOW load beside a busy MEDIUM job would hang. Every so often each level is owed some time instead.
-_RELIEF_EVERY = 0.1
-_RELIEF = 0.01
 
 
 class Supervisor:
@@ -136,7 +131,7 @@ class Supervisor:
         self.started.open(False)
 
     async def _start_and_stop(self) -> None:
-        with self._relieving():
+        with self._dispatcher.policy.starving_none():
             for hook in (ModuleRunner.preload, ModuleRunner.start):
                 for runner in self.runners:
                     if not self.stopping:
@@ -152,7 +147,7 @@ class Supervisor:
         if self.errors and not self.started.value:
             self._grace = None  # a start that fails should say so at once
         steps = [self._halt(), *(runner.stop(self._grace) for runner in reversed(self.runners))]
-        with self._relieving():
+        with self._dispatcher.policy.starving_none():
             for step in steps:
                 try:
                     await step
@@ -197,12 +192,3 @@ class Supervisor:
         work: list[Any] = [call for call in self._facilities.pools.calls() if call.holds_a_grace()]
         work += self._facilities.frames.jobs.hook.jobs() + self._dispatcher.root.jobs()
         return work + [job for runner in self.runners for job in runner.holdings.jobs()]
-
-    @contextlib.contextmanager
-    def _relieving(self) -> Iterator[None]:
-        policy = self._dispatcher.policy
-        policy.relieve_every(self._dispatcher.turns.stamp, _RELIEF_EVERY, _RELIEF)
-        try:
-            yield
-        finally:
-            policy.stop_relieving()

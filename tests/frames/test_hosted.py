@@ -12,7 +12,6 @@ import pytest
 
 import kerosene_async as ka
 from kerosene_async import _time
-from kerosene_async._jobs import _wait_graph
 from tests.frames.support import busy, hooks, note, recorder, timed
 from tests.support import errors, run_python
 
@@ -80,18 +79,21 @@ def test_busy_jobs_get_the_budget_and_not_a_step_more(budget):
             assert timer.now - began == pytest.approx(budget, abs=0.00011)
 
 
-def test_low_jobs_get_on_even_when_the_frame_uses_the_budget_up():
+@pytest.mark.parametrize("frame_takes", [0, 0.01])
+def test_each_level_gets_on_with_no_budget_and_the_tick_stays_short(frame_takes):
     async def update(frame):
-        timer.advance(0.01)
+        timer.advance(frame_takes)
 
-    progress = []
+    progress = [[] for _ in ka.Priority]
     engine, timer = timed(hooks(update=update))
     with engine.hosted() as host:
-        ka.spawn(busy(timer, 0.0001), priority=ka.Priority.HIGH)
-        ka.spawn(busy(timer, 0.0001, progress), priority=LOW)
-        for count in range(1, 4):
+        for level in ka.Priority:
+            ka.spawn(busy(timer, 0.0001, progress[level]), priority=level)
+        for _ in range(200):
+            began = timer.now
             host.tick(budget=0)
-            assert len(progress) >= count
+            assert frame_takes < timer.now - began < frame_takes + 0.0003
+    assert min(map(len, progress)) >= (50 if frame_takes else 4)
 
 
 def test_a_tick_returns_when_jobs_are_idle():
@@ -107,20 +109,6 @@ def test_it_does_so_on_a_machine_whose_empty_loop_turns_are_slow(monkeypatch):
     with ka.Engine().hosted() as host:
         host.tick(budget=10)
         assert _time.now() - start < 5
-
-
-def test_it_does_so_when_the_search_for_tasks_at_work_is_slow(monkeypatch):
-    def search(dispatcher):
-        searches.append(dispatcher)
-        return []
-
-    searches, start = [], _time.now()
-    monkeypatch.setattr(_time, "now", lambda: start + len(searches) * 0.1)
-    monkeypatch.setattr(_wait_graph, "jobs_with_tasks_at_work", search)
-    with ka.Engine().hosted() as host:
-        ka.spawn(asyncio.sleep(3600))
-        host.tick(budget=10)
-        assert 0 < len(searches) < 10
 
 
 def test_a_plain_task_that_never_rests_cannot_hold_a_tick():
@@ -280,9 +268,10 @@ def test_a_paused_game_can_be_stepped_and_a_running_one_says_why_not():
     assert engine.clock.time == pytest.approx(0.2)
 
 
-def test_present_ends_each_tick_with_vsync():
+@pytest.mark.parametrize("vsync", [True, None])
+def test_each_tick_calls_present(vsync):
     frames = []
-    with ka.Engine([hooks(present=recorder(frames))], vsync=True).hosted() as host:
+    with ka.Engine([hooks(present=recorder(frames))], vsync=vsync).hosted() as host:
         host.tick()
         assert len(frames) == 1
 

@@ -42,7 +42,7 @@ async def through_all():
 @pytest.mark.parametrize(
     "route", [through_gather, through_wait_for, through_wait, through_task_group, through_anyio, through_all]
 )
-async def test_a_job_that_works_through_plain_tasks_is_followed_to_its_end(wait, route):
+async def test_a_job_that_works_through_its_tasks_is_followed_to_its_end(wait, route):
     async def work():
         for _ in range(10):
             await route()
@@ -65,13 +65,13 @@ async def test_a_step_ends_beside_a_job_that_gathers_for_ever():
 
 
 @pytest.mark.parametrize("wait", ["step", "settle"])
-async def test_a_task_that_polls_for_ever_does_not_hang_the_wait(wait):
+async def test_a_plain_task_that_polls_for_ever_does_not_hang_the_wait(wait):
     async def work():
-        await asyncio.gather(turns(10**9))
+        await asyncio.Task(turns(10**9))
 
     async def heartbeat():
         while True:
-            await asyncio.sleep(0.001)
+            await asyncio.sleep(0.01)
 
     async with ka.Engine(fps=None) as engine:
         job = engine.scheduler.spawn(work())
@@ -91,28 +91,16 @@ async def test_the_hosts_own_busy_task_does_not_prolong_a_step():
         assert stepping.done()
 
 
-@pytest.mark.parametrize("period", [1e-6, 1e-4])
-async def test_settle_returns_beside_a_fast_timer_and_leaves_it_running(period):
-    beats, done = asyncio.Queue(), []
+@pytest.mark.parametrize("wait", ["step", "settle"])
+async def test_a_job_is_followed_through_plain_tasks_that_take_a_few_turns(wait):
+    async def work():
+        for _ in range(10):
+            await asyncio.gather(turns(3))
 
-    async def beat():
-        while True:
-            await asyncio.sleep(period)
-            beats.put_nowait(None)
-
-    async def count():
-        while True:
-            done.append(await beats.get())
-
-    async with ka.Engine(fps=None) as engine:
-        engine.scheduler.spawn(beat())
-        engine.scheduler.spawn(count())
-        work = engine.scheduler.spawn(turns(500))
-        await engine.settle()
-        assert work.done()
-        before = len(done)
-        while len(done) < before + 3:
-            await asyncio.sleep(0)
+    async with ka.Engine(fps=None, adopt_tasks=False) as engine:
+        job = engine.scheduler.spawn(work())
+        await getattr(engine, wait)()
+        assert job.done()
 
 
 @pytest.mark.parametrize("disturbance", ["a stall", "the jobs command"])

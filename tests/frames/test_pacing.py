@@ -9,7 +9,7 @@ import pytest
 import kerosene_async as ka
 from kerosene_async import Priority
 from kerosene_async._frames._host_loop import HostLoop
-from tests.frames.support import FPS, PERIOD, advance, busy, frames_done, hooks, recorder, timed
+from tests.frames.support import FPS, PERIOD, advance, busy, frames_done, hooks, note, recorder, timed
 from tests.support import turns, until
 from tests.threads.support import stopped_by
 
@@ -123,35 +123,141 @@ async def test_an_endless_job_and_a_load_leave_the_full_frame_rate_and_the_load_
     assert gaps(starts) == [PERIOD] * (len(starts) - 1)
 
 
-@pytest.mark.parametrize("minimum", [4 * COST, 16 * COST])
 @pytest.mark.parametrize(("fps", "render_takes"), [(FPS, PERIOD), (FPS, 3 * PERIOD), (math.inf, 0)])
-async def test_each_level_gets_its_minimum_between_late_frames(fps, render_takes, minimum):
-    progress, seen = [[] for _ in Priority], []
+async def test_between_late_frames_each_level_gets_on_and_none_holds_a_frame_up_for_long(fps, render_takes):
+    progress, starts = [[] for _ in Priority], []
 
     async def render(frame):
+        starts.append(timer.now)
         timer.advance(render_takes)
-        seen.append([len(each) for each in progress])
         if frame.index == 0:
             for priority in Priority:
                 ka.spawn(busy(timer, COST, progress[priority]), priority=priority)
+        if frame.index == 100:
+            engine.stop()
+
+    engine, timer = timed(hooks(render=render), fps=fps)
+    await stopped_by(engine)
+    for level in progress:
+        assert len(level) * COST > min(0.035 * timer.now, 0.08)
+    assert max(gaps(starts)) < render_takes + 0.004
+
+
+@pytest.mark.parametrize("minimum_share", [0, 0.05])
+@pytest.mark.parametrize(("fps", "render_takes"), [(FPS, 3 * PERIOD), (math.inf, 0)])
+async def test_a_job_steps_before_the_next_frame_however_late_that_is(fps, render_takes, minimum_share):
+    done = []
+
+    async def render(frame):
+        timer.advance(render_takes)
+        done.append(len(noted))
+        ka.spawn(note(noted, None), priority=Priority.LOW)
         if frame.index == 5:
             engine.stop()
 
-    engine, timer = timed(hooks(render=render), fps=fps, background_minimum=minimum)
+    noted = []
+    engine, timer = timed(hooks(render=render), fps=fps, minimum_share=minimum_share)
     await stopped_by(engine)
-    for level in zip(*seen, strict=True):
-        assert all(minimum <= rounds * COST <= minimum + 0.001 for rounds in gaps(level))
+    assert done == [0, 1, 2, 3, 4, 5]
 
 
-async def test_a_frame_that_awaits_a_starved_low_job_still_ends():
+@pytest.mark.parametrize("minimum_share", [0, 0.05])
+@pytest.mark.parametrize("cost", [0, COST])
+@pytest.mark.parametrize("pause", [lambda: asyncio.sleep(0), ka.maybe_yield, lambda: asyncio.sleep(0.001)])
+@pytest.mark.parametrize("hook", ["start", "update", "present", "stop"])
+async def test_a_hook_that_waits_for_a_low_job_beside_a_busy_one_ends(hook, pause, cost, minimum_share):
+    loads = []
+
+    async def wait(_):
+        hog = world.ctx.spawn(busy(timer, cost), priority=Priority.HIGH)
+        loads.append(world.ctx.spawn(note([], None), priority=Priority.LOW))
+        while not loads[0].done():
+            timer.advance(cost)
+            await pause()
+        hog.cancel()
+
+    world = hooks(**{hook: wait})
+    engine, timer = timed(world, time_slice=cost, minimum_share=minimum_share)
+    async with engine:
+        await frames_done(engine, hook in ("update", "present"))
+        await until(lambda: hook == "stop" or (loads and loads[0].done()))
+    assert loads[0].result() is None
+
+
+async def test_with_no_minimum_share_frames_that_do_not_wait_leave_the_order_strict():
+    low = []
+
     async def update(frame):
-        ka.spawn(busy(timer, COST))
-        await ka.spawn(asyncio.sleep(0), priority=Priority.LOW)
-        engine.stop()
+        timer.advance(PERIOD * 0.75)
+        if frame.index == 0:
+            ka.spawn(busy(timer, COST))
+            ka.spawn(busy(timer, COST, low), priority=Priority.LOW)
+        if frame.index == 20:
+            engine.stop()
+
+    engine, timer = timed(hooks(update=update), minimum_share=0)
+    await stopped_by(engine)
+    assert low == []
+
+
+async def test_a_level_that_is_owed_time_does_not_interrupt_a_frame_that_is_on_time():
+    low, interruptions = [], []
+
+    async def update(frame):
+        if frame.index == 0:
+            ka.spawn(busy(timer, COST))
+            ka.spawn(busy(timer, COST, low), priority=Priority.LOW)
+        before = len(low)
+        for pause in [ka.maybe_yield, lambda: asyncio.sleep(0)] * 6:
+            timer.advance(0.001)
+            await pause()
+        interruptions.append(len(low) - before)
+        if frame.index == 10:
+            engine.stop()
 
     engine, timer = timed(hooks(update=update))
     await stopped_by(engine)
-    assert engine.stats().frames.count == 1
+    assert low
+    assert interruptions == [0] * 11
+
+
+async def test_scripts_do_not_use_up_the_share_of_the_other_jobs_of_their_level():
+    progress = []
+
+    async def script():
+        while True:
+            await ka.next_frame()
+            timer.advance(PERIOD / 4)
+
+    async def update(frame):
+        if frame.index == 0:
+            ka.spawn(script())
+            ka.spawn(busy(timer, COST), priority=Priority.HIGH)
+            ka.spawn(busy(timer, COST, progress))
+        if frame.index == 20:
+            engine.stop()
+
+    engine, timer = timed(hooks(update=update))
+    await stopped_by(engine)
+    assert len(progress) * COST > 0.035 * timer.now
+
+
+async def test_without_vsync_present_follows_the_frame_at_once():
+    events = []
+
+    async def render(frame):
+        events.append("render")
+        ka.spawn(note(events, "job"), priority=Priority.HIGH)
+
+    async def present(frame):
+        events.append("present")
+
+    engine, timer = timed(hooks(render=render, present=present))
+    async with engine:
+        await frames_done(engine, 1)
+        await advance(engine, timer, PERIOD)
+        await engine.settle()
+    assert events == ["render", "present", "job"] * 2
 
 
 async def test_a_due_frame_makes_a_job_yield_before_its_slice_is_over():

@@ -91,7 +91,10 @@ def test_slow_frames_do_not_raise_their_own_budget():
     assert frames_at(20, 60)[0].budget == pytest.approx(REFRESH)
 
 
-async def test_a_frame_is_whole_when_its_refresh_returns_and_has_left_the_background_for_later(display):
+@pytest.mark.parametrize("vsync", [True, None])
+async def test_a_frame_is_whole_when_its_refresh_returns_and_has_left_the_background_for_later(
+    display, vsync
+):
     events = []
 
     def noting(name):
@@ -106,7 +109,7 @@ async def test_a_frame_is_whole_when_its_refresh_returns_and_has_left_the_backgr
         events.append("script")
 
     world = hooks(**{kind: noting(kind) for kind in ("fixed_update", "update", "render", "present")})
-    engine, timer = on_page(world, vsync=True)
+    engine, timer = on_page(world, vsync=vsync)
     async with engine:
         world.ctx.spawn(script())
         world.ctx.spawn(busy(timer, 0.001, events), priority=ka.Priority.LOW)
@@ -124,14 +127,20 @@ async def test_no_frame_begins_without_a_refresh(display):
         assert frames == []
 
 
-async def test_each_priority_gets_its_minimum_before_a_frame(display):
-    engine, timer = on_page(world := hooks(update=recorder([])))
+async def test_each_priority_gets_on_although_the_refreshes_leave_the_loop_no_turn(display):
+    async def update(frame):
+        timer.advance(REFRESH)
+
+    progress = [[] for _ in ka.Priority]
+    engine, timer = on_page(world := hooks(update=update))
     async with engine:
-        world.ctx.spawn(busy(timer, 0.001), priority=ka.Priority.HIGH)
-        world.ctx.spawn(busy(timer, 0.001, low := []), priority=ka.Priority.LOW)
-        for count in (1, 2, 3):
-            await display.refresh()
-            assert len(low) == count
+        await turns()
+        for level in ka.Priority:
+            world.ctx.spawn(busy(timer, 0.0001, progress[level]), priority=level)
+        for _ in range(20):
+            display.fire()
+        assert engine.stats().frames.count == 20
+        assert min(map(len, progress)) * 0.0001 > 0.035 * timer.now
 
 
 async def test_a_hidden_page_stands_still_and_comes_back_with_one_usual_frame(display):

@@ -13,6 +13,8 @@ from tests.support import turns
 class Screen(ka.Module):
     """Works for 5 ms a frame, beside a LOW job that takes all the time it gets."""
 
+    cost = 0.005
+
     def __init__(self, display, frames):
         self.display, self.frames = display, frames
         self.dts, self.real_dts, self.low, self.low_so_far = [], [], [], []
@@ -25,7 +27,7 @@ class Screen(ka.Module):
         self.dts.append(frame.dt)
         self.real_dts.append(frame.real_dt)
         self.low_so_far.append(len(self.low))
-        self.timer.advance(0.005)
+        self.timer.advance(self.cost)
 
     async def present(self, frame):
         self.timer.now = self.display.flip(self.timer.now)
@@ -51,7 +53,7 @@ async def test_frames_follow_the_display_and_jobs_get_the_time_before_the_flip()
     assert sum(screen.dts) == pytest.approx(sum(screen.real_dts), abs=0.001)
 
 
-async def test_the_background_minimum_does_not_cost_a_refresh():
+async def test_the_minimum_share_does_not_cost_a_refresh():
     screen = Screen(Display(144), 100)
 
     @ka.module
@@ -64,6 +66,30 @@ async def test_the_background_minimum_does_not_cost_a_refresh():
     assert stats.refresh_rate == pytest.approx(144, rel=0.002)
     assert stats.missed_refreshes == 0
     assert len(screen.low) >= 100
+
+
+async def test_with_no_time_to_spare_each_level_gets_turns_and_saves_up_no_long_one():
+    screen, progress = Screen(Display(190), 400), []
+
+    async def work(level):
+        while True:
+            progress.append(level)
+            screen.timer.advance(0.0001)
+            await ka.maybe_yield()
+
+    async def update(frame):
+        if frame.index == 50:
+            for level in ka.Priority:
+                ka.spawn(work(level), priority=level)
+        if frame.index == 380:
+            assert all(progress.count(level) >= 2 for level in ka.Priority)
+            assert screen.ctx.engine.stats().frames.missed_refreshes == 0
+            screen.cost = 0.001
+        if frame.index == 390:
+            progress.clear()
+
+    await play(screen, hooks("others", update=update))
+    assert progress.count(ka.Priority.HIGH) > 0.8 * len(progress) > 0
 
 
 async def test_no_frame_is_late_when_the_beat_takes_over_from_a_trial():
@@ -79,7 +105,8 @@ async def test_fps_paces_the_frames_if_present_does_not_block():
     assert screen.dts[10:] == pytest.approx([0.02] * 30, abs=0.0002)
 
 
-async def test_present_comes_last_with_the_frame_that_was_rendered():
+@pytest.mark.parametrize("vsync", [True, False, None])
+async def test_present_comes_last_with_the_frame_that_was_rendered(vsync):
     events = []
 
     def recorded(kind):
@@ -95,32 +122,11 @@ async def test_present_comes_last_with_the_frame_that_was_rendered():
 
     first = hooks("first", render=recorded("render"), present=recorded("present"))
     second = hooks("second", present=recorded("second"))
-    async with ka.Engine([first, second], fps=None, vsync=True) as engine:
+    async with ka.Engine([first, second], fps=None, vsync=vsync) as engine:
         await engine.step()
-    assert [kind for kind, _ in events] == ["render", "job", "present", "second"]
-    assert events[0][1] is events[2][1]
-
-
-async def test_without_the_option_a_method_named_present_is_left_alone():
-    class Shop(ka.Module):
-        def present(self, gift):
-            raise AssertionError
-
-        async def update(self, frame):
-            pass
-
-    async with ka.Engine([Shop()], fps=None) as engine:
-        await engine.step(2)
-    with pytest.raises(TypeError, match=r"Shop\.present is a hook, so it must be `async def`"):
-        ka.Engine([Shop()], vsync=True)
-
-
-def test_a_present_hook_that_would_never_be_called_gets_a_warning(caplog):
-    ka.Engine([Screen(None, 0)], vsync=False)
-    ka.Engine([Screen(None, 0)], fps=None)
-    assert caplog.text == ""
-    ka.Engine([Screen(None, 0)])
-    assert "Screen.present() will not be called: pass Engine(vsync=True)" in caplog.text
+    order = ["render", "job", "present", "second"] if vsync else ["render", "present", "second", "job"]
+    assert [kind for kind, _ in events] == order
+    assert dict(events)["render"] is dict(events)["present"]
 
 
 def test_the_option_needs_a_present_hook_and_a_bool():

@@ -20,7 +20,6 @@ SEEDS = range(8)
 STEPS = 1000
 LONGEST_STEP = 0.002
 WEIGHTS = {None: 1, "a": 0.5, "b": 1, "c": 4}
-PART_FOR_TASKS = 0.05  # of the time, for a starved level's adopted tasks when there is no minimum share
 
 
 @dataclass(eq=False)
@@ -135,7 +134,7 @@ def check_no_more_out_of_turn_than(part, steps):
 @pytest.mark.parametrize("minimum_share", [0, 0.05, 1 / 3])
 async def test_levels_get_their_minimum_and_shares_their_weight(minimum_share, has_shares):
     for seed in SEEDS:
-        run = await Run(seed, has_shares, has_tasks=bool(minimum_share and seed % 2)).to_end(minimum_share)
+        run = await Run(seed, has_shares, has_tasks=bool(seed % 2)).to_end(minimum_share)
         check_arrival_order(run.steps)
         if has_shares:
             check_weights(run.steps)
@@ -152,21 +151,3 @@ async def test_levels_get_their_minimum_and_shares_their_weight(minimum_share, h
             assert shortfall <= 3 * LONGEST_STEP
         check_no_more_out_of_turn_than(minimum_share, run.steps)
         assert minimum_share or not any(step.is_out_of_turn for step in run.steps)
-
-
-@pytest.mark.parametrize("has_shares", [False, True])
-async def test_with_no_minimum_only_starved_adopted_tasks_run_out_of_turn_and_each_does(has_shares):
-    for seed in SEEDS:
-        steps = (await Run(seed, has_shares, has_tasks=True).to_end(0)).steps
-        check_arrival_order([step for step in steps if not step.is_out_of_turn])
-        assert all(step.worker.is_task for step in steps if step.is_out_of_turn)
-        check_no_more_out_of_turn_than(PART_FOR_TASKS, steps)
-        tasks = {each for step in steps for each in step.ready if each.is_task}
-        for task, level in itertools.product(tasks, ka.Priority):
-            waiting = [step.ready.get(task) == level and step.worker is not task for step in steps]
-            starved_for = worst_stretch(
-                step.seconds if waits and min(step.ready.values()) < level else None
-                for step, waits in zip(steps, waiting, strict=True)
-            )
-            fellows = {each for step in steps for each in tasks if step.ready.get(each) == level}
-            assert starved_for <= (len(fellows) + 1) * 1.5 * LONGEST_STEP / PART_FOR_TASKS

@@ -141,18 +141,60 @@ async def test_jobs_woken_in_one_turn_hold_the_loop_for_one_slice_and_keep_their
     assert log == list(range(20))
 
 
-async def test_a_busy_level_starves_those_below_it(jobs, timer):
-    log = []
-
+@pytest.mark.parametrize(("options", "waits"), [({}, 20), ({"minimum_share": 0}, 500)])
+async def test_a_busy_level_starves_those_below_it_only_with_no_minimum_share(timer, options, waits):
     async def busy():
         for _ in range(500):
             timer.advance(1)
             await ka.maybe_yield()
-        log.append("busy")
 
-    jobs.spawn(busy())
-    await jobs.spawn(note(log, "low"), priority=LOW)
-    assert log == ["busy", "low"]
+    async def when():
+        return timer.now
+
+    async with ka.Scheduler(1, timer=timer, **options) as jobs:
+        jobs.spawn(busy())
+        assert await jobs.spawn(when(), priority=LOW) == pytest.approx(waits, abs=1)
+
+
+async def test_a_level_earns_nothing_from_the_step_that_makes_it_ready(jobs, timer):
+    log = []
+
+    async def long_step():
+        timer.advance(100)
+        await asyncio.gather(*[ka.spawn(note(log, level), priority=level) for level in (LOW, HIGH)])
+
+    await jobs.spawn(long_step())
+    assert log == [HIGH, LOW]
+
+
+async def test_short_bursts_stay_in_strict_order_however_many_there_are(jobs, timer):
+    log = []
+
+    async def costly():
+        timer.advance(3)
+        log.append(HIGH)
+
+    for _ in range(20):
+        low = jobs.spawn(note(log, LOW), priority=LOW)
+        await asyncio.gather(low, *[jobs.spawn(costly(), priority=HIGH) for _ in range(2)])
+    assert log == [HIGH, HIGH, LOW] * 20
+
+
+@pytest.mark.parametrize("cost", [0, 1e-5])
+async def test_with_a_slice_of_zero_a_burst_is_in_order_and_neither_level_starves(timer, cost):
+    log = []
+
+    async def spin(level):
+        while len(log) < 1200:
+            log.append(level)
+            timer.advance(cost)
+            await ka.maybe_yield()
+
+    async with ka.Scheduler(0, timer=timer) as jobs:
+        for level in (LOW, HIGH):
+            jobs.spawn(spin(level), priority=level)
+    assert LOW not in log[:500]
+    assert 0 < log[-100:].count(LOW) < 10
 
 
 async def test_what_a_job_waits_for_does_not_inherit_its_priority(jobs):
