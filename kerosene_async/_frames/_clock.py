@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import deque
 from dataclasses import dataclass
 
@@ -9,7 +10,7 @@ from .. import _checks, _time
 
 MAX_DT = 0.25
 STALL = 0.25  # a frame this long has stalled
-MAX_STEPS = 8
+MAX_STEPS = 8  # ticks in one frame, for a ticker whose rate needs no more
 MAX_SCALE = 1e9  # far beyond any use, and far from where game time would overflow
 EPSILON = 1e-9  # so that sixty steps of 1/60 make one second
 
@@ -125,7 +126,7 @@ class Beat:
 class StepCounter:
     """Turns elapsed time into a whole number of steps, and carries the rest."""
 
-    def __init__(self, hz: float, is_exact: bool, most: int = MAX_STEPS) -> None:
+    def __init__(self, hz: float, is_exact: bool, most: int = sys.maxsize) -> None:
         self._hz = hz
         self._most = most
         # Real frames are a hair long or short. Starting half a step in keeps equal rates at one step a

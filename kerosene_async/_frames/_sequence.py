@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import functools
-import math
-from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextvars import Context
 from dataclasses import dataclass
 
-from .. import _time
 from .._jobs import _spawn
 from .._jobs._dispatcher import Dispatcher
 from .._jobs._frame_jobs import FrameJobs
@@ -17,7 +14,7 @@ from .._jobs._job_set import JobSet
 from .._jobs._owner import Owner
 from .._jobs._scripts import Scripts
 from .._jobs._yield import to_back_of_level
-from ._clock import MAX_STEPS, Beat
+from ._clock import Beat
 from ._frame import Frame
 from ._slow import FRAME_JOBS, HOOK, SCRIPTS, TICKER, SlowFrames
 from ._ticker import FrameTicker
@@ -25,9 +22,6 @@ from ._zones import Zone, Zones
 
 PRESENT = "present"
 FRAME_HOOKS = ("fixed_update", "update", "render", PRESENT)
-
-_PROMPTLY = 0.01  # a wait that ends this soon after scripts took an early step was a wait for one of them
-_PROOF = 2  # once may be chance
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -65,11 +59,9 @@ class Sequence:
         self._slow = slow
         self._frame: Frame  # the last that was rendered
         self._on_demand = on_demand
+        self._beat = beat
         self._fixed_dt = 1 / beat.fixed_hz
         self._is_single_step = False
-        self._stage = ""  # of the wait under way
-        self._prompt_until: float | None = None  # if scripts were released in that wait, on a suspicion
-        self._waits_for_scripts: Counter[str] = Counter()  # the evidence against each stage
 
     def add_hooks(self, hooks: dict[str, Hook]) -> None:
         """From the next frame on, so that none is called before an earlier one of its module."""
@@ -99,16 +91,6 @@ class Sequence:
             self._tickers = [ticker for ticker in self._tickers if not ticker._stopped]
         return bool(any(self.hooks.values()) or self._joining or self._tickers)
 
-    def release_scripts_early(self, *, is_certain: bool) -> None:
-        """The frame is waiting for a script that it holds, or may be."""
-        if self._scripts.held():
-            self._scripts.release_all()
-            if is_certain:
-                self._waits_for_scripts[self._stage] = _PROOF
-            else:
-                self._prompt_until = math.inf
-                self._watch_scripts_step()
-
     async def run_tickers(self, real_dt: float) -> None:
         """For a frame in which the engine's time moves."""
         self._is_single_step = self._clock.paused
@@ -118,7 +100,7 @@ class Sequence:
                     continue
                 turn = ticker._advance(real_dt, dt, self._may_step)
                 _spawn.start_in_frame(self._jobs.hook, ticker._turn_owner, turn, ticker.name, ticker._context)
-                await self._wait_for(self._jobs.hook, ticker.name)
+                await self._jobs.hook.wait()
                 self._slow.mark(TICKER, ticker.name)
 
     async def run_hooks(self, index: int, real_dt: float) -> None:
@@ -132,13 +114,13 @@ class Sequence:
         if self._scripts.release_high():
             await to_back_of_level()
             self._slow.mark(SCRIPTS)
-        await self._wait_for(jobs.high, FRAME_JOBS)
+        await self._wait_for(jobs.high)
         for job in jobs.last_medium.jobs():  # they were needed by the next frame, which is this one
             _spawn.tie(job)
-        await self._wait_for(jobs.last_medium, FRAME_JOBS)
-        await self._wait_for(jobs.high, FRAME_JOBS)
+        await self._wait_for(jobs.last_medium)
+        await self._wait_for(jobs.high)
         await self._run_all("render", frame)
-        await self._wait_for(jobs.high, FRAME_JOBS)
+        await self._wait_for(jobs.high)
         jobs.open_index = None
         if self._scripts.release_all():
             await to_back_of_level()
@@ -147,30 +129,28 @@ class Sequence:
     async def run_present(self) -> None:
         await self._run_all(PRESENT, self._frame)
 
-    def _watch_scripts_step(self) -> None:
-        if self._prompt_until == math.inf:
-            if self._scripts.have_stepped():
-                self._prompt_until = _time.now() + _PROMPTLY
-            else:
-                self._dispatcher.call_soon(self._watch_scripts_step)
-
     def _may_step(self, zone: Zone) -> bool:
         is_held = zone.clock._is_held_by_scope if self._is_single_step else zone.clock._is_held
         return not (is_held or self._dispatcher.stopping)
 
     async def _run_fixed_steps(self, index: int, real_dt: float) -> None:
         """In rounds: in each, every zone that has a step due takes one."""
+        zones, began_at, rounds = self._zones, self._dispatcher.turns.now(), 0
+        frames: dict[Zone, Frame] = {}  # of the round under way
 
         def frame_in(zone: Zone) -> Frame:
-            return Frame(self._jobs, index, self._fixed_dt, real_dt, zone.steps.alpha)
+            if zone not in frames:
+                frames[zone] = Frame(self._jobs, index, self._fixed_dt, real_dt, zone.steps.alpha)
+            return frames[zone]
 
-        zones = self._zones
         for zone in zones:
             if not zone.clock._is_held:
-                zone.steps_due, zone.steps_put_off = min(zone.steps_due + zone.steps_put_off, MAX_STEPS), 0
+                zone.steps_due, zone.steps_put_off = zone.steps_due + zone.steps_put_off, 0
         while stepping := {zone: None for zone in zones if zone.steps_due and self._may_step(zone)}:
             hooks = [hook for hook in self.hooks["fixed_update"] if hook.zone in stepping]
             await self._run_each(hooks, frame_in)
+            frames.clear()
+            rounds += 1
             released = 0
             for zone in stepping:
                 zone.steps_due -= 1
@@ -180,6 +160,11 @@ class Sequence:
                 self._slow.mark(SCRIPTS)
         for zone in zones:
             zone.steps_put_off += zone.steps_due
+        if rounds and not self._beat.is_exact:
+            game_time = (self._dispatcher.turns.now() - began_at) * zones.fastest_rate()
+            # Steps that take longer than they simulate can never catch up, and each try lengthens the frame.
+            if game_time > rounds * self._fixed_dt:
+                zones.limit_next_frame(max(self._beat.period, self._fixed_dt))
 
     def _frame_in(self, zone: Zone, index: int, real_dt: float) -> Frame:
         return Frame(self._jobs, index, zone.dt or 0.0, real_dt, zone.steps.alpha)
@@ -199,28 +184,15 @@ class Sequence:
                 await to_back_of_level()
                 chain.end_row()
                 if chain.count:
-                    await self._wait_for(chain, chain.name)
+                    await chain.wait()
                 self._slow.mark(HOOK, chain.name)
         finally:
             chain.end_row()
 
-    async def _wait_for(self, jobs: JobSet, stage: str) -> None:
-        if not jobs.count:
-            return
-        if self._waits_for_scripts.get(stage, 0) >= _PROOF:
-            await to_back_of_level()  # a hook takes its first step
-            if jobs.count:
-                self._scripts.release_all()
-        self._stage = stage
-        await jobs.wait()
-        if stage is FRAME_JOBS:
+    async def _wait_for(self, jobs: JobSet) -> None:
+        if jobs.count:
+            await jobs.wait()
             self._slow.mark(FRAME_JOBS)
-        if self._prompt_until is not None:
-            if _time.now() < self._prompt_until:
-                self._waits_for_scripts[stage] += 1
-            else:
-                del self._waits_for_scripts[stage]
-            self._prompt_until = None
 
 
 async def _call(frame_in: Callable[[Zone], Frame], hook: Hook) -> None:

@@ -42,12 +42,12 @@ class FrameStats:
     messages_per_frame: float
     recent: tuple[float, ...]
     """The samples behind `time`, oldest first."""
-    scripts_behind: int = 0
+    scripts_behind: int
     """How often a LOW script had not taken its step when the next frame began."""
-    refresh_rate: float | None = None
+    refresh_rate: float | None
     """The display's, in Hz, while `present` waits for it."""
-    missed_refreshes: int = 0
-    slow: tuple[SlowFrame, ...] = ()
+    missed_refreshes: int
+    slow: tuple[SlowFrame, ...]
     """The last 16 slow frames, oldest first."""
 
 

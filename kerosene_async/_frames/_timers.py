@@ -1,4 +1,4 @@
-"""Timeouts and beats in game time."""
+"""Timeouts and beats in game time, and delays on virtual time."""
 
 from __future__ import annotations
 
@@ -7,13 +7,15 @@ import math
 from types import TracebackType
 from typing import Any, Self
 
-from .. import _checks
+from .. import _checks, _time
 from .._errors import ClosedError
 from .._jobs import _spawn
+from .._jobs._dispatcher import Dispatcher
 from .._jobs._job import Job
 from .._jobs._job_set import JobSet
+from .._jobs._loop_clock import LoopClock
 from .._jobs._priority import Priority
-from .._jobs._timeline import Moment
+from .._jobs._timeline import Moment, Timeline
 from ._clock import EPSILON
 from ._waits import Waits, find_waits, sleep
 
@@ -103,14 +105,21 @@ class Every:
     def __init__(self, seconds: float, unscaled: bool) -> None:
         self._seconds = seconds
         self._unscaled = unscaled
-        self._due: float | None = None  # of the last beat, on the caller's timeline
+        self._due: float | None = None  # of the last beat
         self._last = 0.0  # when that was taken
+        self._timeline: Timeline | None = None  # that the caller followed last
+        self._offset = 0.0  # from that timeline's time to the two above
 
     def __aiter__(self) -> Self:
         return self
 
-    def _now(self, waits: Waits) -> float:
-        return waits.timelines_of(waits.callers_owner(), self._unscaled).seconds.now
+    def _now(self, waits: Waits, at_least: float = 0.0) -> float:
+        """A task that outlives its scope goes on in the engine's time, which has another reading."""
+        timeline = waits.timelines_of(waits.callers_owner(), self._unscaled).seconds
+        before, self._timeline = self._timeline or timeline, timeline
+        if timeline is not before and timeline is waits.scripts.engines.seconds:
+            self._offset = max(before.now + self._offset, at_least) - timeline.now
+        return timeline.now + self._offset
 
     async def __anext__(self) -> float:
         waits = find_waits("every()")
@@ -125,7 +134,7 @@ class Every:
             due += seconds * (math.floor((now - due + EPSILON) / seconds) + 1)
         await sleep(max(due - now, 0.0), unscaled=self._unscaled)
         self._due = due
-        before, self._last = self._last, self._now(waits)
+        before, self._last = self._last, self._now(waits, max(due, self._last + seconds))
         return max(self._last - before, 0.0)
 
 
@@ -136,3 +145,49 @@ def every(seconds: float, *, unscaled: bool = False) -> Every:
     in a frame. Otherwise it is like `sleep()`.
     """
     return Every(_checks.number("the seconds of every()", seconds), _checks.flag("unscaled", unscaled))
+
+
+class VirtualClock:
+    """A LoopClock for `fps=None`: each frame moves it by its length, whatever the pause and the scale.
+
+    No frames run while modules start or stop, so a sleep then ends in real time.
+    """
+
+    def __init__(self, dispatcher: Dispatcher, waits: Waits) -> None:
+        self._dispatcher = dispatcher
+        self._waits = waits
+        self._timeline = waits._zones.virtual
+        self._offset = -self._timeline.now
+        self._timer: asyncio.Handle
+
+    def now(self) -> float:
+        return self._timeline.now + self._offset
+
+    async def sleep(self, seconds: float) -> None:
+        if seconds <= 0:
+            await asyncio.sleep(0)
+            return
+        due = self.now() + seconds
+        moment = self._timeline.own_moment(seconds, None, None)
+        self._set_timer(min(seconds, _time.LONGEST_WAIT), moment)
+        try:
+            await moment
+        finally:
+            self._timer.cancel()
+            moment.leave()
+        self._offset += max(due - self.now(), 0.0)
+
+    def _set_timer(self, seconds: float, moment: Moment) -> None:
+        self._timer = self._dispatcher.call_later(seconds, self._end_unless_running, seconds, moment)
+
+    def _end_unless_running(self, seconds: float, moment: Moment) -> None:
+        if self._waits.have_modules_started and not self._dispatcher.stopping:
+            self._set_timer(seconds, moment)
+        else:
+            moment._resolve(None)
+
+
+def new_clock(dispatcher: Dispatcher) -> LoopClock | VirtualClock:
+    """For one job's delays that are not in game time. It reads 0 now."""
+    waits: Waits = dispatcher.locals[Waits]
+    return VirtualClock(dispatcher, waits) if waits.beat.is_exact else LoopClock(dispatcher.loop)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from .._jobs._dispatcher import Dispatcher
 from .._jobs._scripts import Scripts
-from .._jobs._timeline import Timelines
+from .._jobs._timeline import Timeline, Timelines
 from ._clock import MAX_DT, Clock, StepCounter
 
 
@@ -36,6 +37,10 @@ class Zones:
     ) -> None:
         self.engines = Zone(None, clock, scripts.engines, steps)
         self.unscaled = Timelines(dispatcher.loop, on_demand)
+        # Every frame's time, with no cap. It is none of `timelines()`, since its waits are not in game time.
+        self.virtual = Timeline(dispatcher.loop, lambda: None)
+        self._next_limit = math.inf
+        self._elapsed = 0.0  # the real time that the frame under way covers
         self._scripts = scripts
         self._loop = dispatcher.loop
         self._on_demand = on_demand
@@ -68,8 +73,20 @@ class Zones:
         for old, new in zip(zone.timelines.all(), self.engines.timelines.all(), strict=True):
             old.hand_over(new, None)
 
+    def fastest_rate(self) -> float:
+        """The most game seconds per real second of any clock, in the frame under way."""
+        return max(zone.dt or 0.0 for zone in self._all) / self._elapsed if self._elapsed else 0.0
+
+    def limit_next_frame(self, seconds: float) -> None:
+        """Real time beyond this is dropped from every clock, and so from its waits and its fixed steps."""
+        self._next_limit = seconds
+
     def advance(self, unscaled: float, elapsed: float | None) -> None:
         """A frame begins. `elapsed` is None if the engine is paused."""
+        if elapsed is not None and not self.engines.clock.paused:
+            elapsed = min(elapsed, self._next_limit)
+        self._elapsed, self._next_limit = min(elapsed or 0.0, MAX_DT), math.inf
+        self.virtual.advance(unscaled, [])
         self._scripts.begin_frame()
         self._scripts.advance(self.unscaled, min(unscaled, MAX_DT))
         for zone in self._all:

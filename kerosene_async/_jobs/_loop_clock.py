@@ -66,18 +66,15 @@ class _CheckedTimer:
 
 
 class LoopClock:
-    """`loop.time` and `asyncio.sleep`, with real time in place of a coarse clock."""
+    """The loop's time since this was made, and `asyncio.sleep`, with real time in place of a coarse clock."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop = loop
         self._step = coarse_step(loop)
-        self.now: Callable[[], float] = _time.now if self._step else loop.time
+        self._read: Callable[[], float] = _time.now if self._step else loop.time
+        self._made_at = self._read()
 
-    def from_loop_time(self, reading: float) -> float:
-        """The latest that `now()` can have been when `loop.time()` gave this."""
-        if not self._step:
-            return reading
-        return self.now() - max(self._loop.time() - reading - self._step, 0.0)
+    def now(self) -> float:
+        return self._read() - self._made_at
 
     async def sleep(self, seconds: float) -> None:
         due = self.now() + seconds

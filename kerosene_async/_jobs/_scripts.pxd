@@ -28,8 +28,8 @@ cdef class Scripts:
     cpdef advance(self, Timelines timelines, double dt)
     @cython.locals(passed=list)
     cpdef Py_ssize_t end_fixed_step(self, Timelines timelines) except -1
-    @cython.locals(oldest=Node)
-    cpdef bint have_stepped(self) except -1
+    @cython.locals(moment=Moment)
+    cpdef release_one(self, Job job)
     @cython.locals(moment=Moment)
     cpdef list held(self)
     @cython.locals(moment=Moment, node=Node, last=Node, following=Node, count=Py_ssize_t)

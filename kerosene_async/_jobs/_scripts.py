@@ -69,17 +69,18 @@ class Scripts:
         timelines.fixed_steps.advance(1, passed)
         return self._release(passed)
 
-    def have_stepped(self) -> bool:
-        """Whether all that were released last have taken their step."""
-        oldest = self._ready.low.oldest()
-        is_low_behind = oldest is not None and max(oldest._age, self._first_low) <= self._last_low
-        return not (self._ready.frame.count or is_low_behind)
-
     def held(self) -> list[Any]:
         found = []
         for moment in self._held:
             found.extend(moment._parked_jobs())
         return found
+
+    def release_one(self, job: Any) -> None:
+        """Let a held script step now, because the frame is waiting for it."""
+        moment = job._fut_waiter
+        moment._unpark(job)
+        self._ready.frame.append(job)
+        self._turns.request()
 
     def release_high(self) -> int:
         """Put the held HIGH scripts in the FRAME lane, and return how many they are."""

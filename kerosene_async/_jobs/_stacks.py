@@ -70,8 +70,9 @@ def format_frames(frames: list[FrameType]) -> str:
 
 
 def users_line(frames: list[FrameType]) -> str:
-    """`file:line` of the innermost frame that is not ours or asyncio's; empty if there is none."""
+    """`file:line` of the innermost frame that is not ours, asyncio's or anyio's; empty if there is none."""
     for frame in reversed(frames):
-        if not frame.f_code.co_filename.startswith(_PLUMBING):
+        is_anyios = str(frame.f_globals.get("__name__")).startswith("anyio.")
+        if not (is_anyios or frame.f_code.co_filename.startswith(_PLUMBING)):
             return f"{frame.f_code.co_filename}:{frame.f_lineno}"
     return ""

@@ -104,6 +104,12 @@ class Timeline:
             other.waiting += moment._waiting
             other._insert(moment)
 
+    def refuse_tasks(self, errors: dict[Any, BaseException]) -> None:
+        """End the waits of these plain tasks, each with its error."""
+        for moment in self._heap:
+            if moment._waiter in errors:
+                moment._reject(Failure("", errors[moment._waiter]))
+
     def refuse_all(self, make_error: Callable[[], BaseException]) -> None:
         while self._heap:
             moment = self._heap[0]

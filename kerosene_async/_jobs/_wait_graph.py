@@ -1,94 +1,73 @@
-"""Who waits for whom, among jobs, tasks and futures.
+"""Who waits for whom, through our own links: a job parked on a job, or on a counter, group, scope or latch.
 
-It follows only certain links, and these are private to asyncio: `_fut_waiter`, `_children`, `_callbacks`,
-`_parent_task` and `_on_completed_fut`. Where one is missing, that kind of wait goes unnoticed. So does a wait
-on an event, which does not say who will open it: a guess there would raise in innocent jobs.
+A wait through anything else, such as `gather`, a task group or an event, goes unnoticed.
 """
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from . import _stacks
 from ._asyncio_private import futures_woken_by, waiters_of
 from ._dispatcher import Dispatcher
-from ._failure import Failure
 from ._job import Job
 from ._promise import Promise
+from ._timeline import Timeline
 
 
-def break_deadlocks(needed_first: list[Job[Any]], waiters: list[Any], problem: str) -> None:
-    """Raise an error in each of `waiters` that the jobs `needed_first` wait for, with no timeout on the way.
-
-    `waiters` are jobs and tasks whose promises cannot settle until those jobs have ended.
-    """
-    if suspects := holding_up(needed_first, waiters):  # timeouts are costly to find, so they come second
-        for waiter in holding_up(needed_first, suspects, unless=_is_under_timeout):
-            _raise_in(waiter, problem)
-
-
-def holding_up(
-    jobs: list[Job[Any]], waiters: list[Any], unless: Callable[[Any], bool] = lambda future: False
-) -> list[Any]:
-    """Those of `waiters` that `jobs` wait for, along a way on which `unless` is true of nothing."""
-    needed = _all_awaited_by(jobs, unless) if waiters else set()
+def holding_up(jobs: list[Job[Any]], candidates: list[Any]) -> list[Any]:
+    """The jobs and tasks among `candidates` that `jobs` wait for, or that are among `jobs`."""
+    needed: set[Any] = set(jobs)
+    for job in jobs:  # downwards, which is the only way to find a plain task that a job awaits
+        awaited = job._fut_waiter
+        while awaited is not None and not (awaited.done() or awaited in needed):
+            needed.add(awaited)
+            awaited = awaited._fut_waiter if isinstance(awaited, Job) else None
     innocent: set[Any] = set()
-    return [waiter for waiter in waiters if _holds_up(waiter, needed, innocent, unless)]
+    return [each for each in candidates if _holds_up(each, needed, innocent)]
 
 
-def _is_under_timeout(future: Any) -> bool:
-    return isinstance(future, asyncio.Task) and _stacks.is_under_timeout(future.get_coro())
-
-
-def _all_awaited_by(jobs: list[Job[Any]], unless: Callable[[Any], bool]) -> set[Any]:
+def _holds_up(job: Any, needed: set[Any], innocent: set[Any]) -> bool:
+    """Follow the links upwards: a counter or a group knows who waits for it, but not whom it waits for."""
     found: set[Any] = set()
-    unvisited: list[Any] = [*jobs]
+    unvisited: list[Any] = [job]
     while unvisited:
-        future = unvisited.pop()
-        # A gather() that has failed is done, and no longer waits for its other children.
-        if not (future is None or future in found or future.done() or unless(future)):
-            found.add(future)
-            unvisited.append(getattr(future, "_fut_waiter", None))
-            unvisited.extend(getattr(future, "_children", ()))  # of gather()
-    return found
-
-
-def _holds_up(waiter: Any, needed: set[Any], innocent: set[Any], unless: Callable[[Any], bool]) -> bool:
-    """Follow the joins upwards: a counter or a group knows who waits for it, but not whom it waits for."""
-    found: set[Any] = set()
-    unvisited = [waiter]
-    while unvisited:
-        future = unvisited.pop()
-        if future in needed:
+        each = unvisited.pop()
+        if each in needed:
+            needed.add(job)  # so that a later search can stop here
             return True
-        if not (future is None or future in found or future in innocent or unless(future)):
-            found.add(future)
-            unvisited.extend(_task_group_exits(future))
-            if isinstance(future, Job):
-                unvisited.extend(future._joins())
-            if isinstance(future, Promise):
-                unvisited.extend(future._parked_jobs())
+        if isinstance(each, Promise) and not (each in found or each in innocent):
+            found.add(each)
+            unvisited += each._parked_jobs()
+            if isinstance(each, Job):
+                unvisited += each._joins()
     innocent |= found
     return False
 
 
-def _task_group_exits(task: Any) -> Iterable[Any]:
-    """What the parent of its TaskGroup is parked on, once the body has ended and cannot cancel it."""
-    for callback, _ in getattr(task, "_callbacks", None) or ():
-        yield getattr(getattr(callback, "__self__", None), "_on_completed_fut", None)
+def wait_only_for(jobs: list[Job[Any]], waiters: list[Any]) -> bool:
+    """Whether each of `jobs` is one of `waiters`, or waits for one of either to end."""
+    links = {*jobs, *waiters, *(join for job in jobs for join in job._joins())}
+    return all(job._fut_waiter in links for job in {*jobs} - {*waiters})
 
 
-def _raise_in(waiter: Any, problem: str) -> None:
-    promise = waiter._fut_waiter
-    if promise is None or promise.done():
-        return  # it is on its way out already
-    error = RuntimeError(f"{waiter.get_name()!r} {problem}")
-    if isinstance(waiter, Job):
-        waiter._interrupt(error)
-    else:
-        promise._reject(Failure("", error))  # a task has a promise to itself
+def refuse_waits(waiters: list[Any], timelines: list[Timeline], problem: str) -> None:
+    """Raise a RuntimeError in each of these jobs and plain tasks, which wait on those timelines."""
+    for_tasks: dict[Any, BaseException] = {}
+    for waiter in waiters:
+        error = RuntimeError(f"{waiter.get_name()!r} {problem}")
+        if not isinstance(waiter, Job):
+            for_tasks[waiter] = error
+        elif waiter._fut_waiter is not None and not waiter._fut_waiter.done():  # else it is on its way out
+            waiter._interrupt(error)
+    for timeline in timelines if for_tasks else ():
+        timeline.refuse_tasks(for_tasks)
+
+
+def _is_under_timeout(future: Any) -> bool:
+    return isinstance(future, asyncio.Task) and _stacks.is_under_timeout(future.get_coro())
 
 
 def stuck_behind(stuck: list[Any]) -> set[Any]:

@@ -138,8 +138,9 @@ class Ctx(_spawn.Spawner):
         jitter: float = 0,
         priority: Priority | None = None,
     ) -> Job[None]:
-        """Await `fn()` every `seconds` of real time, first after one period, until the job is cancelled.
+        """Await `fn()` every `seconds`, first after one period, until the job is cancelled.
 
+        The time is real, or with `fps=None` virtual; it ignores pause and scale.
         The beat does not drift, and beats that pass during a run are skipped. Each run is late by a random
         time of up to `jitter` seconds. A failure is logged, and the beat goes on.
         """
@@ -150,7 +151,7 @@ class Ctx(_spawn.Spawner):
             raise ValueError(
                 f"jitter is in seconds, and must be at most the period of {seconds:g}, not {jitter!r}"
             )
-        beat = keep_beat(self._held.owner, name, fn, seconds, jitter, self._facilities.dispatcher.loop.time())
+        beat = keep_beat(self._held.owner, name, fn, seconds, jitter)
         job = self.spawn(beat, priority=priority, name=name)
         _spawn.set_is_service(job, True)
         return job

@@ -41,7 +41,7 @@ class FrameHooks:
         stop_timeout = None  # the engine's
 
     async def fixed_update(self, frame: Frame) -> None:
-        """Runs `fixed_hz` times per second of game time, at most 8 times a frame."""
+        """Runs `fixed_hz` times per second of game time."""
 
     async def update(self, frame: Frame) -> None:
         """Runs once a frame, paused or not."""

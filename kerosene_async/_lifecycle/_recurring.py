@@ -8,12 +8,16 @@ import math
 import random
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from .. import _checks
 from .._errors import log
+from .._frames._clock import EPSILON
+from .._frames._timers import VirtualClock, new_clock
 from .._jobs._following import following_caller
+from .._jobs._job import Job
 from .._jobs._loop_clock import LoopClock
 from .._jobs._owner import Owner
 from .._jobs._queue import PRIORITY_OF_LEVEL
@@ -28,12 +32,13 @@ class Restart:
 
     It waits `delay` seconds, and twice as long after each further failure, up to `max_delay`. A run that
     lasts for `window` seconds resets the delay. After `limit` restarts within `window` seconds the next
-    failure is fatal; with None it never is.
+    failure is fatal; with None it never is. The default delays grow too fast to reach the default limit,
+    so the service outlasts any outage, and each failure is logged. With `fps=None` these times are virtual.
     """
 
     delay: float = 0.1
     max_delay: float = 30
-    limit: int | None = 5
+    limit: int | None = 10
     window: float = 60
 
     def __post_init__(self) -> None:
@@ -57,14 +62,16 @@ def check_async_function(where: str, fn: Any) -> None:
 
 @not_wrapped
 async def keep_running(owner: Owner, name: str, fn: Callable[[], Awaitable[T]], restart: Restart) -> T:
-    clock = LoopClock(owner.dispatcher.loop)
+    clock = new_clock(owner.dispatcher)
     now = clock.now
     restarted_at: deque[float] = deque(maxlen=restart.limit or 0)
     delay = restart.delay
     while True:
-        began_at = now()
+        began_at, run = now(), None
         try:
-            return await _run_once(owner, name, fn, is_service=True)
+            run = _start_run(owner, name, fn, is_service=True)
+            with _following(run):
+                return await run
         except (Exception, asyncio.CancelledError) as error:
             while restarted_at and now() - restarted_at[0] > restart.window:
                 restarted_at.popleft()
@@ -73,34 +80,51 @@ async def keep_running(owner: Owner, name: str, fn: Callable[[], Awaitable[T]], 
             if now() - began_at >= restart.window:
                 delay = restart.delay
             delay = min(delay, max(restart.delay, restart.max_delay))
-            _report(owner, error, "service %r of %s failed, and restarts in %g s", name, owner.label, delay)
+            text = "service %r of %s failed, and restarts in %g s"
+            _report(owner, run, error, text, name, owner.label, delay)
+        finally:
+            del run  # or its locals would live until the next run
         restarted_at.append(now())
         await clock.sleep(delay)
         delay *= 2
         owner.dispatcher.restarts += 1
 
 
+def keep_beat(
+    owner: Owner, name: str, fn: Callable[[], Awaitable[object]], seconds: float, jitter: float
+) -> Coroutine[Any, Any, None]:
+    """The beat counts from this call. Beats that pass during a run are skipped."""
+    return _keep_beat(owner, name, fn, seconds, jitter, new_clock(owner.dispatcher))
+
+
 @not_wrapped
-async def keep_beat(
-    owner: Owner, name: str, fn: Callable[[], Awaitable[object]], seconds: float, jitter: float, since: float
+async def _keep_beat(
+    owner: Owner,
+    name: str,
+    fn: Callable[[], Awaitable[object]],
+    seconds: float,
+    jitter: float,
+    clock: LoopClock | VirtualClock,
 ) -> None:
-    """Beats that pass during a run are skipped. `since` is a reading of `loop.time()`."""
-    clock = LoopClock(owner.dispatcher.loop)
-    now, since = clock.now, clock.from_loop_time(since)
     beat, lateness = 0, 0.0
     keeper: Any = asyncio.current_task()
     while not keeper.cancelling():  # a run may swallow the cancellation
         # At least the next, since a loop's timers may fire a little early.
-        beat = max(beat + 1, math.ceil((now() - lateness - since) / seconds))
-        lateness = random.uniform(0, jitter)
-        await clock.sleep(since + beat * seconds + lateness - now())
+        beat = max(beat, math.floor((clock.now() - lateness + EPSILON) / seconds)) + 1
+        lateness, run = random.uniform(0, jitter), None
+        await clock.sleep(beat * seconds + lateness - clock.now())
         try:
             # A grace waits for a run that began before it.
-            await _run_once(owner, name, fn, is_service=_is_closing(owner))
+            run = _start_run(owner, name, fn, is_service=_is_closing(owner))
+            with _following(run):
+                await run
         except (Exception, asyncio.CancelledError) as error:
             if _ends_the_job(owner, error):
                 raise
-            _report(owner, error, "periodic %r of %s failed, and runs again on its beat", name, owner.label)
+            text = "periodic %r of %s failed, and runs again on its beat"
+            _report(owner, run, error, text, name, owner.label)
+        finally:
+            del run  # or its locals would live until the next run
 
 
 def call_async(fn: Callable[[], Awaitable[T]]) -> Coroutine[Any, Any, T]:
@@ -120,7 +144,7 @@ def call_async(fn: Callable[[], Awaitable[T]]) -> Coroutine[Any, Any, T]:
     return coro  # type: ignore[no-any-return]
 
 
-async def _run_once(owner: Owner, name: str, fn: Callable[[], Awaitable[T]], is_service: bool) -> T:
+def _start_run(owner: Owner, name: str, fn: Callable[[], Awaitable[T]], is_service: bool) -> Job[T]:
     """In a job of its own. `wrap` then sees its failure, and nothing that it leaves reaches the next run.
 
     Before Python 3.13, a TaskGroup that fails leaves its task looking cancelled.
@@ -128,12 +152,16 @@ async def _run_once(owner: Owner, name: str, fn: Callable[[], Awaitable[T]], is_
 
     job = start(owner, call_async(fn), None, name)
     set_is_service(job, is_service)
+    return job
+
+
+def _following(run: Job[Any]) -> AbstractContextManager[None]:
+    """Keep the run at the priority of the calling job."""
 
     def set_level(level: int) -> None:
-        job.priority = PRIORITY_OF_LEVEL[level]
+        run.priority = PRIORITY_OF_LEVEL[level]
 
-    with following_caller(None, set_level):
-        return await job  # type: ignore[no-any-return]
+    return following_caller(None, set_level)
 
 
 def _is_closing(owner: Owner) -> bool:
@@ -149,7 +177,11 @@ def _ends_the_job(owner: Owner, error: BaseException) -> bool:
     return bool(job.cancelling()) or owner.excuses(error, job.get_context())
 
 
-def _report(owner: Owner, error: BaseException, text: str, *args: object) -> None:
+def _report(owner: Owner, run: Job[Any] | None, error: BaseException, text: str, *args: object) -> None:
+    """In the context variables of the run, or of the calling job if no run could start."""
+    job: Any = run or asyncio.current_task()
+    if job.done() and not job.cancelled():
+        job.exception()  # this takes our frames off the traceback, where they would keep the run in a cycle
     owner.dispatcher.failed += isinstance(error, asyncio.CancelledError)  # its job has counted any other
-    log.error(text, *args, exc_info=error)
-    owner.dispatcher.failures.tell(asyncio.current_task(), error)
+    job.get_context().copy().run(log.error, text, *args, exc_info=error)
+    owner.dispatcher.failures.tell(job, error)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import functools
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar, copy_context
@@ -73,10 +74,17 @@ class ModuleRunner:
         self._job = _spawn.start(self._job_owner, self._live(), Priority.HIGH, f"{self.entry.name}.preload")
         self.holdings.variables, self.holdings.context = self._own_variables, self._job.get_context
         AwaitedThrough(lambda: [self._rested], self._job_gave_no_result).add(self._job)
-        await self._rested.wait()
+        with self._watching_start():
+            await self._rested.wait()
 
     async def start(self) -> None:
-        await self._resume("starting", True)
+        with self._watching_start():
+            await self._resume("starting", True)
+
+    def _watching_start(self) -> contextlib.AbstractContextManager[None]:
+        if isinstance(self.holdings, ScopeHoldings):  # frames do not wait for a scene
+            return contextlib.nullcontext()
+        return self._facilities.frames.late_watch.watching_start(self._job)
 
     def frame_hooks(self, rank: int = 0) -> dict[str, Hook]:
         """Once it has started."""

@@ -39,7 +39,7 @@ class NoEngineChecks:
         return -math.inf
 
     def check_frame(self, patience: int) -> None:
-        """Call it on each beat. It reports a frame that has lasted for `patience` beats."""
+        """Call it on each beat. It reports a frame, or a start, that has waited for `patience` beats."""
 
 
 class EngineChecks(NoEngineChecks):
@@ -49,6 +49,7 @@ class EngineChecks(NoEngineChecks):
         self._admit = admit
         self._index = -1  # of the frame at the last beat
         self._beats = 0  # that this frame has lasted
+        self._beats_at_start = 0  # in a row, in which a start kept waits in game time from their frames
 
     def is_running(self) -> bool:
         return self._assembly.running
@@ -75,6 +76,7 @@ class EngineChecks(NoEngineChecks):
         return driver.loop_runs_since if isinstance(driver, TickDriver) else -math.inf
 
     def check_frame(self, patience: int) -> None:
+        self._check_start(patience)
         frames = self._frames
         began_at = frames.began_at
         self._beats = self._beats + 1 if began_at is not None and frames.index == self._index else 0
@@ -91,6 +93,21 @@ class EngineChecks(NoEngineChecks):
                 counted(len(awaited), "job"),
                 note,
                 "".join(f"  {_whereabouts(job)}\n" for job in awaited[:MOST_NAMED]),
+            )
+
+    def _check_start(self, patience: int) -> None:
+        job, assembly = self._frames.late_watch.starting, self._assembly
+        waiting = job is not None and bool(self._frames.waits)
+        is_idle = waiting and assembly.dispatcher.policy.is_idle() and not assembly.pools.have_calls()
+        beats = self._beats_at_start = self._beats_at_start + 1 if is_idle else 0
+        if job is None or beats < patience:
+            return
+        if (note := self._admit("start", new=beats == patience)) is not None:
+            log.warning(
+                "no frame can run until a module has started%s:\n  %s\n"
+                "If that awaits work which waits in game time, spawn the work and do not await it there.",
+                note,
+                _whereabouts(job),
             )
 
 

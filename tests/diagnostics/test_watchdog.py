@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 
+import anyio
 import pytest
 
 import kerosene_async as ka
@@ -44,7 +45,7 @@ def test_it_finds_the_line_in_a_plain_task_too(reports, monkeypatch):
     async def task():
         reports.block_until(BLOCKING_LINE)
 
-    play(lambda ctx: asyncio.create_task(task()))
+    play(lambda ctx: asyncio.create_task(task()), adopt_tasks=False)
     assert reports.about(BLOCKING_LINE)[0].startswith("a task or callback has held")
 
 
@@ -68,7 +69,7 @@ def test_without_threads_it_reports_a_plain_task_too(reports):
             time.sleep(0.05)
             await asyncio.sleep(0.015)
 
-    play(lambda ctx: asyncio.create_task(task()), workers=0)
+    play(lambda ctx: asyncio.create_task(task()), workers=0, adopt_tasks=False)
     assert len(reports.about("by a task or callback")) == 1
 
 
@@ -82,7 +83,7 @@ def test_it_reports_a_starved_priority_and_what_starves_it(reports):
         await ctx.spawn(hog(), name="hog")
         await load
 
-    play(story)
+    play(story, minimum_share=0)
     (text,) = reports.about("is starved")
     assert "1 ready job" in text and "Ahead of them: job 'hog' of module 'level'" in text
 
@@ -105,6 +106,37 @@ def test_it_reports_a_frame_that_waits_for_ever(reports, workers):
     play(story, Ai(), workers=workers)
     (text,) = reports.about("frame 0 has waited")
     assert f"test_watchdog.py:{think.__code__.co_firstlineno + 1}" in text
+
+
+async def through_gather():
+    await asyncio.gather(ka.next_frame())
+
+
+async def through_a_task_group():
+    async with asyncio.TaskGroup() as group:
+        group.create_task(ka.next_frame())
+
+
+async def through_anyio():
+    async with anyio.create_task_group() as group:
+        group.start_soon(ka.next_frame)
+
+
+@pytest.mark.parametrize("wait", [through_gather, through_a_task_group, through_anyio])
+@pytest.mark.parametrize("hook", ["start", "update"])
+async def test_it_names_the_line_where_a_hook_waits_for_a_frame_by_a_foreign_route(reports, hook, wait):
+    async def method(self, given):
+        await wait()
+
+    async def stop_when_reported():
+        await until(lambda: reports.about(f"job 'Ai.{hook}' of module 'Ai', waiting"))
+        engine.stop()
+
+    engine = ka.Engine([ka.watchdog(0.04), type("Ai", (ka.Module,), {hook: method})()])
+    stopper = asyncio.create_task(stop_when_reported())
+    async with engine:
+        await stopper
+    assert f"test_watchdog.py:{wait.__code__.co_firstlineno + 1}" in reports.about("'Ai', waiting")[0]
 
 
 @pytest.mark.slow

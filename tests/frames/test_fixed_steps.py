@@ -7,7 +7,8 @@ import pytest
 
 import kerosene_async as ka
 from kerosene_async._frames._clock import StepCounter
-from tests.frames.support import hooks, recorder
+from tests.frames.support import FPS, PERIOD, hooks, recorder, timed
+from tests.support import turns
 
 
 @pytest.mark.parametrize("fps", [59.94, 60, 60.05, 59, 61, 29.97])
@@ -60,3 +61,40 @@ async def test_a_ticker_in_the_frame_ends_at_its_next_tick(end):
         scope.ticker("physics", tick, hz=300)
         await engine.step()
     assert len(ticks) == 1
+
+
+@pytest.mark.parametrize("fixed_hz", [60, 500])
+@pytest.mark.parametrize(("dt", "scale"), [(1 / 5, 1), (2, 1), (1 / 60, 10), (1 / 60, 1000)])
+@pytest.mark.parametrize("whose", ["engine", "scene"])
+async def test_game_time_waits_and_fixed_steps_agree(whose, dt, scale, fixed_hz):
+    steps = []
+    async with ka.Engine([world := hooks()], fps=None, fixed_hz=fixed_hz) as engine:
+        scene = await world.ctx.start(hooks("level", fixed_update=recorder(steps)))
+        (engine if whose == "engine" else scene).clock.scale = scale
+        fuse = scene.spawn(ka.sleep(1))
+        while not fuse.done():
+            await engine.step(dt=dt)
+        assert sum(step.dt for step in steps) == pytest.approx(scene.clock.time) == 1
+
+
+@pytest.mark.parametrize(("cost", "steps_after_a_stall"), [(PERIOD / 2, 8), (PERIOD * 2, 1)])
+async def test_steps_catch_up_only_if_they_take_less_time_than_they_simulate(cost, steps_after_a_stall):
+    async def fixed_update(frame):
+        steps.append(frame.index)
+        timer.advance(cost)
+
+    async def render(frame):
+        if frame.index == 2:
+            timer.advance(8 * PERIOD - cost)
+        times.append((engine.clock.time, len(steps) / FPS))
+        if frame.index == 20:
+            engine.stop()
+
+    steps, times = [], []
+    engine, timer = timed(hooks(fixed_update=fixed_update, render=render))
+    async with engine:
+        while engine.running:
+            await turns()
+            timer.advance(PERIOD / 64)
+    assert max(map(steps.count, steps)) == steps_after_a_stall
+    assert all(abs(game_time - simulated) <= PERIOD for game_time, simulated in times)

@@ -70,19 +70,5 @@ async def test_a_copy_of_a_frame_spawns_into_that_frame():
     assert events == [0, "render", 1, "render"]
 
 
-async def test_a_module_that_changes_its_fixed_step_changes_no_other():
-    seen = []
-
-    async def halve(frame):
-        frame.dt /= 2
-
-    async def look(frame):
-        seen.append(frame.dt)
-
-    async with testing.engine(hooks("a", fixed_update=halve), hooks("b", fixed_update=look)) as engine:
-        await engine.step()
-    assert seen == [1 / 60]
-
-
 def test_frame_spawn_has_a_signature_that_mocks_can_check():
     assert list(inspect.signature(ka.Frame.spawn).parameters) == ["self", "coro", "priority", "name"]

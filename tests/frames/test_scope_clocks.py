@@ -374,3 +374,26 @@ async def test_a_hook_cannot_wait_in_game_time(wait):
     with pytest.raises(ka.ModuleError, match="it is part of a frame"):
         async with ka.Engine([Waiter()], fps=None) as engine:
             await engine.step()
+
+
+@pytest.mark.parametrize("scale", [0.25, 4])
+@pytest.mark.parametrize("frames", [60, 61, 62])
+async def test_a_task_that_outlives_its_scope_keeps_its_beat(ctx, scale, frames):
+    async def beat():
+        async for seconds in ka.every(0.25):
+            beats.append(seconds)
+            await ka.next_frame()
+
+    async def start():
+        return asyncio.create_task(beat())
+
+    beats, scope = [], ctx.scope("world")
+    scope.clock.scale = scale
+    task = await scope.spawn(start())
+    await ctx.engine.step(frames)
+    await scope.aclose()
+    before = len(beats)
+    await ctx.engine.step(60)
+    task.cancel()
+    assert len(beats) - before >= 3
+    assert beats == pytest.approx([0.25] * len(beats), abs=0.07)

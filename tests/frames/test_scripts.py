@@ -6,7 +6,6 @@ import pytest
 
 import kerosene_async as ka
 from kerosene_async import _time
-from kerosene_async._frames._sequence import Sequence
 from tests.frames.support import PERIOD, busy, frames_done, hooks, timed
 from tests.support import turns
 
@@ -150,25 +149,6 @@ async def test_a_frames_own_jobs_do_not_wait_behind_other_high_jobs():
     assert others
 
 
-async def test_a_hook_that_stalls_by_computing_does_not_change_the_order_of_later_frames():
-    async def update(frame):
-        if frame.index in (1, 2):
-            steps = len(events)
-            while len(events) == steps:  # until the stall lets the script go
-                await ka.maybe_yield()
-            until = _time.thread_cpu() + 0.02
-            while _time.thread_cpu() < until:
-                await ka.maybe_yield()
-        await asyncio.sleep(0)
-        events.append("update")
-
-    events = []
-    async with ka.Engine([hooks(update=update, render=noting(events, "render"))]) as engine:
-        ka.spawn(script(events, "script"))
-        await frames_done(engine, 6)
-    assert "update render script update render script" in " ".join(events[-9:])
-
-
 async def order_after_two_stalls(stall):
     """That of a later frame, for a hook that suspends in every frame."""
 
@@ -192,14 +172,8 @@ async def until_a_script_steps(events):
         await ka.maybe_yield()
 
 
-async def test_a_hook_that_stalls_on_another_job_does_not_change_the_order_of_later_frames():
-    async def load(events):
-        await until_a_script_steps(events)
-        until = _time.now() + 0.03
-        while _time.now() < until:
-            await ka.maybe_yield()
-
-    assert await order_after_two_stalls(lambda events: ka.spawn(load(events))) == USUAL_ORDER
+async def test_a_hook_that_stalls_until_a_script_steps_does_not_change_the_order_of_later_frames():
+    assert await order_after_two_stalls(until_a_script_steps) == USUAL_ORDER
 
 
 async def test_a_hook_that_blocks_and_then_suspends_does_not_change_the_order_of_later_frames():
@@ -211,27 +185,22 @@ async def test_a_hook_that_blocks_and_then_suspends_does_not_change_the_order_of
     assert await order_after_two_stalls(block) == USUAL_ORDER
 
 
-@pytest.mark.parametrize("priority", [MEDIUM, LOW])
-async def test_a_hook_that_keeps_waiting_for_a_script_on_an_event_stalls_only_twice(priority, monkeypatch):
-    async def signal():
-        while True:
-            await ka.next_frame()
-            event.set()
+@pytest.mark.parametrize("priority", [HIGH, MEDIUM, LOW])
+@pytest.mark.parametrize("join", ["job", "counter"])
+async def test_only_the_script_that_a_hook_awaits_steps_early_and_only_in_that_frame(priority, join):
+    async def intro():
+        await ka.wait_frames(2)
+        events.append("intro")
 
     async def update(frame):
-        if frame.index == 0:
-            ka.spawn(signal(), priority=priority)
-            await asyncio.sleep(0.001)
-        else:
-            await event.wait()
-            event.clear()
+        if frame.index == 1:
+            await (job if join == "job" else counter.wait())
+        await asyncio.sleep(0)
+        events.append("update")
 
-    def release(self, **how):
-        released_in.add(engine.stats().frames.count)
-        original(self, **how)
-
-    event, released_in, original = asyncio.Event(), set(), Sequence.release_scripts_early
-    monkeypatch.setattr(Sequence, "release_scripts_early", release)
-    async with ka.Engine([hooks(update=update)]) as engine:
-        await frames_done(engine, 12)
-    assert 2 <= len(released_in) < 8
+    events, counter = [], ka.Counter()
+    async with ka.Engine([hooks(update=update, render=noting(events, "render"))], fps=None) as engine:
+        ka.spawn(script(events, "script"))
+        job = ka.spawn(intro(), priority=priority, counter=counter)
+        await engine.step(4)
+    assert events == [*USUAL_ORDER, "intro", *USUAL_ORDER * 3]

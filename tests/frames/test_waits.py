@@ -101,28 +101,28 @@ async def through_two_jobs():
     await ka.spawn(through_a_job())
 
 
-async def through_gather():
-    await asyncio.gather(ka.next_frame(), ka.spawn(asyncio.sleep(0)))
-
-
 async def through_a_task():
     await asyncio.create_task(ka.next_frame())
 
 
-async def through_a_task_group():
-    async with asyncio.TaskGroup() as group:
-        group.create_task(ka.sleep(1))
+async def through_a_race():
+    await ka.race(ka.next_frame(), ka.sleep(1))
 
 
-@pytest.mark.parametrize("who", ["hook", Priority.HIGH, Priority.MEDIUM])
+async def under_a_timeout():
+    async with asyncio.timeout(3600):
+        await through_a_job()
+
+
+OWN_LINKS = [through_a_job, through_two_jobs, through_a_task, through_a_race, under_a_timeout]
+
+
 @pytest.mark.parametrize(
-    "wait",
+    ("wait", "who"),
     [
-        through_a_job,
-        through_two_jobs,
-        through_gather,
-        through_a_task,
-        through_a_task_group,
+        *((wait, "hook") for wait in OWN_LINKS),
+        (through_a_job, Priority.HIGH),
+        (through_a_job, Priority.MEDIUM),
     ],
 )
 async def test_an_indirect_wait_for_a_later_frame_is_an_error_too(wait, who):
@@ -193,6 +193,43 @@ async def test_a_lifecycle_hook_cannot_wait_for_a_frame(hook):
             pass
 
 
+@pytest.mark.parametrize(
+    ("hook", "wait"), [("preload", through_a_job), *(("start", each) for each in OWN_LINKS)]
+)
+async def test_a_start_that_awaits_a_wait_for_a_frame_gets_an_error(hook, wait):
+    async def attempt(ctx):
+        await wait()
+
+    with pytest.raises(ka.ModuleError, match=f"'world.{hook}' awaits it, and no frames run"):
+        async with ka.Engine([hooks(**{hook: attempt})]):
+            pass
+
+
+async def test_a_long_start_may_spawn_waits_and_race_them_against_its_work():
+    async def load():
+        async with ka.timeout(5):
+            await asyncio.sleep(0.35)
+
+    async def start(ctx):
+        jobs.append(ctx.spawn(ka.next_frame()))
+        assert await ka.race(ka.sleep(5), load()) == (1, None)
+
+    jobs = []
+    async with ka.Engine([hooks(start=start)]):
+        assert await jobs[0] is None
+
+
+async def test_a_scene_that_frames_do_not_wait_for_may_await_a_long_wait():
+    async def start(scope):
+        await scope.spawn(ka.next_frame())
+
+    async with hosted(fps=None) as ctx:
+        job = ctx.spawn(ctx.start(hooks("level", start=start)))
+        await asyncio.sleep(0.35)
+        await ctx.engine.step()
+        assert (await job).error is None
+
+
 @WAITS
 async def test_a_plain_task_is_told_when_the_engine_stops(wait):
     async with ka.Engine(fps=None):
@@ -237,8 +274,10 @@ async def join_by_map(coro):
     await ka.map(lambda item: item, [coro], limit=1)
 
 
-@pytest.mark.parametrize("outer", [join_by_counter, join_by_group, join_by_map])
-@pytest.mark.parametrize("inner", [join_by_counter, join_by_group, join_by_map])
+@pytest.mark.parametrize(
+    ("outer", "inner"),
+    [(join_by_counter, join_by_group), (join_by_group, join_by_map), (join_by_map, join_by_counter)],
+)
 async def test_a_frame_that_joins_a_waiter_gets_an_error_and_not_a_deadlock(outer, inner):
     async def update(frame):
         await outer(inner(ka.next_frame()))

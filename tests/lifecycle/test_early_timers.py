@@ -117,5 +117,5 @@ def test_a_frame_is_not_taken_for_late_within_its_period(system, monkeypatch):
             await engine.wait_stopped()
 
     searches, engine = [], ka.Engine([hooks(update=update)], fps=144, timer=system, workers=0)
-    monkeypatch.setattr(LateWatch, "_search", lambda self: searches.append(system.now))
+    monkeypatch.setattr(LateWatch, "_search", lambda self, has_stalled: searches.append(system.now))
     beside_busy_task(system, main())

@@ -2,9 +2,13 @@
 
 import asyncio
 import contextlib
+import contextvars
 import functools
+import gc
 import itertools
+import logging
 import selectors
+import weakref
 
 import pytest
 
@@ -149,7 +153,7 @@ async def test_a_beat_does_not_drift_overlap_or_burst_and_needs_no_frames():
         began.append(now())
         await asyncio.sleep(next(durations))
 
-    async with context(workers=0, fps=None) as ctx:
+    async with context(workers=0) as ctx:
         ctx.engine.clock.paused = True
         job = ctx.periodic("sweep", work, 10)
         await asyncio.sleep(75)
@@ -237,3 +241,94 @@ async def test_a_loop_with_a_clock_of_its_own_is_believed_where_the_systems_is_c
     async with context(workers=0) as ctx:
         await ctx.service("consumer", failing_after([0], began := []), restart=ka.Restart(delay=3))
     assert began == pytest.approx([0, 3], abs=0.02)
+
+
+@on_jumping_clock
+async def test_the_default_restart_outlasts_an_outage_and_logs_each_failure(caplog):
+    async def consume():
+        if now() < 600:
+            raise Boom
+
+    async with context(workers=0) as ctx:
+        await ctx.service("consumer", consume, restart=ka.Restart())
+        assert (now() < 630, len(errors(caplog))) == (True, ctx.engine.stats().jobs.restarts)
+
+
+@on_jumping_clock
+async def test_on_virtual_time_only_steps_move_beats_and_delays_whatever_the_pause_and_scale():
+    runs, tries = [], []
+    async with context(workers=0, fps=None) as ctx:
+        ctx.engine.clock.paused, ctx.engine.clock.scale = True, 7
+        ctx.periodic("sweep", lambda: asyncio.sleep(0, runs.append(None)), 1)
+        ctx.service("consumer", failing_after([0], tries), restart=ka.Restart(delay=2))
+        await asyncio.sleep(100)
+        seen = []
+        for frames, dt in [(59, None), (1, None), (60, None), (1, 30), (1, 0.5)]:
+            await ctx.engine.step(frames, dt)
+            seen.append((len(runs), len(tries)))
+    assert seen == [(0, 1), (1, 1), (2, 2), (3, 2), (3, 2)]
+
+
+def test_a_hosts_ticks_move_the_beat_on_virtual_time():
+    class Sessions(ka.Module):
+        async def start(self, ctx):
+            ctx.periodic("sweep", lambda: asyncio.sleep(0, runs.append(None)), 60)
+
+    runs = []
+    with ka.Engine([Sessions()], fps=None, workers=0).hosted() as host:
+        for _ in range(10):
+            host.tick(30)
+    assert len(runs) == 5
+
+
+@on_jumping_clock
+async def test_on_virtual_time_a_start_may_wait_for_a_service_that_restarts():
+    class Database(ka.Module):
+        async def start(self, ctx):
+            await ctx.service("connect", failing_after([0, 0], began), restart=ka.Restart(delay=1))
+
+    began = []
+    async with ka.Engine([Database()], fps=None, workers=0):
+        assert began == [0, 1, 3]
+
+
+def start_recurring(ctx, kind, fn):
+    if kind == "periodic":
+        ctx.periodic("report", fn, 1)
+    else:
+        ctx.service("report", fn, restart=ka.Restart(delay=1, max_delay=1, limit=None))
+
+
+@pytest.mark.parametrize("kind", ["periodic", "service"])
+@on_jumping_clock
+async def test_a_failed_run_frees_its_locals_at_once(kind, monkeypatch):
+    async def build():
+        table = set()
+        tables.append(weakref.ref(table))
+        raise Boom
+
+    tables = []
+    monkeypatch.setattr(logging.getLogger("kerosene_async"), "disabled", True)  # a kept record holds them
+    gc.disable()
+    try:
+        async with context(workers=0) as ctx:
+            start_recurring(ctx, kind, build)
+            await asyncio.sleep(3.5)
+            assert {table() for table in tables} == {None}
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("kind", ["periodic", "service"])
+@on_jumping_clock
+async def test_a_failure_is_reported_in_the_context_of_its_own_run(kind, monkeypatch):
+    async def build():
+        user.set(next(numbers))
+        raise Boom
+
+    user, numbers, logged, told = contextvars.ContextVar("user", default=None), itertools.count(), [], []
+    monkeypatch.setattr(logging.getLogger("kerosene_async"), "filters", [lambda _: logged.append(user.get())])
+    async with context(workers=0, on_error=lambda job, error: told.append(user.get())) as ctx:
+        start_recurring(ctx, kind, build)
+        await asyncio.sleep(3.5)
+    assert logged[:3] == told[:3] == [0, 1, 2]
