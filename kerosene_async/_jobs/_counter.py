@@ -15,8 +15,8 @@ from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any
 
 from .. import _checks
-from .._errors import WrongThreadError
-from . import _fast, _latch, _promise
+from .._errors import ClosedError, WrongThreadError
+from . import _dispatcher, _fast, _latch, _promise
 from ._coroutine_like import CoroutineLike
 from ._failure import Failure, group_of
 from ._latch import Latch
@@ -26,11 +26,26 @@ from ._resting import current_loop
 # A counter that is only read as a gauge would otherwise hold every failure, and its frames, for ever.
 MOST_OLD_FAILURES = 100
 
+_STOPPED = (
+    "a close or a stop cancelled jobs on this counter before they had finished: "
+    "wait for them before it begins, or give it a longer grace"
+)
+
 
 class Counter:
     """Counts unfinished work. It can be used again after it has reached zero."""
 
-    __slots__ = ("__weakref__", "_delivered", "_failures", "_latch", "_lock", "_old", "_spawned", "_value")
+    __slots__ = (
+        "__weakref__",
+        "_delivered",
+        "_failures",
+        "_latch",
+        "_lock",
+        "_old",
+        "_spawned",
+        "_stopped",
+        "_value",
+    )
 
     def __init__(self) -> None:
         self._lock = _fast.new_lock()  # guards every field; see there for what a locked section may do
@@ -39,6 +54,7 @@ class Counter:
         self._latch: Latch | None = None  # opens at the next zero; made by the first waiter
         self._failures: dict[Failure, None] | None = None
         self._old = 0  # the failures of this use that found no waiter in their first second
+        self._stopped = False  # a close or a stop has cancelled a job since the value last left zero
         self._delivered = False  # a waiter has had the failures, so the next use starts clean
 
     def __repr__(self) -> str:
@@ -64,6 +80,8 @@ class Counter:
         """Await this to suspend until the value is zero. Any loop. Cancelling it cancels no job.
 
         Raises an ExceptionGroup of its jobs' failures; so does each later wait, until it is used again.
+        If a close or a stop has cancelled any of them, it raises ClosedError: in that group, if there is one.
+        Raises RuntimeError in a job that it counts.
         """
         wait = CounterWait.__new__(CounterWait)
         wait._counter = self
@@ -95,12 +113,20 @@ class Counter:
                 self._failures = None
                 self._delivered = False
                 self._old = 0
+            if self._value == 0:
+                self._stopped = False
             self._value += n
             if spawned:
                 self._spawned += n
         finally:
             _fast.release(self._lock)
         del stale
+
+    def _note_stop(self) -> None:
+        """A close or a stop has cancelled a job, which is still counted."""
+        _fast.acquire(self._lock)
+        self._stopped = True
+        _fast.release(self._lock)
 
     def _decrease(self, spawned: bool, failure: Failure | None) -> None:
         spare: dict[Failure, None] | None = None
@@ -109,6 +135,7 @@ class Counter:
             failure.counter = weakref.ref(self)
         latch = None
         failures = None
+        stopped = False
         _fast.acquire(self._lock)
         try:
             if spawned:
@@ -127,11 +154,12 @@ class Counter:
                 latch = self._latch
                 self._latch = None
                 failures = self._failures
+                stopped = self._stopped
                 self._delivered = failures is not None and latch.has_waiters()
         finally:
             _fast.release(self._lock)
         if latch is not None:
-            latch.open(failures)
+            latch.open((failures, stopped) if stopped or failures is not None else None)
 
     def _next_zero(self) -> Latch | None:
         if self._value == 0:
@@ -171,18 +199,24 @@ class Counter:
 
     def _raise_failures(self, latch: Latch | None) -> None:
         if latch is not None:
-            failures = latch.value
+            if latch.value is None:
+                return
+            failures, stopped = latch.value
         else:
             _fast.acquire(self._lock)
             try:
                 failures = self._failures if self._value == 0 else None
+                stopped = self._stopped and self._value == 0
                 self._delivered = failures is not None
             finally:
                 _fast.release(self._lock)
         if failures is not None:
             forgotten = self._old - MOST_OLD_FAILURES
             more = f", and {forgotten} more that were read or logged earlier" if forgotten > 0 else ""
-            raise group_of(f"jobs on this counter failed{more}", list(failures))
+            closed = [Failure("", ClosedError(_STOPPED))] if stopped else []
+            raise group_of(f"jobs on this counter failed{more}", [*failures, *closed])
+        if stopped:
+            raise ClosedError(_STOPPED)
 
 
 class CounterWait(CoroutineLike):
@@ -207,6 +241,7 @@ class CounterWait(CoroutineLike):
             raise RuntimeError("this counter.wait() has already been awaited: call wait() again")
         latch = self._latch
         if latch is None:
+            self._refuse_if_counted()
             latch = self._latch = counter._next_zero()
             if latch is not None:
                 promise = self._promise = latch.join()
@@ -222,6 +257,17 @@ class CounterWait(CoroutineLike):
         self._promise = None
         counter._raise_failures(latch)
         return None
+
+    def _refuse_if_counted(self) -> None:
+        running = _dispatcher.running()
+        job = None if running is None else running.current
+        # That job's step may be running an eager task, whose wait does not hold the job up.
+        if job is not None and job._is_counted_in(self._counter) and job is _dispatcher.calling_job():
+            self.close()
+            raise RuntimeError(
+                f"job {job.get_name()!r} waits on the counter that it is counted in, which cannot reach zero "
+                "before the job ends: give the jobs that it waits for a Counter of their own"
+            )
 
     def close(self) -> None:
         if self._latch is not None:

@@ -15,11 +15,11 @@ cdef class JobGroup:
     cdef object _priority, _parent
     cdef readonly Owner _owner
     cdef readonly JobSet _jobs
-    cdef Job _leader
+    cdef readonly Job _leader
     cdef list _failures
-    cdef readonly bint _aborting
+    cdef readonly bint _aborting, _was_stopped
     cdef public bint _needs_every_result
-    cdef bint _finished, _cancelled_parent, _is_tied
+    cdef bint _finished, _cancelled_parent, _is_tied, _is_cancelled
     cdef int _cancelling_at_entry
 
     @cython.locals(job=Job, leader=Job)

@@ -30,7 +30,8 @@ class JobGroup:
     """`async with JobGroup() as group:` waits for every job spawned through `group`.
 
     A failure cancels the other jobs and the body, and leaves as an ExceptionGroup. Cancelling the body
-    cancels the jobs and waits for them. Scheduler's thread only.
+    cancels the jobs and waits for them. If a close or a stop cancels a job, the rest run on, and leaving
+    raises CancelledError. Scheduler's thread only.
     """
 
     __slots__ = (
@@ -40,6 +41,7 @@ class JobGroup:
         "_cancelling_at_entry",
         "_failures",
         "_finished",
+        "_is_cancelled",
         "_is_tied",
         "_jobs",
         "_leader",
@@ -47,6 +49,7 @@ class JobGroup:
         "_owner",
         "_parent",
         "_priority",
+        "_was_stopped",
     )
 
     def __init__(self, priority: Priority | None = None) -> None:
@@ -60,6 +63,8 @@ class JobGroup:
         self._failures: list[Failure] | None = None
         self._needs_every_result = False  # for map(): a job that is cancelled aborts the group too
         self._is_tied = False  # a frame waits for its body, and so for its jobs
+        self._is_cancelled = False  # by cancel()
+        self._was_stopped = False  # a close or a stop has cancelled one of its jobs
         self._aborting = False
         self._finished = False
         self._cancelled_parent = False
@@ -86,6 +91,8 @@ class JobGroup:
         if leader is not None and leader._owner.dispatcher is self._owner.dispatcher:
             self._leader = leader
         self._jobs.on_no_result = self._job_gave_no_result
+        if self._is_cancelled:
+            self._abort(False)
 
     def spawn(
         self,
@@ -97,7 +104,7 @@ class JobGroup:
         name: str | None = None,
         share: Share | None = None,
     ) -> Job[T]:
-        """`Scheduler.spawn`, into the group. Raises ClosedError once the group has failed or ended."""
+        """`Scheduler.spawn`, into the group. Raises ClosedError once it is shutting down or has ended."""
         if self._owner is None or self._finished or self._aborting:
             _checks.discard(coro)
             state = (
@@ -105,7 +112,7 @@ class JobGroup:
             )
             raise ClosedError(
                 f"cannot spawn {_checks.describe(coro)}: this JobGroup is {state}. "
-                "Spawn inside its `async with` block, before anything fails."
+                "Spawn inside its `async with` block, before anything fails or cancels it."
             )
         priority = self._priority if priority is None else priority
         job = _spawn.start(self._owner, coro, priority, name, counter, limit, share)
@@ -117,6 +124,18 @@ class JobGroup:
         if priority is None and self._leader is not None and self._is_callers_priority_the_leaders():
             self._jobs.follow(job, self._leader)
         return job
+
+    def cancel(self) -> None:
+        """Cancel the jobs and the body; the block then ends with no CancelledError. Never suspends.
+
+        Before the group is entered, this takes effect on entry. Once it has failed or ended, it does nothing.
+        """
+        if self._owner is not None:
+            self._owner.dispatcher.check_thread("cancel a JobGroup")
+        if not (self._aborting or self._finished):
+            self._is_cancelled = True
+            if self._owner is not None:
+                self._abort(False)
 
     def _is_callers_priority_the_leaders(self) -> bool:
         dispatcher = _dispatcher.running()
@@ -132,7 +151,10 @@ class JobGroup:
             if self._failures is None:
                 self._failures = []
             self._failures.append(failure)
-        if failure is not None or self._needs_every_result:
+            self._abort(False)
+        elif job._was_stopped():
+            self._was_stopped = True
+        elif self._needs_every_result:
             self._abort(False)
 
     def _abort(self, evicts: bool) -> None:
@@ -148,14 +170,19 @@ class JobGroup:
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    ) -> bool | None:
         parent = self._parent
         self._parent = None
         cancelled = error if isinstance(error, _CancelledError) else None
         if error is not None:
             self._abort(was_evicted(parent))
             if is_finalising(error):
-                return
+                return None
+        if self._is_cancelled and cancelled is None:
+            try:  # the body may have ended before its cancellation came, which uncancel() may not withdraw
+                await asyncio.sleep(0)
+            except _CancelledError as late:
+                cancelled = late
         while self._jobs.count:
             emptied = self._jobs.join_below(1)  # not wait(), whose coroutine would cost as much as a job
             try:
@@ -171,12 +198,17 @@ class JobGroup:
         if self._cancelled_parent:
             parent.uncancel()
         failures, self._failures = self._failures, None
+        if self._is_cancelled:
+            if self._cancelled_parent and parent.cancelling() <= self._cancelling_at_entry:
+                cancelled = None  # it was the group's own
+        elif self._was_stopped and error is None and cancelled is None:
+            cancelled = _CancelledError("a close or a stop cancelled a job of this group")
         if error is None and cancelled is None and failures is None:
-            return
+            return None
         failures = failures or []
         try:
             if isinstance(error, (SystemExit, KeyboardInterrupt)):
-                return
+                return None
             # A body that awaited a failed job raises that job's error, which is already in the list.
             known = [id(failure.error) for failure in failures]
             if not (error is None or isinstance(error, _NO_FAILURE) or id(error) in known):
@@ -186,5 +218,6 @@ class JobGroup:
                 raise group_of("jobs in this group failed", failures) from None
             if cancelled is not None and cancelled is not error:
                 raise cancelled
+            return cancelled is None and isinstance(error, _CancelledError)
         finally:
             cancelled = error = parent = failures = None  # or the traceback would keep them in a cycle

@@ -1,6 +1,6 @@
 cimport cython
 
-from . cimport _dispatcher, _fast, _promise, _queue, _relations
+from . cimport _dispatcher, _fast, _limit, _promise, _queue, _relations
 from ._cancel_wave cimport CancelWave
 from ._counter cimport Counter
 from ._dispatcher cimport Dispatcher
@@ -8,6 +8,7 @@ from ._job_set cimport JobSet
 from ._limit cimport Slot
 from ._owner cimport Owner
 from ._promise cimport Promise
+from ._queue cimport Node
 from ._turns cimport Turns
 
 cdef object _Future, _name_lock, _list_task, _unlist_task, _reference
@@ -22,7 +23,7 @@ cdef class Job(Promise):
     cdef readonly double _spawned_at
     cdef object _name, _throw
     cdef Counter _counter
-    cdef Slot _slot
+    cdef readonly Slot _slot
     cdef int _cancels
     cdef unsigned char _cancel_pending
     cdef readonly unsigned char _has_stepped, _is_task, _starts_first
@@ -30,6 +31,7 @@ cdef class Job(Promise):
 
     cdef void _init_job(self, Owner owner, object coro, object context, int level) noexcept
     cdef _check_thread(self, str action)
+    cpdef bint _was_stopped(self) except -1
     cdef _read_outcome(self)
     cdef _take_throw(self)
     @cython.locals(dispatcher=Dispatcher)

@@ -13,7 +13,7 @@ from typing import Any, Self, TextIO, TypeVar
 
 from .. import _checks
 from .._errors import log
-from . import _fast, _promise, _queue, _relations, _stacks
+from . import _dispatcher, _fast, _limit, _promise, _queue, _relations, _stacks
 from ._asyncio_private import list_task, task_references, unlist_task, waiters_of
 from ._cancel_wave import CancelWave
 from ._counter import Counter
@@ -24,7 +24,7 @@ from ._limit import Slot
 from ._owner import Owner, Role
 from ._priority import Priority
 from ._promise import Promise
-from ._queue import PRIORITY_OF_LEVEL
+from ._queue import PRIORITY_OF_LEVEL, Node
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -82,7 +82,6 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
             _fast.hide_from_collector(coro, context)
             return
         self._prev = self._next = self._older = self._newer = self._lane = self._set = None
-        self._place = _queue.NOWHERE
         self._name: str | None = None
         self._counter: Counter | None = None
         self._slot: Slot | None = None
@@ -94,7 +93,7 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         self._evicted_directly = False  # and not only by way of a job that was awaiting it
         self._has_stepped = False  # since it was evicted
         self._spawned_at = 0.0
-        self._older_in_set = self._newer_in_set = self._led = self._relations = self._share = None
+        self._older_in_set = self._newer_in_set = self._led = self._share = None
         self._chooser = self._serial = 0
         self._follows = False
         self._adopts = False  # the tasks that it creates
@@ -118,7 +117,7 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
     def priority(self) -> Priority:
         """Can be set at any time, and reaches the calls and jobs that took theirs from it.
 
-        A queued job keeps its age. While a lock lends the job a higher priority, this reads as that one.
+        A queued job keeps its age. While the job borrows a higher priority, this reads as that one.
         """
         return PRIORITY_OF_LEVEL[self._level]
 
@@ -127,7 +126,9 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         level = _queue.level_of(priority)
         self._check_thread("change the priority of")
         self._follows = False
+        _relations.note_chooser(self, _dispatcher.acting_job())
         if priority is PRIORITY_OF_LEVEL[self._own_level]:
+            _relations.review_waits(self)
             _relations.update(self)
         else:
             _relations.set_own_level(self, level)
@@ -191,6 +192,7 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
     def add_done_callback(self, fn: Callable[[Self], object], *, context: Context | None = None) -> None:
         """Have the loop call `fn(self)` once it is done."""
         self._add_callback(fn, context)
+        _relations.note_callback(self, fn)
         self._owner.dispatcher.turns.notice_nesting()
 
     def set_result(self, result: object) -> None:
@@ -213,6 +215,32 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
 
     def _wake(self) -> None:
         self._owner.dispatcher.turns.make_ready(self)
+
+    def _set_level(self, level: int) -> None:
+        _promise.set_job_level(self, level)
+        if self._slot is not None:
+            self._slot.follow_job()
+
+    def _begin_wait(self, awaited: Node, callback: object) -> None:
+        _relations.begin_wait(self, awaited, self if callback is None else callback)
+        if awaited._place == _queue.LIMITED and type(awaited) is Job:
+            _limit.note_waiter(awaited, self._context)
+
+    def _lends_to(self, awaited: Node) -> bool:
+        if self._serial and self._serial == awaited._chooser:
+            return False
+        # A start hook is HIGH only to get its turn. The level that it loads must not hold up the game.
+        return self._owner.is_users or self._owner.role is Role.FRAME
+
+    def _is_counted_in(self, counter: object) -> bool:
+        return self._counter is counter
+
+    def _was_stopped(self) -> bool:
+        """Whether a close or a stop cut it short: by cancelling it, or something that it awaited."""
+        if self._evicted:
+            return True
+        is_passed_on = self._state == _promise.CANCELLED and not self._cancels
+        return is_passed_on and (self._owner.closed or self._owner.dispatcher.stopping)
 
     def _can_be_evicted_later(self) -> bool:
         waiter = self._fut_waiter
@@ -326,12 +354,13 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         waiter = self._fut_waiter
         self._fut_waiter = None
         if self._place == _queue.LIMITED:
-            self._slot.held = False  # type: ignore[union-attr]
+            self._slot.leave_lines()  # type: ignore[union-attr]
         elif self._place == _queue.AWAITING:
             waiter.remove_done_callback(self._future_done)
         elif self._place == _queue.PARKED:
             promise = waiter
             promise._unpark(self)
+            _relations.end_wait(promise, self)
         if self._lane is not None:
             self._lane.remove(self)
 
@@ -378,6 +407,8 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         counter = self._counter
         if counter is not None:
             self._counter = None
+            if self._was_stopped():
+                counter._note_stop()
             counter._decrease(True, value if state == _promise.FAILED else None)  # type: ignore[arg-type]
         job_set = self._set
         if job_set is not None:

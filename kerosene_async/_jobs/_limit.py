@@ -14,13 +14,14 @@ from ._queue import JobQueue, Node
 class Limit:
     """At most `n` jobs spawned with it are under way. The rest wait unstarted, highest priority first.
 
-    What such a job spawns while it runs takes no slot, even with the same limit, so nested loads cannot
-    deadlock. With `max_waiting`, a spawn that finds that many waiting raises QueueFullError. A limit serves
-    one thread at a time.
+    While such a job waits, it lends its slot to one job at a time that descends from it or that it awaits,
+    so nested loads cannot deadlock. With `max_waiting`, a spawn that finds that many waiting raises
+    QueueFullError; a holder's descendants are neither refused nor counted. It serves one thread at a time.
     """
 
     __slots__ = (
         "__weakref__",
+        "_descendants",
         "_jobs",
         "_lock",
         "_max_waiting",
@@ -38,17 +39,18 @@ class Limit:
         )
         self._minimum_share = 0.0  # that of the scheduler whose job last had to wait
         self._taken = 0
-        self._lock = _fast.new_lock()  # guards the next two
+        self._lock = _fast.new_lock()  # guards the next two, and the `_ancestor` of each slot
         self._thread = 0
         self._jobs = 0
         self._waiting = JobQueue(_queue.LIMITED)
+        self._descendants: set[Node] = set()  # those waiting that were spawned under a holder
 
     def __repr__(self) -> str:
         return f"<Limit {self._taken} of {self._size} under way, {len(self._waiting)} waiting>"
 
     @property
     def active(self) -> int:
-        """How many jobs are under way."""
+        """How many slots are taken. A slot that is lent counts once."""
         return self._taken
 
     @property
@@ -57,10 +59,11 @@ class Limit:
         return len(self._waiting)
 
     def _check_room(self) -> None:
-        if self._taken >= self._size and len(self._waiting) >= self._max_waiting:  # type: ignore[operator]
+        waiting = len(self._waiting) - len(self._descendants)
+        if self._taken >= self._size and waiting >= self._max_waiting:  # type: ignore[operator]
             self._claim_thread(0)
             raise QueueFullError(
-                f"this Limit has {self._taken} jobs under way and {len(self._waiting)} waiting, which is its "
+                f"this Limit has {self._taken} jobs under way and {waiting} waiting, which is its "
                 "max_waiting: refuse the work, try again later, or raise max_waiting"
             )
 
@@ -77,76 +80,201 @@ class Limit:
                 "this Limit has jobs under way on another thread: give each thread its own"
             )
 
-    def _admit(self, node: Node, minimum_share: float) -> None:
+    def _admit(self, job: Any, minimum_share: float) -> None:
+        slot = job._slot
+        slot.job = job
         if self._taken < self._size:
             self._taken += 1
-            node._wake()
-        else:
-            self._minimum_share = minimum_share
-            self._waiting.push(node)
+            slot.start()
+            return
+        self._minimum_share = minimum_share
+        self._waiting.push(job)
+        ancestor = slot.nearest_held()
+        if ancestor is not None:
+            self._descendants.add(job)
+            slot.apply_to(ancestor)
+            ancestor.lend()
 
     def _release(self) -> None:
         # The slot passes straight to the next job, so a newcomer cannot slip in between.
-        node = _minimum.next_in_line(self._waiting, self._minimum_share)
-        if node is not None:
-            node._wake()
+        job = _minimum.next_in_line(self._waiting, self._minimum_share)
+        if job is not None:
+            slot = job._slot
+            slot.start()
         else:
             self._taken -= 1
 
 
 def last_in_line(limit: Limit) -> Any:
-    """The newest waiting job of the lowest priority, or None."""
+    """The newest job of the lowest priority among those that count towards `max_waiting`, or None."""
     line = limit._waiting
-    return line.low.tail or line.medium.tail or line.high.tail
+    for lane in (line.low, line.medium, line.high):
+        job = lane.tail
+        while job in limit._descendants:
+            job = job._prev
+        if job is not None:
+            return job
+    return None
+
+
+class Applicant(Node):
+    """A waiting job's place in the line for a loan of one slot. The job itself is in its limit's line."""
+
+    __slots__ = ("slot",)
+
+    def __init__(self, slot: Slot, level: int) -> None:
+        self._prev = self._next = self._lane = None
+        self._place = _queue.NOWHERE
+        self._level = level
+        self.slot = slot
 
 
 class Slot:
-    """A job's place under a limit."""
+    """A job's place under a limit.
 
-    __slots__ = ("held", "limit")
+    A holder that waits lends its slot to one applicant, which may lend it on. Nothing tells a wait for a
+    descendant from another, since an Event does not say who will set it, so any wait counts. A holder that
+    wakes runs beside its borrower, which may depend on it. The slot is free once all who share it have ended.
+    """
 
-    def __init__(self, limit: Limit) -> None:
+    __slots__ = ("_ancestor", "_applications", "_borrower", "_lender", "_line", "held", "job", "limit")
+
+    def __init__(self, limit: Limit, ancestor: Slot | None) -> None:
         self.limit = limit
-        self.held: bool = True
+        self.job: Any = None  # from when it is admitted or joins the line, until it ends
+        self.held = False
+        # In a tuple, because Python bounds the recursion that frees a long chain of those.
+        self._ancestor: tuple[Slot | None] = (ancestor,)
+        self._lender: Slot | None = None
+        self._borrower: Slot | None = None
+        self._line: JobQueue | None = None  # of the applicants for a loan of this slot
+        self._applications: dict[Slot, Applicant] | None = None  # its own places in such lines
+
+    def nearest_held(self) -> Slot | None:
+        """This slot or that of the nearest ancestor, whichever is still held. Any thread."""
+        slot: Slot | None = self
+        _fast.acquire(self.limit._lock)
+        while slot is not None and not slot.held:
+            slot = slot._ancestor[0]
+        _fast.release(self.limit._lock)
+        return slot
+
+    def start(self) -> None:
+        self.leave_lines()
+        self.held = True
+        self.job._wake()
+
+    def apply_to(self, holder: Slot) -> None:
+        if self._applications is None:
+            self._applications = {}
+        if holder._line is None:
+            holder._line = JobQueue(_queue.LIMITED)
+        if holder not in self._applications:
+            applicant = self._applications[holder] = Applicant(self, self.job._level)
+            holder._line.push(applicant)
+
+    def follow_job(self) -> None:
+        """Its job has changed its level."""
+        if self._applications is not None:
+            for applicant in self._applications.values():
+                _queue.set_level(applicant, self.job._level)
+
+    def leave_lines(self) -> None:
+        self.limit._waiting.discard(self.job)
+        if self._applications is not None:
+            self.limit._descendants.discard(self.job)
+            for holder, applicant in self._applications.items():
+                holder._line.discard(applicant)  # type: ignore[union-attr]
+            self._applications = None
 
     def lend(self) -> None:
-        """Its job has suspended."""
+        """Start the next applicant, if this slot's job waits and the slot is not lent already."""
+        if self._line is None or self._borrower is not None:
+            return
+        place = self.job._place
+        if place in (_queue.PARKED, _queue.AWAITING, _queue.POLLING):
+            borrower = self._next_applicant(self.limit._minimum_share)
+            if borrower is not None:
+                borrower._lender, self._borrower = self, borrower
+                borrower.start()
 
     def give_back(self) -> None:
         """Its job has ended."""
-        if self.held:
-            self.held = False
-            self.limit._release()
+        was_held, self.held = self.held, False
+        ancestor = self.nearest_held()
+        shorter = (ancestor,)  # or a job that hands on to the next would keep every slot before it
+        _fast.acquire(self.limit._lock)
+        shorter, self._ancestor = self._ancestor, shorter  # the old one is freed outside the lock
+        _fast.release(self.limit._lock)
+        while self._line is not None and (orphan := self._next_applicant(0.0)) is not None:
+            if ancestor is not None:  # it may be waiting for them too
+                orphan.apply_to(ancestor)
+        self.job = self._line = None
+        if was_held:
+            self._pass_on()
+        if ancestor is not None:
+            ancestor.lend()
         self.limit._claim_thread(-1)
 
+    def _next_applicant(self, minimum_share: float) -> Slot | None:
+        applicant = _minimum.next_in_line(self._line, minimum_share)  # type: ignore[arg-type]
+        if applicant is None:
+            return None
+        del applicant.slot._applications[self]
+        return applicant.slot  # type: ignore[no-any-return]
 
-# The slots that the running code is under, innermost first, as nested pairs: (slot, (outer slot, ... None)).
+    def _pass_on(self) -> None:
+        lender, borrower = self._lender, self._borrower
+        self._lender = self._borrower = None
+        if borrower is not None:
+            borrower._lender = lender
+        if lender is not None:
+            lender._borrower = borrower
+            lender.lend()
+        elif borrower is None:
+            self.limit._release()
+
+
+# The slots that the running code is under, one for each limit, as nested pairs: (slot, (slot, ... None)).
 # A context variable, so that they reach a job's descendants through plain tasks too.
 SLOTS: ContextVar[Any] = ContextVar("kerosene_async.slots", default=None)
 
 
-def take_slot(limit: Limit, context: Context) -> Slot | None:
-    """A slot for a job that will run in `context`; None if an ancestor still holds one of this limit."""
+def take_slot(limit: Limit, context: Context) -> Slot:
+    """A slot for a job that will run in `context`. It is not held until `Limit._admit` has let the job in."""
     if not limit._size:
         raise TypeError("this Limit was never initialised: make it with Limit(n)")
-    held = []
+    ancestor = None
+    others = []
     chain = outer = context.get(SLOTS)
     length = 0
     while outer is not None:
         slot, outer = outer
         length += 1
-        if slot.held:
-            if slot.limit is limit:
-                limit._claim_thread(0)
-                return None
-            held.append(slot)
-    if limit._max_waiting is not None:
+        slot = slot.nearest_held()
+        if slot is not None and slot.limit is limit:
+            ancestor = slot
+        elif slot is not None:
+            others.append(slot)
+    if ancestor is None and limit._max_waiting is not None:
         limit._check_room()
-    if len(held) < length:  # or a job that hands on to the next would keep every slot before it
+    if len(others) < length:
         chain = None
-        while held:
-            chain = (held.pop(), chain)
-    slot = Slot(limit)
-    context.run(SLOTS.set, (slot, chain))
+        while others:
+            chain = (others.pop(), chain)
     limit._claim_thread(1)
+    slot = Slot(limit, ancestor)
+    context.run(SLOTS.set, (slot, chain))
     return slot
+
+
+def note_waiter(job: Any, context: Context) -> None:
+    """Code in `context` awaits a job that is in line. If it is under that limit too, its slot will do."""
+    slot = job._slot
+    outer = context.get(SLOTS)
+    while outer is not None:
+        holder, outer = outer
+        if holder.limit is slot.limit and (holder := holder.nearest_held()) is not None:
+            slot.apply_to(holder)
+            holder.lend()
+            return

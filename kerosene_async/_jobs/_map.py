@@ -82,6 +82,8 @@ async def map(
                 if item is _END or group._aborting:
                     break
                 if owner.closed and owner.refuses_jobs():
+                    if group._was_stopped:
+                        break  # leaving the group raises CancelledError
                     raise ClosedError(
                         f"map({name}) cannot start jobs, because {owner.label} is closed. "
                         "In a clean-up, await each call in a loop; or move the work to the module's stop."

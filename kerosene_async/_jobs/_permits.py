@@ -21,7 +21,6 @@ class Waiter(Promise):  # type: ignore[type-arg]  # Cython needs a bare base
     def _init_waiter(self, permits: Permits, job: Any) -> None:
         self._init_promise(asyncio.get_running_loop())
         self._prev = self._next = self._lane = None
-        self._place = _queue.NOWHERE
         self._level = _queue.MEDIUM if job is None else _relations.level_as_seen(job)
         self.permits = permits
         self.job = job

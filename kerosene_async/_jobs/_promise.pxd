@@ -26,7 +26,7 @@ cdef class Promise(Node):
     cdef int _park(self, Node node) except -1
     @cython.locals(node=Node)
     cpdef list _parked_jobs(self)
-    cdef int _follow_waiters(self) except -1
+    cdef int _follow_waiter(self) except -1
     cdef void _unpark(self, Node node) noexcept
 
 cpdef bint is_awaited(Promise promise) except -1

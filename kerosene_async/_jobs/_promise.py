@@ -49,6 +49,9 @@ class Promise(Node, Generic[T_co]):
         self._loop = loop
         if _fast.COMPILED:
             return
+        self._own_level = _queue.FRAME  # so that it borrows from nobody; a job or a pool call sets its own
+        self._place = _queue.NOWHERE
+        self._relations = None
         self._state = PENDING
         self._value: Any = None
         self._parked: Any = None  # the oldest in a ring of parked jobs
@@ -116,6 +119,8 @@ class Promise(Node, Generic[T_co]):
         callbacks = self._callbacks or []
         before = len(callbacks)
         callbacks[:] = [entry for entry in callbacks if entry[0] != fn]
+        if self._relations is not None:
+            self._relations.forget_callback(self, fn)
         return before - len(callbacks)
 
     # An await keeps no state of its own, so the promise is its own iterator and allocates nothing.
@@ -179,6 +184,8 @@ class Promise(Node, Generic[T_co]):
 
     def _park(self, node: Node) -> None:
         assert node._place == _queue.NOWHERE, "a node is in one place at a time"
+        if node._level < self._own_level or self._place == _queue.LIMITED:
+            node._begin_wait(self, None)
         node._place = _queue.PARKED
         if node._level <= _queue.HIGH:
             self._had_high = True
@@ -199,8 +206,8 @@ class Promise(Node, Generic[T_co]):
             node = node._next
         return found
 
-    def _follow_waiters(self) -> None:
-        """A job that is parked here has changed its level."""
+    def _follow_waiter(self) -> None:
+        """The only job that is parked here has changed its level."""
 
     def _unpark(self, node: Node) -> None:
         if node._next is node:

@@ -19,6 +19,10 @@ cdef class Node:
     cdef unsigned int _chooser, _serial
 
     cdef int _wake(self) except -1
+    cdef int _set_level(self, int level) except -1
+    cdef int _begin_wait(self, Node awaited, object callback) except -1
+    cdef bint _is_counted_in(self, object counter) except -1
+    cdef bint _lends_to(self, Node awaited) except -1
     cdef bint _can_be_evicted_later(self) except -1
 
 cdef class LaneSplitter:

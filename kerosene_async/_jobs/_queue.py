@@ -79,7 +79,7 @@ class Node:
         _place: int
         _level: int
         _age: int
-        # The rest are a job's alone.
+        # The rest are for jobs. A pool call uses those that let it borrow.
         _own_level: int  # its level with nothing lent to it
         _chooser: int  # the `_serial` of the job that chose its priority, or 0
         _serial: int  # 0 until it chooses a priority; a number, so that nothing keeps an ended job alive
@@ -90,6 +90,21 @@ class Node:
 
     def _wake(self) -> None:
         """Become ready: whatever held this node has let it go."""
+        raise NotImplementedError
+
+    def _set_level(self, level: int) -> None:
+        """Run, or wait in line, at `level` from now on. Only `_relations` decides that."""
+        raise NotImplementedError
+
+    def _begin_wait(self, awaited: Node, callback: object) -> None:
+        """This job is about to park on `awaited`, or waits for it through a done `callback`."""
+        raise NotImplementedError
+
+    def _lends_to(self, awaited: Node) -> bool:
+        """Whether this job passes its level on to `awaited` by waiting for it."""
+        raise NotImplementedError
+
+    def _is_counted_in(self, counter: object) -> bool:
         raise NotImplementedError
 
     def _can_be_evicted_later(self) -> bool:

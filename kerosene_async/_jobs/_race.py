@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Coroutine
 from typing import Any, TypeVar
 
 from .. import _checks
+from . import _relations
 from ._group import JobGroup
 from ._job import Job
 
@@ -42,6 +43,8 @@ async def race(*awaitables: Awaitable[T]) -> tuple[int, T]:
         async with JobGroup() as group:
             for index, awaitable in enumerate(awaitables):
                 jobs.append(group.spawn(run(index, awaitable), name=_checks.describe(awaitable)))
+                if group._leader is not None:
+                    _relations.act_for(jobs[-1], group._leader)
     finally:
         for awaitable in awaitables:
             _checks.discard(awaitable)  # it may have lost before its first step

@@ -1,11 +1,9 @@
 cimport cython
 
-from .._jobs cimport _fast, _queue
+from .._jobs cimport _fast, _minimum, _queue, _relations
 from .._jobs._counter cimport Counter
 from .._jobs._promise cimport Promise
 from .._jobs._queue cimport JobQueue
-
-cdef class CallQueue
 
 @cython.final
 cdef class Call(Promise):
@@ -14,13 +12,12 @@ cdef class Call(Promise):
     cdef Counter counter
     cdef public object on_end, outcome, owner
     cdef public bint failed, is_overdue
-    cdef bint is_batch, follows_waiters
+    cdef bint is_batch, follows_waiter
     cdef public double seconds
 
     cdef _init_call(self, object core, object loop, int level, object fn, object args)
     cdef _succeed(self, object result)
     cdef _fail(self, object failure)
-    cdef bint _move_to(self, int level, CallQueue queue) except -1
 
 cdef tuple outcome_of(object context, object fn, tuple args)
 
@@ -30,6 +27,7 @@ cdef class CallQueue:
     cdef public object _wake_ups
     cdef JobQueue _calls
     cdef list frames
+    cdef double minimum_share
     cdef Py_ssize_t _idle
     cdef readonly bint closed
     cdef readonly Py_ssize_t size
@@ -37,5 +35,5 @@ cdef class CallQueue:
     cdef bint put(self, Call call) except -1
     cdef Call take(self)
     cdef Call take_if_any(self)
-    cdef bint remove(self, Call call) except -1
-    cdef Call _pop(self)
+    cpdef bint remove(self, Call call) except -1
+    cdef Call _pop(self, double minimum_share)

@@ -9,7 +9,7 @@ from contextvars import Context
 from typing import Any
 
 from .. import _checks
-from .._jobs import _counter, _fast, _promise, _queue, _relations
+from .._jobs import _counter, _fast, _minimum, _promise, _queue, _relations
 from .._jobs._counter import Counter
 from .._jobs._failure import Failure
 from .._jobs._job import Job
@@ -27,7 +27,7 @@ class Call(Promise):  # type: ignore[type-arg]  # Cython needs a bare base
         "counter",
         "failed",
         "fn",
-        "follows_waiters",
+        "follows_waiter",
         "is_batch",
         "is_overdue",
         "job",
@@ -40,9 +40,10 @@ class Call(Promise):  # type: ignore[type-arg]  # Cython needs a bare base
 
     def _init_call(self, core: Any, loop: Any, level: int, fn: Any, args: Any) -> None:
         self._init_promise(loop)
-        self._level = level
-        self._place = _queue.NOWHERE
-        self._prev = self._next = self._lane = None
+        self._level = self._own_level = level
+        self._prev = self._next = self._lane = self._led = None
+        self._chooser = 0
+        self._follows = False
         self.core = core
         # These three are None once it has ended, so that a future which is kept does not keep them.
         self.fn = fn
@@ -57,7 +58,7 @@ class Call(Promise):  # type: ignore[type-arg]  # Cython needs a bare base
         self.outcome: Any = None  # these two are written by the worker, then read by the loop
         self.failed = False
         self.is_batch = False  # of a map, which waits for it through `on_end`
-        self.follows_waiters = False  # it was given no priority
+        self.follows_waiter = False  # it was given no priority
         self.seconds = 0.0  # how long a batch took, with the trip to another process
 
     def __repr__(self) -> str:
@@ -84,6 +85,11 @@ class Call(Promise):  # type: ignore[type-arg]  # Cython needs a bare base
         jobs = self._parked_jobs()
         return self.on_end is None and not (jobs and all(job._is_service for job in jobs))
 
+    def add_done_callback(self, fn: Callable[[Any], object], *, context: Context | None = None) -> None:
+        """Have the loop call `fn(self)` once it is done."""
+        self._add_callback(fn, context)
+        _relations.note_callback(self, fn)
+
     def _is_wanted(self) -> bool:
         """Whether anyone waits for it, or for its counter."""
         if self.is_batch:
@@ -96,17 +102,18 @@ class Call(Promise):  # type: ignore[type-arg]  # Cython needs a bare base
     def _fail(self, failure: Failure) -> None:
         self._reject(failure)
 
-    def _follow_waiters(self) -> None:
-        if self.follows_waiters:
-            self.core.move(self, min(map(_relations.level_as_seen, self._parked_jobs())))
+    def _follow_waiter(self) -> None:
+        if self.follows_waiter:  # down as well as up, which a loan would not do
+            _relations.set_own_level(self, _relations.level_as_seen(self._parked))
 
-    def _move_to(self, level: int, queue: CallQueue) -> bool:
-        """Move it to the back of another level. Return False if it is there already, or has started."""
-        if level == self._level or not queue.remove(self):
-            return False
+    def _set_level(self, level: int) -> None:
+        """Move it to the back of another level, unless it has started."""
+        if level == self._level:
+            return
+        is_queued = self.core.queue.remove(self)
         self._level = level
-        queue.put(self)
-        return True
+        if is_queued:
+            self.core.requeue(self)
 
 
 def outcome_of(context: Context, fn: Callable[..., Any], args: tuple[Any, ...]) -> tuple[bool, Any]:
@@ -127,9 +134,9 @@ def fit_for_await(error: BaseException, fn: Callable[..., Any]) -> BaseException
 
 
 class CallQueue:
-    """Highest priority first, then first in, first out, for any number of threads."""
+    """Highest priority first, then oldest, with a minimum share for each level. For any number of threads."""
 
-    __slots__ = ("_calls", "_idle", "_lock", "_wake_ups", "closed", "frames", "size")
+    __slots__ = ("_calls", "_idle", "_lock", "_wake_ups", "closed", "frames", "minimum_share", "size")
 
     def __init__(self) -> None:
         self._lock = _fast.new_lock()  # guards every field; see there for what a locked section may do
@@ -137,6 +144,7 @@ class CallQueue:
         self._idle = 0  # workers that are asleep, and that no wake-up has been sent to
         self._wake_ups: queue.SimpleQueue[None] = queue.SimpleQueue()
         self.frames: list[Any] = []  # those under way, if its workers give way; set before they start
+        self.minimum_share = 0.0  # of the turns; also set before they start
         self.closed = False
         self.size = 0
 
@@ -159,8 +167,10 @@ class CallQueue:
         while True:
             _fast.acquire(self._lock)
             try:
+                if self.size and self.frames:  # a level that is owed a turn gets it after the frame
+                    return self._pop(0.0) if self._calls.best_level() <= _queue.HIGH else None
                 if self.size:
-                    return None if self.frames and self._calls.best_level() > _queue.HIGH else self._pop()
+                    return self._pop(self.minimum_share)
                 if self.closed:
                     return None
                 self._idle += 1
@@ -171,7 +181,7 @@ class CallQueue:
     def take_if_any(self) -> Call | None:
         _fast.acquire(self._lock)
         try:
-            return self._pop() if self.size else None
+            return self._pop(self.minimum_share) if self.size else None
         finally:
             _fast.release(self._lock)
 
@@ -200,7 +210,7 @@ class CallQueue:
         try:
             self.closed = True
             while self.size:
-                calls.append(self._pop())
+                calls.append(self._pop(0.0))
             idle = self._idle
             self._idle = 0
         finally:
@@ -209,6 +219,6 @@ class CallQueue:
             self._wake_ups.put(None)
         return calls
 
-    def _pop(self) -> Call:
+    def _pop(self, minimum_share: float) -> Call:
         self.size -= 1
-        return self._calls.best_lane().pop()  # type: ignore[no-any-return]
+        return _minimum.next_in_line(self._calls, minimum_share)  # type: ignore[no-any-return]

@@ -1,7 +1,7 @@
 cimport cython
 
 from . cimport _calls
-from .._jobs cimport _counter, _fast, _queue, _spawn
+from .._jobs cimport _counter, _dispatcher, _fast, _queue, _relations, _spawn
 from .._jobs._counter cimport Counter
 from .._jobs._dispatcher cimport Dispatcher
 from .._jobs._owner cimport Owner
@@ -36,3 +36,4 @@ cdef class PoolCore:
     cdef _end(self, Call call, object failure, bint running)
     cpdef withdraw(self, Call call)
     cpdef move(self, Call call, int level)
+    cpdef requeue(self, Call call)

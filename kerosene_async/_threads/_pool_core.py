@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _checks
 from .._errors import ClosedError, WrongThreadError, log
-from .._jobs import _counter, _fast, _queue, _spawn
+from .._jobs import _counter, _dispatcher, _fast, _queue, _relations, _spawn
 from .._jobs._counter import Counter
 from .._jobs._dispatcher import Dispatcher
 from .._jobs._failure import Failure, FailureLog
@@ -74,6 +74,7 @@ class PoolCore:
     def open(self, dispatcher: Dispatcher, account: Account, at_once: int, threaded: bool) -> None:
         self.opened = True
         self.dispatcher = dispatcher
+        self.queue.minimum_share = dispatcher.policy.minimum.share
         self.failures = FailureLog(dispatcher.loop, dispatcher.instruments)
         self.at_once = max(1, at_once) if threaded or self._executor is not None else 1
         if threaded:
@@ -131,7 +132,9 @@ class PoolCore:
         call = Call.__new__(Call)
         call._init_call(self, self._loop, level, fn, args)
         call.counter = counter
-        call.follows_waiters = priority is None
+        call.follows_waiter = priority is None
+        if priority is not None:
+            _relations.note_chooser(call, _dispatcher.acting_job())
         call.is_batch = type(fn) is _Batch
         owner = _fast.read_variable(_OWNER)
         if owner is not None:
@@ -261,6 +264,7 @@ class PoolCore:
         call.job = call.owner = None
         if failure is not None:
             call._fail(failure)
+        _relations.end_call(call)
         if call.counter is not None:
             _counter.count_out(call.counter, failure)
             call.counter = None
@@ -278,12 +282,15 @@ class PoolCore:
             self._end(call, None, False)
 
     def move(self, call: Call, level: int) -> None:
-        """Change a call's level, unless it has started."""
-        if not call._move_to(level, self.queue):
-            return
+        """Change a call's own level."""
+        _relations.set_own_level(call, level)
+
+    def requeue(self, call: Call) -> None:
+        """Put back a call that has left the queue to change its level."""
+        self.queue.put(call)
         if call.job is not None:
-            call.job.priority = PRIORITY_OF_LEVEL[level]
-        elif level <= _queue.HIGH:
+            call.job.priority = PRIORITY_OF_LEVEL[call._level]
+        elif call._level <= _queue.HIGH:
             release_one(self._has_high)
 
     def give_up(self, call: Call, why: str, running: bool = True) -> None:

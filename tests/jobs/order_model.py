@@ -11,6 +11,7 @@ from tests.jobs.support import MEDIUM
 class Entry:
     level: int  # its own, while it has no leader
     leader: "Entry | None" = None
+    chooser: "Entry | None" = None  # of its priority
     share: int | None = None
     steps: object = None  # None for a plain task
     waits_for: object = None  # a gate's number, an Entry, a Lock or a Group
@@ -18,7 +19,9 @@ class Entry:
     outcome: str = "pending"
     limit: int | None = None  # that it holds a slot of, or waits behind
     group: "Group | None" = None
-    ancestors: list = field(default_factory=list)
+    ancestors: list = field(default_factory=list)  # the nearest first
+    sharers: "list | None" = None  # of its slot, while it has one; each lender before its borrower
+    applicants: list = field(default_factory=list)  # for a loan of its slot
 
 
 @dataclass(eq=False)
@@ -44,15 +47,16 @@ class Model:
 
     def __init__(self):
         self.jobs, self.ready, self.parked, self.plain_tasks, self.log = [], [], [], [], []
-        self.holders = [[] for _ in LIMITS]
+        self.free = list(LIMITS)
         self.behind = [[] for _ in LIMITS]
         self.locks = [Lock(permits) for permits in PERMITS]
 
     def priority(self, job):
-        """The best own level among the job, its leader, those who wait for its locks, theirs, and so on."""
+        """The best own level among the job, its leader, those who wait for it or its locks, and so on."""
         sources = [job]
         for each in sources:
             lenders = [waiter for lock in self.locks if each in lock.holders for waiter in lock.waiters]
+            lenders += [job for job in self.parked if job.waits_for is each and job is not each.chooser]
             sources += [other for other in [each.leader, *lenders] if other and other not in sources]
         return min(map(own_level, sources))
 
@@ -81,6 +85,8 @@ class Model:
         elif kind == "priority":
             job = pick(self.jobs, args[0])
             job.level, job.leader = args[1], None
+            if caller not in (None, job):
+                job.chooser = caller
         elif kind == "plain acquire":
             self.plain_tasks.append(Entry(MEDIUM))
             self.acquire(self.plain_tasks[-1], self.locks[args[0]])
@@ -89,6 +95,7 @@ class Model:
 
     def spawn(self, caller, body, level=None, limit=None, share=None, group=None):
         job = Entry(level if level is not None else own_level(caller) if caller else MEDIUM, group=group)
+        job.chooser = None if level is None else caller
         job.share = caller.share if caller and share is None else share
         job.steps = self.live_out(job, *body)
         job.ancestors = [caller, *caller.ancestors] if caller else []
@@ -96,15 +103,53 @@ class Model:
         if group:
             group.members.append(job)
             job.leader = caller if level is None else None
-        queue = self.ready
-        if limit is not None and not any(each in self.holders[limit] for each in job.ancestors):
-            job.limit = limit
-            if len(self.holders[limit]) == LIMITS[limit]:
-                queue = self.behind[limit]
-            else:
-                self.holders[limit].append(job)
-        queue.append(job)
+        job.limit = limit
+        if limit is None:
+            self.ready.append(job)
+            return job
+        self.behind[limit].append(job)
+        if self.free[limit]:
+            self.free[limit] -= 1
+            self.admit(job, [])
+        else:
+            self.lend(self.apply([job], job.ancestors))
         return job
+
+    def is_behind(self, job):
+        return isinstance(job, Entry) and job.limit is not None and job in self.behind[job.limit]
+
+    def admit(self, job, sharers):
+        self.behind[job.limit].remove(job)
+        job.sharers = sharers
+        sharers.append(job)
+        self.ready.append(job)
+
+    def apply(self, jobs, candidates):
+        """Put `jobs` in line for the slot of the first candidate that has one of their limit. Return it."""
+        for holder in candidates:
+            if jobs and holder.sharers and holder.limit == jobs[0].limit:
+                holder.applicants += [job for job in jobs if job not in holder.applicants]
+                return holder
+        return None
+
+    def lend(self, holder):
+        may_lend = holder in self.parked and holder.sharers and holder.sharers[-1] is holder
+        if may_lend and (applicants := list(filter(self.is_behind, holder.applicants))):
+            self.admit(self.take_best(applicants), holder.sharers)
+
+    def give_back(self, job):
+        sharers, job.sharers = job.sharers, None
+        sharers.remove(job)
+        ancestor = self.apply(
+            sorted(filter(self.is_behind, job.applicants), key=self.priority), job.ancestors
+        )
+        if sharers:
+            self.lend(sharers[-1])
+        elif self.behind[job.limit]:
+            self.admit(min(self.behind[job.limit], key=self.priority), [])
+        else:
+            self.free[job.limit] += 1
+        self.lend(ancestor)
 
     def acquire(self, job, lock):
         is_free = len(lock.holders) < lock.permits
@@ -133,7 +178,7 @@ class Model:
             job.waits_for.waiters.remove(job)
         if job in self.parked:
             self.wake(job)
-        elif job.limit is not None and job in self.behind[job.limit]:
+        elif self.is_behind(job):
             self.behind[job.limit].remove(job)
             self.ready.append(job)
 
@@ -227,9 +272,12 @@ class Model:
             return self.ready.append(job)
         job.waits_for = target
         self.parked.append(job)
+        if self.is_behind(target) and (holder := self.apply([target], [job, *job.ancestors])) is not job:
+            self.lend(holder)
         if job.cancel:
             job.cancel = False
             self.cancel(job)
+        self.lend(job)
 
     def end(self, job, outcome):
         job.outcome = outcome
@@ -237,11 +285,8 @@ class Model:
             if job in (each, each.leader):
                 each.level, each.leader = own_level(each), None
         self.wake_all(job)
-        if job.limit is not None and job in self.holders[job.limit]:
-            self.holders[job.limit].remove(job)
-            if self.behind[job.limit]:
-                self.holders[job.limit].append(following := self.take_best(self.behind[job.limit]))
-                self.ready.append(following)
+        if job.sharers:
+            self.give_back(job)
         if group := job.group:
             group.members.remove(job)
             if group.is_map and outcome == "cancelled":

@@ -311,3 +311,56 @@ def test_a_bad_amount_is_named_and_changes_nothing(value):
 def test_a_bad_timeout_is_named(value):
     with pytest.raises((TypeError, ValueError), match=f"timeout.*{value!r}"):
         ka.Counter().wait_blocking(value)
+
+
+async def test_a_job_that_waits_on_its_own_counter_gets_an_error(jobs):
+    counter = ka.Counter()
+    job = jobs.spawn(wait_on(counter.wait()), counter=counter, name="level")
+    with pytest.raises(RuntimeError, match=r"'level' waits on the counter that it is counted in"):
+        await job
+
+
+async def test_a_task_of_a_counted_job_may_wait_on_that_counter(jobs):
+    async def begin():
+        return [asyncio.create_task(counter.wait())]
+
+    counter = ka.Counter()
+    (task,) = await jobs.spawn(begin(), counter=counter)
+    assert await task is None
+
+
+@pytest.mark.parametrize("waits_from", ["before", "after"])
+async def test_a_wait_raises_if_a_close_cancelled_a_job_until_the_counter_is_used_again(jobs, waits_from):
+    counter = ka.Counter()
+    async with ka.Scheduler() as closing:
+        closing.spawn(forever(), counter=counter)
+        wait = asyncio.Task(counter.wait()) if waits_from == "before" else counter.wait()
+        await turns()
+        await closing.aclose()
+    with pytest.raises(ka.ClosedError, match="cancelled jobs on this counter"):
+        await wait
+    jobs.spawn(give(), counter=counter)
+    await counter.wait()
+
+
+async def test_an_earlier_close_that_nobody_waited_through_does_not_fail_the_next_use(jobs):
+    counter = ka.Counter()
+    async with ka.Scheduler() as closing:
+        closing.spawn(forever(), counter=counter)
+        await closing.aclose()
+    jobs.spawn(give(), counter=counter)
+    assert await counter.wait() is None
+
+
+async def test_a_close_is_reported_beside_real_failures():
+    counter = ka.Counter()
+    async with ka.Scheduler() as closing:
+        closing.spawn(fail(KeyError()), counter=counter)
+        for _ in range(3):
+            closing.spawn(forever(), counter=counter)
+        wait = asyncio.Task(counter.wait())
+        await turns()
+        await closing.aclose()
+    with pytest.raises(ExceptionGroup) as caught:
+        await wait
+    assert [type(error) for error in caught.value.exceptions] == [KeyError, ka.ClosedError]

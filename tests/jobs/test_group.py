@@ -7,6 +7,7 @@ import anyio
 import pytest
 
 import kerosene_async as ka
+from kerosene_async._jobs._job_set import evict
 from tests.jobs.support import (
     HIGH,
     LOW,
@@ -354,3 +355,86 @@ async def test_pool_calls_of_nested_groups_keep_their_order_through_a_change_of_
         go.set()
         await leader
     assert ran == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("by", ["the body", "the body's last line", "a member", "a member, late", "earlier"])
+async def test_cancel_ends_the_jobs_and_the_body_and_the_caller_carries_on(start, by):
+    async def cancel(group):
+        group.cancel()
+
+    async def run():
+        group, members = ka.JobGroup(), []
+        if by == "earlier":
+            group.cancel()
+        async with group:
+            if by.startswith("a member"):
+                members += [group.spawn(forever()), group.spawn(cancel(group))]
+            elif by.startswith("the body"):
+                group.cancel()
+                group.cancel()
+            if by in ("the body", "a member", "earlier"):
+                await forever()
+        group.cancel()
+        await turns()
+        return all(job.cancelled() for job in members), asyncio.current_task().cancelling()
+
+    assert await start(run()) == (True, 0)
+
+
+async def test_cancel_hides_neither_another_cancellation_nor_a_failure(start):
+    async def run(member):
+        async with ka.JobGroup() as group:
+            group.spawn(member)
+            await turns()
+            group.cancel()
+            asyncio.current_task().cancel()
+            await forever()
+
+    cancelled = start(run(forever()))
+    await asyncio.wait([cancelled])
+    assert cancelled.cancelled()
+    error = KeyError()
+    assert await failures_of(start(run(fail_when_cancelled(error)))) == (error,)
+
+
+@pytest.mark.parametrize("kind", ["group", "map"])
+async def test_when_a_stop_cancels_a_member_the_rest_run_on_and_leaving_raises(start, kind):
+    log = []
+
+    async def work(n):
+        if n == 0:
+            evict([asyncio.current_task()])
+        await turns(3)
+        log.append(n)
+
+    async def run():
+        if kind == "map":
+            await ka.map(work, range(3), limit=2)
+        else:
+            async with ka.JobGroup() as group:
+                for n in range(2):
+                    group.spawn(work(n))
+                await turns()
+                await work(2)
+        log.append("as if all were done")
+
+    caller = start(run())
+    await asyncio.wait([caller])
+    assert (log, caller.cancelled()) == ([1, 2], True)
+
+
+async def test_a_stop_is_passed_up_through_jobs_that_it_did_not_cancel_itself():
+    counter, leaves = ka.Counter(), []
+
+    async def nest(depth):
+        async with ka.JobGroup() as group:
+            leaves.append(group.spawn(nest(depth - 1) if depth else forever()))
+
+    async with ka.Scheduler() as jobs:
+        jobs.spawn(nest(2), counter=counter)
+        closing = asyncio.Task(jobs.aclose(grace=60))
+        await turns()
+        evict(leaves[-1:])
+        await closing
+    with pytest.raises(ka.ClosedError):
+        await counter.wait()

@@ -2,13 +2,15 @@
 
 import asyncio
 import contextvars
+import random
 import re
 
 import anyio
 import pytest
 
 import kerosene_async as ka
-from tests.jobs.support import HIGH, LOW, MEDIUM, Gauge, clean_up_slowly, fail, forever, give, note
+from kerosene_async._jobs._limit import last_in_line
+from tests.jobs.support import HIGH, LOW, MEDIUM, Gauge, clean_up_slowly, fail, forever, give, note, wait_on
 from tests.support import turns
 
 pytestmark = pytest.mark.every_loop
@@ -159,7 +161,7 @@ ROUTES = {
 
 
 @pytest.mark.parametrize("route", ROUTES)
-async def test_descendants_take_no_slot_so_nested_loads_cannot_deadlock(jobs, route):
+async def test_a_waiting_holder_lends_its_slot_so_nested_loads_cannot_deadlock(jobs, route):
     log, limit = [], ka.Limit(1)
 
     async def part(depth):
@@ -176,6 +178,178 @@ async def test_descendants_take_no_slot_so_nested_loads_cannot_deadlock(jobs, ro
     assert (log, await free_slots(jobs, limit)) == ([0, 1, 2] * 2, 1)
 
 
+async def test_descendants_that_nobody_waits_for_are_bounded_and_keep_their_place_in_line(jobs):
+    log, limit, gauge, counter = [], ka.Limit(4), Gauge(), ka.Counter()
+
+    async def crawl(depth):
+        log.append(depth)
+        with gauge:
+            await turns(2)
+        for _ in range(5 if depth < 3 else 0):
+            ka.spawn(crawl(depth + 1), limit=limit, counter=counter)
+
+    jobs.spawn(crawl(0), limit=limit, counter=counter)
+    await counter.wait()
+    assert (gauge.peak, gauge.total, log) == (4, 156, sorted(log))
+
+
+async def test_a_slot_is_lent_to_one_descendant_at_a_time_by_priority(jobs):
+    log, limit, counter = [], ka.Limit(1), ka.Counter()
+
+    async def part(n):
+        log.append((n, limit.active, limit.waiting))
+        await turns(2)
+
+    async def load():
+        parts = [ka.spawn(part(n), limit=limit, counter=counter, priority=LOW) for n in range(3)]
+        parts[2].priority = MEDIUM
+        await counter.wait()
+
+    jobs.spawn(load(), limit=limit)
+    await jobs.spawn(note(log, "stranger"), limit=limit)
+    assert log == [(2, 1, 3), (0, 1, 2), (1, 1, 1), "stranger"]
+
+
+async def test_a_holder_that_only_gives_way_lends_nothing(jobs, timer):
+    log, limit = [], ka.Limit(1)
+
+    async def compute():
+        child = ka.spawn(note(log, "child"), limit=limit, priority=HIGH)
+        timer.advance(2)
+        await ka.maybe_yield()
+        log.append("computed")
+        await child
+
+    await jobs.spawn(compute(), limit=limit)
+    assert log == ["computed", "child"]
+
+
+@pytest.mark.parametrize("first_to_end", [0, 1, 2])
+async def test_a_slot_that_is_lent_is_free_once_all_who_share_it_have_ended(jobs, first_to_end):
+    limit, sharers = ka.Limit(1), []
+
+    async def share(depth):
+        if depth:
+            sharers.append(ka.spawn(share(depth - 1), limit=limit))
+        await forever()
+
+    sharers.append(jobs.spawn(share(2), limit=limit))
+    await turns()
+    free = []
+    for job in sharers[first_to_end:] + sharers[:first_to_end]:
+        job.cancel()
+        await turns()
+        free.append(await free_slots(jobs, limit))
+    assert free == [0, 0, 1]
+
+
+@pytest.mark.parametrize("wait", [wait_on, asyncio.shield, asyncio.gather])
+async def test_a_holder_lends_its_slot_to_any_job_in_line_that_it_awaits(jobs, wait):
+    async def material():
+        await wait(texture)
+        return texture.result()
+
+    limit = ka.Limit(1)
+    first = jobs.spawn(material(), limit=limit)
+    texture = jobs.spawn(give("texture"), limit=limit)
+    assert await first == "texture"
+
+
+async def test_loads_nest_to_any_depth(jobs):
+    limit = ka.Limit(2)
+
+    async def load(depth):
+        return depth and 1 + await ka.spawn(load(depth - 1), limit=limit)
+
+    assert (await jobs.spawn(load(5000), limit=limit), limit.active) == (5000, 0)
+
+
+async def test_max_waiting_neither_refuses_nor_counts_the_descendants_of_a_holder(jobs):
+    limit = ka.Limit(1, max_waiting=1)
+
+    async def request():
+        for _ in range(3):
+            ka.spawn(forever(), limit=limit, priority=LOW)
+        await forever()
+
+    jobs.spawn(request(), limit=limit)
+    await turns()
+    stranger = jobs.spawn(forever(), limit=limit)
+    with pytest.raises(ka.QueueFullError, match="1 waiting"):
+        jobs.spawn(forever(), limit=limit)
+    assert (limit.waiting, last_in_line(limit)) == (3, stranger)
+
+
+class Tree:
+    """Random jobs under one limit. Each works, spawns its children, and waits for them in some way or not."""
+
+    def __init__(self, dice):
+        self.dice, self.size, self.gauge, self.jobs = dice, dice.randint(1, 3), Gauge(), []
+        self.limit = ka.Limit(self.size)
+
+    def spawn(self, depth, into=ka, counter=None):
+        priority = self.dice.choice([None, *ka.Priority])
+        self.jobs.append(into.spawn(self.load(depth), limit=self.limit, priority=priority, counter=counter))
+        return self.jobs[-1]
+
+    async def load(self, depth):
+        with self.gauge:
+            await turns(self.dice.randrange(3))
+        if depth:
+            ways = [self.forget, self.join, self.group, self.count, self.gather, self.read_queue, self.poll]
+            await self.dice.choice(ways)([depth - 1] * self.dice.randint(1, 3))
+
+    async def forget(self, depths):
+        for depth in depths:
+            self.spawn(depth)
+
+    async def join(self, depths):
+        for job in reversed([self.spawn(depth) for depth in depths]):
+            await job
+
+    async def group(self, depths):
+        async with ka.JobGroup() as group:
+            for depth in depths:
+                self.spawn(depth, group)
+
+    async def count(self, depths):
+        counter = ka.Counter()
+        for depth in depths:
+            self.spawn(depth, counter=counter)
+        await counter.wait()
+
+    async def gather(self, depths):
+        route = self.dice.choice([asyncio.Task, asyncio.create_task, ka.spawn])
+        await asyncio.gather(route(self.join(depths)), return_exceptions=True)
+
+    async def read_queue(self, depths):
+        ended = asyncio.Queue()
+        for depth in depths:
+            self.spawn(depth).add_done_callback(ended.put_nowait)
+        for _ in depths:
+            await ended.get()
+
+    async def poll(self, depths):
+        children = [self.spawn(depth) for depth in depths]
+        while not all(child.done() for child in children):
+            await asyncio.sleep(0)
+
+
+@pytest.mark.parametrize("seed", range(10))
+async def test_random_trees_of_jobs_never_deadlock_and_never_have_more_at_work_than_the_limit(timer, seed):
+    dice = random.Random(seed)
+    for _ in range(10):
+        tree = Tree(dice)
+        async with ka.Scheduler(time_slice=0, timer=timer):
+            for _ in range(3):
+                tree.spawn(3)
+            for _ in range(dice.randrange(4)):
+                await turns(dice.randrange(30))
+                dice.choice(tree.jobs).cancel()
+        assert tree.gauge.peak <= tree.size
+        assert (tree.limit.active, tree.limit.waiting) == (0, 0)
+
+
 async def test_a_child_still_obeys_a_different_limit(jobs):
     outer, inner, gauge = ka.Limit(5), ka.Limit(2), Gauge()
 
@@ -190,7 +364,7 @@ async def test_a_child_still_obeys_a_different_limit(jobs):
     assert (gauge.peak, gauge.total) == (2, 40)
 
 
-async def test_a_child_that_outlives_the_slot_is_no_longer_exempt(jobs):
+async def test_a_child_that_outlives_the_slot_has_none_to_borrow(jobs):
     limit, gate = ka.Limit(2), asyncio.Event()
 
     async def orphan():

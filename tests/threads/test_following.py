@@ -5,9 +5,9 @@ import asyncio
 import pytest
 
 import kerosene_async as ka
-from tests.jobs.support import HIGH, LOW, MEDIUM, forever
+from tests.jobs.support import HIGH, LOW, MEDIUM, forever, wait_on
 from tests.support import turns, until
-from tests.threads.support import Gate, hosted
+from tests.threads.support import Gate, hosted, occupy
 
 
 async def order_after(change, *requests):
@@ -69,6 +69,54 @@ async def test_a_shared_load_falls_back_when_its_urgent_request_goes(change):
 async def test_a_shared_load_stays_high_while_one_urgent_request_lives():
     requests = (MEDIUM, load("n")), (HIGH, load("f")), (HIGH, load("f"))
     assert await order_after(last_to(LOW), *requests) == "fn"
+
+
+@pytest.mark.parametrize("wait", [wait_on, asyncio.shield, asyncio.gather])
+@pytest.mark.parametrize("workers", [0, 1])
+async def test_a_queued_call_borrows_from_any_waiter_but_the_one_that_chose_its_priority(wait, workers):
+    gate, order = Gate(), []
+
+    async def borrowed():
+        await wait(others)
+
+    async def chosen():
+        await wait(pool.submit(order.append, "chosen", priority=LOW))
+
+    async with ka.Scheduler(minimum_share=0) as jobs, ka.Pool("p", workers) as pool:
+        await occupy(pool, gate, workers)
+        pool.submit(order.append, "medium")
+        others = pool.submit(order.append, "borrowed", priority=LOW)
+        waiters = [jobs.spawn(each(), priority=HIGH) for each in (chosen, borrowed)]
+        await turns()
+        gate.open()
+        await asyncio.gather(*waiters)
+    assert order == ["borrowed", "medium", "chosen"]
+
+
+async def test_a_queued_call_falls_back_when_its_waiter_leaves():
+    gate, order = Gate(), []
+
+    async def wait():
+        await asyncio.shield(call)
+
+    async with ka.Scheduler() as jobs, ka.Pool("p", 1) as pool:
+        await occupy(pool, gate)
+        call = pool.submit(order.append, "low", priority=LOW)
+        pool.submit(order.append, "medium")
+        waiter = jobs.spawn(wait(), priority=HIGH)
+        await turns()
+        waiter.cancel()
+        await turns()
+        gate.open()
+    assert order == ["medium", "low"]
+
+
+@every_request
+async def test_a_loan_to_a_job_reaches_the_call_that_it_awaits(ask):
+    def await_the_last(*jobs):
+        ka.spawn(wait_on(jobs[-1]), priority=HIGH)
+
+    assert await order_after(await_the_last, (MEDIUM, run("a")), (LOW, ask("b"))) == "ba"
 
 
 async def test_a_change_that_leaves_a_lent_priority_as_it_was_moves_no_call():

@@ -89,6 +89,17 @@ async def test_calls_run_by_priority_then_in_order(workers):
     assert order == [2, 5, 1, 4, 0, 3]
 
 
+@pytest.mark.parametrize(("share", "place"), [(0.25, 3), (0, 10)])
+async def test_a_low_call_gets_the_minimum_share_of_the_turns(share, place):
+    gate, order = Gate(), []
+    async with ka.Scheduler(minimum_share=share), ka.Pool("p", 1) as pool:
+        await occupy(pool, gate)
+        for priority in [Priority.LOW] + [Priority.HIGH] * 10:
+            pool.submit(order.append, priority, priority=priority)
+        gate.open()
+    assert order.index(Priority.LOW) == place
+
+
 async def test_a_call_takes_the_priority_of_the_calling_job():
     gate, order = Gate(), []
     async with ka.Scheduler() as jobs, ka.Pool("p", 1) as pool:
