@@ -66,8 +66,8 @@ BENCHMARK = Benchmark(
     "TaskGroup and gather inside a job",
     [Metric(name, "ns per child") for name in CASES],
     [
-        Side(ADOPTED, in_scheduler(every_case, adopt_tasks=True), "ours"),
-        Side(UNADOPTED, in_scheduler(every_case), "reference"),
+        Side(ADOPTED, in_scheduler(every_case), "ours"),
+        Side(UNADOPTED, in_scheduler(every_case, adopt_tasks=False), "reference"),
         Side("plain tasks", on_uvloop(every_case)),
         Side(
             "eager tasks",

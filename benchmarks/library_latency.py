@@ -42,7 +42,7 @@ async def beside(start: Start) -> Sample:
 
 
 async def adopted() -> Sample:
-    async with ka.Scheduler(adopt_tasks=True):
+    async with ka.Scheduler():
         return await beside(Library.in_job)
 
 

@@ -51,7 +51,7 @@ class PriorityMiddleware:
     """Runs each request and WebSocket as a job of the Scheduler or Engine that is open on the server's loop.
 
     `choose(scope)` returns a Priority, a Placement, or None to leave the request a plain task. `limit` is for
-    the jobs that are given no other. The tasks of a request are adopted, with or without `adopt_tasks`, so
+    the jobs that are given no other. The tasks of a request are adopted, whatever `adopt_tasks` says, so
     inner middleware and streamed bodies keep its priority and share. The next request on its connection
     inherits neither, nor its slot. If the server cancels a request, that cancels the job.
 
@@ -97,6 +97,7 @@ class PriorityMiddleware:
             has_begun = True
             await _outside_the_job(send, message)
 
+        @_spawn.not_for_sentry
         async def request() -> None:
             await self.app(scope, receive_from_server, send_to_server)
 

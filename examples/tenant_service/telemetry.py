@@ -1,4 +1,4 @@
-"""For `wrap=`: Sentry's errors and OpenTelemetry's spans, each under its own tenant.
+"""For `wrap=`: an OpenTelemetry span for each job, and the name of its tenant on that and on Sentry's errors.
 
 Nothing else here imports this file, so the service runs without either SDK.
 """
@@ -18,16 +18,6 @@ tracer = trace.get_tracer(__name__)
 
 async def observe(coro: Coroutine[Any, Any, T]) -> T:
     tags = {"tenant": share.name} if (share := ka.current_share()) and share.name else {}
-    # Without a scope of its own, a job shares its spawner's, and the last job to set a tag sets it for all.
-    with (
-        sentry_sdk.isolation_scope() as scope,
-        tracer.start_as_current_span(getattr(coro, "__qualname__", "job"), attributes=tags),
-    ):
-        scope.set_tags(tags)
-        try:
-            return await coro
-        except (ka.QueueFullError, ka.ClosedError):
-            raise  # a refusal, which the client gets as 503
-        except Exception:
-            sentry_sdk.capture_exception()
-            raise
+    sentry_sdk.set_tags(tags)
+    with tracer.start_as_current_span(getattr(coro, "__qualname__", "job"), attributes=tags):
+        return await coro

@@ -37,8 +37,6 @@ def create_app(
     tenants = Tenants(parse_weights(names), database)
     engine = ka.Engine(
         [ka.watchdog(limit=0.5), database, tenants],
-        adopt_tasks=True,  # the tasks that SQLAlchemy creates keep their job's priority and share
-        minimum_share=0.05,  # exports go on, however many requests there are
         grace=GRACE,  # on SIGTERM, they get this long to finish
         wrap=wrap,
     )

@@ -7,7 +7,8 @@ from ._job_set cimport JobSet
 from ._owner cimport Account, Owner
 from ._relations cimport Relations
 
-cdef object _NATIVE, _Task
+cdef object _NATIVE, _Task, _USER
+cdef bint _HAS_CALL_GRAPHS
 
 cdef class TaskFactory
 
@@ -16,14 +17,14 @@ cdef class Adoption:
     cdef Dispatcher _dispatcher
     cdef TaskFactory _factory
     cdef dict _owners
-    cdef double _shown_up_to
-    cdef bint _is_open, _will_show
+    cdef list _unshown
+    cdef object _holder, _holders_cancels
+    cdef bint _is_open
 
     cpdef enrol(self, Job job)
+    cpdef notice_cancellation(self, Job job)
     @cython.locals(account=Account, owner=Owner, job=Job, relations=Relations, tasks=JobSet)
     cdef Job start(self, Job creator, object coro, object context, object name)
-    @cython.locals(owner=Owner, job=Job, since=double)
-    cpdef _show(self)
 
 @cython.final
 cdef class TaskFactory:
@@ -35,3 +36,6 @@ cdef class TaskFactory:
     cpdef _make_real(self, object loop, object coro, dict options)
 
 cpdef adopt_tasks_of(Job job)
+cdef bint adopts(Job job) except -1
+@cython.locals(job=Job)
+cpdef release_jobs(Dispatcher dispatcher)

@@ -18,8 +18,10 @@ _discard_waiter: Any = getattr(asyncio, "future_discard_from_awaited_by", None)
 
 IS_SUPPORTED = _add_waiter is not None
 
-# The code in which a TaskGroup waits for its tasks. None where there are no call graphs.
-TASK_GROUP_EXIT = asyncio.TaskGroup._aexit.__code__ if IS_SUPPORTED else None  # type: ignore[attr-defined]
+# The code in which a TaskGroup waits for its tasks. None where there are no call graphs, or it is not found.
+TASK_GROUP_EXIT = (
+    getattr(getattr(asyncio.TaskGroup, "_aexit", None), "__code__", None) if IS_SUPPORTED else None
+)
 
 
 class _NoLoop:
@@ -64,7 +66,7 @@ def show_to_other_processes(job: Any) -> None:
 
 
 def tasks_of_group_being_left(job: Any) -> Iterable[Any]:
-    return job.get_stack()[-1].f_locals["self"]._tasks  # type: ignore[no-any-return]
+    return getattr(job.get_stack()[-1].f_locals.get("self"), "_tasks", ())
 
 
 def _stand_in_for(job: Any) -> StandIn:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import types
 from collections.abc import Callable, Coroutine, Generator
-from contextvars import Context
+from contextvars import Context, copy_context
 from typing import Any
 
 from .. import _checks
@@ -29,12 +29,9 @@ class Carrier:
         self._ticket: _Ticket | None = None  # that the task waits on, until the job takes it
         self._has_begun = False  # the task has its first ticket, or has ended
         self._is_being_made = True
+        self._is_excused = False  # the task's error only means that the engine is stopping
         self._job: Any = None
         self._task: Any = None
-
-    @staticmethod
-    def is_behind(job: Any) -> bool:
-        return getattr(job.get_coro(), "cr_code", None) is Carrier.carry.__code__
 
     def make_task(self, job: Any, make: Callable[..., Any], options: dict[str, Any]) -> Any:
         self._job = job
@@ -57,7 +54,9 @@ class Carrier:
             self._has_begun = True
             _dispatcher.make_ready(self._dispatcher, self._job)
 
-    def _task_ended(self, task: object) -> None:
+    def _task_ended(self, task: asyncio.Task[Any]) -> None:
+        if self._is_excused and not task.cancelled():
+            task.exception()  # so that asyncio does not report it as never retrieved
         _checks.discard(self._coro)  # it may have been cancelled before it started
         self._begin()
 
@@ -89,6 +88,9 @@ class Carrier:
                     yielded, error = self._step(error), None
         except StopIteration as stop:
             return stop.value
+        except Exception as failure:
+            self._is_excused = self._job._owner.excuses(failure, copy_context())
+            raise
         finally:
             self._begin()
             self._task = self._job = error = yielded = None  # a traceback leads back to this frame

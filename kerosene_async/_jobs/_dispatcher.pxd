@@ -20,7 +20,7 @@ cdef class Dispatcher:
     cdef readonly dict locals
     cdef readonly long long spawned
     cdef public long long failed, refused, restarts
-    cdef public bint stopping, has_extras, is_closed
+    cdef public bint stopping, has_extras, is_closed, lists_jobs
     cdef public object root, on_exit, wrap, adoption
     cdef Node current
     cdef object cancel_wave, carried

@@ -37,6 +37,7 @@ class Dispatcher:
         "has_extras",
         "instruments",
         "is_closed",
+        "lists_jobs",
         "locals",
         "loop",
         "on_exit",
@@ -68,8 +69,9 @@ class Dispatcher:
         self.carried: Any = None  # the asyncio.Task that `current` is stepping; see `_carrier`
         self.spawned = self.failed = self.refused = self.restarts = 0
         self.wrap: Callable[[Any], Any] | None = None
-        self.adoption: Any = None  # lists each new job, if all of them adopt their tasks
-        self.has_extras = False  # one of those two, a share or a grace is in use: spawn() tests only this
+        self.adoption: Any = None  # its Adoption, if all of the user's jobs adopt their tasks
+        self.lists_jobs = False  # in asyncio.all_tasks(), from when each first suspends
+        self.has_extras = False  # `wrap` or a share is in use, so spawn() takes its longer path
         self.is_closed = False  # only adopted tasks still run
         self.stopping = False  # its engine has been asked to stop; any thread may set it
         self.on_exit: Callable[[BaseException], object] | None = None  # takes a job's SystemExit

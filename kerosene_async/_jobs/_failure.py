@@ -12,7 +12,6 @@ from typing import Any
 
 from .. import _time
 from .._errors import log
-from ._asyncio_private import futures_woken_by
 from ._instruments import Instruments
 
 PATIENCE = 1.0  # seconds that a failure waits for a reader before it is logged
@@ -21,11 +20,13 @@ PATIENCE = 1.0  # seconds that a failure waits for a reader before it is logged
 class Failure:
     """Held by all who could still be asked for the exception: the job, its counter, its group.
 
-    Unless someone has read it, it is logged when the last of them lets go, or after a second.
+    Unless someone has read it, it is logged when the last of them lets go, or after a second. That can
+    be in anyone's code, so it keeps the context variables of the code that failed, to log in those.
     """
 
     __slots__ = (
         "__weakref__",
+        "_context",
         "_log",
         "_readers",
         "_traceback",
@@ -37,14 +38,23 @@ class Failure:
         "source",
     )
 
-    def __init__(self, source: str, error: BaseException, failures: FailureLog | None = None) -> None:
+    def __init__(
+        self,
+        source: str,
+        error: BaseException,
+        failures: FailureLog | None = None,
+        context: Context | None = None,
+    ) -> None:
         self.source = source
         self.error = error
         self.seen = False  # someone has read it
         self.logged = False
         self.is_promised = False  # its group is sure to raise it, however long that takes
         self.counter: weakref.ref[Any] | None = None
-        self._readers: list[weakref.ref[Any]] = []  # the futures of gather() and wait() calls that include it
+        self._readers: list[
+            weakref.ref[Any]
+        ] = []  # the callbacks of gather() and wait() calls that include it
+        self._context = None if context is None else context.copy()  # until it has been read or logged
         self._traceback = error.__traceback__
         self._log = failures  # None once it is reported, or if it never will be
         if failures is not None:
@@ -53,26 +63,34 @@ class Failure:
     def take(self) -> BaseException:
         """Hand the exception to a waiter, without the frames that earlier waiters added to it."""
         self.seen = True
+        self._context = None
         return self.error.with_traceback(self._traceback)
 
     def expect_readers(self, callbacks: list[Any]) -> None:
-        """gather() and wait() read a failure only once all their futures are done, which may take long."""
-        for callback, _ in callbacks:
-            if getattr(callback, "__module__", None) == "asyncio.tasks":
-                futures = futures_woken_by(callback)  # from Python 3.14, also the task that called
-                self._readers += [weakref.ref(each) for each in futures if not isinstance(each, asyncio.Task)]
+        """gather() and wait() read a failure only once all their futures are done, which may take long.
+
+        Each call makes one callback for all its futures, so the call is under way while that callback lives.
+        """
+        self._readers = [
+            weakref.ref(fn) for fn, _ in callbacks if getattr(fn, "__module__", None) == "asyncio.tasks"
+        ]
 
     def is_awaited(self) -> bool:
         counter = None if self.counter is None else self.counter()
-        readers = [] if self.seen else [reference() for reference in self._readers]
-        is_gathered = any(each is not None and not each.done() for each in readers)
+        is_gathered = not self.seen and any(reader() is not None for reader in self._readers)
         return is_gathered or (counter is not None and counter._is_awaited())
 
     def log_once(self) -> None:
         if not (self.seen or self.logged):
             self.logged = True
             exc_info = (type(self.error), self.error, self._traceback)
-            log.error("%s failed, and nothing awaited it", self.source, exc_info=exc_info)
+            self._run_in_context(
+                log.error, "%s failed, and nothing awaited it", self.source, exc_info=exc_info
+            )
+
+    def _run_in_context(self, fn: Callable[..., object], *args: object, **options: object) -> None:
+        context, self._context = self._context, None
+        (context or Context()).run(fn, *args, **options)
 
     def report(self) -> None:
         """Unless it has been read, log it and tell the instruments. For when no reader can come any more."""
@@ -90,16 +108,19 @@ class TaskFailure(Failure):
     __slots__ = ("_details",)
 
     def __init__(self, task: Any, error: BaseException) -> None:
-        super().__init__(repr(task), error)
+        super().__init__(repr(task), error, None, task.get_context())
         self._details = task.get_loop(), task.get_name(), task.get_coro()
 
     def __del__(self) -> None:
         if not self.seen:
             loop = self._details[0]
             ended = _EndedTask(*self._details, self.error.with_traceback(self._traceback))
-            loop.call_exception_handler(
-                {"message": "Task exception was never retrieved", "exception": self.error, "future": ended}
-            )
+            report = {
+                "message": "Task exception was never retrieved",
+                "exception": self.error,
+                "future": ended,
+            }
+            self._run_in_context(loop.call_exception_handler, report)
 
 
 class _EndedTask(asyncio.Future[Any]):
@@ -159,10 +180,11 @@ class FailureLog:
         """Call `on_error`, in the job's context variables. Return whether it has taken the error."""
         if self.on_error is None:
             return False
+        context = job.get_context().copy()
         try:
-            job.get_context().copy().run(self.on_error, job, error)
+            context.run(self.on_error, job, error)
         except Exception:
-            log.exception("on_error failed, for job %r", job.get_name())
+            context.run(log.exception, "on_error failed, for job %r", job.get_name())
             return False
         return True
 

@@ -122,7 +122,7 @@ cdef extern from "Python.h":
 
     static inline void ka_show(PyObject *job, PyObject *coro, PyObject *context) {
     #ifndef Py_GIL_DISABLED
-        PyObject_GC_Track(job);
+        if (!PyObject_GC_IsTracked(job)) PyObject_GC_Track(job);  /* release_jobs() may have come first */
         if (!PyObject_GC_IsTracked(context)) PyObject_GC_Track(context);  /* adopted tasks can share one */
         ka_show_coroutine(coro);
     #endif

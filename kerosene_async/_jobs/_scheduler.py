@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import weakref
 from collections.abc import Callable, Coroutine
 from types import TracebackType
 from typing import Any, Self
 
 from .. import _checks
 from .._errors import ClosedError, WrongThreadError
-from ._adoption import Adoption, adoption_of
+from ._adoption import Adoption, adoption_of, release_jobs
 from ._cancellation import is_finalising, wait_through_cancel
 from ._dispatcher import Dispatcher, calling_job
 from ._grace import Grace, check_grace
@@ -24,6 +25,8 @@ from ._task_slice import DEFAULT_TIME_SLICE
 Wrap = Callable[[Coroutine[Any, Any, Any]], Coroutine[Any, Any, Any]]
 OnError = Callable[[Job[Any], BaseException], object]
 
+_unreleased: weakref.WeakKeyDictionary[Dispatcher, bool] = weakref.WeakKeyDictionary()  # of every thread
+
 
 class Scheduler(Spawner):
     """Runs prioritised jobs on any asyncio loop, in `async with`. It idles for free.
@@ -33,8 +36,8 @@ class Scheduler(Spawner):
     before `maybe_yield()` suspends it; with 0 that always suspends. `timer` replaces `time.perf_counter`
     for slices, so that a test can drive them.
 
-    With `adopt_tasks`, a task that a job creates runs at that job's priority and share. That installs a task
-    factory; nothing else on the loop is ever touched. Each priority with work gets `minimum_share` of the
+    A task that a job creates runs at that job's priority and share, unless `adopt_tasks` is False. That sets
+    a task factory; nothing else on the loop is touched. Each priority with work gets `minimum_share` of the
     jobs' time, at most a third. `wrap(coro)` returns the coroutine to run for each job.
     `on_error(job, error)` is called, in place of the log, for a failure that nothing awaits.
     """
@@ -74,7 +77,7 @@ class Scheduler(Spawner):
         self._opened: Dispatcher | None = None
 
     async def __aenter__(self) -> Self:
-        self._open()
+        self._open().lists_jobs = self._adopts_tasks  # an engine lists none: only its stop may end them
         return self
 
     async def __aexit__(
@@ -148,13 +151,13 @@ class Scheduler(Spawner):
         self._owner = dispatcher.root
         dispatcher.wrap = self._wrap
         dispatcher.failures.on_error = self._on_error
-        dispatcher.has_extras = self._adopts_tasks or self._wrap is not None
+        dispatcher.has_extras = self._wrap is not None
         if self._adopts_tasks:
             dispatcher.adoption = adoption_of(dispatcher)
         if dispatcher.loop.get_debug() and self._timer is None:
             dispatcher.instruments.attach(SlowStepLog(dispatcher.loop))
-        # One that was never closed went with its loop.
-        open_here.dispatchers = [other for other in open_here.dispatchers if not other.loop.is_closed()]
+        _release_dropped()
+        _unreleased[dispatcher] = True
         open_here.dispatchers.append(self._opened)
         return self._opened
 
@@ -182,6 +185,16 @@ class Scheduler(Spawner):
         restore_task_factory(self._dispatcher)
         if self._dispatcher in open_here.dispatchers:
             open_here.dispatchers.remove(self._dispatcher)
+        _release_dropped()
+
+
+def _release_dropped() -> None:
+    """Let go of what was left on loops that have closed. A loop tells nobody when it closes."""
+    open_here.dispatchers = [each for each in open_here.dispatchers if not each.loop.is_closed()]
+    for reference in _unreleased.keyrefs():
+        each = reference()
+        if each is not None and each.loop.is_closed() and _unreleased.pop(each, False):
+            release_jobs(each)
 
 
 def new_dispatcher(

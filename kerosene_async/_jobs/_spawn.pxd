@@ -9,7 +9,8 @@ from ._limit cimport Limit, Slot
 from ._owner cimport Owner
 from ._turns cimport Turns
 
-cdef object _OWNER, _SHARE, _NATIVE, _USER, _open_here, _running_loop
+cdef object _OWNER, _SHARE, _NATIVE, _USER, _open_here, _running_loop, _SENTRY
+cdef dict _modules
 
 cdef class Spawner:
     cdef public Owner _owner

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import threading
 from collections.abc import Callable, Coroutine
 from contextvars import Context
@@ -12,7 +13,7 @@ from typing import Any, TypeVar
 from .. import _checks, _platform
 from .._errors import ClosedError, QueueFullError, WrongThreadError
 from .._platform._browser import PerThread
-from . import _dispatcher, _fast, _limit, _promise, _queue, _relations, _share
+from . import _dispatcher, _fast, _limit, _promise, _queue, _relations, _sentry, _share
 from ._asyncio_private import running_loop
 from ._counter import Counter, check_counter
 from ._dispatcher import Dispatcher
@@ -34,8 +35,11 @@ _SHARE = SHARE
 _NATIVE = CoroutineType
 _USER = Role.USER
 _running_loop = running_loop
+_modules = sys.modules
+_SENTRY = _sentry.INTEGRATION
 
 _NOT_WRAPPED: set[object] = set()
+_NOT_FOR_SENTRY: set[object] = set()
 
 _fast.new_job(Job)  # the first call makes the blank that later ones copy, so it must not race
 
@@ -239,7 +243,13 @@ def _start(
         context.run(_OWNER.set, owner)
     if name is not None:
         name = str(name)
-    if (dispatcher.has_extras or share is not None) and owner.role is _USER:
+    if owner.role is _USER and (
+        dispatcher.has_extras
+        or share is not None
+        or dispatcher.stopping
+        or owner.closed
+        or _SENTRY in _modules
+    ):
         if share is None:
             share = _inherited_share(owner, inherited)
         job = _new_job_with_extras(owner, coro, context, level, name, limit, share)
@@ -275,7 +285,7 @@ def _new_job_with_extras(
     owner: Owner, coro: Any, context: Context, level: int, name: Any, limit: Any, share: Any
 ) -> Job[Any]:
     dispatcher = owner.dispatcher
-    given = coro
+    given = wrapped = coro
     allotment = None
     try:
         if share is not None:
@@ -285,10 +295,12 @@ def _new_job_with_extras(
             if share is not _fast.read_variable(_SHARE):
                 context.run(_SHARE.set, share)
         if dispatcher.wrap is not None and getattr(given, "cr_code", None) not in _NOT_WRAPPED:
-            coro = context.run(_wrapped, dispatcher.wrap, given)
+            coro = wrapped = context.run(_wrapped, dispatcher.wrap, given)
+        if _SENTRY in _modules and getattr(given, "cr_code", None) not in _NOT_FOR_SENTRY:
+            coro = context.run(_sentry.observed, dispatcher.loop, wrapped)
         slot = None if limit is None else _take_slot(dispatcher, limit, context, coro)
     except BaseException:
-        _checks.discard(given)
+        _discard_both(given, wrapped)
         raise
     job = new_job(owner, coro, context, level, name)
     job._slot = slot
@@ -296,16 +308,25 @@ def _new_job_with_extras(
     if coro is not given:
         job._name = _checks.describe(given) if name is None else name
         # If the job is cancelled before it starts, the wrapper never gets to await it.
-        _relations.of(job).at_end.append(functools.partial(_checks.discard, given))
-    if dispatcher.adoption is not None:
-        dispatcher.adoption.enrol(job)
+        _relations.of(job).at_end.append(functools.partial(_discard_both, given, wrapped))
     return job
 
 
-def not_wrapped(fn: F) -> F:
-    """Marks an `async def` of ours that only starts other jobs, which `wrap` then gets."""
-    _NOT_WRAPPED.add(fn.__code__)
+def _discard_both(given: object, wrapped: object) -> None:
+    _checks.discard(wrapped)
+    _checks.discard(given)
+
+
+def not_for_sentry(fn: F) -> F:
+    """Marks an `async def` of ours whose job stands for the task that awaits it, which Sentry has seen."""
+    _NOT_FOR_SENTRY.add(fn.__code__)
     return fn
+
+
+def not_wrapped(fn: F) -> F:
+    """Marks an `async def` of ours that only starts other jobs, which `wrap` and Sentry then get."""
+    _NOT_WRAPPED.add(fn.__code__)
+    return not_for_sentry(fn)
 
 
 def _wrapped(wrap: Callable[[Any], Any], coro: Any) -> Any:

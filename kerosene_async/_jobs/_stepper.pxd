@@ -1,15 +1,15 @@
 cimport cython
 
-from . cimport _dispatcher, _fast, _promise, _queue
+from . cimport _adoption, _dispatcher, _fast, _promise, _queue
 from ._dispatcher cimport Dispatcher
 from ._job cimport Job
-from ._owner cimport Account
+from ._owner cimport Account, Owner
 from ._policy cimport Policy
 from ._promise cimport Promise
 from ._turns cimport SliceRunner, Turns
 
 cdef object GIVE_WAY, _CancelledError, _Future, _add_done_callback, _loop_of
-cdef object _leave_task, _swap_current_task, _swap_tag, _MISC, _NATIVE, _TASK_GROUP_EXIT
+cdef object _leave_task, _swap_current_task, _swap_tag, _MISC, _NATIVE, _TASK_GROUP_EXIT, _USER
 cdef dict _current_tasks
 
 @cython.final
@@ -29,6 +29,8 @@ cdef class Stepper(SliceRunner):
     @cython.locals(box=list)
     cdef _step(self, Job job)
     cdef _end_by(self, Job job, object error)
+    @cython.locals(dispatcher=Dispatcher, owner=Owner)
+    cdef _fail(self, Job job, object error)
     @cython.locals(promise=Promise)
     cdef _suspend(self, Job job, object yielded)
     cdef _refuse(self, Job job, object yielded)

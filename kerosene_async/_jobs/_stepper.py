@@ -7,11 +7,13 @@ from types import CoroutineType
 from typing import Any
 
 from ..memory import _tags
-from . import _call_graph, _dispatcher, _fast, _promise, _queue
+from . import _adoption, _call_graph, _dispatcher, _fast, _promise, _queue
 from ._asyncio_private import current_tasks, leave_task, swap_current_task
 from ._dispatcher import Dispatcher
+from ._failure import Failure, TaskFailure
 from ._job import Job
 from ._job_set import evict
+from ._owner import Role
 from ._promise import Promise
 from ._turns import SliceRunner
 
@@ -104,6 +106,8 @@ class Stepper(SliceRunner):
         box = self._box
         job._place = _queue.RUNNING
         job._has_stepped = True
+        if job._cancels and self._dispatcher.lists_jobs and not job._is_task:
+            self._dispatcher.adoption.notice_cancellation(job)
         try:
             if job._throw is None and not job._cancel_pending:
                 job._fut_waiter = None
@@ -137,7 +141,7 @@ class Stepper(SliceRunner):
             job._end(_promise.CANCELLED, error.args[0] if error.args else None)
         elif isinstance(error, (SystemExit, KeyboardInterrupt)):
             if job._is_task:
-                job._fail(error)
+                self._fail(job, error)
                 raise error
             on_exit = self._dispatcher.on_exit
             if on_exit is not None:
@@ -146,10 +150,29 @@ class Stepper(SliceRunner):
             if on_exit is None:
                 raise error  # out of the loop, as from a task
         else:
-            job._fail(_without_own_frames(error))
+            self._fail(job, _without_own_frames(error))
+
+    def _fail(self, job: Job[Any], error: BaseException) -> None:
+        dispatcher, owner = self._dispatcher, job._owner
+        if job._is_task:
+            failure: Failure = TaskFailure(job, error)
+        else:
+            of_module = "" if owner.account.module is None else f" of {owner.label}"
+            failure = Failure(f"job {job.get_name()!r}{of_module}", error, dispatcher.failures, job._context)
+        failure.seen = not job._evicted and owner.excuses(error, job._context)
+        counts = owner.role is _USER and not failure.seen
+        dispatcher.failed += counts
+        was_awaited = _promise.is_awaited(job) or (job._counter is not None and job._counter._is_awaited())
+        job._end(_promise.FAILED, failure)
+        if counts and dispatcher.failures.on_error is not None:
+            dispatcher.failures.job_failed(job, failure, was_awaited)
 
     def _suspend(self, job: Job[Any], yielded: Any) -> None:
         job._place = _queue.NOWHERE
+        if self._dispatcher.lists_jobs and not job._adopts and job._owner.role is _USER:
+            self._dispatcher.adoption.enrol(
+                job
+            )  # not at the spawn, where it would cost half as much as the job
         if yielded is GIVE_WAY:
             self._policy.ready.push(job)
             return
@@ -160,7 +183,7 @@ class Stepper(SliceRunner):
             yielded._asyncio_future_blocking = False
             _add_done_callback(yielded, job._future_done, context=_fast.empty_context())
             self._turns.await_future(job)
-            if _TASK_GROUP_EXIT is not None and not job._adopts and _is_leaving_a_task_group(job):
+            if _TASK_GROUP_EXIT is not None and not _adoption.adopts(job) and _is_leaving_a_task_group(job):
                 _call_graph.show_as_waiter(job, _call_graph.tasks_of_group_being_left(job))
         elif isinstance(yielded, Promise) and not _has_callbacks_to_run_first(yielded):
             promise = yielded
@@ -173,7 +196,7 @@ class Stepper(SliceRunner):
             yielded._asyncio_future_blocking = False
             yielded.add_done_callback(job._future_done, context=_fast.empty_context())
             self._turns.await_future(job)
-            if _TASK_GROUP_EXIT is not None and not job._adopts:
+            if _TASK_GROUP_EXIT is not None and not _adoption.adopts(job):
                 _call_graph.show_as_waiter(job, getattr(yielded, "_children", None) or [yielded])
         else:
             self._refuse(job, yielded)
@@ -224,6 +247,7 @@ _OWN_FILES = ("_jobs/_stepper.py", "_jobs/_fast.py", "_jobs\\_stepper.py", "_job
 _CancelledError = asyncio.CancelledError
 _Future = asyncio.Future
 _NATIVE = CoroutineType
+_USER = Role.USER
 _TASK_GROUP_EXIT = _call_graph.TASK_GROUP_EXIT
 _add_done_callback = asyncio.Future.add_done_callback
 _loop_of = asyncio.Future.get_loop

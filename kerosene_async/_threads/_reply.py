@@ -74,7 +74,7 @@ class Request:
         except BaseException as raised:
             error = fit_for_await(raised, self.fn)
             self.reply._failure = Failure(
-                f"the call {_checks.describe(self.fn)!r} on {where}", error, failures
+                f"the call {_checks.describe(self.fn)!r} on {where}", error, failures, self.context
             )
             self.reply.set_exception(error)
             del error  # its traceback leads here, which would make a cycle

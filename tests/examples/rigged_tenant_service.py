@@ -62,6 +62,7 @@ def observe_in_memory():
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import SimpleSpanProcessor
     from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+    from sentry_sdk.integrations.asyncio import AsyncioIntegration
 
     from examples.tenant_service import telemetry
 
@@ -73,7 +74,7 @@ def observe_in_memory():
                 error = event.get("exception", {"values": [{"value": "no exception"}]})["values"][-1]
                 errors.append((event.get("tags", {}).get("tenant", "no tenant"), error["value"]))
 
-    sentry_sdk.init(dsn="", transport=InMemory(), spotlight=False)
+    sentry_sdk.init(dsn="", transport=InMemory(), spotlight=False, integrations=[AsyncioIntegration()])
     provider = TracerProvider()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
     trace.set_tracer_provider(provider)

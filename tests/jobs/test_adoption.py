@@ -1,4 +1,4 @@
-"""With adopt_tasks, a job's tasks keep its priority and share, and are otherwise asyncio's."""
+"""By default a job's tasks keep its priority and share, and are otherwise asyncio's."""
 
 import asyncio
 import contextlib
@@ -11,7 +11,7 @@ import pytest
 
 import kerosene_async as ka
 from kerosene_async import testing
-from tests.jobs.support import HIGH, LOW, MEDIUM, fail, forever, give, note
+from tests.jobs.support import HIGH, LOW, MEDIUM, clean_up_slowly, fail, forever, give, note
 from tests.lifecycle.support import Noted, context
 from tests.support import errors, turns
 
@@ -42,7 +42,7 @@ def installed(factory):
 @pytest.fixture(params=[None, own_factory], ids=["alone", "over a factory"])
 async def jobs(request, timer):
     with installed(request.param):
-        async with ka.Scheduler(1, timer=timer, adopt_tasks=True) as scheduler:
+        async with ka.Scheduler(1, timer=timer) as scheduler:
             yield scheduler
             await scheduler.aclose()
 
@@ -134,7 +134,7 @@ async def test_a_task_follows_its_creators_priority_until_that_ends(jobs):
     await asyncio.wait(made)
 
 
-async def test_a_starved_task_runs_in_the_end_and_a_starved_job_does_not(jobs, timer):
+async def test_a_low_task_is_not_starved(jobs, timer):
     log = []
 
     async def busy():
@@ -148,12 +148,10 @@ async def test_a_starved_task_runs_in_the_end_and_a_starved_job_does_not(jobs, t
         log.append("task")
 
     async def body():
-        task = asyncio.create_task(later())
-        ka.spawn(busy(), priority=HIGH)
-        return [task, ka.spawn(note(log, "job"))]
+        return [asyncio.create_task(later()), ka.spawn(busy(), priority=HIGH)]
 
     await asyncio.gather(*await jobs.spawn(body(), priority=LOW))
-    assert log == ["task", "busy", "job"]
+    assert log == ["task", "busy"]
 
 
 async def test_a_task_outlives_the_scheduler_and_can_use_the_next(jobs):
@@ -247,7 +245,7 @@ async def test_what_is_no_coroutine_is_refused_as_asyncio_does(jobs):
     assert jobs.stats().adopted == 0
 
 
-async def test_all_tasks_lists_jobs_and_each_task_once_while_they_live(jobs):
+async def test_all_tasks_lists_jobs_that_have_suspended_and_each_task_once_while_they_live(jobs):
     before = asyncio.all_tasks()
     live = {jobs.spawn(forever()), await adopted(jobs, forever())}
     assert asyncio.all_tasks() - before == live
@@ -255,6 +253,77 @@ async def test_all_tasks_lists_jobs_and_each_task_once_while_they_live(jobs):
         each.cancel()
     await asyncio.wait(live)
     assert asyncio.all_tasks() == before
+
+
+@pytest.mark.parametrize("job_is_first", [True, False])
+async def test_a_job_is_cancelled_once_if_a_handler_cancels_both_it_and_the_task_of_its_scheduler(
+    job_is_first,
+):
+    log, gate, before = [], asyncio.Event(), asyncio.all_tasks()
+
+    async def hold():
+        async with ka.Scheduler() as jobs:
+            jobs.spawn(clean_up_slowly(log, gate))
+            await forever()
+
+    holder = asyncio.create_task(hold())
+    await turns()
+    [job] = asyncio.all_tasks() - before - {holder}
+    for each in (job, holder) if job_is_first else (holder, job):
+        each.cancel()
+    await turns()
+    gate.set()
+    await asyncio.wait([holder])
+    assert log == ["cleaning", "cleaned"]
+
+
+@pytest.mark.one_loop
+def test_the_end_of_asyncio_run_leaves_an_engines_jobs_to_its_stop():
+    log, stopping = [], asyncio.Event()
+
+    async def save():
+        await stopping.wait()
+        log.append("saved")
+
+    async def start(ctx):
+        ctx.spawn(save())
+
+    async def hold():
+        async with ka.Engine([Noted([], "m", start=start)], grace=60) as engine:
+            started.set_result(engine)
+            await forever()
+
+    async def main():
+        nonlocal started
+        started = asyncio.Future()
+        holder = asyncio.create_task(hold())
+        await started
+        await turns()
+        asyncio.get_running_loop().call_later(0.01, stopping.set)
+        return holder
+
+    started = None
+    asyncio.run(main())
+    assert log == ["saved"]
+
+
+@pytest.mark.parametrize("factory", [None, own_factory])
+async def test_a_tasks_unread_closed_error_is_quiet_once_the_engine_is_stopping(factory):
+    told, stopped = [], asyncio.Event()
+    asyncio.get_running_loop().set_exception_handler(lambda _, details: told.append(details["exception"]))
+
+    async def late(error):
+        await stopped.wait()
+        raise error()
+
+    with installed(factory):
+        async with context() as ctx:
+            for error in (ka.ClosedError, KeyError):
+                await adopted(ctx, late(error))
+        stopped.set()
+        await turns()
+    gc.collect()
+    assert [type(error) for error in told] == [KeyError]
 
 
 async def test_anyio_can_wait_until_jobs_are_blocked(jobs):
@@ -270,7 +339,7 @@ async def test_a_factory_that_was_there_makes_every_task_and_is_put_back():
         return asyncio.current_task(), ka.current_priority()
 
     with installed(own_factory):
-        async with ka.Scheduler(adopt_tasks=True) as jobs:
+        async with ka.Scheduler() as jobs:
             task = await adopted(jobs, who())
             assert (type(task), await task) == (OwnTask, (task, LOW))
         assert loop.get_task_factory() is own_factory
@@ -279,7 +348,7 @@ async def test_a_factory_that_was_there_makes_every_task_and_is_put_back():
 async def test_a_factory_that_comes_later_and_calls_ours_works_and_stays():
     loop, seen = asyncio.get_running_loop(), []
     with installed(None):
-        async with ka.Scheduler(adopt_tasks=True) as jobs:
+        async with ka.Scheduler() as jobs:
             ours = loop.get_task_factory()
 
             def later(loop, coro, **options):
@@ -292,11 +361,45 @@ async def test_a_factory_that_comes_later_and_calls_ours_works_and_stays():
         assert (seen, loop.get_task_factory()) == (["priority"] * 2, later)
 
 
-async def test_schedulers_share_the_factory_in_any_order_and_one_that_did_not_ask_adopts_nothing():
+async def test_a_factory_that_comes_later_and_replaces_ours_makes_every_task_and_stays():
+    loop = asyncio.get_running_loop()
+    with installed(None):
+        async with ka.Scheduler() as jobs:
+            loop.set_task_factory(own_factory)
+            task = await adopted(jobs, priority())
+            assert (type(task), await task) == (OwnTask, None)
+        assert loop.get_task_factory() is own_factory
+
+
+class LoopLikePyodides(asyncio.SelectorEventLoop):
+    def create_task(self, coro, *, name=None, context=None):
+        assert self.get_task_factory() is None, "Pyodide 0.29 raises AttributeError here"
+        return OwnTask(coro, loop=self, name=name, context=context)
+
+
+@pytest.mark.one_loop
+def test_a_loop_that_makes_tasks_of_its_own_class_goes_on_making_them():
+    async def main():
+        async with ka.Scheduler() as jobs:
+            tasks = [
+                asyncio.create_task(priority(), name="host"),
+                await adopted(jobs, priority(), name="job"),
+            ]
+            assert [(type(task), task.get_name(), await task) for task in tasks] == [
+                (OwnTask, "host", None),
+                (OwnTask, "job", LOW),
+            ]
+        assert "create_task" not in vars(asyncio.get_running_loop())
+
+    with asyncio.Runner(loop_factory=LoopLikePyodides) as runner:
+        runner.run(main())
+
+
+async def test_schedulers_share_the_factory_in_any_order_and_one_that_opted_out_adopts_nothing():
     loop = asyncio.get_running_loop()
     before = loop.get_task_factory()
-    first = await ka.Scheduler(adopt_tasks=True).__aenter__()
-    async with ka.Scheduler(adopt_tasks=True) as second, ka.Scheduler() as plain:
+    first = await ka.Scheduler().__aenter__()
+    async with ka.Scheduler() as second, ka.Scheduler(adopt_tasks=False) as plain:
         await first.aclose()
         assert await (await adopted(second, priority())) is LOW
         assert await (await adopted(plain, priority())) is None
@@ -318,7 +421,7 @@ async def test_an_eager_factory_still_starts_tasks_at_once_and_anyio_still_avoid
         pytest.skip("uvloop passes `eager_start`, which the eager factory of 3.13.0 does not take")
     with installed(asyncio.eager_task_factory):
         plain = await body()
-        async with ka.Scheduler(adopt_tasks=True) as jobs:
+        async with ka.Scheduler() as jobs:
             assert await jobs.spawn(body()) == await body() == plain
 
 
@@ -330,7 +433,7 @@ async def test_a_task_counts_under_its_module_and_its_scope_does_not_cancel_it(t
         timer.advance(2)
         return "finished"
 
-    async with context(adopt_tasks=True, timer=timer, fps=None) as ctx:
+    async with context(timer=timer, fps=None) as ctx:
         async with ctx.scope("room") as scope:
             (task,) = await scope.spawn(create(work()))
         event.set()
@@ -344,7 +447,7 @@ async def test_a_hooks_tasks_stay_plain():
     async def start(ctx):
         seen.extend([ka.current_priority(), await asyncio.create_task(priority())])
 
-    async with ka.Engine([Noted([], "m", start=start)], adopt_tasks=True):
+    async with ka.Engine([Noted([], "m", start=start)]):
         assert seen == [None, None]
 
 
@@ -352,7 +455,7 @@ async def test_a_task_can_wait_for_frames_and_the_test_engine_reports_one_that_i
     before = asyncio.get_running_loop().get_task_factory()
     module = Noted([], "m")
     with pytest.raises(AssertionError, match="task 'forever' of module 'm' is still running"):
-        async with testing.engine(module, adopt_tasks=True) as engine:
+        async with testing.engine(module) as engine:
             script, left = await adopted(module.ctx, ka.wait_frames(2)), await adopted(module.ctx, forever())
             await engine.step(3)
             assert script.done()
@@ -375,7 +478,7 @@ def test_the_end_of_the_loop_cancels_a_task_that_is_left(how, factory):
 
     async def body():
         asyncio.get_running_loop().set_task_factory(factory)
-        async with ka.Scheduler(adopt_tasks=True) as jobs:
+        async with ka.Scheduler() as jobs:
             await adopted(jobs, left())
             await turns()
 
@@ -385,7 +488,7 @@ def test_the_end_of_the_loop_cancels_a_task_that_is_left(how, factory):
         if how == "ka.run":
             ctx.engine.stop()
 
-    engine = ka.Engine([Noted([], "m", start=start)], adopt_tasks=True)
+    engine = ka.Engine([Noted([], "m", start=start)])
     if how == "hosted":
         with engine.hosted() as host:
             host.tick()
@@ -402,7 +505,7 @@ def test_a_tasks_system_exit_leaves_the_loop_and_stays_in_the_task(factory):
 
     async def main():
         asyncio.get_running_loop().set_task_factory(factory)
-        async with ka.Scheduler(adopt_tasks=True) as jobs:
+        async with ka.Scheduler() as jobs:
             jobs.spawn(keep())
             await forever()
 

@@ -116,7 +116,6 @@ async def test_on_error_is_told_at_once_in_the_jobs_context_and_replaces_the_log
         raise error
 
     job = watched.spawn(export(), name="export", counter=ka.Counter())
-    job.add_done_callback(set().discard)
     await turns(2)
     assert told == [("export", True, error, "acme")]
     await watched.aclose()
@@ -143,7 +142,11 @@ async def by_gather(coro):
     await asyncio.gather(ka.spawn(coro))
 
 
-@pytest.mark.parametrize("wait", [directly, by_gather, by_a_group, by_a_counter])
+async def by_wait_for(coro):
+    await asyncio.wait_for(ka.spawn(coro), 60)
+
+
+@pytest.mark.parametrize("wait", [directly, by_gather, by_wait_for, by_a_group, by_a_counter])
 @pytest.mark.parametrize("in_job", [False, True])
 async def test_on_error_is_not_told_of_a_failure_that_is_awaited(watched, told, wait, in_job):
     async def body():
@@ -155,20 +158,31 @@ async def test_on_error_is_not_told_of_a_failure_that_is_awaited(watched, told, 
     assert (told, watched.stats().failed) == ([], 1)
 
 
+@pytest.mark.parametrize("waiter", ["wait", "done callback"])
 async def test_on_error_is_told_later_if_the_waiter_never_reads_the_failure(
-    watched, told, monkeypatch, caplog
+    watched, told, monkeypatch, caplog, waiter
 ):
     monkeypatch.setattr(_failure, "PATIENCE", 0)
-    await asyncio.wait([watched.spawn(fail(KeyError()))])
+    if waiter == "wait":
+        await asyncio.wait([watched.spawn(fail(KeyError()))])
+    else:
+        watched.spawn(fail(KeyError())).add_done_callback(set().discard)
     gc.collect()
     await until(lambda: told)
     assert (len(told), errors(caplog)) == (1, [])
 
 
-async def test_if_on_error_fails_both_errors_are_logged(caplog):
+async def test_if_on_error_fails_both_errors_are_logged_in_the_jobs_context(caplog, monkeypatch):
+    async def export():
+        TENANT.set("acme")
+        raise KeyError
+
+    tenants = []
+    monkeypatch.setattr(ka._errors.log, "filters", [lambda record: tenants.append(TENANT.get()) or True])
     async with ka.Scheduler(on_error=lambda job, error: 1 / 0) as jobs:
-        jobs.spawn(fail(KeyError()))
+        jobs.spawn(export())
     assert [record.exc_info[0] for record in errors(caplog)] == [ZeroDivisionError, KeyError]
+    assert tenants == ["acme", "acme"]
 
 
 async def test_stats_add_up_the_time_that_jobs_wait_while_they_are_still_starved(jobs, timer):

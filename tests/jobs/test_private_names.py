@@ -13,7 +13,7 @@ import pytest
 import kerosene_async as ka
 from kerosene_async._jobs import _asyncio_private
 from tests.jobs.support import forever, give, wait_on
-from tests.support import turns
+from tests.support import run_python, turns
 
 pytestmark = pytest.mark.every_loop
 
@@ -162,3 +162,67 @@ async def test_asyncio_awaited_by_lets_a_waiting_jobs_call_graph_be_printed(jobs
     job = jobs.spawn(forever())
     await turns()
     assert "forever" in asyncio.format_call_graph(job)
+
+
+def run_after(change):
+    """Make `change` to asyncio's `tasks` module, then import the package and run jobs."""
+    return run_python(f"""
+        import asyncio
+        from asyncio import tasks
+        {change}
+        import kerosene_async as ka
+
+        async def who():
+            await asyncio.sleep(0)
+            return [asyncio.current_task()], asyncio.current_task() in asyncio.all_tasks()
+
+        async def main():
+            async with ka.Scheduler() as jobs:
+                pair = [jobs.spawn(who()), jobs.spawn(who())]
+                assert await asyncio.gather(*pair) == [([job], True) for job in pair]
+
+        asyncio.run(main())
+    """)
+
+
+@pytest.mark.one_loop
+@pytest.mark.parametrize(
+    "name", ["_swap_current_task", "_register_eager_task", "_unregister_eager_task", "_current_tasks"]
+)
+def test_a_shortcut_that_has_gone_is_replaced_by_the_documented_functions(name):
+    if name == "_current_tasks" and sys.version_info < (3, 12):
+        change = "asyncio.current_task = lambda loop=None, table=vars(tasks).pop('_current_tasks'): "
+        child = run_after(change + "table.get(asyncio.get_running_loop())")
+    else:
+        child = run_after(f"vars(tasks).pop({name!r}, None)")
+    assert child.returncode == 0, child.stderr
+
+
+@pytest.mark.one_loop
+@pytest.mark.parametrize(
+    "change",
+    [
+        "del tasks._enter_task",
+        "tasks._leave_task = lambda task: None",
+        "tasks._swap_current_task, tasks._current_tasks = lambda loop, task: None, {}",
+        "asyncio.all_tasks = set",
+        "asyncio.Task = type('Task', (), {'__init__': lambda *_, **__: None})",
+    ],
+)
+def test_a_change_that_cannot_be_survived_is_refused_by_the_import(change):
+    assert "ImportError: kerosene_async cannot run on Python" in run_after(change).stderr
+
+
+@pytest.mark.one_loop
+def test_the_import_leaves_a_running_loop_and_its_task_as_they_were():
+    child = run_python("""
+        import asyncio
+
+        async def main():
+            before = asyncio.get_running_loop(), asyncio.current_task(), asyncio.all_tasks()
+            import kerosene_async
+            assert before == (asyncio.get_running_loop(), asyncio.current_task(), asyncio.all_tasks())
+
+        asyncio.run(main())
+    """)
+    assert (child.returncode, child.stderr) == (0, "")

@@ -180,6 +180,55 @@ def test_a_closed_scheduler_does_not_keep_its_loop():
     assert loop() is None
 
 
+@pytest.mark.parametrize("block", ["collected", "held by its job", "left"])
+def test_what_a_scheduler_still_had_when_its_loop_closed_is_freed(block):
+    child = run_python(f"""
+        import asyncio, gc, logging, warnings, weakref, kerosene_async as ka
+
+        logging.disable()
+        warnings.simplefilter("ignore")
+        alive = weakref.WeakSet()
+
+        class Thing:
+            pass
+
+        async def hold(*things):
+            alive.update(things)
+            await asyncio.Future()
+
+        async def create():
+            asyncio.create_task(hold(Thing()))
+
+        async def serve():
+            async with ka.Scheduler() as jobs:
+                await jobs.spawn(create())
+                if {block != "left"}:
+                    limit = ka.Limit(1)
+                    holder = asyncio.current_task() if {block == "held by its job"} else Thing()
+                    jobs.spawn(hold(Thing(), holder), limit=limit)
+                    alive.add(unstarted := Thing())
+                    jobs.spawn(hold(unstarted), limit=limit)
+                    await asyncio.Future()
+
+        async def open_another():
+            async with ka.Scheduler():
+                pass
+
+        loop = asyncio.new_event_loop()
+        loop.create_task(serve())
+        for _ in range(20):
+            loop.run_until_complete(asyncio.sleep(0))
+        assert alive
+        loop.close()
+        if {block != "collected"}:
+            asyncio.run(open_another())
+        gc.collect()
+        gc.collect()
+        print(len(alive))
+    """)
+    assert (child.returncode, child.stdout) == (0, "0\n"), child.stderr
+
+
 def test_jobs_of_a_scheduler_that_was_never_closed_do_not_crash_the_collector_or_the_exit():
     child = run_python("""
         import asyncio, gc, warnings, kerosene_async as ka

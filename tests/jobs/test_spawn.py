@@ -49,11 +49,10 @@ async def test_priority_defaults_to_that_of_the_calling_job(spawn, priority):
 
 async def test_a_plain_task_inside_a_job_has_no_priority_to_pass_on(jobs):
     async def in_task():
-        await asyncio.sleep(0)  # an eager task's first step runs inside the job
         return await ka.spawn(own_priority())
 
     async def parent():
-        return await asyncio.create_task(in_task())
+        return await asyncio.Task(in_task())
 
     assert await jobs.spawn(parent(), priority=LOW) is MEDIUM
 

@@ -1,6 +1,7 @@
 """A failure that someone could still read is logged after a while, and can be read all the same."""
 
 import asyncio
+import contextvars
 import gc
 import sys
 import weakref
@@ -13,6 +14,8 @@ from tests.jobs.support import clean_up_slowly, fail, wait_on
 from tests.support import errors, turns, until
 from tests.threads.support import Gate, Thing, hosted
 from tests.threads.support import fail as crash
+
+USER = contextvars.ContextVar("user", default=None)
 
 
 @pytest.fixture(autouse=True)
@@ -42,6 +45,66 @@ async def test_a_kept_failure_is_logged_once_and_still_raised(caplog, holder):
         with pytest.raises((ValueError, ExceptionGroup)):
             await (counter.wait() if holder == "counter" else kept)
     assert len(errors(caplog)) == 1
+
+
+@pytest.mark.parametrize("when", ["dropped", "overdue", "closed"])
+@pytest.mark.parametrize("holder", ["job", "counter", "mailbox call"])
+async def test_a_failure_is_logged_in_the_context_of_the_code_that_failed(monkeypatch, holder, when):
+    def fail_for_ann():
+        USER.set("ann")
+        if holder == "pool call":
+            return ctx.pool("p").submit(crash)
+        if holder == "mailbox call":
+            return ctx.mailbox.call(crash)
+        counter = ka.Counter()
+        job = ctx.spawn(fail(ValueError()), counter=counter)
+        return job if holder == "job" else counter
+
+    users = []
+    monkeypatch.setattr(ka._errors.log, "filters", [lambda record: users.append(USER.get())])
+    if when != "overdue":
+        monkeypatch.setattr("kerosene_async._jobs._failure.PATIENCE", 3600)
+    USER.set("bob")
+    async with hosted() as ctx:
+        kept = [contextvars.copy_context().run(fail_for_ann)]
+        await until(lambda: kept[0].value == 0 if holder == "counter" else kept[0].done())
+        if when == "dropped":
+            kept.clear()
+        if when != "closed":
+            await until(lambda: users)
+    assert users == ["ann"]
+
+
+async def test_an_adopted_tasks_failure_reaches_the_loops_handler_in_its_own_context(jobs):
+    async def export():
+        USER.set("ann")
+        raise KeyError
+
+    async def create():
+        return [asyncio.create_task(export())]
+
+    users = []
+    asyncio.get_running_loop().set_exception_handler(lambda *_: users.append(USER.get()))
+    kept = await jobs.spawn(create())
+    await turns()
+    USER.set("bob")
+    kept.clear()
+    gc.collect()
+    assert users == ["ann"]
+
+
+async def test_a_failure_that_has_been_logged_keeps_no_context_variables(jobs, caplog):
+    gauge, users = ka.Counter(), weakref.WeakSet()
+
+    async def export():
+        USER.set(Thing())
+        users.add(USER.get())
+        raise KeyError
+
+    jobs.spawn(export(), counter=gauge)
+    await until(lambda: errors(caplog))
+    gc.collect()
+    assert list(users) == []
 
 
 async def test_a_failure_that_was_read_in_time_is_not_logged(jobs, caplog, monkeypatch):

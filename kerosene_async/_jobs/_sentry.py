@@ -1,0 +1,31 @@
+"""Sentry's AsyncioIntegration wraps the coroutine of each task, in a task factory. Jobs get that wrapper too.
+
+Other factories never see a job, because a factory may do anything with the real task that it makes.
+"""
+
+import asyncio
+import functools
+import sys
+from typing import Any
+
+from ._asyncio_private import pretend_loop
+
+INTEGRATION = "sentry_sdk.integrations.asyncio"  # whoever turns it on has imported this module
+
+
+def observed(loop: asyncio.AbstractEventLoop, coro: Any) -> Any:
+    """The coroutine that Sentry would have a task run in place of `coro`."""
+    patch = getattr(sys.modules.get(INTEGRATION), "patch_asyncio", None)
+    get_client = getattr(sys.modules.get("sentry_sdk"), "get_client", None)
+    if patch is None or get_client is None or get_client().get_integration("asyncio") is None:
+        return coro
+    return _wrapper_of(patch)(loop, coro)
+
+
+@functools.cache
+def _wrapper_of(patch: Any) -> Any:
+    """Have Sentry build its factory over one that makes no task, and only returns the coroutine."""
+    with pretend_loop() as loop:
+        loop.set_task_factory(lambda _, coro: coro)
+        patch()
+        return loop.get_task_factory()
