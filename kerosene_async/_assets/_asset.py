@@ -17,7 +17,7 @@ from .._threads._calls import Call
 class State(enum.Enum):
     WAITING = "its handles are in a line"
     LOADING = "it has a job, or a call on the streaming pool"
-    FINISHING = "it has a job that will call `finish`"
+    FINISHING = "it has a job that will call `finish`, or that measures its value"
     READY = "it has its value"
     GONE = "it has left the cache: failed, dropped or unloaded"
 
@@ -51,6 +51,7 @@ class Asset:
         "has_slot",
         "is_abandoned",
         "is_counted",
+        "is_out_of_turn",
         "job",
         "key",
         "needs",
@@ -79,6 +80,7 @@ class Asset:
         self.call: Call | None = None
         self.has_slot = False
         self.is_counted = False  # `progress` is waiting for it
+        self.is_out_of_turn = False  # its level's minimum share started it, ahead of higher ones
         self.is_abandoned = False  # its job was cancelled, because nobody wanted it
         self.value: Any = None
         self.size = 0

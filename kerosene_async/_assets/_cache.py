@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Coroutine, Hashable, Iterator
 from contextvars import Context
 from dataclasses import dataclass
+from itertools import islice
 from types import CoroutineType
 from typing import Any
 
@@ -25,10 +25,12 @@ from .._threads._pool_core import PoolCore
 from ._asset import CURRENT, FINISHING, GONE, LOADING, READY, WAITING, Asset, check_no_circle
 from ._handle import AssetHandle
 from ._loader import Loader, order_within, priority_of_job
+from ._size import sizes_within
 
 HandlesByOwner = dict[Owner | None, dict[AssetHandle[Any], None]]
 
 _CHORES_TIMEOUT = 5.0  # never reached: those jobs await nothing
+_MEASURED_AT_A_TIME = 100  # objects
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +76,7 @@ class Cache:
         self.hits = self.misses = 0
         self._held = held
         self._unheld: OrderedDict[Asset, None] = OrderedDict()  # least recently used first
+        self._measuring: dict[Asset, object] = {}  # each with its final value
         self._chores = owner.with_role(Role.ENGINE)  # which go on while the module stops, for its `stop` hook
         self._context = owner.new_context()
         self._context.run(CURRENT.set, None)
@@ -86,13 +89,13 @@ class Cache:
         parent = CURRENT.get()
         if parent is not None and parent.is_under_way and parent.cache.dispatcher is self.dispatcher:
             check_no_circle(parent, asset)
-            handle._level = parent.rank[0] if priority is None else level_of(priority)
+            level = parent.rank[0] if priority is None else level_of(priority)
             handle._offset = order
             order = order_within(parent.rank[1], order)
             holder = parent.needs
         else:
             parent = None
-            handle._level = default_level() if priority is None else level_of(priority)
+            level = default_level() if priority is None else level_of(priority)
             owner = OWNER.get()
             found = self._held.get(owner)
             holder = (
@@ -103,11 +106,12 @@ class Cache:
         handle._asset = asset
         handle._holder = holder
         handle._parent = parent
+        handle._level = level
         handle._order = order
-        handle._follows = priority is None
         handle._lane = handle._waits = None
         if asset.state is not READY:
             self._ticks = handle._serial = self._ticks + 1
+            handle._set_own_level(level, is_chosen=priority is not None)
             self.loader.add(handle)
             if parent is None or parent.cache is not self:
                 self._count_in(asset)
@@ -197,12 +201,15 @@ class Cache:
         elif asset.recipe.finish is None:
             self._admit(asset, value)
         else:
-            asset.state = FINISHING
-            priority = priority_of_job(asset)
-            name = f"finish {_checks.describe(asset.key)}"
-            # A job for each, so that a frame which is due gets in between any two.
-            asset.job = _spawn.start(self._chores, self._finish(asset, value), priority, name)
-            JobSet(lambda _: self.fail(asset, RuntimeError(f"{name} was cancelled"))).add(asset.job)
+            self._start_finishing(asset, "finish", self._finish(asset, value))
+
+    def _start_finishing(self, asset: Asset, verb: str, work: Coroutine[Any, Any, None]) -> None:
+        """A job for each asset, so that a frame which is due gets in between any two."""
+        asset.state = FINISHING
+        name = f"{verb} {_checks.describe(asset.key)}"
+        context = asset.recipe.context.copy()
+        asset.job = context.run(_spawn.start, self._chores, work, priority_of_job(asset), name)
+        JobSet(lambda _: self.fail(asset, RuntimeError(f"{name} was cancelled"))).add(asset.job)
 
     async def _finish(self, asset: Asset, loaded: object) -> None:
         assert asset.recipe.finish is not None
@@ -214,19 +221,37 @@ class Cache:
             self._admit(asset, value)
 
     def _admit(self, asset: Asset, value: object) -> None:
+        self._measuring[asset] = value
         try:
             size = asset.recipe.size
             if size is None:
-                size = _size_of(value)
+                sizes = sizes_within(asset, value, may_guess=self.budget == math.inf)
+                size = sum(first := list(islice(sizes, _MEASURED_AT_A_TIME)))
+                if len(first) == _MEASURED_AT_A_TIME:
+                    self._start_finishing(asset, "measure", self._measure_rest(asset, size, sizes))
+                    return
             elif callable(size):
-                size = self._call(self._context, size, value)
+                size = self._call(asset.recipe.context, size, value)
             asset.size = self.check_fits(asset, _checks.number(f"the size of {asset}", size, zero=True))
         except Exception as error:
-            self._call_unload(asset, value)
             self.fail(asset, error)
-            return
+        else:
+            self._make_ready(asset)
+
+    async def _measure_rest(self, asset: Asset, size: int, sizes: Iterator[int]) -> None:
+        try:
+            while asset.state is not GONE and (some := list(islice(sizes, _MEASURED_AT_A_TIME))):
+                size += sum(some)
+                await maybe_yield()
+            asset.size = self.check_fits(asset, size)
+        except Exception as error:
+            self.fail(asset, error)
+        if asset.state is not GONE:
+            self._make_ready(asset)
+
+    def _make_ready(self, asset: Asset) -> None:
         del asset.recipe
-        asset.state, asset.value = READY, value
+        asset.state, asset.value = READY, self._measuring.pop(asset)
         self._bytes += asset.size
         if not asset.handles:
             self._ticks = asset.used_at = self._ticks + 1
@@ -247,7 +272,8 @@ class Cache:
     def fail(self, asset: Asset, error: BaseException) -> None:
         if asset.state is GONE:
             return
-        asset.failure = Failure(f"the load of {asset} of {self.owner.label}", error, self.dispatcher.failures)
+        source = f"the load of {asset} of {self.owner.label}"
+        asset.failure = asset.recipe.context.copy().run(Failure, source, error, self.dispatcher.failures)
         asset.failure.seen = self.owner.excuses(error, asset.recipe.context)
         self._failed += 1
         self.drop(asset)
@@ -268,6 +294,8 @@ class Cache:
             handle._parent = None
             handle._end_waits()
         asset.handles.clear()
+        if asset in self._measuring:
+            self._call_unload(asset, self._measuring.pop(asset))
         for need in list(asset.needs):
             need._asset.cache.release(need)
 
@@ -340,14 +368,3 @@ class Cache:
             failed=self._failed,
             evicted=self._evicted,
         )
-
-
-def _size_of(value: Any) -> int:
-    if hasattr(type(value), "get_bytesize") and hasattr(type(value), "get_size"):
-        width, height = value.get_size()  # a pygame Surface, which is no buffer
-        return int(width * height * value.get_bytesize())
-    try:
-        with memoryview(value) as view:
-            return view.nbytes
-    except (TypeError, ValueError, BufferError):
-        return sys.getsizeof(value)

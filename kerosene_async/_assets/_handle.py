@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import numbers
+import weakref
 from asyncio import InvalidStateError
 from collections import Counter
 from collections.abc import Generator
@@ -37,7 +38,7 @@ class _Waits:
 
     def __init__(self) -> None:
         self.latches: dict[Latch, None] = {}
-        self.levels: Counter[int] = Counter()  # how many of their jobs are at each level
+        self.levels: Counter[int] = Counter()  # how many of their jobs lend each level
 
 
 class AssetHandle(Generic[T_co]):
@@ -49,12 +50,14 @@ class AssetHandle(Generic[T_co]):
     __slots__ = (
         "__weakref__",
         "_asset",
+        "_chooser",
         "_follows",
         "_holder",
         "_lane",
         "_level",
         "_offset",
         "_order",
+        "_own_level",
         "_parent",
         "_serial",
         "_waits",
@@ -65,12 +68,15 @@ class AssetHandle(Generic[T_co]):
     _holder: dict[Any, None] | None  # the handles of its scope or its parent; None once it is released
     _parent: Asset | None  # the asset whose load requested it
     _lane: Lane | None  # where it waits for its load to start
-    _level: int
-    _follows: bool  # it was given no priority, and takes that of its parent or of the jobs that await it
+    _level: int  # the best of `_own_level` and those that its waiters lend
     _order: float
     _offset: float  # only with a parent: what is added to that one's order
-    _serial: int
     _waits: _Waits | None
+    # The rest are set only if the asset was not ready when it was requested.
+    _serial: int
+    _own_level: int
+    _follows: bool  # it was given no priority, so a change in that of its parent or its waiter reaches it
+    _chooser: weakref.ref[Any] | None  # the job that gave it a priority, and therefore lends it none
 
     def __repr__(self) -> str:
         asset = self._asset
@@ -98,8 +104,12 @@ class AssetHandle(Generic[T_co]):
 
     @property
     def failed(self) -> bool:
-        """Whether its load has failed. `value` then raises the error."""
-        return self._asset.failure is not None and self._holder is not None
+        """Whether its load has failed. `value` then raises the error. True counts as seeing the failure."""
+        failure = self._asset.failure
+        if failure is None or self._holder is None:
+            return False
+        failure.seen = True
+        return True
 
     @property
     def value(self) -> T_co:
@@ -122,15 +132,15 @@ class AssetHandle(Generic[T_co]):
 
     @property
     def priority(self) -> Priority:
-        """Can be set at any time. A load has the best priority among its handles."""
+        """Can be set at any time. A load has the best priority among its handles and their waiters."""
         return PRIORITY_OF_LEVEL[self._level]
 
     @priority.setter
     def priority(self, priority: Priority) -> None:
         level = level_of(priority)
         self._asset.cache.dispatcher.check_thread("change the priority of an asset")
-        self._follows = False
-        self._asset.cache.loader.move(self, level, self._order)
+        self._set_own_level(level, is_chosen=True)
+        self._move(self._order)
 
     @property
     def order(self) -> float:
@@ -169,33 +179,49 @@ class AssetHandle(Generic[T_co]):
         cache = asset.cache
         cache.dispatcher.check_thread("await an asset")
         parent = CURRENT.get()
-        if parent is not None and parent is not self._parent and parent.is_under_way:
+        if (
+            parent is not None
+            and parent.is_under_way
+            and parent.needs.keys().isdisjoint(asset.handles.keys())
+        ):
             # A load awaits a handle that it was given. That could wait for ever for the load's own slot.
             cache.hold(asset, None, 0)
         latch = Latch()
         waits = self._waits = self._waits or _Waits()
         waits.latches[latch] = None
-        counted_at: int | None = None
+        job = _spawn.users_job()
+        lent: int | None = None
 
-        def set_level(level: int) -> None:
-            nonlocal counted_at
-            is_first = counted_at is None
-            if counted_at is not None:
-                waits.levels[counted_at] -= 1
-            waits.levels[level] += 1
-            counted_at = level
-            # To begin a wait never lowers a request. A change of the job's priority can.
-            if self._follows and not (is_first and level > self._level):
-                cache.loader.move(self, min(+waits.levels), self._order)
+        def lend(level: int) -> None:
+            nonlocal lent
+            if lent is not None:
+                waits.levels[lent] -= 1
+                if self._follows and self._parent is None:
+                    self._own_level = level  # so a job can lower what it waits for, along with itself
+            lent = None if self._chooser is not None and self._chooser() is job else level
+            if lent is not None:
+                waits.levels[lent] += 1
+            self._move(self._order)
 
-        follows = self._follows and self._parent is None and _spawn.users_job() is not None
         try:
-            with following_caller(None, set_level) if follows else contextlib.nullcontext():
+            with contextlib.nullcontext() if job is None else following_caller(None, lend):
                 await latch.wait()
         finally:
             del waits.latches[latch]
-            if counted_at is not None:
-                waits.levels[counted_at] -= 1
+            if lent is not None:
+                waits.levels[lent] -= 1
+                self._move(self._order)
+
+    def _set_own_level(self, level: int, *, is_chosen: bool) -> None:
+        job = _spawn.users_job() if is_chosen else None
+        self._own_level = level
+        self._follows = not is_chosen
+        self._chooser = None if job is None else weakref.ref(job)
+
+    def _move(self, order: float) -> None:
+        """Put it in the place that `order` and the best of its levels give it."""
+        loans = () if self._waits is None else +self._waits.levels
+        self._asset.cache.loader.move(self, min([self._own_level, *loans]), order)
 
     def _end_waits(self) -> None:
         if self._waits is not None:

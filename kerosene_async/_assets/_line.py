@@ -10,6 +10,7 @@ from typing import Any
 from .._jobs._priority import Priority
 from .._jobs._queue import level_of
 
+RANK = attrgetter("_level", "_order", "_serial")
 _ORDER = attrgetter("_order")
 _SERIAL = attrgetter("_serial")
 _PLACE = attrgetter("_order", "_serial")
@@ -34,6 +35,9 @@ class Lane:
         self._cutoff = math.inf
         self._moves = 0  # since the last `first`
         self.ranked: list[Any] | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self._members)
 
     def add(self, handle: Any) -> None:
         self._members[handle] = None
@@ -86,3 +90,29 @@ class Line:
             if (handle := lane.first()) is not None:
                 return handle
         return None
+
+
+class Rota:
+    """Chooses among lines by the rule of all lines: each level that waits gets `share` of the turns."""
+
+    __slots__ = ("_credits", "_share", "lines")
+
+    def __init__(self, lines: list[Line], share: float) -> None:
+        self.lines = lines
+        self._share = share
+        self._credits = dict.fromkeys(lines[0].lanes, 0.0)
+
+    def best(self) -> Any:
+        return min(filter(None, [line.first() for line in self.lines]), key=RANK, default=None)
+
+    def take_turn(self, best: Any) -> Any:
+        """The handle that starts now: `best`, unless a level that was passed over has earned a turn."""
+        credits = self._credits
+        for level in credits:
+            is_passed_over = level != best._level and any(line.lanes[level] for line in self.lines)
+            credits[level] = credits[level] + self._share if is_passed_over else 0.0
+        owed = max(credits, key=credits.__getitem__)
+        if credits[owed] < 1:
+            return best
+        credits[owed] -= 1
+        return min(filter(None, [line.lanes[owed].first() for line in self.lines]), key=RANK)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import heapq
 from collections.abc import Callable, Coroutine
-from operator import attrgetter
 from typing import Any, Protocol
 
 from .. import _checks
@@ -18,11 +17,10 @@ from .._jobs._priority import Priority
 from .._jobs._queue import PRIORITY_OF_LEVEL
 from .._threads._calls import fit_for_await
 from .._threads._pool_core import PoolCore
-from ._asset import FINISHING, LOADING, WAITING, Asset
+from ._asset import FINISHING, LOADING, READY, WAITING, Asset
 from ._handle import AssetHandle
-from ._line import Line
+from ._line import RANK, Line, Rota
 
-_RANK = attrgetter("_level", "_order", "_serial")
 _MOST_ON_THE_POOL = 64  # keeps the workers fed for a frame, and bounds the cost of putting them in order
 
 
@@ -48,6 +46,10 @@ class Loader:
         self._free_slots = limit
         self._top = Line()
         self._nested = Line()  # what loads have requested, which needs no slot
+        share = owner.dispatcher.policy.minimum.share
+        self._with_a_slot = Rota([self._nested, self._top], share)
+        self._with_no_slot = Rota([self._nested], share)
+        self._recalled = 0  # so many starts only make up for recalls, and are no turns
         self._calls = 0
         self._queued: dict[Asset, int] = {}  # calls that may not have started, oldest first, with their level
         self._changed: dict[Asset, None] = {}  # under way, and their handles have changed
@@ -66,7 +68,7 @@ class Loader:
         else:
             self._changed[handle._asset] = None
             if handle._asset.ranks is not None:
-                heapq.heappush(handle._asset.ranks, (_RANK(handle), handle))
+                heapq.heappush(handle._asset.ranks, (RANK(handle), handle))
         self.review()
 
     def remove(self, handle: AssetHandle[Any]) -> None:
@@ -123,16 +125,22 @@ class Loader:
         elif self._needs_review:
             self._put_calls_in_order()
             self._needs_review = False
-        elif (handle := self._next()) is not None:
-            self._start(handle._asset)
         else:
-            return False
+            return self._start_next()
         return True
 
-    def _next(self) -> AssetHandle[Any] | None:
-        if self._calls >= _MOST_ON_THE_POOL:
-            return None
-        return _best([self._nested, self._top] if self._free_slots else [self._nested])
+    def _start_next(self) -> bool:
+        rota = self._with_a_slot if self._free_slots else self._with_no_slot
+        if self._calls >= _MOST_ON_THE_POOL or (best := rota.best()) is None:
+            return False
+        if self._recalled:
+            self._recalled -= 1
+            handle = best
+        else:
+            handle = rota.take_turn(best)
+        handle._asset.is_out_of_turn = handle is not best
+        self._start(handle._asset)
+        return True
 
     def _wait_again(self, asset: Asset) -> None:
         self.end(asset)
@@ -142,14 +150,19 @@ class Loader:
 
     def _put_calls_in_order(self) -> None:
         """The pool knows only priorities, so calls that should no longer be next are taken back from it."""
-        if not self._queued:
+        in_turn = {
+            asset: level
+            for asset, level in self._queued.items()
+            if not asset.is_out_of_turn or asset.rank[0] != level
+        }
+        if not in_turn:
             return
-        ranks = [asset.rank for asset in self._queued]
-        if (waiting := _best([self._nested, self._top])) is not None:
-            ranks.append(_RANK(waiting))
-        if ranks != sorted(ranks) or any(asset.rank[0] != level for asset, level in self._queued.items()):
-            for asset in reversed(list(self._queued)):  # or a worker could take one from the middle
-                self.recall(asset)
+        ranks = [asset.rank for asset in in_turn]
+        if (waiting := self._with_a_slot.best()) is not None:
+            ranks.append(RANK(waiting))
+        if ranks != sorted(ranks) or any(asset.rank[0] != level for asset, level in in_turn.items()):
+            for asset in reversed(in_turn):  # or a worker could take one from the middle
+                self._recalled += self.recall(asset)
 
     def _follow_handles(self, asset: Asset) -> None:
         if not asset.is_under_way:
@@ -164,9 +177,10 @@ class Loader:
         if asset.job is not None:
             asset.job.priority = priority_of_job(asset)
         for need in asset.needs:
-            need._asset.cache.loader.move(
-                need, level if need._follows else need._level, order_within(order, need._offset)
-            )
+            if need._asset.state is not READY:
+                if need._follows:
+                    need._own_level = level
+                need._move(order_within(order, need._offset))
 
     def _abandon(self, asset: Asset) -> None:
         """Cancel an async load that nobody wants. A call cannot be stopped, so its value is cached."""
@@ -182,7 +196,7 @@ class Loader:
         for handle in asset.handles:
             self.leave_line(handle)
         asset.state = LOADING
-        asset.rank = min(map(_RANK, asset.handles))
+        asset.rank = min(map(RANK, asset.handles))
         asset.has_slot = not asset.dependents()
         self._free_slots -= asset.has_slot
         recipe, priority = asset.recipe, PRIORITY_OF_LEVEL[asset.rank[0]]
@@ -282,14 +296,10 @@ def _best_rank(asset: Asset) -> tuple[int, float, int]:
     """From a heap, since a crowd of jobs may request and release one asset in turn."""
     ranks = asset.ranks
     if ranks is None or len(ranks) > 2 * len(asset.handles):
-        ranks = asset.ranks = [(_RANK(handle), handle) for handle in asset.handles]
+        ranks = asset.ranks = [(RANK(handle), handle) for handle in asset.handles]
         heapq.heapify(ranks)
     while True:
         rank, handle = ranks[0]
-        if handle in asset.handles and rank == _RANK(handle):
+        if handle in asset.handles and rank == RANK(handle):
             return rank
         heapq.heappop(ranks)
-
-
-def _best(lines: list[Line]) -> AssetHandle[Any] | None:
-    return min(filter(None, [line.first() for line in lines]), key=_RANK, default=None)

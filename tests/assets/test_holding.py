@@ -144,7 +144,7 @@ async def test_a_grace_sees_waiting_loads_through():
         assert job.result() == disk.unloads == list("abc")
 
 
-async def test_the_console_lists_every_cache_unless_a_module_has_the_name():
+async def test_the_console_lists_every_cache():
     async with testing.engine(world) as engine:
         ctx, execute = engine.get(world), engine.console.execute
         assert await execute("assets") == "No asset caches."
@@ -154,10 +154,6 @@ async def test_the_console_lists_every_cache_unless_a_module_has_the_name():
             _, first, second = (await execute("assets")).splitlines()
             assert first.split()[:5] == ["world", "2.0", "KiB", "1.0", "KiB"]
             assert second.startswith("world-level")
-            scope.command("Assets", lambda: "mine")
-            assert await execute("assets") == "mine"
-            with pytest.raises(ValueError, match="belongs to module 'world'"):
-                ctx.command("assets", lambda: None)
         assert len((await execute("assets")).splitlines()) == 2
 
 
@@ -185,11 +181,3 @@ async def test_what_a_scene_requests_for_the_load_that_starts_it_needs_no_slot()
         handle = assets.request("room", ctx.start, room, size=1)
         await engine.settle()
         assert handle.ready
-
-
-@pytest.mark.parametrize("depth", [8, 32])
-async def test_a_pygame_surface_counts_as_its_pixels(depth):
-    pygame = pytest.importorskip("pygame")
-    async with opened(2**30) as (_, _, assets):
-        surface = await assets.request("sky", pygame.Surface, (1024, 512), 0, depth)
-        assert (assets.stats().bytes, surface.get_locked()) == (1024 * 512 * depth // 8, False)

@@ -1,8 +1,12 @@
 """What loads, when and where."""
 
 import asyncio
+import contextlib
+import contextvars
 import copy
 import functools
+import gc
+import itertools
 import random
 import threading
 import time
@@ -236,3 +240,113 @@ async def test_a_partial_of_an_async_callable_runs_as_a_job():
 
     async with opened() as (_, _, assets):
         assert await assets.request("a", functools.partial(Reader(), "a")) == "a"
+
+
+@pytest.mark.parametrize("wait", [lambda handle: handle, asyncio.shield], ids=["await", "shield"])
+async def test_a_load_borrows_from_a_waiter_that_did_not_choose_its_priority(wait):
+    async with opened() as (engine, ctx, assets):
+        disk, handles = Disk(assets), []
+
+        async def want(*, chooses):
+            if chooses:
+                handles.append(disk.request("a", disk.gated, priority=LOW))
+            await (handles[0] if chooses else wait(handles[0]))
+
+        chooser = ctx.spawn(want(chooses=True), priority=HIGH)
+        await engine.settle()
+        assert handles[0].priority is LOW
+        ctx.spawn(want(chooses=False), priority=HIGH)
+        await engine.settle()
+        assert handles[0].priority is HIGH
+        disk.gates["a"].set()
+        assert await chooser is None
+
+
+async def test_a_loan_to_a_load_ends_with_the_wait():
+    async with opened() as (engine, ctx, assets):
+        disk = Disk(assets)
+        handle = disk.request("a", disk.gated, priority=LOW)
+
+        async def want():
+            await handle
+
+        waiter = ctx.spawn(want(), priority=HIGH)
+        await engine.settle()
+        assert handle.priority is HIGH
+        waiter.cancel()
+        await engine.settle()
+        assert handle.priority is LOW
+        handle.release()
+
+
+@pytest.mark.parametrize(("share", "place"), [(0.125, 7), (0, 50)])
+@pytest.mark.parametrize("has_dependencies", [False, True])
+async def test_a_low_load_gets_the_minimum_share_of_the_starts(share, place, has_dependencies):
+    async with opened(limit=1, minimum_share=share) as (engine, _, assets):
+        disk = Disk(assets)
+        disk.request("low", priority=LOW)
+        for key in range(50):
+            disk.request(key, *(disk.holding, f"part {key}") * has_dependencies, priority=HIGH)
+        await engine.settle()
+        assert [key for key in disk.loads if "part" not in str(key)].index("low") == place
+
+
+@pytest.mark.parametrize("backlog", [2, 50])
+async def test_a_low_load_ends_beside_high_ones_that_never_do(backlog):
+    async with opened(workers=1) as (_, ctx, assets):
+        keys, low = itertools.count(), []
+
+        async def stream():
+            while not (low and low[0].ready) and (key := next(keys)) < 2000:
+                if key == backlog:
+                    low.append(assets.request("low", str, priority=LOW))
+                with assets.request(key, time.sleep, 0.0005, size=0, order=-key) as handle:
+                    await handle
+
+        streams = [ctx.spawn(stream(), priority=HIGH) for _ in range(backlog)]
+        await asyncio.gather(*streams)
+        assert next(keys) < 2000
+
+
+async def test_a_load_that_polls_a_handle_holds_it_once():
+    async with opened() as (_, _, assets):
+        disk = Disk(assets)
+
+        async def poll():
+            for _ in range(20):
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(0):
+                        await given
+            return sum(type(each) is ka.AssetHandle and "'given'" in repr(each) for each in gc.get_objects())
+
+        given = disk.request("given", disk.gated)
+        assert await assets.request("poller", poll) == 2
+        disk.gates["given"].set()
+
+
+async def test_a_failure_that_was_seen_through_failed_is_not_logged(caplog):
+    async with opened() as (engine, _, assets):
+        handle = assets.request("a", int, "not a number")
+        await engine.settle()
+        assert handle.failed
+    assert not caplog.records
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+async def test_each_load_runs_in_the_context_of_its_own_request(workers):
+    user, seen = contextvars.ContextVar("user"), []
+
+    def note(name):
+        seen.append(user.get() == name)
+        return name
+
+    async def load(name):
+        return note(name)
+
+    async with opened(limit=1, workers=workers) as (_, _, assets):
+        handles = []
+        for name, fn in zip("abcd", (note, note, load, load), strict=True):
+            user.set(name)
+            handles.append(assets.request(name, fn, name, finish=note, size=lambda name: len(note(name))))
+        await asyncio.gather(*handles)
+    assert seen == [True] * 12
