@@ -86,7 +86,7 @@ class Loading(ka.Game):
         self.delays: list[float] = []
 
     async def setup(self, ctx: ka.Ctx) -> None:
-        ctx.spawn(self.heartbeat(), priority=ka.Priority.HIGH)
+        ctx.service("heartbeat", self.heartbeat(), priority=ka.Priority.HIGH)
         ctx.service("load", self.load(ctx))  # a service, so that a bug in the load ends the program
 
     async def load(self, ctx: ka.Ctx) -> None:

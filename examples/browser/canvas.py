@@ -73,9 +73,6 @@ class Screen(Inputs):
         self._use("white")
         self._pen.fillText(text, at.real, at.imag)
 
-    def show(self) -> None:
-        """The page paints by itself when the frame has ended."""
-
 
 def _key_of(event: Any) -> str:
     return event.key.lower().removeprefix("arrow")

@@ -17,8 +17,8 @@ class Chores(ka.Module):
     def toggle(self) -> None:
         if self._scope is None:
             self._scope = self._ctx.scope("busy")
-            for _ in range(JOBS):
-                self._scope.spawn(self._add_up(), priority=ka.Priority.LOW)
+            for number in range(JOBS):
+                self._scope.service(f"chore {number}", self._add_up(), priority=ka.Priority.LOW)
         else:
             self._scope.close()
             self._scope = None

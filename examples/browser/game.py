@@ -117,7 +117,6 @@ class Starcatcher(ka.Game):
         screen.circle(self.ship + 5 - 2j, 6, "#2f6fd0")
         screen.text(f"Stars: {self.score}    {'Paused' if self.clock.paused else self.status}", 14 + 12j)
         screen.text(HELP, complex(14, HEIGHT - 28))
-        screen.show()
 
 
 if __name__ == "__main__":

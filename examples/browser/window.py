@@ -47,5 +47,5 @@ class Screen(Inputs):
     def text(self, text: str, at: complex) -> None:
         self._surface.blit(self._font.render(text, True, "white"), (at.real, at.imag))
 
-    def show(self) -> None:
+    async def present(self, frame: ka.Frame) -> None:
         pygame.display.flip()

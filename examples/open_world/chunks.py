@@ -21,7 +21,7 @@ class Chunks:
         for key, distance in wanted.items():
             if key not in self.held:
                 self.held[key] = self._assets.request(
-                    key, self._load, key, size=Chunk.weigh, priority=ka.Priority.MEDIUM, order=distance
+                    key, self._load, key, priority=ka.Priority.MEDIUM, order=distance
                 )
             elif not self.held[key].ready:
                 self.held[key].order = distance

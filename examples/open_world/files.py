@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import reprlib
 import time
 from pathlib import Path
 
@@ -35,7 +36,8 @@ def read(path: Path) -> frozenset[Cell]:
     except OSError as error:
         raise SaveError(f"Cannot read {path.name}: {error.strerror}") from error
     except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
-        raise SaveError(f"Cannot read {path.name}: it is damaged") from error
+        cause = error if content.strip() else "it is empty"
+        raise SaveError(f"Cannot read {path.name}: it is not JSON ({cause})") from error
     except ValueError as error:
         raise SaveError(f"Cannot read {path.name}: {error}") from error
 
@@ -67,12 +69,16 @@ def _replace(draft: Path, path: Path) -> None:
 
 
 def _parse(data: object) -> frozenset[Cell]:
-    match data:
-        case {"version": int(version)} if version != VERSION:
-            raise ValueError(f"it has format version {version}, and this game reads version {VERSION}")
-        case {"version": int(), "cells": list(cells)} if all(map(_is_cell, cells)):
-            return frozenset((x, y) for x, y in cells)
-    raise ValueError("it is damaged")
+    if not isinstance(data, dict) or not isinstance(version := data.get("version"), int):
+        raise ValueError("'version' is missing, or is not a whole number")
+    if version != VERSION:
+        raise ValueError(f"it has format version {version}, and this game reads version {VERSION}")
+    if not isinstance(cells := data.get("cells"), list):
+        raise ValueError("'cells' is missing, or is not a list")
+    for number, cell in enumerate(cells, 1):
+        if not _is_cell(cell):
+            raise ValueError(f"cell {number} is {reprlib.repr(cell)}, not a column and a row of the world")
+    return frozenset((x, y) for x, y in cells)
 
 
 def _is_cell(data: object) -> bool:

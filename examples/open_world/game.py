@@ -11,8 +11,6 @@ from .window import Window
 
 
 class OpenWorld(ka.Game):
-    """Run it with `vsync=True`, so that the window is flipped after every scene has drawn."""
-
     name = "open-world"
 
     def __init__(self, folder: Path, first_scene: ka.Scene) -> None:

@@ -24,12 +24,12 @@ BALLOON, LANTERN = Look("balloon"), Look("lantern")
 
 
 def request_material(assets: ka.Assets, look: Look) -> ka.AssetHandle[Material]:
-    return assets.request(look, _load_material, assets, look, size=lambda made: 2 * art.weigh(made.right))
+    return assets.request(look, _load_material, assets, look)
 
 
 async def _load_material(assets: ka.Assets, look: Look) -> Material:
     body, shadow = (
-        assets.request(name, art.paint_texture, name, size=art.weigh, finish=pygame.Surface.convert_alpha)
+        assets.request(name, art.paint_texture, name, finish=pygame.Surface.convert_alpha)
         for name in (look.texture, "shadow")
     )
     return mix(await body, look.tint, await shadow)

@@ -17,7 +17,7 @@ from .rules import TOWERS, WAVES
 from .simulation import Simulation
 from .stage import Stage
 from .view import View
-from .window import FlipAfterDrawing, FlipAtRefresh, Window
+from .window import Window
 from .world import World
 
 log = logging.getLogger("tower_defence")
@@ -35,8 +35,7 @@ class TowerDefence(ka.Game):
         self.save, self.autoplay, self.vsync = save, autoplay, vsync
 
     def modules(self) -> list[AbstractAsyncContextManager[Any]]:
-        modules = Window(vsync=self.vsync), Stage(), Simulation(), Campaign(), Controls(), View(), Hud()
-        return [*modules, FlipAtRefresh() if self.vsync else FlipAfterDrawing()]
+        return [Window(vsync=self.vsync), Stage(), Simulation(), Campaign(), Controls(), View(), Hud()]
 
     async def setup(self, ctx: ka.Ctx) -> None:
         self._stage, self._simulation, self._campaign = ctx.get(Stage), ctx.get(Simulation), ctx.get(Campaign)
@@ -52,7 +51,7 @@ class TowerDefence(ka.Game):
         ctx.command("build", self.build)
 
     async def shutdown(self, ctx: ka.Ctx) -> None:
-        """Runs after Esc, Ctrl-C and SIGTERM alike. The ticker has halted, so the world is ours to read."""
+        """Runs after Esc, Ctrl-C and a signal alike. The ticker has halted, so the world is ours to read."""
         if self.save is not None:
             try:
                 await ctx.streaming.run(saves.write, self.save, self._simulation.world.progress())

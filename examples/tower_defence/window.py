@@ -35,24 +35,11 @@ class Window(ka.Module):
         self.screen = _open_screen(vsync=self._wants_vsync and not self.headless)
         pygame.display.set_caption("Lantern Keep")  # last, since a failed request for vsync resets it
 
-    async def stop(self, ctx: ka.Ctx) -> None:
-        pygame.display.quit()
-
-
-class FlipAtRefresh(ka.Module):
-    name = "flip"
-
     async def present(self, frame: ka.Frame) -> None:
         pygame.display.flip()
 
-
-class FlipAfterDrawing(ka.Module):
-    """The last module in an engine without vsync, since such an engine never calls `present`."""
-
-    name = "flip"
-
-    async def render(self, frame: ka.Frame) -> None:
-        pygame.display.flip()
+    async def stop(self, ctx: ka.Ctx) -> None:
+        pygame.display.quit()
 
 
 def _open_screen(*, vsync: bool) -> pygame.Surface:

@@ -19,23 +19,31 @@ OLD, NEW = frozenset({(1, -2)}), frozenset({(1, -2), (3, 4)})
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (b"", "damaged"),
-        (b'{"version": 1, "cel', "damaged"),
-        (b"\xff\xfe\xfd", "damaged"),
-        (b"[" * 50_000, "damaged"),
-        (b"[]", "damaged"),
-        (b'{"version": 1, "cells": [[1]]}', "damaged"),
-        (b'{"version": 1, "cells": [[1, NaN]]}', "damaged"),
-        (b'{"version": 1, "cells": [[1, 10000000000000000]]}', "damaged"),
+        (b"", "it is empty"),
+        (b'{"version": 1,\n"cel', "not JSON.*line 2 column 1"),
+        (b"\xff\xfe\xfd", "not JSON.*decode"),
+        (b"[" * 50_000, "not JSON"),
+        (b"[]", "'version' is missing"),
+        (b'{"version": 1}', "'cells' is missing"),
+        (b'{"version": 1, "cells": [[0, 0], [1]]}', r"cell 2 is \[1\]"),
+        (b'{"version": 1, "cells": [[1, NaN]]}', r"cell 1 is \[1, nan\]"),
+        (b'{"version": 1, "cells": [[1, 10000000000000000]]}', "cell 1 .* of the world"),
         (b" " * 200_000, "too large"),
         (b'{"version": 2}', "version 2, and this game reads version 1"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_bad_file_is_named_with_its_cause(tmp_path, content, cause):
     (path := tmp_path / "a.json").write_bytes(content)
     with pytest.raises(files.SaveError, match=f"a.json.*{cause}"):
         files.read(path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_save_of_version_1_opens_whole_however_an_editor_wrote_it(tmp_path, encoding):
+    text = '{\r\n\t"cells": [[1, -2], [3, 4]],\r\n\t"version": 1\r\n}\r\n'
+    (path := tmp_path / "a.json").write_bytes(text.encode(encoding))
+    assert files.read(path) == NEW
 
 
 def test_a_crash_in_mid_write_leaves_the_old_file(tmp_path):
