@@ -13,6 +13,7 @@ from .. import _checks, _time
 from .._errors import ClosedError, QueueFullError
 from .._jobs._owner import Owner, Role
 from .._threads._lateness import wait_on_time
+from .._threads._mail_queue import MailQueue
 from .._threads._managed import StopToken, ThreadSet, request_stop
 from .._threads._meter import Meter
 from .._threads._reply import Reply, Request
@@ -128,7 +129,17 @@ class ThreadTicker(Ticker):
     def _start(self, threads: ThreadSet) -> None:
         self._wake = threading.Event()
         self._wake_server = self._wake.set
+        self._mail: MailQueue = self._dispatcher.locals[MailQueue]
         _, self._token = threads.start(f"kerosene-{self.name}", self._run, self._crash)
+
+    def _serve(self) -> None:
+        if self._calls:
+            with self._mail.holding_unloads():
+                super()._serve()
+
+    def _tick(self, dt: float) -> None:
+        with self._mail.holding_unloads():
+            super()._tick(dt)
 
     def _run(self, token: StopToken) -> None:
         self._server = threading.get_ident()

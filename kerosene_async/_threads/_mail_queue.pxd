@@ -9,7 +9,8 @@ cdef class MailQueue:
     cdef readonly double seconds
     cdef readonly set loaded, known
     cdef public object may_deliver
-    cdef object _ids, _once_handled, _room
+    cdef object _ids, _once_handled, _room, _held, _tick_waker
+    cdef set _ticks
     cdef dict _handlers, _routes, _types_by_owner
     cdef Py_ssize_t _blocked, _dropped, _owed
     cdef long long _taken

@@ -9,7 +9,7 @@ import math
 import threading
 import weakref
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import Context
 from dataclasses import dataclass
 from typing import Any
@@ -22,7 +22,7 @@ from .._jobs._dispatcher import Dispatcher
 from .._jobs._owner import Owner
 from ..memory import _tags
 from ._meter import Meter
-from ._reply import Request
+from ._reply import Reply, Request
 from ._waker import LoopWaker
 
 CAPACITY = 16_384
@@ -65,6 +65,13 @@ class MailStats:
     per_second: float
 
 
+class Unload(Request):
+    """A call of `on_unload`, which waits for the ticks that were under way when its object was hidden."""
+
+    __slots__ = ("ticks",)
+    ticks: set[object] | None  # None once it has waited
+
+
 class MailQueue:
     """Senders append to `queue` with no lock. Only the main thread takes from it, until it is closed."""
 
@@ -99,7 +106,12 @@ class MailQueue:
         self._blocked = 0  # senders that wait for room; guarded by `_room`
         self._delivering = False
         self._dropped = 0
+        self._ticks: set[object] = set()  # one entry for each that is under way on a ticker's thread
+        self._held: deque[Unload] = deque()  # delivered, and waiting for ticks; only the main thread adds
+        self._tick_waker = LoopWaker(dispatcher.loop, self._release_unloads)
         self.add_handler(Request, dispatcher.root, self._answer)
+        self.add_handler(Unload, dispatcher.root, self._answer_or_hold)
+        dispatcher.locals[MailQueue] = self
 
     def register(self) -> int:
         id = next(self._ids)
@@ -142,19 +154,57 @@ class MailQueue:
         route = self._routes[kind] = next(filter(None, map(self._handlers.get, kind.__mro__)), None)
         return route
 
-    def send(self, message: object, about: int | None, *, urgent: bool = False) -> None:
-        """Queue a message. One that is `urgent` is a clean-up, and is taken even when the queue is full."""
+    def send(self, message: object, about: int | None) -> None:
+        """Queue a message. An `Unload` is taken even when the queue is full: its object is hidden already."""
         # The main thread cannot be slowed down by a full queue, as a worker is. So while a backlog lasts it
         # has room of its own, and each frame handles as many messages as it has sent since the last.
         cannot_wait = self.behind and threading.get_ident() == self.thread
-        if urgent and isinstance(message, Request):
-            message.is_clean_up = True
-        elif len(self.queue) >= self.capacity * (2 if cannot_wait else 1):
+        if len(self.queue) >= self.capacity * (2 if cannot_wait else 1) and type(message) is not Unload:
             self._wait_for_room()
         if cannot_wait and not self._delivering:
             self._owed += 1
         self.queue.append((message, about))
         self.announce()
+
+    def send_unload(self, owner: Owner, on_unload: Callable[[Any], object], obj: object) -> None:
+        """Any thread, once `obj` is hidden: a tick that begins after this cannot find it."""
+        unload = Unload(owner, on_unload, (obj,), Reply(None, self.deliver))
+        unload.ticks = self._ticks.copy()
+        self.send(unload, None)
+
+    @contextlib.contextmanager
+    def holding_unloads(self) -> Iterator[None]:
+        """For a ticker's thread, around a tick or its calls.
+
+        The ticker (1) takes its entry out, then (2) looks at `_held`. The main thread (a) adds to `_held`,
+        then (b) looks at the entries. So if 2 misses an unload, b sees that the tick has ended.
+        """
+        tick = object()
+        self._ticks.add(tick)
+        try:
+            yield
+        finally:
+            self._ticks.discard(tick)
+            if self._held:
+                self._tick_waker.wake()
+
+    def _answer_or_hold(self, unload: Unload) -> None:
+        if unload.ticks is None or (not self._held and unload.ticks.isdisjoint(self._ticks)):
+            self._answer(unload)
+        else:
+            self._held.append(unload)
+            self._tick_waker.wake()
+
+    def _release_unloads(self) -> None:
+        """Put those whose ticks have ended back at the front of the queue, in order."""
+        released = []
+        while self._held and self._ticks.isdisjoint(self._held[0].ticks or ()):
+            self._held[0].ticks = None
+            released.append(self._held.popleft())
+        if released:
+            self.queue.extendleft(reversed(released))
+            self._taken -= len(released)
+            self.waker.wake()
 
     def announce(self) -> None:
         """See to it that what has just been queued is delivered or refused."""
@@ -311,10 +361,15 @@ class MailQueue:
         self.dispatcher.failures.add_logged(source, error).report()
 
     def close(self) -> None:
+        self._ticks.clear()  # a tick that is still under way has been left behind
+        self._release_unloads()
         self._deliver(len(self.queue), max(self._stop_seconds, _TURN_SECONDS), 0)
+        self.close_undelivered()
+
+    def close_undelivered(self) -> None:
         self.closed = True
         late = self._drop(len(self.queue), _CLOSED)
-        if unheard := [message for message in late if not isinstance(message, Request)]:
+        if unheard := [message for message in late if type(message) is not Request]:  # a caller gets an error
             log.warning("the stop dropped mail that came after its last delivery: %s", _summary(unheard))
 
     def _drop(self, count: int, reason: str) -> list[object]:
@@ -353,7 +408,7 @@ def _describe(message: object) -> str:
     if not isinstance(message, Request):
         return f"the message {_checks.describe(type(message))!r}"
     named = message.fn if hasattr(message.fn, "__qualname__") else type(message.fn)  # each repr would differ
-    return f"the {'on_unload' if message.is_clean_up else 'call'} {_checks.describe(named)!r}"
+    return f"the {'on_unload' if type(message) is Unload else 'call'} {_checks.describe(named)!r}"
 
 
 def _summary(messages: list[object]) -> str:

@@ -9,7 +9,6 @@ from .. import _checks
 from .._errors import ClosedError
 from .._jobs._owner import Owner
 from ._mail_queue import MailQueue
-from ._reply import Reply, Request
 
 T = TypeVar("T")
 
@@ -49,6 +48,7 @@ class Registry(Generic[T]):
     def unload(self, id: int) -> bool:
         """Hide the object at once, drop mail about it, and have the main thread run `on_unload(obj)`.
 
+        That waits for the ticks which are under way, since they may still hold the object; this does not.
         Return False if it was unloaded already.
         """
         if type(id) is not int:
@@ -57,9 +57,7 @@ class Registry(Generic[T]):
             return False
         obj, on_unload = taken
         if on_unload is not None:
-            request = Request(self._owner, on_unload, (obj,), Reply(None, self._mail.deliver))
-            # Urgent: it is hidden already, so a full mailbox may not lose its clean-up.
-            self._mail.send(request, None, urgent=True)
+            self._mail.send_unload(self._owner, on_unload, obj)
         return True
 
     def _take(self, id: int) -> tuple[T, Callable[[T], object] | None] | None:

@@ -5,8 +5,8 @@ import weakref
 import pytest
 
 import kerosene_async as ka
-from tests.support import errors
-from tests.threads.support import Thing, coroutine_function, fail, hosted, on_thread
+from tests.support import errors, turns, until
+from tests.threads.support import Gate, Thing, coroutine_function, fail, hosted, on_thread
 
 
 async def test_objects_are_found_by_id_and_iterated_oldest_first():
@@ -135,3 +135,51 @@ async def test_misuse_is_refused_at_the_call():
         with pytest.raises(TypeError, match=r"the id that add\(\) returned"):
             registry.unload("a")
         assert len(registry) == 0
+
+
+@pytest.mark.parametrize("busy_in", ["a tick", "a call"])
+async def test_on_unload_waits_for_the_tick_under_way_and_the_main_thread_does_not(busy_in):
+    gate, unloaded = Gate(), []
+    async with hosted() as ctx:
+        registry = ctx.registry()
+        ids = [registry.add(n, unloaded.append) for n in range(100)]
+        ticker = ctx.ticker("physics", gate if busy_in == "a tick" else float, hz=1000)
+        if busy_in == "a call":
+            ticker.call(gate)
+        await until(lambda: gate.entered)
+        for id in ids[:50]:
+            registry.unload(id)
+        assert await ctx.mailbox.call(len, registry) == 50  # other mail passes them
+        await turns(5)
+        assert unloaded == []
+        gate.open()
+        for id in ids[50:]:
+            registry.unload(id)
+        await until(lambda: len(unloaded) == 100)
+    assert unloaded == list(range(100))
+
+
+async def test_on_unload_does_not_wait_for_a_tick_that_began_after_the_unload():
+    first, second, unloaded = Gate(), Gate(), []
+    async with hosted() as ctx:
+        registry = ctx.registry()
+        id = registry.add("body", unloaded.append)
+        ctx.ticker("physics", lambda dt: (second if first.entered else first)(), hz=1000)
+        await until(lambda: first.entered)
+        registry.unload(id)
+        await ctx.mailbox.call(int)
+        first.open()
+        await until(lambda: unloaded and second.entered)
+        second.open()
+    assert unloaded == ["body"]
+
+
+async def test_a_tick_that_is_left_behind_costs_no_object_its_unload(caplog):
+    gate, unloaded = Gate(), []
+    async with hosted(stop_timeout=0.05) as ctx:
+        ctx.registry().add("body", unloaded.append)
+        ctx.ticker("physics", gate, hz=1000)
+        await until(lambda: gate.entered)
+    gate.open()
+    assert unloaded == ["body"]
+    assert "left behind" in errors(caplog)[0].getMessage()
