@@ -7,7 +7,7 @@ import contextlib
 import math
 import signal
 import threading
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine
 from types import FrameType, TracebackType
 from typing import Any, Protocol, Self, cast
 
@@ -20,9 +20,9 @@ from ._jobs._leak import leak
 from ._jobs._resting import resting
 from ._lifecycle._entering_task import log_lost_exit
 from ._loop import clear_loop, new_loop, short_switch_interval
-from ._platform import undone_in_forked_child
 from ._platform._loops import fine_timer
-from ._platform._stops import BREAK_SIGNALS
+from ._platform._stops import hearing_stops, signal_main_thread
+from ._threads._default_executor import DefaultExecutor
 
 
 class _Engine(contextlib.AbstractAsyncContextManager[Any], Protocol):
@@ -52,6 +52,11 @@ class Host:
         self._assembly: Assembly | None = None
         self._outcome: BaseException | None = None  # what ended the engine, until it has been raised
         self._is_interrupted = self._has_given_up = False
+        self._is_signalled = False  # a signal has asked the process to end
+        self._has_returned_false = False
+        self._reminder: threading.Timer | None = None  # of that signal, until the host comes to stop
+        self._is_overdue = False
+        self._executor = DefaultExecutor()
         self._changes = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
@@ -63,14 +68,15 @@ class Host:
             )
         self._prepare(self._attach)
         self._thread = threading.get_ident()
-        self._loop = self._changes.enter_context(contextlib.closing(new_loop()))
+        self._loop = self._changes.enter_context(contextlib.closing(new_loop(self._executor)))
         self._is_open = True
         self._has_started = False
         self._life = self._start_task(self._live())
         try:
             self._changes.enter_context(resting(self._loop))
-            self._changes.enter_context(self._deferred_interrupts())
-            self._changes.enter_context(self._stop_on_break())
+            has_own_handler = signal.getsignal(signal.SIGINT) is not signal.default_int_handler
+            on_interrupt = None if has_own_handler else self._on_interrupt
+            self._changes.enter_context(hearing_stops(on_interrupt, self._on_stop_signal, self._is_stopping))
             self._changes.enter_context(self._watch_endings())
             self._changes.enter_context(fine_timer())
             self._run_until(lambda: self._has_started or self._life.done())
@@ -85,8 +91,11 @@ class Host:
 
         `dt` defaults to the real time since the last tick. Return whether the engine is still running; if
         not, every module has stopped. A fatal error is raised, once, after they have.
+        After SIGTERM or SIGHUP it returns False once, and a further call raises SystemExit.
         """
         self._check_caller("tick()")
+        if self._is_signalled and self._has_returned_false:
+            raise SystemExit  # the host ignores the result, and the signal would never end it
         if dt is not None:
             dt = _checks.number("dt", dt, zero=True)
         budget = _checks.number("budget", budget, zero=True)
@@ -101,7 +110,8 @@ class Host:
             driver.begin_tick(dt, budget)
             self._run_until(is_between_ticks)
         self._finish_if_stopping()
-        return not self._life.done()
+        self._has_returned_false = self._life.done()
+        return not self._has_returned_false
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
@@ -125,14 +135,21 @@ class Host:
             self._finish()
         finally:
             self._finish()  # again, if a plain task's SystemExit has broken out of the loop
-            timeout = 0.0 if self._assembly is None else self._assembly.settings.timeouts.ignoring
-            self._run_until(self._start_task(clear_loop(timeout)).done)
+            self._run_until(self._start_task(clear_loop(self._executor, self._stop_timeout())).done)
+
+    def _stop_timeout(self) -> float:
+        return 0.0 if self._assembly is None else self._assembly.settings.timeouts.ignoring
 
     def _abandon(self) -> None:
-        """After a second Ctrl-C: nothing more of the engine runs, not even as a finaliser."""
+        """After a second Ctrl-C: no job runs again, not even as a finaliser, and threads are told to stop."""
         for task in asyncio.all_tasks(self._loop):
             leak(task)
         if self._assembly is not None:
+            for runner in self._assembly.supervisor.runners:
+                for holdings in runner.holdings.with_scopes():
+                    holdings.tickers.request_stop()
+                    holdings.threads.request_stop()
+            self._assembly.mail.close_undelivered()  # a thread may be waiting for room or a reply
             self._assembly.tools.close()
 
     def _check_caller(self, what: str) -> None:
@@ -183,6 +200,9 @@ class Host:
         if self._assembly is not None:
             cast(TickDriver, self._assembly.driver).loop_runs_since = moment
 
+    def _is_stopping(self) -> bool:
+        return self._assembly is not None and self._assembly.dispatcher.stopping
+
     def _finish_if_stopping(self) -> None:
         if self._assembly is None or not self._assembly.running:
             self._finish()
@@ -194,7 +214,13 @@ class Host:
             self._assembly.dispatcher.policy.release()
         elif not self._life.done():
             self._life.cancel()
-        self._run_until(self._life.done)
+        try:
+            self._run_until(self._life.done)
+        finally:
+            if (reminder := self._reminder) is not None:
+                reminder.cancel()
+                reminder.join()
+                self._reminder, self._is_overdue = None, False
 
     def _raise_outcome(self) -> None:
         error = self._outcome or (KeyboardInterrupt() if self._is_interrupted else None)
@@ -202,46 +228,33 @@ class Host:
         if error is not None:
             raise error
 
-    @contextlib.contextmanager
-    def _stop_on_break(self) -> Iterator[None]:
-        """Unless the host has a handler of its own."""
-
-        def handle(number: int, frame: FrameType | None) -> None:
-            self._engine.stop()
-
-        for number in BREAK_SIGNALS if threading.current_thread() is threading.main_thread() else ():
-            if signal.getsignal(number) is signal.SIG_DFL:
-                signal.signal(number, handle)
-        try:
-            yield
-        finally:
-            for number in BREAK_SIGNALS:
-                if signal.getsignal(number) is handle:
-                    signal.signal(number, signal.SIG_DFL)
-
-    @contextlib.contextmanager
-    def _deferred_interrupts(self) -> Iterator[None]:
+    def _on_interrupt(self, number: int, frame: FrameType | None) -> None:
         """Ctrl-C inside the loop could land in the middle of anything, so the first asks for a stop."""
+        if not self._is_in_loop:
+            raise KeyboardInterrupt
+        if self._is_interrupted:
+            self._has_given_up = True
+            self._loop.stop()  # for a job that takes the exception as its own
+            raise KeyboardInterrupt
+        self._is_interrupted = True
+        self._engine.stop()
 
-        def handle(number: int, frame: FrameType | None) -> None:
-            if not self._is_in_loop:
-                raise KeyboardInterrupt
-            if self._is_interrupted:
-                self._has_given_up = True
-                self._loop.stop()  # for a job that takes the exception as its own
-                raise KeyboardInterrupt
-            self._is_interrupted = True
-            self._engine.stop()
+    def _on_stop_signal(self, number: int, frame: FrameType | None) -> None:
+        """The stop waits for the next tick, so that the host's own update is not saved half done.
 
-        def restore() -> None:
-            if signal.getsignal(signal.SIGINT) is handle:
-                signal.signal(signal.SIGINT, signal.default_int_handler)
+        A host that does not tick within `stop_timeout` gets the signal again, and then SystemExit.
+        """
+        self._is_signalled = True
+        self._engine.stop()
+        if self._is_in_loop or not self._is_open or self._assembly is None:
+            return
+        if self._is_overdue:
+            raise SystemExit
+        if self._reminder is None:
+            self._reminder = threading.Timer(self._stop_timeout(), self._remind, [number])
+            self._reminder.daemon = True
+            self._reminder.start()
 
-        on_main = threading.current_thread() is threading.main_thread()
-        if on_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-            signal.signal(signal.SIGINT, handle)
-        try:
-            with undone_in_forked_child(restore):
-                yield
-        finally:
-            restore()
+    def _remind(self, number: int) -> None:
+        self._is_overdue = True
+        signal_main_thread(number)

@@ -13,6 +13,7 @@ from . import _checks, _time
 from ._jobs._eviction import leave_tasks_behind
 from ._jobs._loop_clock import refine_clock
 from ._platform._loops import LEAST_SWITCH_INTERVAL, fast_loop, wake_for_signals
+from ._threads._default_executor import DefaultExecutor
 
 # Beside a busy Python thread, every loop turn waits this long for the GIL. The default is 5 ms.
 _SWITCH_INTERVAL = max(0.0002, LEAST_SWITCH_INTERVAL)
@@ -36,7 +37,7 @@ def check_loop_factory(factory: LoopFactory | None) -> None:
     _checks.takes("loop_factory", factory)
 
 
-def new_loop(factory: LoopFactory | None = None) -> asyncio.AbstractEventLoop:
+def new_loop(executor: DefaultExecutor, factory: LoopFactory | None = None) -> asyncio.AbstractEventLoop:
     _fill_standard_descriptors()
     loop = fast_loop() if factory is None else factory()
     if not isinstance(loop, asyncio.AbstractEventLoop):
@@ -48,6 +49,7 @@ def new_loop(factory: LoopFactory | None = None) -> asyncio.AbstractEventLoop:
     if loop.is_closed() or loop.is_running():
         state = "closed" if loop.is_closed() else "already running"
         raise ValueError(f"loop_factory returned a loop that is {state}: have it make a new one each time")
+    loop.set_default_executor(executor)
     refine_clock(loop)
     wake_for_signals(loop)
     return loop
@@ -70,8 +72,8 @@ def short_switch_interval() -> Iterator[None]:
         sys.setswitchinterval(usual)
 
 
-async def clear_loop(timeout: float) -> None:
-    """End the plain tasks and async generators as asyncio.run() does, but with a deadline for each step."""
+async def clear_loop(executor: DefaultExecutor, timeout: float) -> None:
+    """End the plain tasks, async generators and threads as asyncio.run() does, but each by a deadline."""
     loop = asyncio.get_running_loop()
     timeout = min(timeout, _time.LONGEST_WAIT)
     await _end_tasks(timeout, ())  # first, since one may be inside a generator
@@ -79,7 +81,7 @@ async def clear_loop(timeout: float) -> None:
     leave_tasks_behind(stubborn, timeout)
     await asyncio.wait([loop.create_task(loop.shutdown_asyncgens())], timeout=timeout)
     await _end_tasks(timeout, stubborn)
-    await loop.shutdown_default_executor()
+    await executor.finish(max(timeout, _LEAST_WAIT))
     leave_tasks_behind(_other_tasks() - stubborn, timeout)
 
 

@@ -7,7 +7,6 @@ import logging
 import os
 import signal
 import sys
-import threading
 import traceback
 from collections.abc import Callable, Iterator
 from types import FrameType
@@ -19,11 +18,13 @@ from ._loop import short_switch_interval
 from ._platform import undone_in_forked_child
 from ._platform._frozen import CTRL_C_ECHO_SECONDS
 from ._platform._loops import fine_timer
-from ._platform._stops import BREAK_SIGNALS, before_forced_end
+from ._platform._stops import before_forced_end, hearing_stops
 
 
 @contextlib.contextmanager
-def own_process(engine: Engine, last_acts: list[Callable[[], object]]) -> Iterator[list[int]]:
+def own_process(
+    engine: Engine, is_stopping: Callable[[], bool], last_acts: list[Callable[[], object]]
+) -> Iterator[list[int]]:
     """Yield the signals received. Each stops the engine; a second Ctrl-C runs `last_acts` and exits."""
     with contextlib.ExitStack() as changes, undone_in_forked_child(changes.close):
         # Or a signal that the child handles would reach the parent's loop.
@@ -31,7 +32,7 @@ def own_process(engine: Engine, last_acts: list[Callable[[], object]]) -> Iterat
         changes.enter_context(_rich_logging())
         changes.enter_context(short_switch_interval())
         changes.enter_context(fine_timer())
-        received = changes.enter_context(_signals(engine.stop, last_acts))
+        received = changes.enter_context(_signals(engine.stop, is_stopping, last_acts))
         has_threads = bool(settings_of(engine).workers)
         with before_forced_end(lambda: stop_without_grace(engine), may_start_thread=has_threads):
             yield received
@@ -63,8 +64,9 @@ def _rich_logging() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _signals(stop: Callable[[], object], last_acts: list[Callable[[], object]]) -> Iterator[list[int]]:
-    """Python handlers, not the loop's: they run even while a job spins without awaiting."""
+def _signals(
+    stop: Callable[[], object], is_stopping: Callable[[], bool], last_acts: list[Callable[[], object]]
+) -> Iterator[list[int]]:
     received: list[int] = []
     times: list[float] = []
 
@@ -86,11 +88,5 @@ def _signals(stop: Callable[[], object], last_acts: list[Callable[[], object]]) 
         received.append(number)
         stop()
 
-    on_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM, *BREAK_SIGNALS) if on_main else ()
-    usual = {number: signal.signal(number, handle) for number in numbers}
-    try:
+    with hearing_stops(handle, handle, is_stopping):
         yield received
-    finally:
-        for number, handler in usual.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)

@@ -22,6 +22,7 @@ from ._loop import LoopFactory, check_loop_factory, clear_loop, new_loop
 from ._module import Module, engine_for
 from ._platform import _browser
 from ._process import own_process
+from ._threads._default_executor import DefaultExecutor
 from ._tools._console import finish_trace, record_trace
 from ._tools._trace import claim
 from ._tools._watchdog import DEFAULT_LIMIT
@@ -59,8 +60,9 @@ def run(
 ) -> None:
     """Run a game, a module or an engine until it stops. Call it outside any event loop.
 
-    It returns after `engine.stop()` or SIGTERM. After Ctrl-C it stops in order and raises KeyboardInterrupt;
-    a second press ends the process at once, and shows where it was. It raises a fatal error or SystemExit.
+    It returns after `engine.stop()`, and after SIGTERM or SIGHUP unless the program handles or ignores that
+    signal. After Ctrl-C it stops in order and raises KeyboardInterrupt; a second press ends the process at
+    once, and shows where it was. It raises a fatal error or SystemExit.
     On Windows it also returns after Ctrl-Break, a closed console, a log-off or a shutdown.
 
     `loop_factory` makes the event loop, which this closes. The default is uvloop, or winloop on Windows.
@@ -109,8 +111,9 @@ def run(
         last_acts.append(session.restore_terminal)
     opened = _attach(engine, tools, last_acts)
     configure(engine, manage_gc=manage_gc, gc_growth=gc_growth)
-    with own_process(engine, last_acts) as received:
-        runner = asyncio.Runner(loop_factory=lambda: new_loop(loop_factory))
+    with own_process(engine, lambda: bool(opened and opened[0].dispatcher.stopping), last_acts) as received:
+        executor = DefaultExecutor()
+        runner = asyncio.Runner(loop_factory=lambda: new_loop(executor, loop_factory))
         loop = runner.get_loop()
         try:
             exit = runner.run(_until_stopped(engine, opened, session))
@@ -119,7 +122,7 @@ def run(
                 if opened:  # it is still running if a plain task's SystemExit has broken out of the loop
                     engine.stop()
                     runner.run(engine.wait_stopped())
-                runner.run(clear_loop(settings_of(engine).timeouts.ignoring))
+                runner.run(clear_loop(executor, settings_of(engine).timeouts.ignoring))
     if exit is not None:
         raise exit
     if signal.SIGINT in received:

@@ -32,7 +32,8 @@ _forking = threading.local()
 def _hold_signals() -> None:
     """A child loses a signal that comes before it has dropped our handler, and then outlives terminate()."""
     if sys.platform != "win32" and _undos:
-        _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM))
+        handled = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, handled)
 
 
 def _release_signals() -> None:

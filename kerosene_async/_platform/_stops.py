@@ -3,13 +3,56 @@
 import contextlib
 import signal
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import Any
 
+from ._forks import undone_in_forked_child
+from ._output import dropping_dead_output
+
+Handler = Callable[[int, FrameType | None], object]
+
 if sys.platform == "win32":
-    BREAK_SIGNALS = (signal.SIGBREAK,)  # Ctrl-Break, which is also how programs there ask for a stop
+    STOP_SIGNALS = (signal.SIGTERM, signal.SIGBREAK)  # Ctrl-Break is how programs there ask for a stop
 else:
-    BREAK_SIGNALS: tuple[signal.Signals, ...] = ()
+    STOP_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
+
+
+@contextlib.contextmanager
+def hearing_stops(
+    on_interrupt: Handler | None, on_stop: Handler, is_stopping: Callable[[], bool]
+) -> Iterator[None]:
+    """On the main thread, handle Ctrl-C, and each of `STOP_SIGNALS` that has its default action.
+
+    They are Python's handlers, not the loop's, so they run even while a job spins without awaiting.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    handlers = {number: on_stop for number in STOP_SIGNALS if signal.getsignal(number) is signal.SIG_DFL}
+    if on_interrupt is not None:
+        handlers[signal.SIGINT] = on_interrupt
+    usual = {number: signal.signal(number, handler) for number, handler in handlers.items()}
+
+    def restore() -> None:
+        for number, handler in usual.items():
+            if signal.getsignal(number) is handlers[number]:  # otherwise the program has set its own since
+                signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+    try:
+        with undone_in_forked_child(restore), dropping_dead_output(is_stopping):
+            yield
+    finally:
+        restore()
+
+
+def signal_main_thread(number: int) -> None:
+    """From another thread. Except on Windows, this also interrupts a call in which the main thread waits."""
+    if sys.platform == "win32":
+        signal.raise_signal(number)
+    else:
+        signal.pthread_kill(threading.main_thread().ident or 0, number)
 
 
 def before_forced_end(
