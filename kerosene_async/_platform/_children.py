@@ -1,12 +1,14 @@
 """Worker processes: their signals, their priority, and how they end."""
 
 import contextlib
+import functools
 import os
 import signal
 import sys
 from collections.abc import Callable, Iterator
 
 from ._forks import in_forked_child
+from ._stops import STOP_SIGNALS
 
 _WORKER_NICENESS = 10  # on a full machine, a worker then gets a tenth of the time that the game does
 _PR_SET_PDEATHSIG = 1
@@ -15,15 +17,17 @@ _FIRST_WINDOWS_FAULT = 0xC0000000  # from here on, an exit code says why Windows
 
 @contextlib.contextmanager
 def starting_worker() -> Iterator[None]:
-    """A process that this thread starts in the block is deaf to Ctrl-C until it calls `become_worker`."""
+    """A process that this thread starts in the block hears no request to stop before `become_worker`."""
     if sys.platform == "win32":
         yield
         return
     from multiprocessing import resource_tracker
 
-    resource_tracker.ensure_running()  # first, because starting it unblocks the signal
-    usual = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    usual = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
+        # The tracker keeps SIGHUP blocked for good, and ignores the other two. Its start unblocks those here.
+        resource_tracker.ensure_running()
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, *STOP_SIGNALS])
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, usual)
@@ -37,7 +41,7 @@ def begin_worker(parent: int) -> None:
 
 
 def become_worker() -> None:
-    """Leave Ctrl-C and the other signals of the terminal to the parent."""
+    """Leave Ctrl-C and every other request to stop to the parent, which ends its workers in order."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # this also discards one that came during the start
     if sys.platform == "win32":
         from ._windows._api import kernel32
@@ -48,9 +52,14 @@ def become_worker() -> None:
     with contextlib.suppress(OSError):  # the main script has made it a session's leader
         os.setpgid(0, 0)
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # or the programs that calls start would ignore it too
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # multiprocessing ends its daemons with it
+    for number in STOP_SIGNALS:
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            # A handler, because a program that a call starts would inherit SIG_IGN.
+            signal.signal(number, lambda number, frame: None)
+            signal.siginterrupt(number, False)
+            in_forked_child(functools.partial(signal.signal, number, signal.SIG_DFL))
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # its group may still write to the terminal
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT, signal.SIGTERM])
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT, *STOP_SIGNALS])
 
 
 def die_with_parent(parent: int) -> None:

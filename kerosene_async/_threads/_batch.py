@@ -17,6 +17,7 @@ class Batch:
 
     So a batch that was sized for cheap items cannot keep its worker for long when they turn out dear.
     With `seconds` of 0 it runs in a job, whose time slice is its time.
+    Each item gets its own copy of the context, so that what one sets does not reach the next.
     """
 
     def __init__(self, name: str, fn: Callable[[Any], Any], seconds: float, gives_way: bool) -> None:
@@ -47,7 +48,7 @@ class Batch:
         glance_at = now + _GLANCE
         quiet_from = quiet_until = 0.0  # the cycles in which the clock need not be read
         for item in items:
-            results.append(fn(item))
+            results.append(_fast.copy_context().run(fn, item))
             if self.stopped:
                 break
             if _fast.HAS_CYCLES:
@@ -67,7 +68,7 @@ class Batch:
     def _for_a_slice(self, items: list[Any]) -> list[Any]:
         results = []
         for item in items:
-            results.append(self.fn(item))
+            results.append(_fast.copy_context().run(self.fn, item))
             if should_yield():
                 break
         return results

@@ -24,6 +24,7 @@ from .._jobs._scheduler import new_dispatcher
 from .._jobs._task_slice import DEFAULT_TIME_SLICE
 from ._call_waits import finish_calls, wait_idle
 from ._calls import Call
+from ._dask import running_every_call
 from ._gate import FrameGate
 from ._managed import leave_behind, wait_for_threads
 from ._pool_core import PoolCore
@@ -89,14 +90,14 @@ class Pool:
         if executor is not None and not isinstance(executor, Executor):
             raise TypeError(
                 f"executor must be a concurrent.futures.Executor, not {_checks.describe(executor)}; "
-                "for a Dask client, pass client.get_executor(pure=False)"
+                "for a Dask client, pass client.get_executor()"
             )
         if self._asked is None and type(size := getattr(executor, "_max_workers", None)) is int:
             self._asked = min(size, MOST_WORKERS)
         self._max_queued = _checks.whole_number("max_queued", max_queued, 1)
         self._stop_timeout = _checks.number("stop_timeout", stop_timeout, zero=True, infinite=True)
         self._leaver: asyncio.Task[object] | None = None  # that is in `__aexit__`
-        self._core = PoolCore(self.name, executor, processes)
+        self._core = PoolCore(self.name, running_every_call(executor), processes)
 
     async def __aenter__(self) -> Self:
         self._open(_spawn.current_owner())

@@ -7,9 +7,10 @@ import os
 import pickle
 import sys
 import threading
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._platform import _children
+from .._platform._output import dropping_dead_output
 from ._pickling import answer
 
 if TYPE_CHECKING:
@@ -17,9 +18,18 @@ if TYPE_CHECKING:
 
 _NAME_PREFIX = "kerosene_async worker of process "  # no process of the user's may be taken for a worker
 READY, STOP = b"ready", b"stop"
+FOLLOW = b"follow"  # begins a message with the game's `Surroundings`; no pickle begins so
 EXIT_UNGUARDED = 87  # an import went on to run the program
 
 _is_importing = True  # in a worker: from its start until `serve`, and while it loads a call
+
+
+class Surroundings(NamedTuple):
+    """What a call on a thread would share with the game, and so a call in a process is given."""
+
+    directory: str
+    environment: dict[str, str]
+    path: list[str]
 
 
 def name_for_worker() -> str:
@@ -52,13 +62,28 @@ def serve(connection: Connection, parent: int) -> None:
     threading.Thread(target=_exit_with_parent, name="kerosene-parent-watch", daemon=True).start()
     # A process that a call starts must not keep the connection open, or the pool would miss this one's death.
     _children.keep_from_children(connection.fileno(), connection.close)
-    with contextlib.suppress(EOFError, OSError):
+    games = Surroundings(os.curdir, {}, [])
+    with dropping_dead_output(lambda: True), contextlib.suppress(EOFError, OSError):
         connection.send_bytes(READY)
         while (request := connection.recv_bytes()) != STOP:
+            if request.startswith(FOLLOW):
+                before, games = games, pickle.loads(request.removeprefix(FOLLOW))
+                _follow(before, games)
+                continue
+            with contextlib.suppress(OSError):  # the directory has been deleted
+                os.chdir(games.directory)  # each time, since the call before may have left it
             reply = answer(request, _load)
             _flush_output()  # the process may be killed later
             connection.send_bytes(reply)
             del request, reply
+
+
+def _follow(before: Surroundings, now: Surroundings) -> None:
+    """Take the game's variables and path, and keep what imports have added in this process alone."""
+    for name in before.environment.keys() - now.environment.keys():
+        os.environ.pop(name, None)
+    os.environ.update(now.environment.items() - os.environ.items())
+    sys.path[:] = now.path + [each for each in sys.path if each not in now.path + before.path]
 
 
 def _load(request: bytes) -> Any:

@@ -10,6 +10,8 @@ import multiprocessing
 import multiprocessing.connection
 import multiprocessing.util
 import os
+import pickle
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures.process import BrokenProcessPool
@@ -19,7 +21,7 @@ from .. import _checks
 from .._errors import ClosedError
 from .._platform._children import Family, killer, starting_worker
 from ._pickling import pack_call, unpack_outcome
-from ._process_main import EXIT_UNGUARDED, STOP, name_for_worker, serve
+from ._process_main import EXIT_UNGUARDED, FOLLOW, STOP, Surroundings, name_for_worker, serve
 
 _SPAWN = multiprocessing.get_context("spawn")
 _SECONDS_TO_EXIT = 1.0  # for an idle worker to end by itself, before it is killed
@@ -33,6 +35,7 @@ class _Worker:
     def __init__(self) -> None:
         self.connection, theirs = _SPAWN.Pipe()
         self.is_ready = False
+        self._followed: object = None  # the surroundings that it was last sent
         self._process = _SPAWN.Process(
             target=serve, args=(theirs, os.getpid()), name=name_for_worker(), daemon=True
         )
@@ -43,6 +46,8 @@ class _Worker:
             self.connection.close()
             raise
         self._family = Family(self._process.pid or 0, self._process.sentinel)
+        # At the exit, multiprocessing would send SIGTERM, which a worker outlasts, and then wait for ever.
+        self._at_exit = multiprocessing.util.Finalize(None, self._process.kill, exitpriority=0)
 
     def send(self, request: bytes) -> None:
         if not self.is_ready:
@@ -53,7 +58,21 @@ class _Worker:
                 raise EOFError
             self.connection.recv_bytes()
             self.is_ready = True
+        self._send_surroundings()
         self.connection.send_bytes(request)
+
+    def _send_surroundings(self) -> None:
+        """Only if they have changed."""
+        try:
+            directory = os.getcwd()
+        except OSError:  # it has been deleted
+            directory = os.curdir
+        # To decode the whole environment would cost as much as the rest of a call.
+        now = directory, dict(getattr(os.environ, "_data", os.environ)), sys.path.copy()
+        if now != self._followed:
+            self._followed = now
+            environment = {name: value for name in os.environ if (value := os.getenv(name)) is not None}
+            self.connection.send_bytes(FOLLOW + pickle.dumps(Surroundings(directory, environment, sys.path)))
 
     def kill(self) -> None:
         with contextlib.suppress(ValueError):  # `end` has closed it
@@ -71,6 +90,7 @@ class _Worker:
             self._process.kill()
             self._process.join()
             code = self._process.exitcode
+        self._at_exit.cancel()
         self._family.release()
         with contextlib.suppress(ValueError):  # a foreign thread has reaped it, and has yet to say so
             self._process.close()
@@ -139,7 +159,7 @@ class WorkerProcesses:
                 "use fewer workers, or threads if this is itself a worker process"
             ) from error
         self._workers[threading.get_ident()] = worker
-        if self._killed is not None:
+        if self._killed is not None or multiprocessing.util.is_exiting():
             worker.kill()
         return worker
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import math
 import threading
 from collections.abc import Callable
 from contextvars import Context
@@ -12,6 +11,22 @@ from typing import Any
 
 import anyio
 import anyio.to_thread
+
+
+class _KeeperLoop(asyncio.SelectorEventLoop):
+    """`anyio.from_thread` takes this for the loop that made a pool call, so it refuses what a call sends."""
+
+    def __init__(self, at_work: set[threading.Thread]) -> None:
+        super().__init__()
+        self._at_work = at_work
+
+    def call_soon_threadsafe(self, *args: Any, **options: Any) -> asyncio.Handle:  # type: ignore[override]
+        if threading.current_thread() in self._at_work:
+            raise RuntimeError(
+                "anyio.from_thread cannot find your event loop from a pool call: "
+                "pass it token=, or use mailbox.call() or asyncio.run_coroutine_threadsafe()"
+            )
+        return super().call_soon_threadsafe(*args, **options)
 
 
 class WorkerThreads:
@@ -29,11 +44,11 @@ class WorkerThreads:
         self._work = work
         self._on_error = on_error  # on the keeper: a worker could not start, and whether no other has
         self._borrowed = 0
-        self._loop = asyncio.SelectorEventLoop()
+        self.at_work: set[threading.Thread] = set()  # those that have not returned from their last call
+        self._loop = _KeeperLoop(self.at_work)
         self._orders: asyncio.Queue[int | None] = asyncio.Queue()  # a worker's number, or None to finish
         self._unshared: Any = None  # see `_unshared_pool`
-        self._workers: list[threading.Thread] = []
-        self.at_work: set[threading.Thread] = set()  # those that have not returned from their last call
+        self._workers: dict[int, threading.Thread] = {}  # by number
         self.keeper = threading.Thread(target=self._keep, name="kerosene-keeper", daemon=True)
         try:
             self.keeper.start()
@@ -55,35 +70,46 @@ class WorkerThreads:
             self._loop.close()
         if self._unshared is not None:
             self._unshared.shutdown()
-        for worker in self._workers:
+        for worker in list(self._workers.values()):
             worker.join()
 
     async def _serve(self) -> None:
-        self._unshared = _unshared_pool()
-        limiter = anyio.CapacityLimiter(math.inf)
         async with asyncio.TaskGroup() as group:
             while (number := await self._orders.get()) is not None:
-                group.create_task(self._borrow(number, limiter))
+                group.create_task(self._borrow(number))
 
-    async def _borrow(self, number: int, limiter: anyio.CapacityLimiter) -> None:
+    async def _borrow(self, number: int) -> None:
         self._borrowed += 1
         try:
+            self._unshared = self._unshared or _unshared_pool()
             if self._unshared is None:
-                await anyio.to_thread.run_sync(self._on_worker, number, limiter=limiter)
+                await anyio.to_thread.run_sync(self._on_worker, number, limiter=anyio.CapacityLimiter(1))
             else:
                 await self._unshared.submit(Context(), self._on_worker, (number,), anyio.CancelScope())
-        except RuntimeError as error:
+        except Exception:  # anyio's private class may have changed
+            self._start_plain_thread(number)
+
+    def _start_plain_thread(self, number: int) -> None:
+        thread = threading.Thread(target=self._on_worker, args=(number,), daemon=True)
+        try:
+            thread.start()
+        except Exception as error:
             self._borrowed -= 1
             self._on_error(error, not self._borrowed)
+        else:
+            self._workers.setdefault(number, thread)  # now, so that the keeper cannot end without joining it
 
     def _on_worker(self, number: int) -> None:
         thread = threading.current_thread()
+        if self._workers.setdefault(number, thread) is not thread:
+            return  # anyio failed only after it had started a worker, so two came for one place
         thread.name = f"kerosene-{self._name}-{number}"
-        self._workers.append(thread)
         self.at_work.add(thread)
-        while self._work():  # compiled, this loop would keep the GIL through a whole queue of C functions
-            pass
-        self.at_work.discard(thread)
+        try:
+            while self._work():  # compiled, this loop would keep the GIL through a whole queue of C functions
+                pass
+        finally:
+            self.at_work.discard(thread)
 
 
 def _unshared_pool() -> Any:

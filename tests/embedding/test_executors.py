@@ -263,3 +263,13 @@ def test_closing_the_cluster_is_an_error_for_its_calls(either_mode):
 
     with dask_client(0) as client:
         asyncio.run(main(client))
+
+
+def test_equal_calls_all_run_on_dasks_default_executor(either_mode):
+    async def main(executor):
+        async with ka.Pool("far", 4, executor=executor) as pool:
+            return await asyncio.gather(*(pool.run(remote.unique) for _ in range(4)))
+
+    with dask_client(1, threads=4) as client:
+        kept = client.submit(remote.unique)  # Dask would answer every equal call with this one's result
+        assert len({kept.result(), *asyncio.run(main(client.get_executor()))}) == 5

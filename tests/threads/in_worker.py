@@ -1,5 +1,6 @@
 """What the tests send to worker processes, which import this module."""
 
+import contextvars
 import os
 import signal
 import subprocess
@@ -80,3 +81,34 @@ def is_alive(pid):
         return windows.is_alive(pid)
     state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True, check=False)
     return state.stdout.strip()[:1] not in ("", "Z")
+
+
+user = contextvars.ContextVar("user", default="nobody")
+
+
+def log_in(name):
+    before = user.get()
+    user.set(name)
+    return before
+
+
+def surroundings(folder=None):
+    if folder is not None:
+        hold(folder)
+    return os.getcwd(), os.environ.get("LEVEL"), os.environ.get("CHEAT"), sys.path[0]
+
+
+def wander(folder):
+    os.chdir(folder)
+    os.environ["SET_BY_AN_IMPORT"] = "1"
+    sys.path.append("added by an import")
+
+
+def what_imports_added():
+    return os.environ.get("SET_BY_AN_IMPORT"), sys.path[-1]
+
+
+def signal_a_program(number):
+    with subprocess.Popen([sys.executable, "-c", "import time; time.sleep(100)"]) as program:
+        program.send_signal(number)
+    return program.returncode

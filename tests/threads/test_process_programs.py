@@ -258,3 +258,33 @@ def test_a_process_of_the_users_own_is_not_taken_for_a_worker(tmp_path):
         "    multiprocessing.get_context('spawn').Process(target=main, name='kerosene-server').start()\n"
     )
     assert run(tmp_path, SQUARES + ending, "game.py").stdout == "setup\nTrue\n"
+
+
+@pytest.mark.skipif(WINDOWS, reason="Windows has no such signals")
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_a_signal_to_every_process_spares_a_worker_that_is_still_starting_and_the_tracker(name, tmp_path):
+    source = f"""if True:
+        import os, signal, kerosene_async as ka
+
+        class Game(ka.Game):
+            async def setup(self, ctx):
+                self.pool = ctx.pool("p", 1, processes=True)
+
+            async def update(self, frame):
+                if frame.index == 0:
+                    self.call = self.pool.submit(abs, -1)
+
+            async def shutdown(self, ctx):
+                print(await self.call, await ctx.pool("last", 1, processes=True).run(abs, -2))
+
+        if __name__ == "__main__":
+            os.setsid()
+            signal.signal(signal.{name}, signal.SIG_DFL)
+            ka.run(Game(), watchdog=None)
+        elif not os.path.exists("sent"):
+            open("sent", "w").close()
+            os.killpg(os.getsid(0), signal.{name})  # the game's own group, which this worker has yet to leave
+            print("went on", flush=True)
+    """
+    done = run(tmp_path, source, "game.py")
+    assert (done.stdout, done.stderr, done.returncode) == ("went on\n1 2\n", "", 0)

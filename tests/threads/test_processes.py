@@ -7,6 +7,7 @@ import multiprocessing
 import operator
 import os
 import pickle
+import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -266,3 +267,21 @@ def test_bad_options_are_refused_with_the_way_out():
         ka.Pool("p", processes=4)
     with ThreadPoolExecutor(1) as executor, pytest.raises(ValueError, match="leave one out"):
         ka.Pool("p", processes=True, executor=executor)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such signals")
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+async def test_a_worker_outlasts_a_request_to_stop_and_the_programs_that_it_starts_do_not(name, tmp_path):
+    number = signal.Signals[name]
+    usual = signal.signal(number, signal.SIG_DFL)  # under nohup, the programs would ignore it too
+    try:
+        async with ka.Pool("p", 1, processes=True) as pool:
+            call = pool.submit(in_worker.hold, tmp_path)
+            await until(lambda: in_worker.holders(tmp_path))
+            [worker] = in_worker.holders(tmp_path)
+            os.kill(worker, number)
+            (tmp_path / "go").touch()
+            assert await call == worker
+            assert await pool.run(in_worker.signal_a_program, number) == -number
+    finally:
+        signal.signal(number, usual)
