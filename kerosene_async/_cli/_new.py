@@ -60,7 +60,7 @@ class $game(ka.Game):
 
 
 if __name__ == "__main__":
-    ka.run(ka.Engine(game=$game(), vsync=True))  # `present` is called only with vsync=True
+    ka.run(ka.Engine(game=$game(), vsync=True))  # the flip in `present` paces the frames
 '''
 
 _TEST = """\

@@ -38,10 +38,11 @@ class Witness:
         self.loop = asyncio.get_running_loop()
         self.seen = {}
         self.at_first = self.settings()
+        self.factory = self.loop.get_task_factory()  # adoption has its own in place meanwhile
 
     def settings(self):
         loop = self.loop
-        of_loop = (loop.get_task_factory(), loop.get_exception_handler(), loop.get_debug())
+        of_loop = (loop.get_exception_handler(), loop.get_debug())
         return {**process_settings(), "loop": (*of_loop, loop.slow_callback_duration)}
 
     def note(self, where):
@@ -50,6 +51,7 @@ class Witness:
 
     def check(self, *places):
         self.note("afterwards")
+        assert self.loop.get_task_factory() is self.factory
         assert self.seen == dict.fromkeys([*places, "afterwards"], self.at_first)
 
 
