@@ -199,9 +199,7 @@ class Counter:
 
     def _raise_failures(self, latch: Latch | None) -> None:
         if latch is not None:
-            if latch.value is None:
-                return
-            failures, stopped = latch.value
+            failures, stopped = latch.value or (None, False)
         else:
             _fast.acquire(self._lock)
             try:

@@ -51,9 +51,7 @@ class Failure:
         self.logged = False
         self.is_promised = False  # its group is sure to raise it, however long that takes
         self.counter: weakref.ref[Any] | None = None
-        self._readers: list[
-            weakref.ref[Any]
-        ] = []  # the callbacks of gather() and wait() calls that include it
+        self._readers: list[weakref.ref[Any]] = []  # the callbacks of each gather() or wait() of it
         self._context = None if context is None else context.copy()  # until it has been read or logged
         self._traceback = error.__traceback__
         self._log = failures  # None once it is reported, or if it never will be

@@ -44,7 +44,6 @@ cdef class Job(Promise):
     cpdef _interrupt(self, object error)
     @cython.locals(promise=Promise)
     cdef _detach(self)
-    cdef _fail(self, object error)
     @cython.locals(slot=Slot, counter=Counter, job_set=JobSet)
     cdef int _end(self, int state, object value) except -1
     cdef _join_all_tasks(self)

@@ -17,7 +17,6 @@ from . import _dispatcher, _fast, _limit, _promise, _queue, _relations, _stacks
 from ._asyncio_private import list_task, task_references, unlist_task, waiters_of
 from ._cancel_wave import CancelWave
 from ._counter import Counter
-from ._failure import Failure, TaskFailure
 from ._generic import TaskLike
 from ._leak import leak
 from ._limit import Slot
@@ -255,8 +254,6 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
             return  # it was interrupted or abandoned meanwhile
         dispatcher = self._owner.dispatcher
         turns = dispatcher.turns
-        if turns.defer_wake is not None and turns.defer_wake(self, future):
-            return
         turns.awaiting.discard(self)
         turns.wakes += 1
         is_plain = type(future) is _Future  # the `await` of one reads the outcome by itself
@@ -373,26 +370,6 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
             leak(self._coroutine)
             self._detach()
             self._end(_promise.CANCELLED, None)
-
-    def _fail(self, error: BaseException) -> None:
-        if self._is_task:
-            self._end(_promise.FAILED, TaskFailure(self, error))
-            return
-        dispatcher = self._owner.dispatcher
-        source = f"job {self.get_name()!r}"
-        if self._owner.account.module is not None:
-            source = f"{source} of {self._owner.label}"
-        failure = Failure(source, error, dispatcher.failures)
-        failure.seen = not self._evicted and self._owner.excuses(error, self._context)
-        counts = self._owner.role is Role.USER and not failure.seen
-        tells = counts and dispatcher.failures.on_error is not None
-        was_awaited = tells and (
-            waiters_of(self) or (self._counter is not None and self._counter._is_awaited())
-        )
-        dispatcher.failed += counts
-        self._end(_promise.FAILED, failure)
-        if tells:
-            dispatcher.failures.job_failed(self, failure, bool(was_awaited))
 
     def _end(self, state: int, value: object) -> None:
         if _fast.COMPILED:

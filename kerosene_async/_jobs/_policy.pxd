@@ -48,7 +48,6 @@ cdef class Policy:
     cpdef dict seconds_by_share(self)
     @cython.locals(share=Share)
     cpdef release_shares(self)
-    cdef void end_slice(self, bint used_up) noexcept
     cpdef begin_frame(self, double now, double patience)
     cpdef end_frame(self)
     cpdef clear_frame_due(self)

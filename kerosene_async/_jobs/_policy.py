@@ -207,9 +207,6 @@ class Policy:
         for share in list(self._shares):
             share._allotments.pop(self.ready, None)
 
-    def end_slice(self, used_up: bool) -> None:
-        pass
-
     @contextlib.contextmanager
     def starving_none(self) -> Iterator[None]:
         """For a start or a stop, which must end even with a `minimum_share` of 0."""

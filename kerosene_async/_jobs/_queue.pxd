@@ -19,7 +19,7 @@ cdef class Node:
     cdef unsigned int _chooser, _serial
 
     cdef int _wake(self) except -1
-    cdef int _set_level(self, int level) except -1
+    cdef _set_level(self, int level)
     cdef int _begin_wait(self, Node awaited, object callback) except -1
     cdef bint _is_counted_in(self, object counter) except -1
     cdef bint _lends_to(self, Node awaited) except -1

@@ -6,12 +6,10 @@ import gc
 import os
 import traceback
 from collections.abc import Iterator
-from types import AsyncGeneratorType, FrameType, MethodType
+from types import AsyncGeneratorType, FrameType
 from typing import Any
 
 GENERATOR_STEPS = ("async_generator_asend", "async_generator_athrow")  # awaited, but they show no frame
-
-_TIMER_FIELDS = {"Timeout": "_timeout_handler", "CancelScope": "_timeout_handle"}
 
 _PLUMBING = (
     os.path.dirname(os.path.dirname(__file__)) + os.sep,
@@ -39,29 +37,6 @@ def _links(coro: object) -> Iterator[tuple[Any, str]]:
 def await_chain(coro: object) -> list[FrameType]:
     """The frames of a coroutine and of all that it awaits, outermost first."""
     return [frame for link, kind in _links(coro) if (frame := getattr(link, f"{kind}_frame")) is not None]
-
-
-def is_handling(coro: object, kind: type[BaseException]) -> bool:
-    """Whether it is in a `finally`, an `except` or an `__aexit__` for an error of that kind."""
-    return any(issubclass(type(each), kind) for each in gc.get_referents(*(link for link, _ in _links(coro))))
-
-
-def is_under_timeout(coro: object) -> bool:
-    """Whether it is inside an `asyncio.timeout`, or a cancel scope of anyio, whose timer is running."""
-    held = gc.get_referents(*(link for link, _ in _links(coro)))
-    seen = set()
-    for each in held:
-        if id(each) in seen:
-            continue
-        seen.add(id(each))
-        kind = type(each).__name__
-        if type(each) is MethodType:  # the exit of a `with`
-            held.append(each.__self__)
-        elif kind in ("_GeneratorContextManager", "_AsyncGeneratorContextManager"):
-            held += gc.get_referents(each.gen)
-        elif kind in _TIMER_FIELDS and getattr(each, _TIMER_FIELDS[kind], None) is not None:
-            return True
-    return False
 
 
 def format_frames(frames: list[FrameType]) -> str:

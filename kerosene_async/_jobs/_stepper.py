@@ -84,8 +84,6 @@ class Stepper(SliceRunner):
         finally:
             job = None  # a failure's traceback leads back to this frame
             turns.stamp = now
-            if not one_step:
-                policy.end_slice(used_up)
             _dispatcher.set_running(outer)
             if tag is not _MISC:
                 _swap_tag(_MISC)
@@ -170,9 +168,7 @@ class Stepper(SliceRunner):
     def _suspend(self, job: Job[Any], yielded: Any) -> None:
         job._place = _queue.NOWHERE
         if self._dispatcher.lists_jobs and not job._adopts and job._owner.role is _USER:
-            self._dispatcher.adoption.enrol(
-                job
-            )  # not at the spawn, where it would cost half as much as the job
+            self._dispatcher.adoption.enrol(job)  # at the spawn, this would cost half as much as the job
         if yielded is GIVE_WAY:
             self._policy.ready.push(job)
             return

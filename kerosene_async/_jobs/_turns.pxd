@@ -16,7 +16,6 @@ cdef class Turns:
     cdef public SliceRunner runner
     cdef readonly object timer
     cdef readonly JobQueue awaiting
-    cdef public object defer_wake
     cdef readonly bint scheduled, is_reentrant
     cdef readonly double stamp
     cdef readonly long long wakes, lulls

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable
 from math import inf
-from typing import Any
 
 from .._platform import _browser
 from . import _fast, _queue
@@ -55,7 +54,6 @@ class Turns:
         "_unspent_for_high",
         "_users",
         "awaiting",
-        "defer_wake",
         "is_reentrant",
         "longest_step",
         "longest_stepper",
@@ -74,7 +72,6 @@ class Turns:
         self.stamp = self.now()  # the last reading of the timer; during a step, when that step began
         self.awaiting = JobQueue(_queue.AWAITING)
         self.wakes = 0  # how many jobs have left `awaiting`; one that steps at once is never seen to be ready
-        self.defer_wake: Callable[[Any, Any], bool] | None = None  # IdleWatch's, given a job and its future
         self.is_reentrant = False  # a job may run the loop inside its step, as nest_asyncio allows
         self.lulls = 0  # how often the ready jobs have run out
         self.longest_step = inf  # whoever lowers this is told of a user's longer step, and of its job's name

@@ -143,13 +143,6 @@ def check_has_present(entries: list[Entry]) -> None:
         )
 
 
-add_present_hooks = check_has_present
-
-
-def warn_of_present_hooks(entries: list[Entry]) -> None:
-    pass
-
-
 def _check_is_not_misnamed(source: BaseModule, hook: str, games_hook: str) -> None:
     """A Module and a Game name these hooks differently. Mixed up, one would never run, and lose a save."""
     kind = type(source)

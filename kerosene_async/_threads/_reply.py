@@ -52,7 +52,7 @@ class Reply(Future[T]):
 
 
 class Request:
-    __slots__ = ("args", "context", "fn", "is_clean_up", "owner", "reply")
+    __slots__ = ("args", "context", "fn", "owner", "reply")
 
     def __init__(
         self, owner: Owner, fn: Callable[..., Any], args: tuple[Any, ...], reply: Reply[Any]
@@ -62,7 +62,6 @@ class Request:
         self.context = owner.new_context()
         self.args = args
         self.reply: Any = reply
-        self.is_clean_up = False
 
     def answer(self, where: str, failures: FailureLog) -> None:
         try:
