@@ -89,7 +89,7 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         self._cancel_pending = False  # while it is set, `_value` holds the message
         self._cancels = 0
         self._evicted = False  # a close or a stop has cancelled it
-        self._evicted_directly = False  # and not only by way of a job that was awaiting it
+        self._evicted_directly = False  # and its own owner was closing, not only that of a job that awaited it
         self._has_stepped = False  # since it was evicted
         self._spawned_at = 0.0
         self._older_in_set = self._newer_in_set = self._led = self._share = None
@@ -301,7 +301,7 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
             if not (self._has_stepped or self._cancel_pending) and self._owner.dispatcher.current is None:
                 self._starts_first = True  # the loop has moved on, so a real task would have started
         is_cleaning_up = self._evicted and (self._evicted_directly or not self._has_stepped)
-        if evicts and self in together:  # type: ignore[operator]
+        if evicts and (self._owner.closed or self._owner.dispatcher.stopping or self in together):  # type: ignore[operator]
             self._evicted_directly = True
         if is_cleaning_up and together is not None:
             return  # a second cancellation would cut that short

@@ -17,7 +17,7 @@ from .._errors import log
 from .._frames._clock import EPSILON
 from .._frames._timers import VirtualClock, new_clock
 from .._jobs._following import following_caller
-from .._jobs._job import Job
+from .._jobs._job import Job, was_evicted
 from .._jobs._loop_clock import LoopClock
 from .._jobs._owner import Owner
 from .._jobs._queue import PRIORITY_OF_LEVEL
@@ -75,7 +75,7 @@ async def keep_running(owner: Owner, name: str, fn: Callable[[], Awaitable[T]], 
         except (Exception, asyncio.CancelledError) as error:
             while restarted_at and now() - restarted_at[0] > restart.window:
                 restarted_at.popleft()
-            if _ends_the_job(owner, error) or len(restarted_at) == restart.limit:
+            if _ends_the_job(owner, run, error) or len(restarted_at) == restart.limit:
                 raise
             if now() - began_at >= restart.window:
                 delay = restart.delay
@@ -119,7 +119,7 @@ async def _keep_beat(
             with _following(run):
                 await run
         except (Exception, asyncio.CancelledError) as error:
-            if _ends_the_job(owner, error):
+            if _ends_the_job(owner, run, error):
                 raise
             text = "periodic %r of %s failed, and runs again on its beat"
             _report(owner, run, error, text, name, owner.label)
@@ -168,12 +168,12 @@ def _is_closing(owner: Owner) -> bool:
     return owner.closed or owner.dispatcher.stopping
 
 
-def _ends_the_job(owner: Owner, error: BaseException) -> bool:
+def _ends_the_job(owner: Owner, run: Job[Any] | None, error: BaseException) -> bool:
     """A cancellation of something that the function awaited is a failure like any other."""
     job: Any = asyncio.current_task()
     if isinstance(error, asyncio.CancelledError):
         is_in_grace = owner.is_in_grace or (owner.dispatcher.root.is_in_grace and not owner.closed)
-        return bool(job.cancelling()) or (_is_closing(owner) and not is_in_grace)
+        return bool(job.cancelling()) or (_is_closing(owner) and (was_evicted(run) or not is_in_grace))
     return bool(job.cancelling()) or owner.excuses(error, job.get_context())
 
 

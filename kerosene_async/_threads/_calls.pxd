@@ -7,8 +7,8 @@ from .._jobs._queue cimport JobQueue
 
 @cython.final
 cdef class Call(Promise):
-    cdef object core, tag, job
-    cdef readonly object fn, args, context
+    cdef object tag, job
+    cdef readonly object core, fn, args, context
     cdef Counter counter
     cdef public object on_end, outcome, owner
     cdef public bint failed, is_overdue

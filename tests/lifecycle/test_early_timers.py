@@ -62,7 +62,7 @@ def test_a_grace_lasts_for_its_whole_time(system, seconds):
 @pytest.mark.parametrize("seconds", [0.01, 0.3])
 def test_a_stop_leaves_nothing_behind_before_its_timeout(system, seconds):
     async def main():
-        async with context(workers=0, stop_timeout=seconds) as ctx:
+        async with context(workers=0, grace=0, stop_timeout=seconds) as ctx:
             ctx.spawn(stubborn())
             await turns()
             began = system.now

@@ -57,7 +57,7 @@ async def test_calling_a_ticker_that_the_stop_has_halted_is_no_failure(caller, c
         await asyncio.sleep(0.005)  # for a thread to report its end
 
     modules = [Noted([], "a", start=doing(start)), Noted([], "b", stop=wait_for_refusal)]
-    async with ka.Engine(modules, workers=1):
+    async with ka.Engine(modules, workers=1, grace=0):
         await turns()
     assert warnings(caplog) == []
 
@@ -68,7 +68,7 @@ async def test_a_job_that_spawns_in_a_loop_while_the_engine_stops_logs_nothing(c
         while True:
             ka.spawn(asyncio.sleep(0))
 
-    async with ka.Engine() as engine:
+    async with ka.Engine(grace=0) as engine:
         job = engine.scheduler.spawn(spawner())
         await engine.wait_stopped()
     assert warnings(caplog) == []
@@ -91,7 +91,7 @@ async def test_what_a_job_spawns_after_the_halt_is_excused_like_that_job(caplog)
         await done.wait()
 
     start = doing(lambda ctx: ctx.spawn(orders(ctx.ticker("world", float))))
-    async with ka.Engine([Noted([], "a", start=start), Noted([], "b", stop=stop)], workers=1):
+    async with ka.Engine([Noted([], "a", start=start), Noted([], "b", stop=stop)], workers=1, grace=0):
         pass
     assert warnings(caplog) == []
 
@@ -117,7 +117,7 @@ async def test_map_in_a_clean_up_at_the_stop_names_the_way_out(caplog):
         finally:
             await ka.map(asyncio.sleep, [0])
 
-    async with context() as ctx:
+    async with context(grace=0) as ctx:
         ctx.spawn(job())
         await turns()
     assert len(errors(caplog)) == 1
@@ -125,14 +125,13 @@ async def test_map_in_a_clean_up_at_the_stop_names_the_way_out(caplog):
 
 
 @pytest.mark.parametrize("reached", ["directly", "through an await", "through gather", "through a group"])
-async def test_what_the_halt_of_frames_cancels_is_not_cancelled_again_with_its_module(reached):
-    cleaning, go_on, seen = asyncio.Event(), asyncio.Event(), []
+async def test_the_work_of_a_frames_job_is_cancelled_once(reached):
+    go_on, seen = asyncio.Event(), []
 
     async def work():
         try:
             await forever()
         finally:
-            cleaning.set()
             await go_on.wait()
             seen.append(asyncio.current_task().cancelling())
 
@@ -156,8 +155,7 @@ async def test_what_the_halt_of_frames_cancels_is_not_cancelled_again_with_its_m
             frame.spawn(tied(), priority=ka.Priority.MEDIUM)
             self.ctx.spawn(set_when_cancelled())
 
-    modules = [World([], "a"), Noted([], "b", stop=lambda ctx: cleaning.wait())]
-    async with ka.Engine(modules, fps=None) as engine:
+    async with ka.Engine([World([], "a")], fps=None) as engine:
         await engine.step()
     assert seen == [1]
 
@@ -169,14 +167,14 @@ async def test_a_circle_of_waits_keeps_no_module_from_its_stop(caplog):
         await asyncio.gather(*ctx.engine.scheduler.jobs())
 
     start = doing(lambda ctx: ctx.spawn(wait_for_all(ctx)))
-    async with ka.Engine([Noted(events, "a", start=start), Noted(events, "b", start=start)]):
+    async with ka.Engine([Noted(events, "a", start=start), Noted(events, "b", start=start)], grace=0):
         await turns()
     assert (names(events, "stop"), warnings(caplog)) == ("ba", [])
 
 
 async def test_scopes_nest_to_any_depth(caplog):
     events = []
-    async with ka.Engine([module := Noted(events, "a")], stop_timeout=3600) as engine:
+    async with ka.Engine([module := Noted(events, "a")], grace=0, stop_timeout=3600) as engine:
         scope = module.ctx
         for _ in range(5000):
             scope = scope.scope("level")
@@ -216,8 +214,9 @@ async def test_time_at_a_breakpoint_does_not_count_against_the_stop_timeout(
         await asyncio.sleep(0.005 if saved else 3600)
         events.append("saved")
 
-    async with ka.Engine([Noted([], "a", stop=stop)], stop_timeout=60):
-        pass
+    with contextlib.nullcontext() if saved else pytest.raises(ka.ModuleError, match="left behind"):
+        async with ka.Engine([Noted([], "a", stop=stop)], stop_timeout=60):
+            pass
     assert events == ["saved"] * saved
 
 
@@ -230,7 +229,7 @@ async def test_jobs_that_only_wait_for_their_turn_get_their_clean_up_past_the_ti
         finally:
             cleaned.append(None)
 
-    async with ka.Engine(fps=None, stop_timeout=0, time_slice=0) as engine:
+    async with ka.Engine(fps=None, grace=0, stop_timeout=0, time_slice=0) as engine:
         for wait in [forever, ka.next_frame] * 100:
             engine.scheduler.spawn(entity(wait))
         await engine.settle()
@@ -244,33 +243,26 @@ async def test_a_crowd_that_is_left_behind_gets_ten_stacks_and_one_count(caplog)
         await jobs.aclose()
     assert all(job.cancelled() for job in crowd)
     assert ["in stubborn" in text for text in warnings(caplog)] == [True] * 10 + [False]
-    assert "40 more jobs are left behind too, most of them: 'stubborn' of the scheduler (40)" in caplog.text
+    assert "40 more jobs are left behind too: 'stubborn' of the scheduler (40)" in caplog.text
 
 
-async def test_queued_calls_that_a_close_drops_are_logged_unless_their_waiter_is_told(caplog):
-    gate = Gate()
+async def test_a_close_runs_the_queued_calls_whether_or_not_anything_awaits_them(caplog):
+    gate, done = Gate(), []
     async with context() as ctx:
         async with ctx.scope("world") as world:
             pool = world.pool("save", 1)
             await occupy(pool, gate)
-            awaited = asyncio.ensure_future(pool.run(int))
-            for _ in range(3):
-                pool.submit(print)
-            pool.submit(int, counter=(counter := ka.Counter()))
-            counted = asyncio.ensure_future(counter.wait())
+            awaited = asyncio.ensure_future(pool.run(done.append, "awaited"))
             await turns()
+            pool.submit(done.append, "forgotten")
             world.close()
             gate.open()
-        with pytest.raises(ka.ClosedError):
-            await awaited
-        with pytest.raises(ExceptionGroup):
-            await counted
-    [text] = warnings(caplog)
-    assert "'m-world-save' closed, and dropped 3 queued calls that nothing awaited, from print on" in text
+        await awaited
+    assert (done, warnings(caplog)) == (["awaited", "forgotten"], [])
 
 
 @pytest.mark.parametrize(("cancelled", "logs"), [("its future", 1), ("itself", 0), ("its scope", 0)])
-async def test_a_service_that_ends_by_a_cancellation_meant_for_something_else_is_logged(
+async def test_a_service_that_ends_by_a_cancellation_meant_for_something_else_has_failed(
     cancelled, logs, caplog
 ):
     async def consume():
@@ -283,5 +275,5 @@ async def test_a_service_that_ends_by_a_cancellation_meant_for_something_else_is
         {"its future": reply.cancel, "itself": service.cancel, "its scope": scope.close}[cancelled]()
         with contextlib.suppress(asyncio.CancelledError):
             await service
-        assert ctx.engine.running
+        assert (ctx.engine.running, scope.error is not None) == (True, logs)
     assert ["service 'consume' of scope 's'" in text for text in warnings(caplog)] == [True] * logs

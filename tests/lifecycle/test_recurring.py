@@ -332,3 +332,21 @@ async def test_a_failure_is_reported_in_the_context_of_its_own_run(kind, monkeyp
         start_recurring(ctx, kind, build)
         await asyncio.sleep(3.5)
     assert logged[:3] == told[:3] == [0, 1, 2]
+
+
+@pytest.mark.parametrize("kind", ["periodic", "service"])
+async def test_a_run_that_waits_in_game_time_ends_quietly_at_the_stop(kind, caplog):
+    runs = []
+
+    async def animate():
+        runs.append(None)
+        await ka.sleep(3600)
+
+    async with context(fps=None, grace=3600) as ctx:
+        if kind == "periodic":
+            ctx.periodic("animate", animate, 0.01)
+        else:
+            ctx.service("animate", animate, restart=ka.Restart(delay=0))
+        ctx.spawn(asyncio.sleep(0.02))  # so that the grace lasts
+        await ctx.engine.step(2)
+    assert (len(runs), caplog.text) == (1, "")

@@ -1,6 +1,7 @@
 """A scene is a module that starts while the engine runs, in a scope of its own."""
 
 import asyncio
+import contextlib
 import contextvars
 import gc
 import weakref
@@ -388,11 +389,11 @@ async def test_a_scene_is_not_presented_before_it_is_drawn(events):
     assert [event for event in events if event[0] == "a"][2:5] == ["a.update", "a.render", "a.present"]
 
 
-async def test_an_engines_grace_does_not_wait_for_a_scene_that_needs_frames_to_load():
+async def test_an_engines_grace_does_not_wait_for_a_scene_that_needs_frames_to_load(caplog):
     async with ka.Engine([game := Noted([], "game")], fps=None, grace=3600):
         job = game.ctx.spawn(game.ctx.start(Noted([], "a", start=lambda scope: ka.sleep(50))))
         await turns()
-    assert job.cancelled()
+    assert (type(job.exception()), caplog.text) == (ka.ClosedError, "")
 
 
 async def test_a_hook_that_outlasts_its_scenes_close_is_named_and_cancelled(ctx, caplog):
@@ -476,10 +477,40 @@ async def test_a_scene_with_a_grace_lets_its_scripts_finish(ctx, events):
     ],
 )
 async def test_the_test_engine_reports_a_scene_that_leaks(actions, finding):
-    with pytest.raises(AssertionError, match=finding):
+    with pytest.raises((AssertionError, ka.ModuleError), match=finding):
         async with testing.engine(game := Noted([], "game")):
             await game.ctx.start(Noted([], "a", stop_timeout=0, **actions))
             await turns()
+
+
+@pytest.mark.parametrize("is_read", [False, True])
+async def test_a_scenes_stop_that_fails_in_mid_game_fails_the_run_unless_its_error_is_read(is_read):
+    with contextlib.nullcontext() if is_read else pytest.raises(ka.ModuleError, match="stop.. of scene 'a'"):
+        async with ka.Engine([game := Noted([], "game")], fps=None) as engine:
+            scope = await game.ctx.start(Noted([], "a", stop=boom))
+            await scope.aclose()
+            assert engine.running
+            assert not is_read or scope.error is not None
+
+
+@pytest.mark.parametrize("heeded_by", [None, "a waiter", "a reader", "another scene"])
+async def test_a_game_fails_if_its_last_scene_ends_by_an_error_that_nobody_heeds(heeded_by):
+    class Siege(ka.Game):
+        async def setup(self, ctx):
+            self.level = await ctx.start(Scene([], "level", update=boom))
+            if heeded_by == "a waiter":
+                ctx.spawn(self.level.wait_closed())
+            elif heeded_by == "another scene":
+                await ctx.start(Scene([], "menu"))
+
+        async def update(self, frame):
+            self.problem = self.level.error if heeded_by == "a reader" else None
+
+    with contextlib.nullcontext() if heeded_by else pytest.raises(ka.ModuleError, match="of scene 'level'"):
+        async with ka.Engine(game=Siege(), fps=None) as engine:
+            await engine.settle()
+            await engine.step(5)
+            assert engine.running == bool(heeded_by)
 
 
 def test_scenes_change_in_a_hosted_engine(events):

@@ -10,7 +10,8 @@ import pytest
 
 import kerosene_async as ka
 from tests.lifecycle.support import Noted, context, doing, every_kind, forever, generator, names, stubborn
-from tests.support import errors, turns, until
+from tests.support import FakeTimer, errors, turns, until
+from tests.threads.support import Gate, occupy
 
 
 @pytest.mark.parametrize("workers", [0, 1])
@@ -31,7 +32,7 @@ async def test_the_world_is_still_while_a_game_saves(workers):
             await asyncio.sleep(0.02)
             seen["still"] = len(beats) == before, loose.cancelled(), seen["module's job"].done()
 
-    async with ka.Engine([Noted([], "a", start=start)], game=Siege(), workers=workers) as engine:
+    async with ka.Engine([Noted([], "a", start=start)], game=Siege(), workers=workers, grace=0) as engine:
         loose = engine.scheduler.spawn(forever())
         await until(lambda: {"tick", "frame"} <= set(beats))
     assert seen["still"] == (True, True, False)
@@ -64,7 +65,7 @@ async def test_jobs_threads_and_pools_end_before_stop_without_blocking_the_loop(
         ctx.thread("t", thread)
         ctx.pool("p").submit(call)
 
-    async with ka.Engine([Noted(events, "a"), Noted(events, "b", start=start)], workers=1):
+    async with ka.Engine([Noted(events, "a"), Noted(events, "b", start=start)], workers=1, grace=0):
         await until(began.is_set)
         await turns()
         events.clear()
@@ -85,7 +86,7 @@ async def test_stop_can_use_jobs_streaming_and_earlier_modules_and_what_it_start
         got.append(await ctx.get("disk").run(int, "3"))
         got.append(ctx.spawn(forever()))
 
-    async with ka.Engine([disk, Noted([], "a", stop=stop)], workers=workers):
+    async with ka.Engine([disk, Noted([], "a", stop=stop)], workers=workers, grace=0):
         pass
     assert got[:3] == [1, 2, 3]
     assert got[3].cancelled()
@@ -134,21 +135,70 @@ async def test_a_job_that_swallows_every_cancellation_is_logged_and_left_behind(
 
 @every_kind
 @pytest.mark.parametrize("hang", [forever, stubborn])
-async def test_a_stop_that_never_returns_is_logged_with_its_stack_and_the_others_stop(kind, hang, caplog):
+async def test_a_stop_that_never_returns_fails_the_run_with_its_stack_and_the_others_stop(kind, hang, caplog):
     events = []
-    async with ka.Engine([Noted(events, "a", 30), kind(events, "b", stop=hang)], stop_timeout=0.05):
-        pass
-    (record,) = errors(caplog)
+    with pytest.raises(ka.ModuleError, match=r"stop\(\) of module 'b' failed.*left behind"):
+        async with ka.Engine([Noted(events, "a", 30), kind(events, "b", stop=hang)], stop_timeout=0.05):
+            pass
+    record = errors(caplog)[0]
     assert "'b.stop' of module 'b' did not stop within 0.05 s" in record.message
     assert f"in {hang.__name__}" in record.message
     assert names(events, "stop") == "ba"
 
 
 @pytest.mark.parametrize("kind", [Noted, generator])
-async def test_a_modules_own_stop_timeout_replaces_the_engines(kind, caplog):
-    async with ka.Engine([kind([], "a", 0.01, stop=forever)], stop_timeout=3600):
+async def test_a_modules_own_stop_timeout_replaces_the_engines(kind):
+    with pytest.raises(ka.ModuleError, match=r"after 0\.01 s"):
+        async with ka.Engine([kind([], "a", 0.01, stop=forever)], stop_timeout=3600):
+            pass
+
+
+async def test_by_default_a_stop_hook_gets_a_minute_and_is_named_every_five_seconds(monkeypatch, caplog):
+    timer = FakeTimer()
+    monkeypatch.setattr("kerosene_async._time.now", timer)
+    monkeypatch.setattr("kerosene_async._jobs._deadline._BEAT", 0.0001)
+    worked = []
+
+    async def save(ctx):
+        while True:
+            timer.advance(0.5)
+            await asyncio.sleep(0.002)
+            worked.append(0.5)
+
+    with pytest.raises(ka.ModuleError, match="left behind after 60 s"):
+        async with ka.Engine([Noted([], "a", stop=save)], fps=None):
+            pass
+    assert 40 <= sum(worked) <= 62  # a timer that fires counts as time, though this clock has stood still
+    assert caplog.text.count("still waiting for stop() of module 'a'") in range(8, 12)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+async def test_stop_can_use_its_own_pool_once_the_earlier_calls_have_run(workers):
+    saves = []
+
+    @ka.module
+    async def saver(ctx):
+        pool = ctx.pool("disk", 1)
+        for _ in range(3):
+            pool.submit(saves.append, "autosave", priority=ka.Priority.LOW)
+        ctx.engine.stop()
+        yield
+        await pool.run(saves.append, "last")
+
+    async with ka.Engine([saver], workers=workers, grace=0):
         pass
-    assert "within 0.01 s" in errors(caplog)[0].message
+    assert saves == ["autosave"] * 3 + ["last"]
+
+
+@pytest.mark.leaves_threads
+async def test_calls_that_never_ran_fail_the_run():
+    gate = Gate()
+    with pytest.raises(ka.ModuleError, match="2 submitted calls never ran"):
+        async with context(grace=0, stop_timeout=0.02) as ctx:
+            await occupy(pool := ctx.pool("disk", 1), gate)
+            pool.submit(int)
+            pool.submit(int)
+    gate.open()
 
 
 @every_kind
@@ -169,7 +219,7 @@ async def test_a_stuck_thread_is_logged_once_with_its_stack_and_stop_still_runs(
         release.wait()
 
     module = Noted(events, "a", 0.05)
-    async with ka.Engine([module], workers=1):
+    async with ka.Engine([module], workers=1, grace=0):
         scope = module.ctx.scope("s")
         if how == "pool":
             call = module.ctx.pool("x").submit(stuck_here)
@@ -319,7 +369,7 @@ async def test_the_supervisor_has_one_watching_task_for_each_module_and_leaves_n
 
 
 async def test_a_stopped_engine_is_not_kept_alive():
-    async with context() as ctx:
+    async with context(grace=0) as ctx:
         ctx.thread("t", lambda token: token.sleep(3600))
         ctx.ticker("k", float)
         ctx.scope("s").spawn(forever())

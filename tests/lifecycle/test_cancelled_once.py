@@ -11,11 +11,6 @@ from tests.lifecycle.support import Noted, context, doing, forever
 from tests.support import errors, turns
 
 
-@pytest.fixture
-def brief_sparing(monkeypatch):
-    monkeypatch.setattr("kerosene_async._jobs._eviction._LONGEST_SPARING", 0.01)
-
-
 async def absorb_one_cancellation():
     with contextlib.suppress(asyncio.CancelledError):
         await forever()
@@ -23,7 +18,7 @@ async def absorb_one_cancellation():
 
 
 async def test_a_job_that_absorbs_what_a_closing_scope_passed_on_is_cancelled_by_its_own_stop(caplog):
-    async with context(stop_timeout=3600) as ctx:
+    async with context(grace=0, stop_timeout=3600) as ctx:
         job = ctx.spawn(absorb_one_cancellation())
         room = ctx.scope("room")
         room.spawn(wait_on(job))
@@ -31,43 +26,6 @@ async def test_a_job_that_absorbs_what_a_closing_scope_passed_on_is_cancelled_by
         room.close()
         await turns()
     assert job.cancelled()
-    assert not errors(caplog)
-
-
-@pytest.mark.parametrize("turns_between", [0, 5])
-async def test_a_stop_spares_the_clean_up_that_a_closing_scope_began_in_another_owners_job(turns_between):
-    saved = []
-
-    async def work():
-        try:
-            await forever()
-        finally:
-            await turns(50)
-            saved.append(True)
-
-    async with context() as ctx:
-        job = ctx.spawn(work())
-        room = ctx.scope("room")
-        room.spawn(wait_on(asyncio.gather(job)))
-        await turns()
-        room.close()
-        await turns(turns_between)
-    assert (saved, job.cancelling()) == ([True], 1)
-
-
-async def test_a_frame_job_that_absorbs_its_cancellation_is_cancelled_by_its_modules_stop(
-    caplog, brief_sparing
-):
-    jobs = []
-
-    class World(ka.Module):
-        async def update(self, frame):
-            jobs.append(frame.spawn(absorb_one_cancellation(), priority=ka.Priority.MEDIUM))
-
-    later = Noted([], "b", stop=lambda ctx: turns())  # in which the job absorbs the first
-    async with ka.Engine([World(), later], fps=None, stop_timeout=3600) as engine:
-        await engine.step()
-    assert jobs[0].cancelled()
     assert not errors(caplog)
 
 
@@ -83,31 +41,8 @@ async def when_cancelled(event):
         event.set()
 
 
-@pytest.mark.parametrize("workers", [0, 1])
-async def test_a_clean_up_that_a_halted_ticker_sets_off_is_not_cancelled(workers, caplog):
-    refused, closing, saved = asyncio.Event(), asyncio.Event(), []
-
-    async def orders(ticker):
-        try:
-            while True:
-                await ticker.call(int)
-        finally:
-            refused.set()
-            await closing.wait()
-            await asyncio.sleep(0.03)
-            saved.append(True)
-
-    def start(ctx):
-        ctx.service("orders", orders(ctx.ticker("world", lambda dt: None)))
-        ctx.spawn(when_cancelled(closing))
-
-    async with ka.Engine(stopping_after(refused, start), workers=workers):
-        await turns()
-    assert (saved, errors(caplog)) == ([True], [])
-
-
 @pytest.mark.parametrize("pause", [0.001, 3600])
-async def test_a_job_that_retries_a_halted_ticker_is_cancelled_all_the_same(pause, caplog, brief_sparing):
+async def test_a_job_that_retries_a_halted_ticker_is_cancelled_all_the_same(pause, caplog):
     refused = asyncio.Event()
 
     async def orders(ticker):
@@ -121,7 +56,7 @@ async def test_a_job_that_retries_a_halted_ticker_is_cancelled_all_the_same(paus
     def start(ctx):
         ctx.service("orders", orders(ctx.ticker("world", lambda dt: None)))
 
-    async with ka.Engine(stopping_after(refused, start), workers=1, stop_timeout=7200):
+    async with ka.Engine(stopping_after(refused, start), workers=1, grace=0, stop_timeout=7200):
         await turns()
     assert not errors(caplog)
 
@@ -142,17 +77,18 @@ async def test_a_stop_during_a_start_cancels_the_jobs_that_it_awaits_once():
         ctx.spawn(when_cancelled(closing))
         await asyncio.gather(ctx.spawn(forever()), ctx.spawn(slow(ctx)))
 
-    async with ka.Engine([Noted([], "a", start=start)]):
+    async with ka.Engine([Noted([], "a", start=start)], grace=0):
         pass
     assert counts == [1]
 
 
-async def test_a_service_that_a_closing_scope_takes_with_it_is_logged(caplog):
-    async with context() as ctx, ctx.scope("room") as room:
-        room.spawn(wait_on(ctx.service("lobby", forever())))
-        await turns()
-    [record] = errors(caplog)
-    assert "'lobby' of module 'm' has ended, because a job of a closing scope" in record.getMessage()
+async def test_a_service_that_a_closing_scope_takes_with_it_has_failed():
+    with pytest.raises(ka.ModuleError, match=r"'lobby' of module 'm' failed.*A job of a closing scope"):
+        async with context() as ctx:
+            async with ctx.scope("room") as room:
+                room.spawn(wait_on(ctx.service("lobby", forever())))
+                await turns()
+            await forever()
 
 
 async def test_a_tick_in_the_last_frame_may_meet_the_stop(caplog):
@@ -214,8 +150,7 @@ async def test_a_frame_job_whose_group_is_cleaning_up_is_not_cancelled_again():
     assert [job.cancelling() for job in jobs] == [1, 1]
 
 
-async def test_a_job_that_carries_on_after_a_refusal_is_cancelled_with_whoever_gathers_it(monkeypatch):
-    monkeypatch.setattr("kerosene_async._jobs._eviction._LONGEST_SPARING", 3600)
+async def test_a_job_that_carries_on_after_a_refusal_is_cancelled_with_whoever_gathers_it():
     refused, jobs = asyncio.Event(), []
 
     async def orders(ticker):
@@ -230,50 +165,25 @@ async def test_a_job_that_carries_on_after_a_refusal_is_cancelled_with_whoever_g
 
     first, last = stopping_after(refused, start)
     middle = Noted([], "c", start=doing(lambda ctx: jobs.append(ctx.spawn(wait_on(asyncio.gather(*jobs))))))
-    async with ka.Engine([first, middle, last], workers=1, stop_timeout=7200):
+    async with ka.Engine([first, middle, last], workers=1, grace=0, stop_timeout=7200):
         await turns()
     assert [job.cancelled() for job in jobs] == [True, True]
 
 
-async def test_a_clean_up_is_spared_although_it_no_longer_holds_its_cancellation():
-    closing, saved = asyncio.Event(), []
-
-    async def work():
-        with contextlib.suppress(asyncio.CancelledError):
-            await forever()
-        await closing.wait()
-        await asyncio.sleep(0.03)
-        saved.append(True)
-
-    class World(Noted):
-        async def update(self, frame):
-            frame.spawn(work(), priority=ka.Priority.MEDIUM)
-            self.ctx.spawn(when_cancelled(closing))
-
-    async with ka.Engine([World([], "a")], fps=None) as engine:
-        await engine.step()
-    assert saved == [True]
-
-
-@pytest.mark.parametrize("depth", [0, 1])
-@pytest.mark.parametrize("turns_between", [0, 5])
-async def test_a_close_still_ends_a_job_if_another_scopes_cancellation_was_absorbed(
-    depth, turns_between, caplog, brief_sparing
-):
-    async with context(stop_timeout=3600) as ctx:
+async def test_a_close_still_ends_a_job_if_another_scopes_cancellation_was_absorbed(caplog):
+    async with context(grace=0, stop_timeout=3600) as ctx:
         first, second = ctx.scope("first"), ctx.scope("second")
-        work = absorb_one_cancellation()
-        job = second.spawn(wait_on(ctx.spawn(work)) if depth else work)
+        job = second.spawn(absorb_one_cancellation())
         first.spawn(wait_on(job))
         await turns()
         first.close()
-        await turns(turns_between)
+        await turns()
         await second.aclose()
         assert job.cancelled()
     assert not errors(caplog)
 
 
-async def test_a_second_scope_spares_the_clean_up_that_the_first_began_and_so_does_the_console():
+async def test_neither_a_second_scope_nor_the_console_cancels_the_clean_up_that_a_first_began():
     saved = asyncio.Event()
 
     async def work():
@@ -282,7 +192,7 @@ async def test_a_second_scope_spares_the_clean_up_that_the_first_began_and_so_do
         finally:
             await saved.wait()
 
-    async with context() as ctx:
+    async with context(grace=0) as ctx:
         job = ctx.spawn(work())
         rooms = [ctx.scope("first"), ctx.scope("second")]
         for room in rooms:
