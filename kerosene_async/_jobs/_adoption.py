@@ -73,7 +73,7 @@ class Adoption:
         if holder is not None and not holder.done() and holder.cancelling() > self._holders_cancels:
             waiter = job._fut_waiter
             if job._must_cancel or (waiter is not None and waiter.cancelled()):
-                job._evicted = True
+                job._evicted = job._evicted_directly = True
 
     def start(self, creator: Job[Any], coro: Any, context: Context, name: str | None) -> Job[Any]:
         account = creator._owner.account

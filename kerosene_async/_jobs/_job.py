@@ -89,7 +89,7 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         self._cancel_pending = False  # while it is set, `_value` holds the message
         self._cancels = 0
         self._evicted = False  # a close or a stop has cancelled it
-        self._evicted_directly = False  # and its own owner was closing, not only that of a job that awaited it
+        self._evicted_directly = False  # by its own owner's close, and not only by a waiter's
         self._has_stepped = False  # since it was evicted
         self._spawned_at = 0.0
         self._older_in_set = self._newer_in_set = self._led = self._share = None

@@ -144,7 +144,7 @@ class Holdings:
         """A scene that closes while the engine runs on drops nothing, since the mail is everyone's."""
         seconds = self.timeouts.at_work if self.facilities.dispatcher.stopping else math.inf
         if dropped := await self.facilities.mail.drain(seconds):
-            self._ran_out_of_time("the last mail", f"{dropped} messages were dropped")
+            self._ran_out_of_time("the last mail", f"the stop dropped {dropped}")
 
     def stop_was_left_behind(self, hook: str) -> None:
         self._ran_out_of_time(f"{hook}()", "it was left behind")

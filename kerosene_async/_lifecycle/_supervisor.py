@@ -173,7 +173,7 @@ class Supervisor:
         for holdings in every:
             holdings.tickers.request_stop()
         # Before any thread's deadline starts: one may be waiting for a reply at the back of the queue.
-        await max(every, key=lambda each: each.timeouts.at_work).drain_mail()
+        await max(reversed(every), key=lambda each: each.timeouts.at_work).drain_mail()
         with contextlib.ExitStack() as stack:
             timeouts = {each.timeouts.ignoring for each in every}
             deadlines = {each: stack.enter_context(Deadline(self._dispatcher, each)) for each in timeouts}

@@ -250,8 +250,8 @@ class MailQueue:
         """Handle what is queued now, however long it takes."""
         self._deliver(len(self.queue), math.inf, len(self.queue))
 
-    async def drain(self, seconds: float) -> int:
-        """For a stop: handle what is queued now, and drop what `seconds` leave over. Return that number.
+    async def drain(self, seconds: float) -> str:
+        """For a stop: handle what is queued now. Drop what `seconds` leave over, and return a summary of it.
 
         It suspends only if the mail is slow, so that the loop turns meanwhile.
         """
@@ -259,7 +259,7 @@ class MailQueue:
         last = self._taken + len(self.queue)
         self._deliver(last - self._taken, _TURN_SECONDS, 0)
         if not self.behind:
-            return 0
+            return ""
         with Deadline(self.dispatcher, seconds) as deadline:
             while self.queue and self._taken < last and not deadline.passed:
                 await asyncio.sleep(0)
@@ -269,13 +269,7 @@ class MailQueue:
             f"this call was dropped, because the engine is stopping and its mail has used up the "
             f"stop_timeout of {seconds:g} s: return when token.stopped",
         )
-        if lost:
-            log.error(
-                "the stop ran out of time for mail, and dropped %s. "
-                "Make the handlers quicker, post less, or raise stop_timeout",
-                _summary(lost),
-            )
-        return len(lost)
+        return _summary(lost)
 
     def _deliver(self, count: int, seconds: float, at_least: int) -> None:
         """Take `count` messages, or as many beyond `at_least` as fit in `seconds`. Later mail waits."""

@@ -39,9 +39,9 @@ async def busy(timer=None, cost=0.0, progress=None):
 
 
 def timed(*modules, **options):
-    """An engine in real-time mode on a fake timer, and that timer."""
+    """An engine in real-time mode on a fake timer, and that timer. Its endless jobs get no grace."""
     timer = FakeTimer()
-    return ka.Engine(modules, **{"fps": FPS, "fixed_hz": FPS, "timer": timer, **options}), timer
+    return ka.Engine(modules, **{"fps": FPS, "fixed_hz": FPS, "timer": timer, "grace": 0, **options}), timer
 
 
 async def frames_done(engine, count):

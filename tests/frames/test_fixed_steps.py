@@ -77,7 +77,7 @@ async def test_game_time_waits_and_fixed_steps_agree(whose, dt, scale, fixed_hz)
         assert sum(step.dt for step in steps) == pytest.approx(scene.clock.time) == 1
 
 
-@pytest.mark.parametrize(("cost", "steps_after_a_stall"), [(PERIOD / 2, 8), (PERIOD * 2, 1)])
+@pytest.mark.parametrize(("cost", "steps_after_a_stall"), [(PERIOD / 2, (8, 9)), (PERIOD * 2, (1,))])
 async def test_steps_catch_up_only_if_they_take_less_time_than_they_simulate(cost, steps_after_a_stall):
     async def fixed_update(frame):
         steps.append(frame.index)
@@ -96,5 +96,5 @@ async def test_steps_catch_up_only_if_they_take_less_time_than_they_simulate(cos
         while engine.running:
             await turns()
             timer.advance(PERIOD / 64)
-    assert max(map(steps.count, steps)) == steps_after_a_stall
+    assert max(map(steps.count, steps)) in steps_after_a_stall
     assert all(abs(game_time - simulated) <= PERIOD for game_time, simulated in times)

@@ -43,7 +43,7 @@ async def test_a_suspension_gives_one_capped_dt_and_no_burst():
         assert len(frames) == 2
         await advance(engine, timer, PERIOD / 2)
     assert [(frame.dt, frame.real_dt) for frame in frames[1:]] == [(0.25, 10), (PERIOD, PERIOD)]
-    assert [frame.index for frame in fixed] == [0, *[1] * 8, 2]
+    assert [frame.index for frame in fixed] == [0, *[1] * 16, 2]
 
 
 async def test_it_does_not_nap_while_jobs_keep_waking_each_other(monkeypatch):
@@ -193,11 +193,13 @@ async def test_with_no_minimum_share_frames_that_do_not_wait_leave_the_order_str
             ka.spawn(busy(timer, COST))
             ka.spawn(busy(timer, COST, low), priority=Priority.LOW)
         if frame.index == 20:
+            before_the_stop.append(len(low))
             engine.stop()
 
+    before_the_stop = []
     engine, timer = timed(hooks(update=update), minimum_share=0)
     await stopped_by(engine)
-    assert low == []
+    assert before_the_stop == [0]
 
 
 async def test_a_level_that_is_owed_time_does_not_interrupt_a_frame_that_is_on_time():

@@ -47,9 +47,9 @@ async def test_fixed_steps_and_alpha_always_add_up_to_game_time(seed):
 
 
 @pytest.mark.parametrize(
-    ("scale", "dt", "steps"), [(0, 0, 0), (0.5, 1 / 32, 2), (2, 1 / 8, 8), (100, 0.25, 8)]
+    ("scale", "dt", "steps"), [(0, 0, 0), (0.5, 1 / 32, 2), (2, 1 / 8, 8), (100, 0.25, 16)]
 )
-async def test_dt_is_scaled_then_capped_and_a_frame_has_at_most_eight_steps(scale, dt, steps):
+async def test_dt_is_scaled_then_capped_and_the_steps_cover_it(scale, dt, steps):
     frames, fixed = [], []
     world = hooks(update=recorder(frames), fixed_update=recorder(fixed))
     async with ka.Engine([world], fps=None, fixed_hz=64) as engine:

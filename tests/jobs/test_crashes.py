@@ -106,7 +106,7 @@ def test_an_interrupt_inside_the_loops_call_soon_does_not_hang_the_stop():
             print("saved")
 
         async def main():
-            async with ka.Engine([saver], stop_timeout=3600) as engine:
+            async with ka.Engine([saver], grace=0, stop_timeout=3600) as engine:
                 await asyncio.shield(engine.scheduler.spawn(poll()))
 
         try:

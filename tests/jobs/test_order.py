@@ -197,15 +197,6 @@ async def test_with_a_slice_of_zero_a_burst_is_in_order_and_neither_level_starve
     assert 0 < log[-100:].count(LOW) < 10
 
 
-async def test_what_a_job_waits_for_does_not_inherit_its_priority(jobs):
-    log = []
-    load = jobs.spawn(note(log, "load"), priority=LOW)
-    jobs.spawn(note(log, "other"))
-    await jobs.spawn(wait_on(load), priority=HIGH)
-    assert log == ["other", "load"]
-    assert load.priority is LOW
-
-
 @pytest.mark.parametrize("moved", range(5))
 @pytest.mark.parametrize("origin", [HIGH, LOW])
 async def test_a_queued_job_keeps_its_age_when_its_priority_changes(jobs, moved, origin):

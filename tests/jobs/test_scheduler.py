@@ -190,7 +190,7 @@ def test_sys_exit_in_a_job_ends_the_process_after_the_others_have_cleaned_up():
     assert (child.returncode, child.stdout, child.stderr) == (3, "cleaned\n", "")
 
 
-async def test_it_patches_nothing():
+async def test_without_adoption_it_patches_nothing():
     loop = asyncio.get_running_loop()
 
     def settings():
@@ -206,7 +206,7 @@ async def test_it_patches_nothing():
         )
 
     before, threads = settings(), set(threading.enumerate())
-    async with ka.Scheduler() as jobs:
+    async with ka.Scheduler(adopt_tasks=False) as jobs:
         await jobs.spawn(asyncio.sleep(0))
         assert settings() == before
         assert set(threading.enumerate()) <= threads
@@ -244,13 +244,11 @@ def test_an_idle_scheduler_gives_the_loop_nothing_to_do():
         runner.run(main())
 
 
-async def test_jobs_are_listed_by_the_scheduler_and_not_among_the_tasks(jobs):
-    tasks = asyncio.all_tasks()
+async def test_jobs_are_listed_by_the_scheduler_until_they_end(jobs):
     waiting, ended = jobs.spawn(forever()), jobs.spawn(give())
     assert jobs.jobs() == [waiting, ended]
     await ended
     assert jobs.jobs() == [waiting]
-    assert asyncio.all_tasks() == tasks
 
 
 async def test_statistics_are_a_frozen_record_of_queues_and_run_time(jobs, timer):

@@ -485,7 +485,7 @@ async def test_the_test_engine_reports_a_scene_that_leaks(actions, finding):
 
 @pytest.mark.parametrize("is_read", [False, True])
 async def test_a_scenes_stop_that_fails_in_mid_game_fails_the_run_unless_its_error_is_read(is_read):
-    with contextlib.nullcontext() if is_read else pytest.raises(ka.ModuleError, match="stop.. of scene 'a'"):
+    with contextlib.nullcontext() if is_read else pytest.raises(ka.ModuleError, match=r"stop.. of scene 'a'"):
         async with ka.Engine([game := Noted([], "game")], fps=None) as engine:
             scope = await game.ctx.start(Noted([], "a", stop=boom))
             await scope.aclose()

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import re
 import threading
 import time
 from dataclasses import dataclass
@@ -41,6 +42,13 @@ def timer(monkeypatch):
 
     monkeypatch.setattr(_mail_queue, "Deadline", DeadlineOnTheTimer)
     return timer
+
+
+@contextlib.asynccontextmanager
+async def losing_mail(*modules, **options):
+    with pytest.raises(ka.ModuleError, match=r"the last mail of .* allow longer with stop_timeout"):
+        async with hosted(*modules, **options) as ctx:
+            yield ctx
 
 
 def slow(timer, seen, cost=COST):
@@ -196,22 +204,21 @@ async def test_the_main_thread_gets_a_reply_from_behind_a_backlog(timer):
 
 
 @pytest.mark.parametrize("fps", [60, None])
-async def test_a_stop_gives_mail_its_timeout_and_logs_what_it_drops(fps, timer, caplog):
+async def test_a_stop_gives_mail_its_timeout_and_fails_with_what_it_drops(fps, timer, caplog):
     seen = []
-    async with hosted(fps=fps, timer=timer, stop_timeout=1) as ctx:
+    async with losing_mail(fps=fps, timer=timer, stop_timeout=1) as ctx:
         ctx.mailbox.on(int, slow(timer, seen))
         from_a_thread(ctx.mailbox.post, range(2000))
     assert seen == list(range(len(seen))) and 1 <= timer() < 1.25
     assert ctx.engine.stats().mail.dropped == 2000 - len(seen)
     [record] = errors(caplog)
     assert f"{2000 - len(seen):,} of the message 'int'" in record.getMessage()
-    assert "raise stop_timeout" in record.getMessage()
 
 
 @pytest.mark.parametrize("fps", [60, None])
 async def test_a_stop_that_is_asked_for_during_a_delivery_bounds_that_delivery(fps, timer):
     seen = []
-    async with hosted(fps=fps, timer=timer, stop_timeout=1) as ctx:
+    async with losing_mail(fps=fps, timer=timer, stop_timeout=1) as ctx:
         ctx.mailbox.on(int, slow(timer, seen))
         ctx.mailbox.on(Save, lambda message: ctx.engine.stop())
         from_a_thread(ctx.mailbox.post, [Save(), *range(2000)])
@@ -235,7 +242,7 @@ async def test_the_loop_turns_while_a_stop_works_through_its_mail(timer):
 async def test_each_caller_gets_its_answer_or_an_error(timer, caplog):
     seen = []
     handle = slow(timer, seen)
-    async with hosted(timer=timer, stop_timeout=1) as ctx:
+    async with losing_mail(timer=timer, stop_timeout=1) as ctx:
         replies = from_a_thread(lambda n: ctx.mailbox.call(handle, n), range(1000))
         assert replies.pop().cancel()
     assert [reply.result(0) for reply in replies[: len(seen)]] == [None] * len(seen)
@@ -258,12 +265,12 @@ async def test_threads_that_wait_for_room_or_a_reply_are_not_left_behind(timer, 
         while not token.stopped:
             ctx.mailbox.call(handle, 1).result()
 
-    async with hosted(timer=timer, max_mail=500, stop_timeout=30) as ctx:
+    async with losing_mail(timer=timer, max_mail=500, stop_timeout=30) as ctx:
         ctx.mailbox.on(int, handle)
         ctx.thread("poster", post)
         ctx.thread("caller", call)
         await until(lambda: ctx.engine.stats().mail.pending > 100)
-    assert {"ran out of time for mail" in each.getMessage() for each in errors(caplog)} == {True}
+    assert {"the last mail" in each.getMessage() for each in errors(caplog)} == {True}
 
 
 async def test_a_backlog_costs_a_stop_hook_no_call_and_no_object_its_unload(timer):
@@ -278,7 +285,7 @@ async def test_a_backlog_costs_a_stop_hook_no_call_and_no_object_its_unload(time
         yield
         await ctx.mailbox.call(saves.append, "saved")
 
-    async with hosted(saver, timer=timer, stop_timeout=1) as ctx:
+    async with losing_mail(saver, timer=timer, stop_timeout=1) as ctx:
         from_a_thread(ctx.mailbox.post, range(2000))
     assert (saves, len(unloaded)) == (["saved"], 200)
 
@@ -297,7 +304,7 @@ async def test_a_breakpoint_in_a_handler_does_not_lose_the_mail_behind_it(monkey
     assert len(seen) == 200
 
 
-async def test_a_drain_counts_only_what_it_lost_and_names_the_commonest_kinds(timer, caplog):
+async def test_a_drain_counts_only_what_it_lost_and_names_the_commonest_kinds(timer):
     kinds = [type(f"Kind{n}", (), {}) for n in range(100)]
     seen = []
     async with hosted(timer=timer) as ctx:
@@ -309,9 +316,11 @@ async def test_a_drain_counts_only_what_it_lost_and_names_the_commonest_kinds(ti
                 ctx.mailbox.post(kind())
             ctx.mailbox.post(kind(), about=gone)
         registry.unload(gone)
-        assert await ctx.mailbox._mail.drain(1) == 2000 - len(seen) > 0
-    [record] = errors(caplog)
-    assert "20 of the message" in record.getMessage() and " more. " in record.getMessage()
+        summary = await ctx.mailbox._mail.drain(1)
+    assert summary.startswith("20 of the message") and summary.endswith(" more")
+    assert sum(int(n.replace(",", "")) for n in re.findall(r"([\d,]+) (?:of|more)", summary)) == 2000 - len(
+        seen
+    )
 
 
 async def test_a_module_with_a_longer_timeout_gets_that_long_for_its_mail(timer, caplog):

@@ -169,8 +169,10 @@ async def test_an_executor_that_shuts_down_fails_the_calls(threads, monkeypatch)
 async def test_a_call_stuck_in_an_executor_is_left_behind_without_threads_too(caplog):
     gate = Gate()
     with ThreadPoolExecutor(1) as executor:
-        async with ka.Pool("p", 0, executor=executor, stop_timeout=0.05) as pool:
-            (call,) = await occupy(pool, gate)
+        with pytest.raises(ValueError, match="on purpose"):
+            async with ka.Pool("p", 0, executor=executor, stop_timeout=0.05) as pool:
+                (call,) = await occupy(pool, gate)
+                fail()
         gate.open()
     assert isinstance(call.exception(), ka.ClosedError)
     assert ["behind" in each.getMessage() for each in errors(caplog)] == [True]
@@ -192,14 +194,16 @@ async def test_a_pool_works_only_while_it_is_open_and_opens_once():
 def test_a_worker_that_finishes_after_the_loop_has_closed_is_quiet(runner):
     pytest.importorskip(runner)
     child = run_python(f"""
-        import asyncio, logging, threading, {runner}, kerosene_async as ka
+        import asyncio, contextlib, logging, threading, {runner}, kerosene_async as ka
         logging.getLogger("kerosene_async").addHandler(logging.NullHandler())
         entered, release = threading.Event(), threading.Event()
 
         async def main():
-            async with ka.Pool("p", 1, stop_timeout=0.01) as pool:
-                pool.submit(lambda: (entered.set(), release.wait()))
-                entered.wait()
+            with contextlib.suppress(ValueError):
+                async with ka.Pool("p", 1, stop_timeout=0.01) as pool:
+                    pool.submit(lambda: (entered.set(), release.wait()))
+                    entered.wait()
+                    raise ValueError
 
         {runner}.run(main())
         release.set()

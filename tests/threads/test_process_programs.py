@@ -64,8 +64,7 @@ class Busy(ka.Game):
     async def setup(self, ctx):
         pool = ctx.pool("p", 2, processes=True)
         self.calls = [pool.submit(globals()[sys.argv[1]]) for _ in range(2)]
-        self.queued = pool.submit(abs, 1)
-        self.queued.add_done_callback(lambda call: (call.exception(), say("stopping")))
+        ctx.spawn(ka.sleep(3600)).add_done_callback(lambda job: say("stopping"))
 
     async def shutdown(self, ctx):
         say([call.result() for call in self.calls])

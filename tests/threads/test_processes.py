@@ -205,20 +205,19 @@ async def test_a_process_that_cannot_start_fails_its_call_and_the_next_tries_aga
         assert await pool.run(abs, -1) == 1
 
 
-async def test_a_stop_waits_for_a_running_call(tmp_path):
+async def test_a_stop_waits_for_a_running_call_and_runs_a_queued_one(tmp_path):
     async with hosted() as ctx:
         pool = ctx.pool("p", 1, processes=True)
         (running,) = await occupy(pool, tmp_path)
         queued = pool.submit(os.getpid)
-        queued.add_done_callback(lambda _: (tmp_path / "go").touch())
-    assert isinstance(queued.exception(), ka.ClosedError)
-    assert [running.result()] == holders(tmp_path)
+        ctx.service("go", asyncio.Event().wait()).add_done_callback(lambda _: (tmp_path / "go").touch())
+    assert [running.result()] == [queued.result()] == holders(tmp_path)
 
 
 @pytest.mark.parametrize("processes", [True, False])
 @WITH_AND_WITHOUT
 async def test_an_engine_stops_quietly_in_the_middle_of_a_map(workers, processes, caplog):
-    async with hosted(workers=workers) as ctx:
+    async with hosted(workers=workers, grace=0) as ctx:
         pool = ctx.pool("p", processes=processes)
         mapping = ctx.spawn(pool.map(abs, itertools.count()))
         await until(lambda: pool.stats().completed > 2)
@@ -255,8 +254,8 @@ async def test_a_worker_that_starts_as_the_pool_kills_is_not_missed(tmp_path, mo
     start, kill = _worker_processes._Worker.__init__, _worker_processes.WorkerProcesses.kill
     monkeypatch.setattr(_worker_processes._Worker, "__init__", start_late)
     monkeypatch.setattr(_worker_processes.WorkerProcesses, "kill", kill_and_tell)
-    async with ka.Pool("p", 1, processes=True, stop_timeout=0) as pool:
-        call = pool.submit(hold, tmp_path)
+    async with hosted(grace=0, stop_timeout=0) as ctx:
+        call = ctx.pool("p", 1, processes=True).submit(hold, tmp_path)
         await until(starting.is_set)
     assert isinstance(call.exception(), ka.ClosedError)
     await until(lambda: not multiprocessing.active_children())

@@ -174,6 +174,7 @@ async def test_on_unload_does_not_wait_for_a_tick_that_began_after_the_unload():
     assert unloaded == ["body"]
 
 
+@pytest.mark.leaves_threads
 async def test_a_tick_that_is_left_behind_costs_no_object_its_unload(caplog):
     gate, unloaded = Gate(), []
     async with hosted(stop_timeout=0.05) as ctx:
