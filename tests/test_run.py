@@ -361,7 +361,7 @@ def test_a_generator_that_a_job_left_behind_holds_open_does_not_delay_run():
 
         ka.run(ka.Engine([Part("a"), lobby], stop_timeout=1))
     """)
-    assert (code, out) == (0, ["stop-a"])
+    assert (code, out) == (1, ["stop-a"])
     assert "'lobby.stop' of module 'lobby' did not stop" in err
 
 
@@ -389,13 +389,13 @@ def test_nothing_left_behind_delays_the_exit_or_adds_noise_to_it(runner):
             async with engine:
                 await engine.wait_stopped()
 
-        engine = ka.Engine([Part("a"), stuck], workers=1)
+        engine = ka.Engine([Part("a"), stuck], workers=1, grace=0)
         {runner}
     """
     code, out, err = run(source)
-    assert (code, out) == (0, ["stop-a"])
+    assert (code, out) == (1, ["stop-a"])
     assert err.count("is left behind") == 4
-    assert "Error" not in err
+    assert "stop() of module 'stuck' failed" in err.splitlines()[-1]
 
 
 def test_a_sleep_is_not_early_on_a_loop_with_a_coarse_clock():

@@ -29,11 +29,11 @@ class Saves(ka.Module):
 
     async def start(self, ctx: ka.Ctx) -> None:
         self._streaming = ctx.streaming
-        disk = ctx.pool("disk", 1)  # a write under way ends before `stop` begins the next
-        ctx.periodic("autosave", lambda: self._flush(disk), AUTOSAVE_SECONDS)
+        self._disk = ctx.pool("disk", 1)
+        ctx.periodic("autosave", self._flush, AUTOSAVE_SECONDS)
 
     async def stop(self, ctx: ka.Ctx) -> None:
-        await self._flush(ctx.pool("last", 1))
+        await self._flush()
 
     async def get(self, name: str) -> frozenset[Cell]:
         if name in self.unsaved:
@@ -52,11 +52,11 @@ class Saves(ka.Module):
         self.unsaved[name] = cells
         return True
 
-    async def _flush(self, disk: ka.Pool) -> None:
+    async def _flush(self) -> None:
         # An entry stays until the disk has that very value, or `get` could read an older one.
         for name, cells in list(self.unsaved.items()):
             try:
-                await disk.run(files.write, self.folder / name, cells)
+                await self._disk.run(files.write, self.folder / name, cells)
             except files.SaveError as error:
                 self._report(name, f"{error}. The change is not saved.")
             else:

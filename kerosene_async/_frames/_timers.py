@@ -184,7 +184,7 @@ class VirtualClock:
         if self._waits.have_modules_started and not self._dispatcher.stopping:
             self._set_timer(seconds, moment)
         else:
-            moment._resolve(None)
+            moment.pass_early()
 
 
 def new_clock(dispatcher: Dispatcher) -> LoopClock | VirtualClock:

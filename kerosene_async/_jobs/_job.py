@@ -457,6 +457,10 @@ def was_evicted(task: object) -> bool:
     return isinstance(task, Job) and bool(task._evicted)
 
 
+def is_service(job: Job[Any]) -> bool:
+    return bool(job._is_service)
+
+
 def owner_of(job: Job[Any]) -> Owner:
     return job._owner
 

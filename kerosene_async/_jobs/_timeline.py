@@ -26,6 +26,9 @@ class Moment(Promise):  # type: ignore[type-arg]  # Cython needs a bare base
         _waiter: Any  # None if it is shared
         _waiting: int
 
+    def pass_early(self) -> None:
+        self._resolve(None)
+
     def leave(self) -> None:
         """For a waiter whose wait has raised."""
         timeline = self._timeline

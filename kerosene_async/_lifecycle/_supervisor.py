@@ -14,6 +14,7 @@ from .._jobs._cancellation import wait_through_cancel
 from .._jobs._deadline import Deadline, Timeouts
 from .._jobs._failure import Failure
 from .._jobs._grace import Grace
+from .._jobs._halted_waits import end_halted_waits
 from .._jobs._job_set import JobSet
 from .._jobs._latch import Latch
 from .._jobs._owner import Account, Owner, Role
@@ -22,7 +23,6 @@ from .._threads._waker import LoopWaker
 from ._ctx import Ctx
 from ._entering_task import log_lost_exit
 from ._facilities import Facilities
-from ._halted_waits import HaltedWaits
 from ._holdings import Holdings
 from ._plan import Entry, StandIns, find
 from ._runner import ModuleRunner
@@ -62,6 +62,7 @@ class Supervisor:
         self._on_stopped = on_stopped
         self._stop_asked = Latch()
         self._stop_waker = LoopWaker(facilities.dispatcher.loop, self._begin_stop)
+        self._waits_waker = LoopWaker(facilities.dispatcher.loop, self._end_halted_waits)
 
     def _new_runner(
         self, facilities: Facilities, entry: Entry, earlier: list[Entry], stand_ins: StandIns
@@ -161,7 +162,8 @@ class Supervisor:
         await frames.halt(self._timeouts.ignoring)
         for scope in self._scopes():
             scope.cancel_start()
-        HaltedWaits(self._dispatcher, frames.waits, self._shut_until_the_stop).sweep()
+        frames.waits.on_wait = self._look_at_waits_soon
+        self._end_halted_waits()
         if self._grace is not None:
             for drain in [drain for runner in self.runners for drain in runner.holdings.all_drains()]:
                 drain.start()
@@ -184,8 +186,14 @@ class Supervisor:
     def _scopes(self) -> list[Any]:
         return [scope for runner in self.runners for scope in runner.holdings.with_scopes()[1:]]
 
-    def _shut_until_the_stop(self) -> list[Latch]:
-        return [self._stopped, *(scope.closed for scope in self._scopes() if not scope.is_closing)]
+    def _end_halted_waits(self) -> None:
+        """Those in game time, for the stop, and for the close of a scope that is still open."""
+        latches = [self._stopped, *(scope.closed for scope in self._scopes() if not scope.is_closing)]
+        waiters = self._facilities.frames.waits.waiters() + [job for latch in latches for job in latch.jobs()]
+        end_halted_waits(self._dispatcher, waiters, self._look_at_waits_soon)
+
+    def _look_at_waits_soon(self, ended_task: object = None) -> None:
+        self._waits_waker.wake()
 
     def _work(self) -> list[Any]:
         """With a hook in which the last frame has stalled: it may be saving."""

@@ -12,7 +12,7 @@ from .. import _checks
 from .._jobs import _counter, _fast, _minimum, _promise, _queue, _relations
 from .._jobs._counter import Counter
 from .._jobs._failure import Failure
-from .._jobs._job import Job
+from .._jobs._job import Job, is_service
 from .._jobs._promise import Promise
 from .._jobs._queue import JobQueue
 
@@ -83,7 +83,7 @@ class Call(Promise):  # type: ignore[type-arg]  # Cython needs a bare base
     def holds_a_grace(self) -> bool:
         """Not if it is a service's. The job of a map or a load stands for its calls."""
         jobs = self._parked_jobs()
-        return self.on_end is None and not (jobs and all(job._is_service for job in jobs))
+        return self.on_end is None and not (jobs and all(map(is_service, jobs)))
 
     def add_done_callback(self, fn: Callable[[Any], object], *, context: Context | None = None) -> None:
         """Have the loop call `fn(self)` once it is done."""

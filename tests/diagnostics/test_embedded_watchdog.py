@@ -48,7 +48,7 @@ async def test_with_only_a_scheduler_it_reports_a_starved_priority(reports):
         while not reports.about("LOW is starved"):
             await ka.maybe_yield()
 
-    async with ka.Scheduler() as jobs, ka.watchdog(LIMIT):
+    async with ka.Scheduler(minimum_share=0) as jobs, ka.watchdog(LIMIT):
         jobs.spawn(asyncio.sleep(0), priority=ka.Priority.LOW)
         await jobs.spawn(hog(), name="hog")
     assert "Ahead of them: job 'hog'" in reports.about("is starved")[0]

@@ -136,7 +136,7 @@ async def test_it_is_logged_at_once_and_every_later_use_raises_closed_error(caus
 async def test_requests_that_were_waiting_on_the_engine_are_released():
     fragile = Fragile("thread")
     fragile.may_stop.set()
-    engine = ka.Engine([fragile], workers=2)
+    engine = ka.Engine([fragile], workers=2, grace=0)
     counter, waiting, worker_may_go = ka.Counter(), [], threading.Event()
 
     def for_ever(**options):
@@ -145,9 +145,9 @@ async def test_requests_that_were_waiting_on_the_engine_are_released():
     waits = {
         "job": (for_ever, "CancelledError"),
         "module's job": (lambda: fragile.ctx.spawn(asyncio.sleep(3600)), "CancelledError"),
-        "counter": (lambda: (for_ever(counter=counter), counter.wait())[1], "worked"),
+        "counter": (lambda: (for_ever(counter=counter), counter.wait())[1], "ClosedError"),
         "map": (lambda: ka.map(asyncio.sleep, [3600]), "CancelledError"),
-        "queued call": (lambda: fragile.pool.run(abs, 0), "ClosedError"),
+        "queued call": (lambda: fragile.pool.run(abs, 0), "worked"),
         "game time": (lambda: ka.sleep(3600), "ClosedError"),
         "scope": (lambda: fragile.room.wait_closed(), "worked"),
     }
@@ -157,7 +157,7 @@ async def test_requests_that_were_waiting_on_the_engine_are_released():
         requests = {name: asyncio.create_task(client.get(f"/{name}")) for name in uses}
         await until(lambda: len(waiting) == len(waits))
         fragile.broken.set()
-        await requests["queued call"]
+        await requests["module's job"]
         worker_may_go.set()
         outcomes = {name: (await request).json() for name, request in requests.items()}
     assert outcomes == {name: expected for name, (_, expected) in waits.items()}

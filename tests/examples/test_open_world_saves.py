@@ -69,15 +69,16 @@ async def test_a_change_made_during_a_write_is_not_lost(tmp_path, monkeypatch):
         write(path, cells)
 
     monkeypatch.setattr(files, "write", held_write)
-    monkeypatch.setattr(saves, "AUTOSAVE_SECONDS", 0.001)
-    async with testing.engine(module := saves.Saves(tmp_path), workers=1):
+    async with testing.engine(module := saves.Saves(tmp_path), workers=1) as engine:
         module.put("a.json", OLD)
+        await engine.step(dt=saves.AUTOSAVE_SECONDS)
         await asyncio.to_thread(writing.wait, 30)
         assert await ka.spawn(module.get("a.json")) == OLD
         module.put("a.json", NEW)
         go_on.set()
-        while module.unsaved:
-            await asyncio.sleep(0.001)
+        await engine.settle()
+        await engine.step(dt=saves.AUTOSAVE_SECONDS)
+        await engine.settle()
         assert files.read(tmp_path / "a.json") == NEW
 
 
@@ -85,19 +86,16 @@ async def test_a_failed_write_is_reported_once_and_tried_again(tmp_path, monkeyp
     def full_disk(descriptor):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(saves, "AUTOSAVE_SECONDS", 0.001)
     files.write(tmp_path / "a.json", OLD)
-    async with testing.engine(module := saves.Saves(tmp_path), workers=0):
+    async with testing.engine(module := saves.Saves(tmp_path), workers=0) as engine:
         with monkeypatch.context() as patch:
             patch.setattr(os, "fsync", full_disk)
             module.put("a.json", NEW)
-            while not module.problem:
-                await asyncio.sleep(0.001)
+            await engine.step(3, dt=saves.AUTOSAVE_SECONDS)
             assert "a.json: No space left" in module.problem
             assert os.listdir(tmp_path) == ["a.json"]
             assert files.read(tmp_path / "a.json") == OLD
-        while module.unsaved:
-            await asyncio.sleep(0.001)
+        await engine.step(dt=saves.AUTOSAVE_SECONDS)
         assert module.problem == ""
     assert files.read(tmp_path / "a.json") == NEW
     assert len(caplog.records) == 1
