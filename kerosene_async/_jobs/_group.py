@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 
 from .. import _checks
 from .._errors import ClosedError
-from . import _cancel_wave, _dispatcher, _promise, _queue, _spawn
+from . import _cancel_wave, _dispatcher, _promise, _queue, _relations, _spawn
 from ._cancellation import is_finalising, keep_cancellation
 from ._counter import Counter
 from ._failure import Failure, group_of
@@ -163,7 +163,9 @@ class JobGroup:
             return
         self._aborting = True
         if not self._owner.is_evicting:  # type: ignore[union-attr]  # that reaches each of them
-            _cancel_wave.cancel_together(self._jobs.jobs(), evicts)
+            jobs = self._jobs.jobs()
+            _relations.raise_to_waiter(jobs, self._leader)
+            _cancel_wave.cancel_together(jobs, evicts)
         if self._parent is not None:
             self._cancelled_parent = True
             self._parent.cancel()

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
+from contextvars import Context
 from typing import Any
 
 from .._errors import ClosedError
@@ -47,15 +47,25 @@ def end_halted_waits(dispatcher: Dispatcher, waiters: list[Any], look_again: Cal
 
 
 def _cancel_task(task: Any) -> None:
-    task.add_done_callback(functools.partial(_cancel_if_woken, task._set.leader))
+    """To a TaskGroup or a wait(), a cancelled task is a finished one. Its creator must not go on as if so.
+
+    So the creator is cancelled too, if its wait is ended by the done callbacks between these two.
+    """
+    creator, wait = task._set.leader, None
+
+    def note_wait(task: object) -> None:
+        nonlocal wait
+        if creator._fut_waiter is not None and not creator._fut_waiter.done():
+            wait = creator._fut_waiter
+
+    def cancel_if_woken(task: object) -> None:
+        if wait is not None and wait.done():
+            if creator._is_task:
+                _cancel_task(creator)
+            else:
+                evict([creator])
+
+    if creator is not None:
+        task.add_done_callback(cancel_if_woken)
+        task._callbacks.insert(0, (note_wait, Context()))
     task.cancel()
-
-
-def _cancel_if_woken(creator: Any, task: object) -> None:
-    """To a TaskGroup or a wait(), a cancelled task is a finished one. Its creator must not go on as if so."""
-    if creator is None or creator._fut_waiter is None or not creator._fut_waiter.done():
-        return
-    if creator._is_task:
-        _cancel_task(creator)
-    else:
-        evict([creator])

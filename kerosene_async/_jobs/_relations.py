@@ -139,6 +139,14 @@ def raise_for_clean_up(job: Node) -> None:
         update_all(_borrowers_to_update(job))
 
 
+def raise_to_waiter(jobs: list[Any], waiter: Node | None) -> None:
+    """For the clean-up of a group's jobs, which `waiter` cannot leave before. None is a plain task."""
+    level = _queue.MEDIUM if waiter is None else level_as_seen(waiter)
+    for job in jobs:
+        if job._own_level > level and not job._follows:
+            set_own_level(job, level)
+
+
 def update(job: Node) -> None:
     """Give a job the best of its own level and those lent to it, and pass any change on."""
     update_all([job])

@@ -438,3 +438,24 @@ async def test_a_stop_is_passed_up_through_jobs_that_it_did_not_cancel_itself():
         await closing
     with pytest.raises(ka.ClosedError):
         await counter.wait()
+
+
+async def test_the_jobs_that_a_group_cancels_clean_up_at_the_priority_of_its_body():
+    seen = []
+
+    async def child():
+        try:
+            await forever()
+        finally:
+            seen.append(ka.current_priority())
+
+    async def request():
+        with anyio.CancelScope() as scope:  # it cancels the body again in every turn, which keeps that ready
+            async with ka.JobGroup(LOW) as group:
+                group.spawn(child())
+                await asyncio.sleep(0.001)
+                scope.cancel()
+
+    async with ka.Scheduler(0, minimum_share=0) as jobs:
+        jobs.spawn(request(), priority=HIGH)
+    assert seen == [HIGH]
