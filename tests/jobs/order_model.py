@@ -34,6 +34,7 @@ class Lock:
 @dataclass(eq=False)
 class Group:
     is_map: bool
+    body: Entry
     members: list = field(default_factory=list)
     aborted: bool = False
 
@@ -185,6 +186,9 @@ class Model:
     def abort(self, group):
         if not group.aborted:
             group.aborted = True
+            level = self.priority(group.body)
+            for job in group.members:
+                job.level = job.level if job.leader else min(job.level, level)
             for job in group.members:
                 self.cancel(job, group.members)
 
@@ -216,9 +220,9 @@ class Model:
             elif kind == "hold":
                 yield from self.hold(job, self.locks[args[0]], args[1])
             elif kind == "group":
-                yield from self.lead(job, Group(False), args[0], args[1])
+                yield from self.lead(job, Group(False, job), args[0], args[1])
             elif kind == "map":
-                yield from self.lead(job, Group(True), [(body, args[1]) for body in args[0]], [])
+                yield from self.lead(job, Group(True, job), [(body, args[1]) for body in args[0]], [])
             else:
                 self.act(job, kind, *args)
             self.note(job, kind)
