@@ -27,7 +27,7 @@ from ._jobs._spawn import current_priority, spawn
 from ._jobs._yield import maybe_yield, should_yield
 from ._lifecycle._ctx import Ctx, Scope
 from ._lifecycle._hooks import Phase
-from ._lifecycle._recurring import Restart
+from ._lifecycle._services import Restart
 from ._module import Game, Module, Scene, module
 from ._run import run
 from ._threads._affinity import main_thread_only

@@ -14,12 +14,11 @@ from ._assets._engine_assets import EngineAssets
 from ._errors import ClosedError, ModuleError, log
 from ._frames._clock import Beat, Clock
 from ._frames._collector import DEFAULT_GROWTH, Collector, CollectorStats
-from ._frames._drivers import Driver, PacedDriver, SteppedDriver
+from ._frames._drivers import Driver, PacedDriver, SteppedDriver, TickDriver
 from ._frames._frames import Frames
 from ._frames._page import PageDriver
 from ._frames._stats import FrameStats
 from ._frames._ticker import TickerStats
-from ._frames._ticks import TickDriver
 from ._frames._vsync import VsyncDriver
 from ._jobs._deadline import Timeouts
 from ._jobs._dispatcher import Dispatcher, calling_job

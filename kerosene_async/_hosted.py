@@ -14,7 +14,7 @@ from typing import Any, Protocol, Self, cast
 from . import _checks, _time
 from ._assembly import Assembly
 from ._errors import ClosedError, WrongThreadError
-from ._frames._ticks import TickDriver
+from ._frames._drivers import TickDriver
 from ._jobs._asyncio_private import running_loop
 from ._jobs._leak import leak
 from ._jobs._resting import resting

@@ -1,4 +1,4 @@
-"""Decides when the garbage collector runs, and times it. That is process-wide, so a program must ask."""
+"""When to collect garbage: between frames, and in full only once the heap has grown."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import contextlib
 import gc
 import math
 import numbers
+import sys
 import threading
 from collections import deque
 from collections.abc import Iterator
@@ -16,13 +17,134 @@ from itertools import accumulate, count
 from operator import and_
 from types import SimpleNamespace
 
-from .. import _time
+from .. import _platform, _time
 from .._jobs._instruments import Instruments
 from .._platform import GC_KIND, undone_in_forked_child
+from ..memory._resident import resident
 from ._gc_callbacks import GcCallbacks, calls
-from ._gc_threshold import GcThreshold
-from ._heap_gauge import HeapGauge
 from ._stats import Percentiles, percentiles
+
+_NEVER = 20_000_000  # and still a C int after a program has read it and multiplied it by 100
+_MORE_THAN_A_FRAME_MAKES = 200_000
+
+
+class GcThreshold:
+    """Automatic collection stays on, so that garbage is bounded also while no frames run.
+
+    Only a generational collector has a threshold for full collections alone. With the other kinds any
+    automatic collection can be long, so there the first threshold is raised.
+    """
+
+    def __init__(self) -> None:
+        self._index = 2 if GC_KIND == "generational" else 0
+        self._written: int | None = None
+        self._programs_own = 0
+
+    def hold_back(self, headroom: float) -> None:
+        """`headroom` is how many objects the heap may gain before a full collection is due."""
+        if GC_KIND == "generational":
+            # This threshold counts collections of the middle generation. Each call moves it on, so Python
+            # reaches it only if the heap can have used up its headroom while the loop was blocked.
+            young, middle, _ = gc.get_threshold()
+            self._write(int(min(gc.get_count()[2] + headroom / max(young * middle, 1), _NEVER)))
+        elif GC_KIND == "incremental":
+            self._write(_MORE_THAN_A_FRAME_MAKES)
+        else:
+            self._write(int(min(max(headroom, _MORE_THAN_A_FRAME_MAKES / 10), _NEVER)))
+
+    def let_through(self) -> None:
+        """A full collection is due, and there may be no frame to end with one."""
+        if GC_KIND == "generational":
+            self._write(0)
+
+    def restore(self) -> None:
+        thresholds = list(gc.get_threshold())
+        if thresholds[self._index] == self._written:
+            thresholds[self._index] = self._programs_own
+            gc.set_threshold(*thresholds)
+        self._written = None
+
+    def _write(self, value: int) -> None:
+        thresholds = list(gc.get_threshold())
+        if not thresholds[0]:
+            return  # the program has switched automatic collection off
+        if thresholds[self._index] != self._written:
+            self._programs_own = thresholds[self._index]
+        self._written = value
+        if thresholds[self._index] != value:
+            thresholds[self._index] = value
+            gc.set_threshold(*thresholds)
+
+
+_BLOCKS_EVERY = 0.02  # counting them takes 0.03 ms for each million
+_RESIDENT_EVERY = 0.1  # this reading gives up the GIL
+_SHRUNK_AFTER = 10.0  # a shorter dip, as between two levels, leaves the limit where it was
+
+
+class _Measure:
+    """One measure of the heap's size. Its `base` is the best guess at what is live; 0 if it is unknown."""
+
+    def __init__(self, size: int, now: float) -> None:
+        self.base = size
+        self.read_at = now
+        self._smaller_since = now
+        self._most_since = 0
+
+    def growth_at(self, size: int, now: float) -> float:
+        self.read_at = now
+        self._most_since = max(self._most_since, size)
+        if size >= self.base:
+            self._smaller_since, self._most_since = now, 0
+        elif now - self._smaller_since >= _SHRUNK_AFTER:
+            self.base = self._most_since
+            self._smaller_since, self._most_since = now, 0
+        return size / max(self.base, 1)
+
+
+class HeapGauge:
+    """Compares the heap with its size after the last full collection, in two ways.
+
+    Python's count of allocated blocks is exact, but takes a picture for as much as a number. The resident
+    size is coarse, but sees the large buffers that a few dead cycles can hold. Threads may race here: the
+    worst outcome is a collection that comes one reading late, or one too many.
+    """
+
+    def __init__(self, growth: float) -> None:
+        self._growth = growth
+        self._resident_grew = False
+        self._trim = _platform.find_malloc_trim()
+        self.start_over()
+
+    @property
+    def can_measure(self) -> bool:
+        """False under PYTHONMALLOC=malloc on a system that does not tell the resident size."""
+        return bool(self._blocks.base or self._resident.base)
+
+    @property
+    def headroom(self) -> float:
+        """How many blocks the heap may gain."""
+        return math.inf if self._growth == math.inf else self._blocks.base * (self._growth - 1)
+
+    def start_over(self) -> None:
+        """A full collection has ended, so what is left is live."""
+        if self._resident_grew:
+            self._trim()  # or the garbage would count as live, and the limit climb for ever
+        now = _time.now()
+        self._blocks = _Measure(sys.getallocatedblocks(), now)
+        self._resident = _Measure(resident() or 0, now)
+        self._blocks_grew = self._resident_grew = False
+
+    def is_overgrown(self) -> bool:
+        """Cheap at any rate of calls. Once true, it stays so until `start_over`."""
+        if self._growth == math.inf:
+            return False
+        now, blocks, in_ram = _time.now(), self._blocks, self._resident
+        if blocks.base and now - blocks.read_at >= _BLOCKS_EVERY:
+            self._blocks_grew |= blocks.growth_at(sys.getallocatedblocks(), now) >= self._growth
+        if in_ram.base and now - in_ram.read_at >= _RESIDENT_EVERY:
+            self._resident_grew |= in_ram.growth_at(resident() or in_ram.base, now) >= self._growth
+        return self._blocks_grew or self._resident_grew
+
 
 DEFAULT_GROWTH = 2.0
 

@@ -86,7 +86,7 @@ class Frames:
         self._demand = Latch()
         self._frame_ended = Latch()
         self._ticking = False
-        self.late_watch = LateWatch(dispatcher, self.jobs, self.waits, self.sequence, beat, self._on_stalled)
+        self.late_watch = LateWatch(dispatcher, self.jobs, self.waits, beat, self._on_stalled)
         self._mail_seen = 0
         self._after_frame: list[Callable[[], object]] = []
         mail.may_deliver = self._may_deliver

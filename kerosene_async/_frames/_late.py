@@ -13,7 +13,6 @@ from .._jobs._frame_jobs import FrameJobs
 from .._jobs._job import Job
 from .._jobs._loop_clock import Timer, call_after
 from ._clock import STALL, Beat
-from ._sequence import Sequence
 from ._waits import DEADLOCK, Waits
 
 # A search for deadlocks visits every waiter. The frame must have waited this long for each, which keeps the
@@ -36,7 +35,6 @@ class LateWatch:
         dispatcher: Dispatcher,
         jobs: FrameJobs,
         waits: Waits,
-        sequence: Sequence,
         beat: Beat,
         on_stalled: Callable[[], object],
     ) -> None:

@@ -1,6 +1,6 @@
 cimport cython
 
-from . cimport _cancel_wave, _dispatcher, _promise, _queue, _relations, _spawn
+from . cimport _job_set, _dispatcher, _promise, _queue, _relations, _spawn
 from ._dispatcher cimport Dispatcher
 from ._job cimport Job
 from ._job_set cimport JobSet

@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 
 from .. import _checks
 from .._errors import ClosedError
-from . import _cancel_wave, _dispatcher, _promise, _queue, _relations, _spawn
+from . import _dispatcher, _job_set, _promise, _queue, _relations, _spawn
 from ._cancellation import is_finalising, keep_cancellation
 from ._counter import Counter
 from ._failure import Failure, group_of
@@ -165,7 +165,7 @@ class JobGroup:
         if not self._owner.is_evicting:  # type: ignore[union-attr]  # that reaches each of them
             jobs = self._jobs.jobs()
             _relations.raise_to_waiter(jobs, self._leader)
-            _cancel_wave.cancel_together(jobs, evicts)
+            _job_set.cancel_together(jobs, evicts)
         if self._parent is not None:
             self._cancelled_parent = True
             self._parent.cancel()

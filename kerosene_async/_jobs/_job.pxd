@@ -1,7 +1,7 @@
 cimport cython
 
 from . cimport _dispatcher, _fast, _limit, _promise, _queue, _relations
-from ._cancel_wave cimport CancelWave
+from ._job_set cimport CancelWave
 from ._counter cimport Counter
 from ._dispatcher cimport Dispatcher
 from ._job_set cimport JobSet

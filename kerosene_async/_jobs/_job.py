@@ -15,9 +15,9 @@ from .. import _checks
 from .._errors import log
 from . import _dispatcher, _fast, _limit, _promise, _queue, _relations, _stacks
 from ._asyncio_private import list_task, task_references, unlist_task, waiters_of
-from ._cancel_wave import CancelWave
 from ._counter import Counter
 from ._generic import TaskLike
+from ._job_set import CancelWave
 from ._leak import leak
 from ._limit import Slot
 from ._owner import Owner, Role

@@ -1,9 +1,24 @@
 cimport cython
 
-from . cimport _cancel_wave, _latch, _promise, _relations
+from . cimport _latch, _promise, _relations
+from ._dispatcher cimport Dispatcher
 from ._latch cimport Latch
 from ._promise cimport Promise
 from ._queue cimport Node
+
+@cython.final
+cdef class CancelWave:
+    cdef Dispatcher _dispatcher
+    cdef set _reached, _together
+    cdef list _next
+    cdef bint _evicts
+
+    cdef spread(self, object first, object message)
+    @cython.locals(path=set, stack=list)
+    cdef _walk(self, object first, object message)
+
+@cython.locals(wave=CancelWave)
+cpdef cancel_together(list jobs, bint evicts)
 
 cdef class JobSet:
     cdef public object on_no_result

@@ -1,6 +1,6 @@
 cimport cython
 
-from . cimport _fast, _minimum, _queue
+from . cimport _fast, _queue
 from ._queue cimport JobQueue, Lane, Node
 
 cdef class Slot

@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import _checks
 from .._errors import QueueFullError, WrongThreadError
-from . import _fast, _minimum, _queue
+from . import _fast, _queue
 from ._queue import JobQueue, Node
 
 
@@ -97,7 +97,7 @@ class Limit:
 
     def _release(self) -> None:
         # The slot passes straight to the next job, so a newcomer cannot slip in between.
-        job = _minimum.next_in_line(self._waiting, self._minimum_share)
+        job = _queue.next_in_line(self._waiting, self._minimum_share)
         if job is not None:
             slot = job._slot
             slot.start()
@@ -217,7 +217,7 @@ class Slot:
         self.limit._claim_thread(-1)
 
     def _next_applicant(self, minimum_share: float) -> Slot | None:
-        applicant = _minimum.next_in_line(self._line, minimum_share)  # type: ignore[arg-type]
+        applicant = _queue.next_in_line(self._line, minimum_share)  # type: ignore[arg-type]
         if applicant is None:
             return None
         del applicant.slot._applications[self]

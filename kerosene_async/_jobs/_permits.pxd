@@ -1,6 +1,6 @@
 cimport cython
 
-from . cimport _dispatcher, _minimum, _promise, _queue, _relations
+from . cimport _dispatcher, _promise, _queue, _relations
 from ._job cimport Job
 from ._promise cimport Promise
 from ._queue cimport JobQueue

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .._errors import WrongThreadError
-from . import _dispatcher, _minimum, _promise, _queue, _relations
+from . import _dispatcher, _promise, _queue, _relations
 from ._promise import Promise
 from ._queue import JobQueue
 
@@ -97,7 +97,7 @@ class Permits:
             if job not in self._holders:
                 job = None if None in self._holders else next(iter(self._holders))
             self._remove_holder(job)
-        waiter = _minimum.next_in_line(self.waiting, self._minimum_share)
+        waiter = _queue.next_in_line(self.waiting, self._minimum_share)
         if waiter is None:
             self.free += 1
             return

@@ -1,7 +1,7 @@
 cimport cython
 
 from . cimport _queue, _share
-from ._minimum cimport Minimum
+from ._queue cimport Minimum
 from ._promise cimport Promise
 from ._queue cimport JobQueue, Lane, Node
 from ._share cimport Allotment, Share

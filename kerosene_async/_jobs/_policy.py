@@ -9,9 +9,8 @@ from math import inf
 from typing import Any
 
 from . import _queue, _share
-from ._minimum import Minimum
 from ._promise import Promise
-from ._queue import JobQueue, Node
+from ._queue import JobQueue, Minimum, Node
 from ._share import Allotment, Share
 
 # A test's clock may stand still, and no wait may become endless for that. So a step in which the clock has

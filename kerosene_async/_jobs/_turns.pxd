@@ -1,9 +1,18 @@
 cimport cython
 
 from . cimport _fast, _queue
-from ._loop_users cimport LoopUsers
 from ._policy cimport Policy
 from ._queue cimport JobQueue, Node
+
+@cython.final
+cdef class LoopUsers:
+    cdef object __weakref__
+    cdef object _loop
+    cdef list _policies
+    cdef readonly double job_seconds
+
+    @cython.locals(first=double, policy=Policy)
+    cdef double loop_is_needed_from(self) except? -1.0
 
 cdef int BREATHING_TURNS, HIGH_TIME_PER_HOST_TIME
 cdef double BUSY_TURN

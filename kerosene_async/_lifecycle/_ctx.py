@@ -28,10 +28,9 @@ from .._threads._managed import StopToken
 from .._threads._pool import MAX_QUEUED, Pool
 from .._threads._registry import Registry, close_registry
 from .._threads._streaming import Streaming
-from ._drains import Drain
 from ._holdings import Holdings
-from ._recurring import Restart, check_async_function, keep_beat, keep_running
 from ._scope_holdings import ScopeHoldings
+from ._services import Drain, Restart, check_async_function, keep_beat, keep_running
 
 if TYPE_CHECKING:
     from .._engine import Engine

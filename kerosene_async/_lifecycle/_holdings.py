@@ -16,9 +16,9 @@ from .._jobs._grace import Grace
 from .._jobs._owner import Owner
 from .._threads._managed import ThreadSet
 from .._threads._pool import PoolSet
-from ._drains import Drain
 from ._facilities import Facilities
 from ._hints import awaited_scope_hint
+from ._services import Drain
 
 
 class Holdings:

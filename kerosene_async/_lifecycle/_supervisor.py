@@ -14,11 +14,11 @@ from .._jobs._cancellation import wait_through_cancel
 from .._jobs._deadline import Deadline, Timeouts
 from .._jobs._failure import Failure
 from .._jobs._grace import Grace
-from .._jobs._halted_waits import end_halted_waits
 from .._jobs._job_set import JobSet
 from .._jobs._latch import Latch
 from .._jobs._owner import Account, Owner, Role
 from .._jobs._priority import Priority
+from .._jobs._wait_graph import end_halted_waits
 from .._threads._waker import LoopWaker
 from ._ctx import Ctx
 from ._entering_task import log_lost_exit

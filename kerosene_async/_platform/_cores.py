@@ -1,9 +1,71 @@
-"""How many cores this process can keep busy."""
+"""How many cores this process can keep busy, within any CPU quota that Linux's control groups set."""
 
+import contextlib
 import os
+import re
 import sys
+from collections.abc import Iterator
+from pathlib import PurePosixPath
 
-from ._cgroups import cpu_quota
+_ROOT = PurePosixPath("/")
+# By the type of file system. They are also read where they usually are, for a sandbox that lists no mounts.
+_USUAL_MOUNTS = {"cgroup2": "/sys/fs/cgroup", "cgroup": "/sys/fs/cgroup/cpu"}
+_QUOTA_AND_PERIOD = {"cgroup2": ["cpu.max"], "cgroup": ["cpu.cfs_quota_us", "cpu.cfs_period_us"]}
+
+
+def cpu_quota() -> int | None:
+    """In cores, rounded up: the least of its group and those above. What cannot be read sets no limit."""
+    quotas = (_quota_in(folder, kind) for kind, group in _own_groups() for folder in _folders(kind, group))
+    return min(filter(None, quotas), default=None)
+
+
+def _own_groups() -> Iterator[tuple[str, PurePosixPath]]:
+    for line in _read("/proc/self/cgroup").split("\n"):
+        match line.split(":", 2):
+            case ["0", "", group]:
+                yield "cgroup2", PurePosixPath(group)
+            case [_, controllers, group] if "cpu" in controllers.split(","):
+                yield "cgroup", PurePosixPath(group)
+
+
+def _folders(kind: str, group: PurePosixPath) -> set[PurePosixPath]:
+    """Those of the group and of its ancestors, as far as they are mounted."""
+    folders = set()
+    for top, mount in [*_mounts(kind), (_ROOT, PurePosixPath(_USUAL_MOUNTS[kind]))]:
+        # A group outside this process's namespace begins with "..", and is below none that it can see.
+        if group.is_relative_to(top) and ".." not in (below := group.relative_to(top)).parts:
+            folders |= {mount / each for each in (below, *below.parents)}
+    return folders
+
+
+def _mounts(kind: str) -> Iterator[tuple[PurePosixPath, PurePosixPath]]:
+    """Each group that is mounted, with where."""
+    for line in _read("/proc/self/mountinfo").split("\n"):
+        match line.split(" "):
+            case [_, _, _, top, mount, *_, "-", its_kind, _, options] if its_kind == kind:
+                if kind == "cgroup2" or "cpu" in options.split(","):
+                    yield _unescaped(top), _unescaped(mount)
+
+
+def _unescaped(path: str) -> PurePosixPath:
+    return PurePosixPath(re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), path))
+
+
+def _quota_in(folder: PurePosixPath, kind: str) -> int | None:
+    try:
+        quota, period = (
+            int(word) for name in _QUOTA_AND_PERIOD[kind] for word in _read(folder / name).split()
+        )
+    except ValueError:  # also for "max", which like -1 means that there is none
+        return None
+    return -(-quota // period) if quota > 0 and period > 0 else None
+
+
+def _read(path: str | PurePosixPath) -> str:
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError, ValueError), open(path, "rb") as file:
+            return os.fsdecode(file.read())
+    return ""
 
 
 def usable_cores() -> int:

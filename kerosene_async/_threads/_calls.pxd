@@ -1,6 +1,6 @@
 cimport cython
 
-from .._jobs cimport _fast, _minimum, _queue, _relations
+from .._jobs cimport _fast, _queue, _relations
 from .._jobs._counter cimport Counter
 from .._jobs._promise cimport Promise
 from .._jobs._queue cimport JobQueue

@@ -9,7 +9,7 @@ from contextvars import Context
 from typing import Any
 
 from .. import _checks
-from .._jobs import _counter, _fast, _minimum, _promise, _queue, _relations
+from .._jobs import _counter, _fast, _promise, _queue, _relations
 from .._jobs._counter import Counter
 from .._jobs._failure import Failure
 from .._jobs._job import Job, is_service
@@ -221,4 +221,4 @@ class CallQueue:
 
     def _pop(self, minimum_share: float) -> Call:
         self.size -= 1
-        return _minimum.next_in_line(self._calls, minimum_share)  # type: ignore[no-any-return]
+        return _queue.next_in_line(self._calls, minimum_share)  # type: ignore[no-any-return]

@@ -9,7 +9,7 @@ from typing import Any
 from .. import _time
 from .._assembly import Assembly
 from .._errors import log
-from .._frames._ticks import TickDriver
+from .._frames._drivers import TickDriver
 from .._jobs._job import Job, owner_of
 from .._jobs._owner import Role
 from .._jobs._stats import job_info

@@ -12,13 +12,13 @@ from tests.support import run_python
 
 PRELUDE = """
     import asyncio, collections, gc, json, math, sys, weakref, kerosene_async as ka
-    from kerosene_async._frames import _heap_gauge
+    from kerosene_async._frames import _collector
 
     class Clock:
         seconds = 0.0
         now = classmethod(lambda cls: cls.seconds)
 
-    _heap_gauge._time = Clock
+    _collector._time = Clock
 
     class Node:
         count = most = 0

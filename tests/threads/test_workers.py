@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import kerosene_async as ka
-from kerosene_async._platform import _cgroups, _cores
+from kerosene_async._platform import _cores
 
 
 @pytest.fixture(autouse=True)
@@ -104,8 +104,8 @@ def quota_with(monkeypatch):
 
     def quota_with(groups, files, mounts=""):
         files = {"/proc/self/cgroup": groups, "/proc/self/mountinfo": mounts, **files}
-        monkeypatch.setattr(_cgroups, "_read", lambda path: files.get(str(path), ""))
-        return _cgroups.cpu_quota()
+        monkeypatch.setattr(_cores, "_read", lambda path: files.get(str(path), ""))
+        return _cores.cpu_quota()
 
     return quota_with
 
@@ -160,4 +160,4 @@ def test_the_quota_of_a_group_that_the_process_is_not_in_does_not_count(groups, 
 
 
 def test_a_file_that_cannot_be_read_is_empty(tmp_path):
-    assert [_cgroups._read(str(each)) for each in (tmp_path, tmp_path / "missing", "a\0")] == [""] * 3
+    assert [_cores._read(str(each)) for each in (tmp_path, tmp_path / "missing", "a\0")] == [""] * 3
