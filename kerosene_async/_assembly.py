@@ -148,7 +148,7 @@ class Assembly:
             self.fail,
         )
         self.driver = _driver_for(settings)(dispatcher, self.frames)
-        self.scenes = Scenes(settings.stand_ins, settings.vsync)
+        self.scenes = Scenes(settings.stand_ins)
         self.assets = EngineAssets()
         facilities = Facilities(
             engine,

@@ -28,7 +28,7 @@ from ._scope_holdings import AwaitedThrough, ScopeHoldings
 class Scenes:
     """Those of one engine."""
 
-    def __init__(self, stand_ins: StandIns, vsync: bool) -> None:
+    def __init__(self, stand_ins: StandIns) -> None:
         self.modules: list[Entry] = []  # the engine's
         self.open: dict[SceneHoldings, None] = {}
         self.stand_ins = stand_ins

@@ -6,6 +6,7 @@ import pytest
 
 import kerosene_async as ka
 from kerosene_async._platform import _cores
+from kerosene_async._platform._cores import cpu_quota
 
 
 @pytest.fixture(autouse=True)
@@ -105,7 +106,7 @@ def quota_with(monkeypatch):
     def quota_with(groups, files, mounts=""):
         files = {"/proc/self/cgroup": groups, "/proc/self/mountinfo": mounts, **files}
         monkeypatch.setattr(_cores, "_read", lambda path: files.get(str(path), ""))
-        return _cores.cpu_quota()
+        return cpu_quota()
 
     return quota_with
 
