@@ -2,8 +2,8 @@
 
 from . import memory
 from ._assembly import EngineStats
-from ._assets._assets import Assets
-from ._assets._handle import AssetHandle
+from ._assets._asset import AssetHandle
+from ._assets._cache import Assets
 from ._engine import Engine
 from ._errors import ClosedError, EngineThreadError, ModuleError, QueueFullError, WrongThreadError
 from ._frames._clock import Clock
@@ -30,13 +30,11 @@ from ._lifecycle._hooks import Phase
 from ._lifecycle._services import Restart
 from ._module import Game, Module, Scene, module
 from ._run import run
-from ._threads._affinity import main_thread_only
-from ._threads._gate import give_way
+from ._threads._gate import give_way, main_thread_only
 from ._threads._mailbox import Mailbox
 from ._threads._managed import StopToken
-from ._threads._pool import Pool
+from ._threads._pool import Pool, Streaming
 from ._threads._registry import Registry
-from ._threads._streaming import Streaming
 from ._threads._workers import default_workers
 from ._tools._command import CommandError
 from ._tools._trace import trace

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ._assets._engine_assets import EngineAssets
+from ._assets._cache import EngineAssets
 from ._errors import ClosedError, ModuleError, log
 from ._frames._clock import Beat, Clock
 from ._frames._collector import DEFAULT_GROWTH, Collector, CollectorStats
@@ -38,11 +38,10 @@ from ._lifecycle._runner import ModuleStats
 from ._lifecycle._scenes import Scenes
 from ._lifecycle._supervisor import Supervisor
 from ._platform import _browser
-from ._threads._affinity import engine_threads
-from ._threads._mail_queue import MailQueue, MailStats
+from ._threads._gate import engine_threads
+from ._threads._mailbox import MailQueue, MailStats
 from ._threads._managed import ThreadStats
-from ._threads._pool import EnginePools, PoolStats
-from ._threads._streaming import MOST_STREAMING_WORKERS, Streaming, open_streaming
+from ._threads._pool import MOST_STREAMING_WORKERS, EnginePools, PoolStats, Streaming, open_streaming
 
 _DEFAULT_GRACE = 1.0
 

@@ -28,8 +28,7 @@ from ._lifecycle._entering_task import EnteringTask
 from ._lifecycle._hooks import BaseGame
 from ._lifecycle._plan import check_has_present, find, plan
 from ._platform._stops import before_forced_end
-from ._threads._mail_queue import CAPACITY
-from ._threads._mailbox import Mailbox
+from ._threads._mailbox import CAPACITY, Mailbox
 from ._threads._workers import workers_for_engine
 from ._time import CountingTimer
 from ._tools._console import Console, add_command

@@ -1,15 +1,19 @@
-"""Cache: who holds each asset, what it costs, and when it is unloaded."""
+"""The cache: who holds each asset, what it costs, and when it is unloaded."""
 
 from __future__ import annotations
 
+import functools
+import inspect
 import math
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Coroutine, Hashable, Iterator
 from contextvars import Context
 from dataclasses import dataclass
+from graphlib import TopologicalSorter
 from itertools import islice
+from threading import get_ident
 from types import CoroutineType
-from typing import Any
+from typing import Any, TypeVar, TypeVarTuple, overload
 
 from .. import _checks
 from .._errors import ClosedError, log
@@ -21,16 +25,168 @@ from .._jobs._priority import Priority
 from .._jobs._queue import level_of
 from .._jobs._spawn import default_level
 from .._jobs._yield import maybe_yield
+from .._threads._pool import Streaming, core_of
 from .._threads._pool_core import PoolCore
-from ._asset import CURRENT, FINISHING, GONE, LOADING, READY, WAITING, Asset, check_no_circle
-from ._handle import AssetHandle
+from ._asset import (
+    CURRENT,
+    FINISHING,
+    GONE,
+    LOADING,
+    READY,
+    WAITING,
+    Asset,
+    AssetHandle,
+    Recipe,
+    check_no_circle,
+    check_order,
+)
 from ._loader import Loader, order_within, priority_of_job
 from ._size import sizes_within
+
+T = TypeVar("T")
+Final = TypeVar("Final")
+Args = TypeVarTuple("Args")
 
 HandlesByOwner = dict[Owner | None, dict[AssetHandle[Any], None]]
 
 _CHORES_TIMEOUT = 5.0  # never reached: those jobs await nothing
 _MEASURED_AT_A_TIME = 100  # objects
+
+
+class Assets:
+    """From `ctx.assets()`: a cache over streaming, which closes with its module or scope.
+
+    It is for the engine's thread, and none of its methods suspends.
+    """
+
+    __slots__ = ("__weakref__", "_cache")
+
+    def __init__(self, cache: Cache) -> None:
+        if not isinstance(cache, Cache):
+            raise TypeError("Assets cannot be made directly: use ctx.assets(budget)")
+        self._cache = cache
+
+    def __repr__(self) -> str:
+        return f"<Assets of {self._cache.owner.label}>"
+
+    @overload
+    def request(
+        self,
+        key: Hashable,
+        load: Callable[[*Args], Coroutine[Any, Any, T]],
+        *args: *Args,
+        size: float | Callable[[T], float] | None = None,
+        finish: None = None,
+        unload: Callable[[T], object] | None = None,
+        priority: Priority | None = None,
+        order: float = 0,
+    ) -> AssetHandle[T]: ...
+    @overload
+    def request(
+        self,
+        key: Hashable,
+        load: Callable[[*Args], T],
+        *args: *Args,
+        size: float | Callable[[T], float] | None = None,
+        finish: None = None,
+        unload: Callable[[T], object] | None = None,
+        priority: Priority | None = None,
+        order: float = 0,
+    ) -> AssetHandle[T]: ...
+    @overload
+    def request(
+        self,
+        key: Hashable,
+        load: Callable[[*Args], object],
+        *args: *Args,
+        size: float | Callable[[Final], float] | None = None,
+        finish: Callable[[Any], Final],
+        unload: Callable[[Final], object] | None = None,
+        priority: Priority | None = None,
+        order: float = 0,
+    ) -> AssetHandle[Final]: ...
+    def request(  # type: ignore[misc]  # mypy does not match `*args: Any` to `*Args`
+        self,
+        key: Hashable,
+        load: Any,
+        *args: Any,
+        size: Any = None,
+        finish: Any = None,
+        unload: Any = None,
+        priority: Priority | None = None,
+        order: float = 0,
+    ) -> AssetHandle[Any]:
+        """A handle on the asset `key`, which `load(*args)` loads unless it is cached or on its way.
+
+        A plain `load` runs on the streaming pool, and an `async def` as a job. `finish(value)` makes the
+        final value on the main thread in spare time, and `unload` gets that there, once. `size` is its bytes,
+        or a function of it. The handle is released with the scope, module or load whose code calls this.
+        Raises ClosedError once that or the cache has closed.
+        """
+        cache = self._cache
+        if get_ident() != cache.thread:
+            cache.dispatcher.check_thread("request an asset")
+            raise ClosedError(
+                f"the assets of {cache.owner.label} are closed: keep the cache in what lives longer"
+            )
+        if type(order) is not int:
+            order = check_order(order) if type(order) is not float or order != order else order
+        try:
+            asset = cache.assets.get(key)
+        except TypeError:
+            _checks.discard(load)
+            raise TypeError(
+                f"assets.request() needs a hashable key, not {_checks.describe(key)}: use a string or a tuple"
+            ) from None
+        if asset is not None and callable(load):
+            handle = cache.hold(asset, priority, order)
+            cache.hits += 1
+            return handle
+
+        _check_functions(key, load, size, finish, unload)
+        asset = Asset(cache, key, unload)
+        context = cache.owner.new_context()
+        context.run(CURRENT.set, asset)
+        asset.recipe = Recipe(load, args, _is_async(load), size, finish, context)
+        handle = cache.hold(asset, priority, order)
+        cache.assets[key] = asset
+        cache.misses += 1
+        if size is not None and not callable(size):
+            try:
+                cache.check_fits(asset, size)
+            except ValueError as error:  # through the handle, as when the size is known only later
+                cache.fail(asset, error)
+        return handle
+
+    @property
+    def progress(self) -> tuple[int, int]:
+        """`(done, total)` of the top-level loads in this batch. A load after all are done begins the next."""
+        return self._cache.done, self._cache.total
+
+    def stats(self) -> AssetStats:
+        """A frozen record of its bytes, assets and loads."""
+        self._cache.dispatcher.check_thread("read the statistics of assets")
+        return self._cache.stats()
+
+
+def _is_async(load: Any) -> bool:
+    while isinstance(load, functools.partial) and not inspect.iscoroutinefunction(load):
+        load = load.func
+    return inspect.iscoroutinefunction(load) or inspect.iscoroutinefunction(type(load).__call__)
+
+
+def _check_functions(key: object, load: object, size: object, finish: object, unload: object) -> None:
+    if callable(key) and not callable(load):
+        raise TypeError("assets.request() takes a key first: write request(key, load, *args)")
+    _checks.function("assets.request()", load)
+    if callable(size):
+        _checks.plain_function("size=", size)
+    elif size is not None:
+        _checks.number("size", size, zero=True)
+    if finish is not None:
+        _checks.plain_function("finish=", finish)
+    if unload is not None:
+        _checks.plain_function("unload=", unload)
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +233,7 @@ class Cache:
         self._held = held
         self._unheld: OrderedDict[Asset, None] = OrderedDict()  # least recently used first
         self._measuring: dict[Asset, object] = {}  # each with its final value
-        self._chores = owner.with_role(Role.ENGINE)  # which go on while the module stops, for its `stop` hook
+        self.chores = owner.with_role(Role.ENGINE)  # which go on while the module stops, for its `stop` hook
         self._context = owner.new_context()
         self._context.run(CURRENT.set, None)
         self._bytes = self._failed = self._evicted = self._ticks = 0
@@ -108,7 +264,7 @@ class Cache:
         handle._parent = parent
         handle._level = level
         handle._order = order
-        handle._lane = handle._waits = None
+        handle._lane = handle._loans = None
         if asset.state is not READY:
             self._ticks = handle._serial = self._ticks + 1
             handle._set_own_level(level, is_chosen=priority is not None)
@@ -167,7 +323,7 @@ class Cache:
         """Have a job start and evict whatever is due."""
         if not (self._is_awake or self.is_closed):
             self._is_awake = True
-            self._context.copy().run(_spawn.start, self._chores, self._tend(), Priority.HIGH, "assets")
+            self._context.copy().run(_spawn.start, self.chores, self._tend(), Priority.HIGH, "assets")
 
     async def _tend(self) -> None:
         try:
@@ -208,7 +364,7 @@ class Cache:
         asset.state = FINISHING
         name = f"{verb} {_checks.describe(asset.key)}"
         context = asset.recipe.context.copy()
-        asset.job = context.run(_spawn.start, self._chores, work, priority_of_job(asset), name)
+        asset.job = context.run(_spawn.start, self.chores, work, priority_of_job(asset), name)
         JobSet(lambda _: self.fail(asset, RuntimeError(f"{name} was cancelled"))).add(asset.job)
 
     async def _finish(self, asset: Asset, loaded: object) -> None:
@@ -345,13 +501,6 @@ class Cache:
             )
         return result
 
-    def begin_closing(self) -> None:
-        self.is_closed = True
-        self.thread = 0
-
-    def end_closing(self) -> None:
-        self._chores.close(_CHORES_TIMEOUT)
-
     def stats(self) -> AssetStats:
         states = Counter(asset.state for asset in self.assets.values())
         return AssetStats(
@@ -368,3 +517,35 @@ class Cache:
             failed=self._failed,
             evicted=self._evicted,
         )
+
+
+class EngineAssets:
+    """The engine's thread only."""
+
+    def __init__(self) -> None:
+        self._caches: dict[Owner, list[Cache]] = {}
+        self._held: HandlesByOwner = {}
+
+    def open(self, name: str, owner: Owner, streaming: Streaming, budget: float, limit: int) -> Assets:
+        _checks.number("the budget, in bytes,", budget, zero=True, infinite=True)
+        limit = _checks.whole_number("limit", limit, 1)
+        cache = Cache(name, owner, core_of(streaming), self._held, budget, limit)
+        self._caches.setdefault(owner, []).append(cache)
+        return Assets(cache)
+
+    def close(self, owner: Owner) -> None:
+        """A module or scope has stopped. Its caches close together, as their assets may hold each other."""
+        caches = self._caches.pop(owner, [])
+        for cache in caches:
+            cache.is_closed, cache.thread = True, 0
+        if holders := {asset: asset.dependents() for cache in caches for asset in cache.assets.values()}:
+            for asset in TopologicalSorter(holders).static_order():  # each before all that it holds
+                if asset in holders:
+                    asset.cache.unload(asset)
+        for cache in caches:
+            cache.chores.close(_CHORES_TIMEOUT)
+        for handle in list(self._held.pop(owner, ())):
+            handle.release()
+
+    def stats(self) -> list[AssetStats]:
+        return [cache.stats() for caches in self._caches.values() for cache in caches]

@@ -14,12 +14,10 @@ from .._jobs._job import Job
 from .._jobs._job_set import JobSet
 from .._jobs._owner import Owner
 from .._jobs._priority import Priority
-from .._jobs._queue import PRIORITY_OF_LEVEL
+from .._jobs._queue import PRIORITY_OF_LEVEL, level_of
 from .._threads._calls import fit_for_await
 from .._threads._pool_core import PoolCore
-from ._asset import FINISHING, LOADING, READY, WAITING, Asset
-from ._handle import AssetHandle
-from ._line import RANK, Line, Rota
+from ._asset import FINISHING, LOADING, RANK, READY, WAITING, Asset, AssetHandle, Lane, Line
 
 _MOST_ON_THE_POOL = 64  # keeps the workers fed for a frame, and bounds the cost of putting them in order
 
@@ -44,11 +42,15 @@ class Loader:
         self._owner = owner
         self._pool = pool
         self._free_slots = limit
-        self._top = Line()
-        self._nested = Line()  # what loads have requested, which needs no slot
+        self._top = {level_of(priority): Lane() for priority in Priority}
+        self._nested = {
+            level: Lane() for level in self._top
+        }  # what loads have requested, which needs no slot
         share = owner.dispatcher.policy.minimum.share
-        self._with_a_slot = Rota([self._nested, self._top], share)
-        self._with_no_slot = Rota([self._nested], share)
+        self._with_a_slot = Line(
+            {level: [self._nested[level], top] for level, top in self._top.items()}, share
+        )
+        self._with_no_slot = Line({level: [nested] for level, nested in self._nested.items()}, share)
         self._recalled = 0  # so many starts only make up for recalls, and are no turns
         self._calls = 0
         self._queued: dict[Asset, int] = {}  # calls that may not have started, oldest first, with their level
@@ -63,7 +65,7 @@ class Loader:
     def add(self, handle: AssetHandle[Any]) -> None:
         """Take note of a new handle, whose asset is not ready."""
         if handle._asset.state is WAITING:
-            handle._lane = (self._top if handle._parent is None else self._nested).lanes[handle._level]
+            handle._lane = (self._top if handle._parent is None else self._nested)[handle._level]
             handle._lane.add(handle)
         else:
             self._changed[handle._asset] = None
@@ -130,14 +132,14 @@ class Loader:
         return True
 
     def _start_next(self) -> bool:
-        rota = self._with_a_slot if self._free_slots else self._with_no_slot
-        if self._calls >= _MOST_ON_THE_POOL or (best := rota.best()) is None:
+        line = self._with_a_slot if self._free_slots else self._with_no_slot
+        if self._calls >= _MOST_ON_THE_POOL or (best := line.best()) is None:
             return False
         if self._recalled:
             self._recalled -= 1
             handle = best
         else:
-            handle = rota.take_turn(best)
+            handle = line.take_turn(best)
         handle._asset.is_out_of_turn = handle is not best
         self._start(handle._asset)
         return True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import enum
 import functools
 import gc
@@ -11,13 +12,10 @@ import logging
 import mmap
 import sys
 import types
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ._asset import Asset
-
-# Gives the bytes of one object, or None if those cannot be known, and the objects that it holds.
-Reader = Callable[[Any], tuple[int | None, Iterable[Any]]]
 
 _CODE = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, types.MethodType)
 _OF_THE_PROGRAM = (*_CODE, enum.Enum, logging.Logger, asyncio.AbstractEventLoop, asyncio.Future)
@@ -30,13 +28,8 @@ def sizes_within(asset: Asset, value: object, *, may_guess: bool) -> Iterator[in
     """Yield the bytes of each object in turn, so that the caller can pause, even while the value changes."""
     given = {id(each): each for each in _given_to(asset) if each is not value}
     seen = {id(each): each for each in _kept_by_others(given.values()) if each is not value}
-    for need in list(asset.needs):
-        dependency = need._asset.value
-        for each in (
-            dependency,
-            _base_of(dependency),
-            *(_attributes(dependency) or gc.get_referents(dependency)),
-        ):
+    for held in [need._asset.value for need in asset.needs]:
+        for each in (held, _base_of(held), *(_attributes(held) or gc.get_referents(held))):
             seen[id(each)] = each
             yield 0
     unfinished = [iter([value])]
@@ -46,7 +39,7 @@ def sizes_within(asset: Asset, value: object, *, may_guess: bool) -> Iterator[in
                 yield 0
                 continue
             seen[id(each)] = each  # kept alive, or a later object could take its id
-            size, parts = _reader_of(each)(each)
+            size, parts = _measure(each)
             if (base := _base_of(each)) is not each and id(base) not in given and type(base) is not mmap.mmap:
                 size, parts = 0, [base]  # a view keeps the whole of its base alive
             if size is None and not may_guess:
@@ -63,18 +56,15 @@ def sizes_within(asset: Asset, value: object, *, may_guess: bool) -> Iterator[in
             unfinished.pop()
 
 
-def _given_to(asset: Asset) -> list[Any]:
+def _given_to(asset: Asset) -> Iterator[Any]:
     """The load's arguments, and the functions, `self` and closure variables of it and its `finish`."""
-    given = list(asset.recipe.args)
+    yield from asset.recipe.args
     for fn in filter(None, (asset.recipe.load, asset.recipe.finish)):
         while isinstance(fn, functools.partial):
-            given += [*fn.args, *fn.keywords.values()]
+            yield from (*fn.args, *fn.keywords.values())
             fn = fn.func
-        given += [fn.__func__, fn.__self__] if isinstance(fn, types.MethodType) else [fn]
-    for fn in given.copy():
-        if isinstance(fn, types.FunctionType):
-            given += gc.get_referents(*fn.__closure__ or ())
-    return given
+        yield from (fn.__func__, fn.__self__) if isinstance(fn, types.MethodType) else (fn,)
+        yield from gc.get_referents(*getattr(fn, "__closure__", None) or ())
 
 
 def _kept_by_others(given: Iterable[Any]) -> Iterator[Any]:
@@ -83,16 +73,13 @@ def _kept_by_others(given: Iterable[Any]) -> Iterator[Any]:
         if isinstance(each, types.FunctionType):
             yield from list(each.__globals__.values())
         elif attributes := _attributes(each):
-            yield each
-            yield from attributes
+            yield from (each, *attributes)
 
 
 def _attributes(thing: Any) -> list[Any]:
     """Empty unless it is a plain object."""
-    reader = _reader_of(thing)
-    if reader is not _read_object and reader is not _read_nothing:
-        return []
-    if _c_base_of(type(thing)) not in (object, types.SimpleNamespace):
+    kind: Any = type(thing)
+    if _c_base_of(kind) not in (object, types.SimpleNamespace):
         return []
     return [*gc.get_referents(thing), *getattr(thing, "__dict__", {}).values()]
 
@@ -100,41 +87,51 @@ def _attributes(thing: Any) -> list[Any]:
 def _base_of(view: Any) -> Any:
     """What owns the memory of a memoryview, a numpy view or a subsurface. Anything else owns its own."""
     kind = type(view)
-    if _reader_of(view) is _read_surface:
+    if hasattr(kind, "get_abs_parent"):
         return view.get_abs_parent()
     if kind is not memoryview and not hasattr(kind, "__array_interface__"):
         return view
     base = view.obj if kind is memoryview else getattr(view, "base", None)
-    return view if base is None or _reader_of(base)(base)[0] is None else _base_of(base)
+    return view if base is None or _measure(base)[0] is None else _base_of(base)
 
 
-def _reader_of(thing: object) -> Reader:
+def _measure(thing: Any) -> tuple[int | None, Iterable[Any]]:
+    """Its own bytes, or None if those cannot be known, and the objects that it holds.
+
+    Libraries are known by their methods, so that none has to be imported.
+    """
     kind: Any = type(thing)
-    return _reader_for(kind)
+    if kind in (str, int, float, list, tuple):
+        return sys.getsizeof(thing), iter(thing) if kind in (list, tuple) else ()
+    if _is_of_the_program(kind):
+        return 0, ()
+    if hasattr(kind, "get_bytesize") and hasattr(kind, "get_abs_parent"):  # a pygame surface
+        return thing.get_width() * thing.get_height() * thing.get_bytesize(), ()
+    if hasattr(kind, "getbands") and hasattr(kind, "getpixel"):  # a Pillow image
+        depth = 1 if thing.mode in ("1", "L", "P") else 2 if thing.mode.startswith("I;16") else 4
+        return thing.width * thing.height * depth, ()
+    if hasattr(kind, "nbytes") and inspect.isdatadescriptor(kind.nbytes):  # an array
+        holds_objects = getattr(getattr(thing, "dtype", None), "kind", "") == "O"
+        return int(thing.nbytes), iter(getattr(thing, "flat", ())) if holds_objects else ()
+    if isinstance(kind.__sizeof__, types.FunctionType):  # its author has counted what it holds
+        return sys.getsizeof(thing), ()
+    base: Any = _c_base_of(kind)
+    if base not in (object, dict, types.SimpleNamespace):
+        with contextlib.suppress(TypeError, ValueError, BufferError), memoryview(thing) as view:
+            return view.nbytes, ()
+    if _home_of(base) in sys.stdlib_module_names or base.__sizeof__ is not object.__sizeof__:
+        return sys.getsizeof(thing), gc.get_referents(thing)
+    is_short = hasattr(base, "__len__") and hasattr(base, "__getitem__") and 0 < len(thing) <= _LONGEST_VECTOR
+    is_vector = is_short and isinstance(next(iter(thing)), int | float)  # such as a Rect
+    return sys.getsizeof(thing) if is_vector else None, ()
 
 
 @functools.lru_cache(256)
-def _reader_for(kind: type) -> Reader:
-    """Libraries are known by their methods, so that none has to be imported."""
-    if issubclass(kind, _OF_THE_PROGRAM) or any(_home_of(each) == _PACKAGE for each in kind.__mro__):
-        return _read_nothing
-    if hasattr(kind, "get_bytesize") and hasattr(kind, "get_abs_parent"):
-        return _read_surface
-    if hasattr(kind, "getbands") and hasattr(kind, "getpixel"):
-        return _read_image
-    if inspect.isdatadescriptor(getattr(kind, "nbytes", None)):
-        return _read_array
-    if kind in (str, int, float) or isinstance(kind.__sizeof__, types.FunctionType):
-        return _read_sizeof
-    if kind in (list, tuple):
-        return _read_sequence
-    return _read_object if _c_base_of(kind) in (object, dict, types.SimpleNamespace) else _read_c_object
+def _is_of_the_program(kind: type) -> bool:
+    return issubclass(kind, _OF_THE_PROGRAM) or any(_home_of(each) == _PACKAGE for each in kind.__mro__)
 
 
-def _home_of(kind: type) -> str:
-    return str(kind.__module__).partition(".")[0]
-
-
+@functools.lru_cache(256)
 def _c_base_of(kind: type) -> type:
     return next(
         each
@@ -144,48 +141,5 @@ def _c_base_of(kind: type) -> type:
     )
 
 
-def _read_nothing(thing: object) -> tuple[int, tuple[()]]:
-    return 0, ()
-
-
-def _read_surface(surface: Any) -> tuple[int, tuple[()]]:
-    return surface.get_width() * surface.get_height() * surface.get_bytesize(), ()
-
-
-def _read_image(image: Any) -> tuple[int, tuple[()]]:
-    """Pillow keeps a pixel in one byte, two or four."""
-    depth = 1 if image.mode in ("1", "L", "P") else 2 if image.mode.startswith("I;16") else 4
-    return image.width * image.height * depth, ()
-
-
-def _read_array(array: Any) -> tuple[int, Iterable[Any]]:
-    holds_objects = getattr(getattr(array, "dtype", None), "kind", "") == "O"
-    return int(array.nbytes), iter(getattr(array, "flat", ())) if holds_objects else ()
-
-
-def _read_sizeof(thing: object) -> tuple[int, tuple[()]]:
-    return sys.getsizeof(thing), ()
-
-
-def _read_sequence(sequence: Iterable[Any]) -> tuple[int, Iterable[Any]]:
-    return sys.getsizeof(sequence), iter(sequence)
-
-
-def _read_object(thing: object) -> tuple[int, Iterable[Any]]:
-    return sys.getsizeof(thing), gc.get_referents(thing)
-
-
-def _read_c_object(thing: Any) -> tuple[int | None, Iterable[Any]]:
-    try:
-        with memoryview(thing) as view:
-            return view.nbytes, ()
-    except (TypeError, ValueError, BufferError):
-        base: Any = _c_base_of(type(thing))
-    if _home_of(base) in sys.stdlib_module_names or base.__sizeof__ is not object.__sizeof__:
-        return _read_object(thing)
-    is_vector = (
-        hasattr(base, "__len__") and hasattr(base, "__getitem__") and 0 < len(thing) <= _LONGEST_VECTOR
-    )
-    if is_vector and isinstance(next(iter(thing)), int | float):  # such as a Rect
-        return _read_sizeof(thing)
-    return None, ()
+def _home_of(kind: type) -> str:
+    return str(kind.__module__).partition(".")[0]

@@ -19,7 +19,7 @@ from .._jobs._owner import Owner, Role
 from .._jobs._scripts import Scripts
 from .._jobs._yield import to_back_of_level
 from .._threads._gate import FrameGate
-from .._threads._mail_queue import MailQueue
+from .._threads._mailbox import MailQueue
 from ._background import Background
 from ._clock import MAX_DT, STALL, Beat, Clock, StepCounter
 from ._collector import Collector

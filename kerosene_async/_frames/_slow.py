@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from .. import _platform, _time
 from .._jobs._dispatcher import Dispatcher
-from .._threads._mail_queue import MailQueue
+from .._threads._mailbox import MailQueue
 
 HOOK = "hook"
 TICKER = "ticker"

@@ -13,7 +13,7 @@ from .. import _checks, _time
 from .._errors import ClosedError, QueueFullError
 from .._jobs._owner import Owner, Role
 from .._threads._lateness import wait_on_time
-from .._threads._mail_queue import MailQueue
+from .._threads._mailbox import MailQueue
 from .._threads._managed import StopToken, ThreadSet, request_stop
 from .._threads._meter import Meter
 from .._threads._reply import Reply, Request

@@ -12,7 +12,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
 
 from .. import _checks
-from .._assets._assets import Assets
+from .._assets._cache import Assets
 from .._errors import ClosedError, EngineThreadError, ModuleError, WrongThreadError, log
 from .._frames._clock import Clock
 from .._frames._ticker import Ticker
@@ -25,9 +25,8 @@ from .._jobs._priority import Priority
 from .._jobs._share import Share, check_share
 from .._threads._mailbox import Mailbox
 from .._threads._managed import StopToken
-from .._threads._pool import MAX_QUEUED, Pool
+from .._threads._pool import MAX_QUEUED, Pool, Streaming
 from .._threads._registry import Registry, close_registry
-from .._threads._streaming import Streaming
 from ._holdings import Holdings
 from ._scope_holdings import ScopeHoldings
 from ._services import Drain, Restart, check_async_function, keep_beat, keep_running

@@ -7,14 +7,13 @@ from contextvars import Context
 from dataclasses import dataclass
 from typing import Any
 
-from .._assets._engine_assets import EngineAssets
+from .._assets._cache import EngineAssets
 from .._frames._frames import Frames
 from .._jobs._dispatcher import Dispatcher
 from .._jobs._failure import Failure
 from .._jobs._owner import Owner
-from .._threads._mail_queue import MailQueue
-from .._threads._pool import EnginePools
-from .._threads._streaming import Streaming
+from .._threads._mailbox import MailQueue
+from .._threads._pool import EnginePools, Streaming
 
 # Takes a name, a function, its owner, and what makes the context for each call. Returns what removes it.
 AddCommand = Callable[[str, Callable[..., object], Owner, Callable[[], Context]], Callable[[], object]]

@@ -12,7 +12,7 @@ cdef class Call(Promise):
     cdef Counter counter
     cdef public object on_end, outcome, owner
     cdef public bint failed, is_overdue
-    cdef bint is_batch, follows_waiter
+    cdef bint follows_waiter
     cdef public double seconds
 
     cdef _init_call(self, object core, object loop, int level, object fn, object args)
@@ -37,3 +37,18 @@ cdef class CallQueue:
     cdef Call take_if_any(self)
     cpdef bint remove(self, Call call) except -1
     cdef Call _pop(self, double minimum_share)
+
+cdef double _GLANCE
+
+@cython.final
+cdef class Batch:
+    cdef dict __dict__
+    cdef readonly object fn
+    cdef readonly double seconds
+    cdef public bint gives_way, stopped
+
+    @cython.locals(results=list, ends_at=double, glance_at=double)
+    @cython.locals(cycles=double, quiet_from=double, quiet_until=double)
+    cdef list _for_a_time(self, list items, double now)
+    @cython.locals(results=list)
+    cdef list _for_a_slice(self, list items)

@@ -1,14 +1,17 @@
-"""give_way(), and the gate at which threads wait while a frame needs the GIL."""
+"""What threads leave to the main one: the GIL while a frame computes, and the functions that are its own."""
 
 from __future__ import annotations
 
+import functools
+import inspect
 import math
 import threading
 from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
 
-from .. import _platform, _time
+from .. import _checks, _platform, _time
+from .._errors import WrongThreadError
 from .._jobs._dispatcher import Dispatcher
-from ._affinity import engine_threads
 from ._lateness import Lateness
 from ._waker import LoopWaker
 
@@ -23,6 +26,12 @@ _STIR = 0.0001  # a blocked thread uses less processor time than this between tw
 # The gates whose frames are under way. The GIL belongs to the process, so this list does too.
 under_way: list[FrameGate] = []
 _platform.in_forked_child(under_way.clear)
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+engine_threads: list[int] = []  # one entry for each open engine
+_platform.in_forked_child(engine_threads.clear)
 
 
 def give_way() -> None:
@@ -169,3 +178,30 @@ def release_one(unless: Callable[[], bool]) -> None:
         for wake_up, its_own in gate._waiting.copy().items():
             if its_own == unless and gate._release(wake_up):
                 return
+
+
+def main_thread_only(fn: Callable[P, T]) -> Callable[P, T]:
+    """Make `fn` raise WrongThreadError anywhere but on an engine's thread.
+
+    While no engine is open, that is the process's main thread.
+    """
+    _checks.function("@main_thread_only", fn)
+
+    def check() -> None:
+        here = threading.get_ident()
+        if here not in engine_threads and (engine_threads or here != threading.main_thread().ident):
+            name = _checks.describe(fn)
+            raise WrongThreadError(
+                f"{name} belongs to the main thread, but was called on {threading.current_thread().name!r}: "
+                f"use mailbox.call({name}, ...), or post a message"
+            )
+
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> T:
+        check()
+        return fn(*args, **kwargs)
+
+    async def guarded_async(*args: P.args, **kwargs: P.kwargs) -> Any:
+        check()
+        return await fn(*args, **kwargs)  # type: ignore[misc]
+
+    return functools.wraps(fn)(guarded_async if inspect.iscoroutinefunction(fn) else guarded)  # type: ignore[return-value]

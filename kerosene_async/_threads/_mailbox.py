@@ -1,19 +1,55 @@
-"""Mailbox: from any thread to the main one."""
+"""Mail from any thread to the main one: the mailboxes, the queue behind them, and its delivery."""
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
+import itertools
+import math
 import threading
-from collections.abc import Callable
-from typing import TypeVar, TypeVarTuple, Unpack
+import weakref
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from contextvars import Context
+from dataclasses import dataclass
+from typing import Any, TypeVar, TypeVarTuple, Unpack
 
-from .. import _checks
-from .._errors import ClosedError, WrongThreadError
+from .. import _checks, _time
+from .._errors import ClosedError, QueueFullError, WrongThreadError, log
+from .._jobs._asyncio_private import running_loop
+from .._jobs._deadline import Deadline
+from .._jobs._dispatcher import Dispatcher
 from .._jobs._owner import OWNER, Owner
-from ._mail_queue import MailQueue
+from ..memory import _tags
+from ._meter import Meter
 from ._reply import Reply, Request
+from ._waker import LoopWaker
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
+
+CAPACITY = 16_384
+
+_MOST_CACHED_TYPES = 1024  # a program may make a message type for each room or each request
+
+# Without threads, what handlers post is handled before the first post() returns, to this depth. The rest
+# waits like any other mail, so that a handler which posts to itself cannot hang the loop.
+_DIRECT_ROUNDS = 16
+
+# A frame gives its mail a whole period, and no less than this. A game that holds its frame rate therefore
+# never has mail left over.
+_LEAST_FRAME_SECONDS = 1 / 60
+
+# Any other delivery lets the loop turn after this long, and then goes on. A full mailbox of quick messages
+# must fit, even if the sender takes the GIL for 5 ms meanwhile: each cut costs further thread switches.
+_TURN_SECONDS = 0.008
+
+# To read the clock costs a third as much as to deliver a message, so quick messages share a reading.
+_QUICK_SECONDS = 0.00005
+_QUICK_RUN = 8
+
+_MOST_KINDS_SHOWN = 5
+_CLOSED = "the mailbox is closed, because its engine has stopped: return when token.stopped"
 
 
 class Mailbox:
@@ -91,3 +127,355 @@ class Mailbox:
         owner = self._owner or OWNER.get()
         dispatcher = self._mail.dispatcher
         return owner if owner is not None and owner.dispatcher is dispatcher else dispatcher.root
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    owner: Owner
+    handler: Callable[[Any], object]
+    context: Context  # as at registration, and marked as the owner's
+
+
+@dataclass(frozen=True, slots=True)
+class MailStats:
+    pending: int
+    delivered: int
+    dropped: int
+    """Mail about an unloaded object, or for a module or scope that had stopped, or that outlasted a stop."""
+    per_second: float
+
+
+class Unload(Request):
+    """A call of `on_unload`."""
+
+
+class MailQueue:
+    """Senders append to `queue` with no lock. Only the main thread takes from it, until it is closed."""
+
+    def __init__(self, dispatcher: Dispatcher, direct: bool, capacity: int, fps: float | None = 60) -> None:
+        """With `fps=None`, time cuts no delivery short, so that a stepped run is the same each time."""
+        self.dispatcher = dispatcher
+        self.thread = dispatcher.thread
+        self.direct = direct  # no threads: the main thread's mail is handled as it is posted
+        self.capacity = capacity
+        # Bare messages, or pairs of a message and the id that it is about. A tuple always comes in a pair.
+        self.queue: deque[Any] = deque()
+        self.waker = LoopWaker(dispatcher.loop, self._deliver_if_allowed)
+        self.closed = False
+        self.seconds = 0.0  # that deliveries have taken
+        self.behind = False  # the last delivery ran out of time
+        self._frame_seconds = math.inf if fps is None else max(1 / fps, _LEAST_FRAME_SECONDS)
+        self._turn_seconds = math.inf if fps is None else _TURN_SECONDS
+        self._stop_seconds = 0.0  # what the latest `drain` was given
+        self._owed = 0  # what the main thread has sent during a backlog: the next frame handles as many
+        self._taken = 0  # from the queue, ever
+        self.may_deliver: Callable[[], bool] = lambda: True  # the frame loop holds mail back through this
+        self.loaded: set[int] = set()  # the ids in all of the engine's registries
+        self._ids = itertools.count(1)
+        self.meter = Meter()
+        self._handlers: dict[type, Route] = {}
+        self._types_by_owner: dict[Owner, list[type]] = {}
+        self._once_handled: weakref.WeakSet[type] = weakref.WeakSet()  # their mail is dropped, not refused
+        # Two caches by a message's exact type. `_routes` is replaced when a handler comes or goes.
+        self.known: set[type] = set()
+        self._routes: dict[type, Route | None] = {}
+        self._room = threading.Condition()
+        self._blocked = 0  # senders that wait for room; guarded by `_room`
+        self._delivering = False
+        self._dropped = 0
+        self._ticks: set[object] = set()  # one entry for each that is under way on a ticker's thread
+        self._held: deque[tuple[set[object], Unload]] = deque()  # each with the ticks that it waits for
+        self.add_handler(Request, dispatcher.root, self._answer)
+        dispatcher.locals[MailQueue] = self
+
+    def register(self) -> int:
+        id = next(self._ids)
+        self.loaded.add(id)
+        return id
+
+    def add_handler(self, kind: type, owner: Owner, handler: Callable[[Any], object]) -> None:
+        if taken := self._handlers.get(kind):
+            raise ValueError(
+                f"{kind.__qualname__} already has a handler, from {taken.owner.label}: "
+                "a message type has one, so give this one a type of its own"
+            )
+        self._handlers[kind] = Route(owner, handler, owner.new_context())
+        self._types_by_owner.setdefault(owner, []).append(kind)
+        self._once_handled.add(kind)
+        self._routes = {}
+
+    def remove_handlers(self, owner: Owner) -> None:
+        for kind in self._types_by_owner.pop(owner, ()):
+            del self._handlers[kind]
+            self.known.clear()
+            self._routes = {}
+
+    def check_kind(self, kind: type) -> None:
+        """Any thread."""
+        if not any(base in self._once_handled for base in kind.__mro__):
+            if issubclass(kind, type):
+                raise TypeError("a message is an instance, not a class: write post(Message(...))")
+            raise LookupError(
+                f"no handler takes a {kind.__qualname__} message: "
+                f"call mailbox.on({kind.__name__}, handler) before anything can post one"
+            )
+        if len(self.known) >= _MOST_CACHED_TYPES:
+            self.known.clear()
+        self.known.add(kind)
+
+    def _route(self, kind: type) -> Route | None:
+        if len(self._routes) >= _MOST_CACHED_TYPES:
+            self._routes.clear()
+        route = self._routes[kind] = next(filter(None, map(self._handlers.get, kind.__mro__)), None)
+        return route
+
+    def send(self, message: object, about: int | None) -> None:
+        """Queue a message. An `Unload` is taken even when the queue is full: its object is hidden already."""
+        # The main thread cannot be slowed down by a full queue, as a worker is. So while a backlog lasts it
+        # has room of its own, and each frame handles as many messages as it has sent since the last.
+        cannot_wait = self.behind and threading.get_ident() == self.thread
+        if len(self.queue) >= self.capacity * (2 if cannot_wait else 1) and type(message) is not Unload:
+            self._wait_for_room()
+        if cannot_wait and not self._delivering:
+            self._owed += 1
+        self.queue.append((message, about))
+        self.announce()
+
+    def send_unload(self, owner: Owner, on_unload: Callable[[Any], object], obj: object) -> None:
+        """Any thread, once `obj` is hidden: a tick that begins after this cannot find it."""
+        unload = Unload(owner, on_unload, (obj,), Reply(None, self.deliver))
+        if (ticks := self._ticks.copy()) or self._held:
+            self._held.append((ticks, unload))
+            self.announce()
+        else:
+            self.send(unload, None)
+
+    @contextlib.contextmanager
+    def holding_unloads(self) -> Iterator[None]:
+        """For a ticker's thread, around a tick or its calls.
+
+        The ticker (1) takes its entry out, then (2) looks at `_held`. A sender (a) adds to `_held`, then
+        (b) has the main thread look at the entries. So if 2 misses an unload, b sees the tick has ended.
+        """
+        tick = object()
+        self._ticks.add(tick)
+        try:
+            yield
+        finally:
+            self._ticks.discard(tick)
+            if self._held:
+                self.waker.wake()
+
+    def _queue_unloads(self) -> None:
+        """Those whose ticks have ended. Each leaves `_held` last, so that no later unload can pass it."""
+        while self._held and self._ticks.isdisjoint(self._held[0][0]):
+            self.queue.append((self._held[0][1], None))
+            self._held.popleft()
+
+    def announce(self) -> None:
+        """See to it that what has just been queued is delivered or refused."""
+        if self.closed:  # checked after the append, so that close() or this thread sees the message
+            self._refuse_all()
+            raise ClosedError(_CLOSED)
+        # Between the ticks of a hosted engine no loop runs, which a handler may need.
+        if self.direct and threading.get_ident() == self.thread and not self._delivering and running_loop():
+            for _ in range(_DIRECT_ROUNDS):
+                self.deliver_all()
+                if not self.queue:
+                    return
+        self.waker.wake()
+
+    def _wait_for_room(self) -> None:
+        if threading.get_ident() == self.thread:
+            raise QueueFullError(
+                f"the mailbox holds {len(self.queue)} messages, and the main thread cannot wait for itself: "
+                "call the handler directly, or post fewer per frame"
+            )
+        with self._room:
+            # This thread (1) counts itself, then (2) looks at the queue. The main thread (a) takes from the
+            # queue, then (b) reads the count. If b finds zero, then 2 follows a and sees the room.
+            self._blocked += 1
+            try:
+                self._room.wait_for(lambda: len(self.queue) < self.capacity or self.closed)
+            finally:
+                self._blocked -= 1
+
+    def _deliver_if_allowed(self) -> None:
+        self._queue_unloads()
+        if self.queue and self.may_deliver():
+            seconds = _TURN_SECONDS if self.dispatcher.stopping else self._turn_seconds
+            self._deliver(len(self.queue), seconds, 0)
+            if self.behind:
+                self.waker.wake()
+
+    def deliver(self) -> None:
+        """For the start of a frame. What does not fit in the frame's time waits, in order, for the next."""
+        # One more than is owed, or the backlog might never shrink, and a worker would wait for room for ever.
+        self._deliver(len(self.queue), self._frame_seconds, self._owed + 1)
+
+    def deliver_all(self) -> None:
+        """Handle what is queued now, however long it takes."""
+        self._deliver(len(self.queue), math.inf, len(self.queue))
+
+    async def drain(self, seconds: float) -> str:
+        """For a stop: handle what is queued now. Drop what `seconds` leave over, and return a summary of it.
+
+        It suspends only if the mail is slow, so that the loop turns meanwhile.
+        """
+        self._stop_seconds = seconds
+        self._queue_unloads()
+        last = self._taken + len(self.queue)
+        self._deliver(last - self._taken, _TURN_SECONDS, 0)
+        if not self.behind:
+            return ""
+        with Deadline(self.dispatcher, seconds) as deadline:
+            while self.queue and self._taken < last and not deadline.passed:
+                await asyncio.sleep(0)
+                self._deliver(last - self._taken, _TURN_SECONDS, 0)
+        lost = self._drop(
+            last - self._taken,
+            f"this call was dropped, because the engine is stopping and its mail has used up the "
+            f"stop_timeout of {seconds:g} s: return when token.stopped",
+        )
+        return _summary(lost)
+
+    def _deliver(self, count: int, seconds: float, at_least: int) -> None:
+        """Take `count` messages, or as many beyond `at_least` as fit in `seconds`. Later mail waits."""
+        if not self.queue:
+            self.behind = False
+            return
+        started = _time.now()
+        until = math.inf if seconds == math.inf else self.dispatcher.turns.now() + seconds
+        first = self._taken
+        last = first + count
+        outer, self._delivering = self._delivering, True
+        outer_tag = _tags.swap(_tags.MISC)
+        try:
+            handled = self._hand_out(count, until, at_least)
+        finally:
+            _tags.swap(outer_tag)
+            self._delivering = outer
+        self.behind = self._taken < last and bool(self.queue)
+        self._owed = max(self._owed - (self._taken - first), 0) if self.behind else 0
+        self._offer_room()
+        ended = _time.now()
+        self.meter.mark(ended, handled)
+        if not outer:
+            self.seconds += ended - started
+        if self.dispatcher.instruments.want_spans:
+            self.dispatcher.instruments.tell("span", "mail", handled, started, ended)
+
+    def _offer_room(self) -> None:
+        if self._blocked:
+            with self._room:
+                self._room.notify_all()
+
+    def _hand_out(self, count: int, until: float, at_least: int) -> int:
+        """Return how many were handled. It leaves off early at `until`, and when a stop is asked for."""
+        # Messages of one type tend to come in a row, and then share a route and a tag.
+        queue, loaded, dispatcher = self.queue, self.loaded, self.dispatcher
+        kind = routes = route = None
+        handled = 0
+        is_timed, was_stopping = until != math.inf, dispatcher.stopping
+        check_at, checked = 1, -math.inf
+        for done in range(count):
+            if not queue:
+                break  # a handler waited for a reply, which delivered the rest
+            if done == check_at:
+                now = dispatcher.turns.now() if is_timed else 0.0
+                if done >= at_least and (now >= until or dispatcher.stopping != was_stopping):
+                    break
+                check_at += _QUICK_RUN if is_timed and now - checked < _QUICK_SECONDS else 1
+                checked = now
+            message = queue.popleft()
+            self._taken += 1
+            if type(message) is tuple:
+                message, about = message
+                if about is not None and about not in loaded:
+                    self._dropped += 1
+                    continue
+            if type(message) is not kind or routes is not self._routes:
+                kind, routes = type(message), self._routes
+                route = routes.get(kind) or self._route(kind)
+                if route is not None:
+                    handler, new_context = route.handler, route.context.copy
+                    _tags.swap(route.owner.account.tag)
+            if route is None:
+                self._dropped += 1
+                continue
+            handled += 1
+            context = new_context()
+            try:
+                context.run(handler, message)
+            except BaseException as error:
+                context.run(self._handler_failed, message, error)
+        return handled
+
+    def _answer(self, request: Request) -> None:
+        request.answer("the mailbox", self.dispatcher.failures)
+
+    def _handler_failed(self, message: object, error: BaseException) -> None:
+        if isinstance(error, SystemExit | KeyboardInterrupt) and self.dispatcher.on_exit is not None:
+            self.dispatcher.on_exit(error)
+            return
+        source = f"the handler of {_checks.describe(type(message))}"
+        log.error("%s failed", source, exc_info=error)
+        self.dispatcher.failures.add_logged(source, error).report()
+
+    def close(self) -> None:
+        self._ticks.clear()  # a tick that is still under way has been left behind
+        self._queue_unloads()
+        self._deliver(len(self.queue), max(self._stop_seconds, _TURN_SECONDS), 0)
+        self.close_undelivered()
+
+    def close_undelivered(self) -> None:
+        self.closed = True
+        late = self._drop(len(self.queue), _CLOSED)
+        if unheard := [message for message in late if type(message) is not Request]:  # a caller gets an error
+            log.warning("the stop dropped mail that came after its last delivery: %s", _summary(unheard))
+
+    def _drop(self, count: int, reason: str) -> list[object]:
+        """Take `count` messages, and refuse the calls. Return those that a delivery would have handled."""
+        lost: list[object] = []
+        for _ in range(count):
+            try:
+                item = self.queue.popleft()
+            except IndexError:
+                break  # a sender found the mailbox closed, and has emptied it
+            self._taken += 1
+            self._dropped += 1
+            message, about = item if type(item) is tuple else (item, None)
+            if isinstance(message, Request):
+                message.refuse(ClosedError(reason))
+                if not message.reply.cancelled():
+                    lost.append(message)
+            elif (about is None or about in self.loaded) and self._route(type(message)):
+                lost.append(message)
+        self._offer_room()
+        return lost
+
+    def _refuse_all(self) -> None:
+        """Empty the queue of a closed mailbox. Any thread."""
+        with contextlib.suppress(IndexError):
+            while True:
+                item = self.queue.popleft()
+                if type(item) is tuple and isinstance(item[0], Request):
+                    item[0].refuse(ClosedError(_CLOSED))
+
+    def stats(self) -> MailStats:
+        return MailStats(len(self.queue), self.meter.total, self._dropped, self.meter.rate(_time.now()))
+
+
+def _describe(message: object) -> str:
+    if not isinstance(message, Request):
+        return f"the message {_checks.describe(type(message))!r}"
+    named = message.fn if hasattr(message.fn, "__qualname__") else type(message.fn)  # each repr would differ
+    return f"the {'on_unload' if type(message) is Unload else 'call'} {_checks.describe(named)!r}"
+
+
+def _summary(messages: list[object]) -> str:
+    shown = Counter(map(_describe, messages)).most_common(_MOST_KINDS_SHOWN)
+    parts = [f"{count:,} of {kind}" for kind, count in shown]
+    if rest := len(messages) - sum([count for _, count in shown]):
+        parts.append(f"{rest:,} more")
+    return "; ".join(parts)

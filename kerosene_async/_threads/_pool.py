@@ -1,30 +1,32 @@
-"""Pool: blocking calls on worker threads, by priority."""
+"""Pools, which run blocking calls by priority: a program's own, and the engine's for streaming."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Iterable
+import collections
+import contextlib
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import TracebackType
 from typing import Self, TypeVar, TypeVarTuple
 
 from .. import _checks
-from .._errors import QueueFullError, log
+from .._errors import ClosedError, QueueFullError, log
 from .._jobs import _spawn
 from .._jobs._cancellation import is_finalising, wait_through_cancel
 from .._jobs._counter import Counter, check_counter
-from .._jobs._deadline import Deadline, Timeouts
+from .._jobs._deadline import Deadline, Timeouts, reminders
 from .._jobs._dispatcher import Dispatcher, calling_job
+from .._jobs._following import following_caller
 from .._jobs._job import was_evicted
+from .._jobs._latch import Latch
 from .._jobs._map import Progress
 from .._jobs._owner import Account, Owner
 from .._jobs._priority import Priority
 from .._jobs._scheduler import new_dispatcher
 from .._jobs._task_slice import DEFAULT_TIME_SLICE
-from ._call_waits import finish_calls, wait_idle
 from ._calls import Call
-from ._dask import running_every_call
 from ._gate import FrameGate
 from ._managed import leave_behind, wait_for_threads
 from ._pool_core import PoolCore
@@ -37,6 +39,9 @@ Item = TypeVar("Item")
 Args = TypeVarTuple("Args")
 
 MAX_QUEUED = 16_384
+
+
+MOST_STREAMING_WORKERS = 4  # more only make a disk seek
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +102,7 @@ class Pool:
         self._max_queued = _checks.whole_number("max_queued", max_queued, 1)
         self._stop_timeout = _checks.number("stop_timeout", stop_timeout, zero=True, infinite=True)
         self._leaver: asyncio.Task[object] | None = None  # that is in `__aexit__`
-        self._core = PoolCore(self.name, running_every_call(executor), processes)
+        self._core = PoolCore(self.name, executor, processes)
 
     async def __aenter__(self) -> Self:
         self._open(_spawn.current_owner())
@@ -197,17 +202,17 @@ class Pool:
     async def _finish_queue(self, error: BaseException | None) -> None:
         try:
             if error is None:
-                await wait_idle(self._core)
+                await _wait_idle(self._core)
         finally:
             # A stop cancels the job that is in the block, but nobody has cancelled the calls it submitted.
             is_stop = self._core.dispatcher.stopping and was_evicted(calling_job())
             if is_stop and not all(call.done() for call in self._core.pending):
-                await wait_idle(self._core)
+                await _wait_idle(self._core)
 
     async def _end(self, deadline: Deadline) -> None:
         """Once its core has closed: see the workers out."""
         core = self._core
-        await wait_idle(core, deadline)
+        await _wait_idle(core, deadline)
         core.collect()
         if core.threads is not None:
             if core.processes is not None and await wait_for_threads([core.threads.keeper], deadline):
@@ -252,9 +257,50 @@ class PoolSet:
             pool._core.refuse_calls()
 
     async def finish_calls(self, timeouts: Timeouts, elsewhere: list[Call]) -> int:
-        """Wait for their calls, and for some on other pools. Return how many of theirs never ran."""
-        timeouts = Timeouts(*(max(seconds, self._grace) for seconds in timeouts))
-        return await finish_calls(self._owner, self.calls(), elsewhere, timeouts)
+        """Wait for their calls, and for some on other pools. Return how many of theirs never ran.
+
+        A queue gets the time for what is at work. A running call gets the time for what ignores a stop,
+        counted from when the queue last moved.
+        """
+        own, timeouts = self.calls(), Timeouts(*(max(seconds, self._grace) for seconds in timeouts))
+        left = {call: None for call in own + elsewhere if not call.is_overdue}
+        if not left:
+            return 0
+        dispatcher, queued, dropped = self._owner.dispatcher, list(left), 0
+
+        def on_end(call: Call) -> None:
+            if call in left:
+                del left[call]
+                one_ended.open()
+
+        with (
+            _watching({call.core for call in left}, on_end),
+            reminders(dispatcher, f"the pool calls of {self._owner.label}", timeouts.at_work),
+            Deadline(dispatcher, timeouts.at_work) as for_queue,
+        ):
+            while left:
+                while queued and not queued[-1].is_queued():
+                    queued.pop()
+                one_ended = Latch()
+                with Deadline(dispatcher, timeouts.ignoring) as for_one:
+                    await for_one.wait_for(one_ended)
+                if for_queue.passed and queued:
+                    dropped = sum(call.core.drop(call) for call in own)
+                    for call in [call for call in left if call.is_queued()]:
+                        del left[call]  # on a pool that stays open, it still runs before any later call
+                    queued = []
+                if for_one.passed and not queued:
+                    break
+        for call in left:
+            call.is_overdue = True
+        if late := [call for call in set(elsewhere).difference(own) if call in left]:
+            log.error(
+                "%s stops without waiting any longer for %s, which is still running after %g s",
+                self._owner.label,
+                ", ".join(f"{_checks.describe(call.fn)!r} on pool {call.core.name!r}" for call in late),
+                timeouts.ignoring,
+            )
+        return dropped
 
     async def close(self, timeout: float) -> None:
         while self._pools:
@@ -294,3 +340,96 @@ class EnginePools:
         """The names of the pools whose threads have been in a call since `moment`, a `_time.now()`."""
         cores = (pool._core for pool in list(self.open))
         return [core.name for core in cores if core.shares_gil and core.has_run_since(moment)]
+
+
+@dataclass(slots=True)
+class _Load:
+    call: Call
+    ended: Latch = field(default_factory=Latch)
+    requests: collections.Counter[int] = field(
+        default_factory=collections.Counter
+    )  # how many are live at each level
+
+
+class Streaming:
+    """`ctx.streaming`: a pool of at most four workers that every module shares. Engine's thread only."""
+
+    def __init__(self) -> None:
+        self._opened: Pool | None = None
+        self._loads: dict[Hashable, _Load] = {}
+
+    async def run(self, fn: Callable[[*Args], T], *args: *Args, priority: Priority | None = None) -> T:
+        """`Pool.run` on the streaming pool: it suspends; cancelled, it drops a queued call."""
+        return await self._pool.run(fn, *args, priority=priority)
+
+    async def load(
+        self, key: Hashable, fn: Callable[[*Args], T], *args: *Args, priority: Priority | None = None
+    ) -> T:
+        """`run`, but requests for one `key` that overlap in time share one call. It is not a cache.
+
+        The call has the highest priority among those that are live. Cancelling one request leaves the
+        others; when all are cancelled, a call that has not started is dropped.
+        """
+        core = self._pool._core
+        if callable(key) and not callable(fn):
+            raise TypeError("streaming.load() takes a key first: write load(key, fn, *args)")
+        _checks.plain_function("streaming.load()", fn)
+        core.check_caller()
+        try:
+            load = self._loads.get(key)
+        except TypeError:
+            raise TypeError(
+                f"streaming.load() needs a hashable key, not {_checks.describe(key)}: use a string or a tuple"
+            ) from None
+        if load is None:
+            load = self._loads[key] = _Load(core.add(fn, args, priority, None))
+            load.call.on_end = lambda: self._loads.pop(key).ended.open()
+        held_at: int | None = None
+
+        def set_level(level: int | None) -> None:
+            nonlocal held_at
+            load.requests.update([] if level is None else [level])
+            load.requests.subtract([] if held_at is None else [held_at])
+            held_at = level
+            if levels := +load.requests:
+                core.move(load.call, min(levels))
+            else:
+                core.withdraw(load.call)
+
+        try:
+            with following_caller(priority, set_level):
+                await load.ended.wait()
+        finally:
+            set_level(None)
+        return load.call.result()  # type: ignore[no-any-return]
+
+    @property
+    def _pool(self) -> Pool:
+        if self._opened is None:
+            raise ClosedError("streaming is not open yet: use it from a module's hooks or jobs")
+        return self._opened
+
+
+def open_streaming(streaming: Streaming, pool: Pool) -> None:
+    streaming._opened = pool
+
+
+def core_of(streaming: Streaming) -> PoolCore:
+    return streaming._pool._core
+
+
+@contextlib.contextmanager
+def _watching(cores: Iterable[PoolCore], on_end: Callable[[Call], object]) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for core in cores:
+            core.watchers.append(on_end)
+            stack.callback(core.watchers.remove, on_end)
+        yield
+
+
+async def _wait_idle(core: PoolCore, deadline: Deadline | None = None) -> None:
+    """Wait for its calls to end, which for a cancelled call is later than its future."""
+    while core.pending and not (deadline and deadline.passed):
+        idle = Latch()
+        with _watching([core], lambda call, idle=idle: core.pending or idle.open()):  # type: ignore[misc]
+            await (idle.wait() if deadline is None else deadline.wait_for(idle))

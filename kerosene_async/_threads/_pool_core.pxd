@@ -5,9 +5,9 @@ from .._jobs cimport _counter, _dispatcher, _fast, _queue, _relations, _spawn
 from .._jobs._counter cimport Counter
 from .._jobs._dispatcher cimport Dispatcher
 from .._jobs._owner cimport Owner
-from ._calls cimport Call, CallQueue
+from ._calls cimport Batch, Call, CallQueue
 
-cdef object _OWNER, _swap_tag, _check_function, _Batch
+cdef object _OWNER, _swap_tag, _check_function
 
 # Workers read only fields that are never rebound: compiled without a GIL, that would not be safe.
 @cython.final

@@ -6,6 +6,7 @@ import asyncio
 import concurrent.futures
 import functools
 import math
+import sys
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -25,12 +26,11 @@ from .._jobs._priority import Priority
 from .._jobs._queue import PRIORITY_OF_LEVEL
 from ..memory import _tags
 from . import _calls
-from ._batch import Batch
-from ._calls import Call, CallQueue
+from ._calls import Batch, Call, CallQueue
 from ._gate import hold, release_one, under_way
-from ._pickling import call_on_copies
+from ._process_main import call_on_copies
 from ._waker import LoopWaker
-from ._worker_threads import WorkerThreads
+from ._workers import WorkerThreads
 
 if TYPE_CHECKING:
     from ._worker_processes import WorkerProcesses
@@ -39,7 +39,6 @@ if TYPE_CHECKING:
 _OWNER = OWNER
 _swap_tag = _tags.swap
 _check_function = _checks.plain_function
-_Batch = Batch
 
 
 class PoolCore:
@@ -89,7 +88,7 @@ class PoolCore:
 
     def _choose_runner(self, threaded: bool) -> None:
         if self._executor is not None:
-            self._runner = functools.partial(_through, self.name, self._executor)
+            self._runner = functools.partial(_through, self.name, _submit_of(self._executor))
             self.shares_gil = isinstance(self._executor, ThreadPoolExecutor)
         elif not threaded:
             self._runner = call_on_copies if self._wants_processes else None
@@ -135,7 +134,6 @@ class PoolCore:
         call.follows_waiter = priority is None
         if priority is not None:
             _relations.note_chooser(call, _dispatcher.acting_job())
-        call.is_batch = type(fn) is _Batch
         owner = _fast.read_variable(_OWNER)
         if owner is not None:
             call.owner = owner
@@ -187,7 +185,7 @@ class PoolCore:
 
     def _execute(self, call: Call) -> None:
         traced = self.dispatcher.instruments.want_spans
-        started = _fast.now() if traced or call.is_batch else 0.0
+        started = _fast.now() if traced or type(call.fn) is Batch else 0.0
         outer = _swap_tag(call.tag)
         if self._runner is None:
             call.failed, call.outcome = _calls.outcome_of(call.context, call.fn, call.args)
@@ -217,7 +215,7 @@ class PoolCore:
         else:
             started = _fast.now()
             call.failed, call.outcome = _calls.outcome_of(
-                call.context, self._executor.submit, (call.fn, *call.args)
+                call.context, _submit_of(self._executor), (call.fn, *call.args)
             )
             if not call.failed:
                 ended = Latch()
@@ -325,8 +323,15 @@ class PoolCore:
         return len(dropped)
 
 
-def _through(pool: str, executor: Executor, fn: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-    return _result_of(pool, executor.submit(fn, *args))
+def _submit_of(executor: Executor) -> Callable[..., Future[Any]]:
+    """Unless it is told otherwise, Dask takes equal calls for one, and runs that once."""
+    dask = sys.modules.get("distributed.cfexecutor")
+    is_dask = dask is not None and isinstance(executor, dask.ClientExecutor)
+    return functools.partial(executor.submit, pure=False) if is_dask else executor.submit
+
+
+def _through(pool: str, submit: Callable[..., Any], fn: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    return _result_of(pool, submit(fn, *args))
 
 
 def _result_of(pool: str, future: Future[Any]) -> Any:

@@ -18,8 +18,7 @@ from .._jobs._map import Progress
 from .._jobs._priority import Priority
 from .._jobs._queue import PRIORITY_OF_LEVEL
 from .._jobs._yield import maybe_yield, should_yield
-from ._batch import Batch
-from ._calls import Call
+from ._calls import Batch, Call
 from ._pool_core import PoolCore
 
 # How long a batch should take. A HIGH call waits for one, and each costs a trip to its worker and back.

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 from .. import _checks
 from .._errors import ClosedError
 from .._jobs._owner import Owner
-from ._mail_queue import MailQueue
+from ._mailbox import MailQueue
 
 T = TypeVar("T")
 

@@ -20,8 +20,16 @@ from typing import Any
 from .. import _checks
 from .._errors import ClosedError
 from .._platform._children import Family, killer, starting_worker
-from ._pickling import pack_call, unpack_outcome
-from ._process_main import EXIT_UNGUARDED, FOLLOW, STOP, Surroundings, name_for_worker, serve
+from ._process_main import (
+    EXIT_UNGUARDED,
+    FOLLOW,
+    STOP,
+    Surroundings,
+    name_for_worker,
+    pack_call,
+    serve,
+    unpack_outcome,
+)
 
 _SPAWN = multiprocessing.get_context("spawn")
 _SECONDS_TO_EXIT = 1.0  # for an idle worker to end by itself, before it is killed

@@ -1,6 +1,17 @@
-"""How many worker threads to use."""
+"""How many workers a pool has, and the anyio threads that it borrows for them."""
 
+from __future__ import annotations
+
+import asyncio
+import contextlib
 import os
+import threading
+from collections.abc import Callable
+from contextvars import Context
+from typing import Any
+
+import anyio
+import anyio.to_thread
 
 from .. import _checks
 from .._platform._browser import HAS_THREADS
@@ -35,3 +46,114 @@ def workers_for_engine(asked: int | None) -> int:
         return default_workers()
     asked = _checks.whole_number("workers", asked, 0, MOST_WORKERS)
     return asked if HAS_THREADS else 0
+
+
+class _KeeperLoop(asyncio.SelectorEventLoop):
+    """`anyio.from_thread` takes this for the loop that made a pool call, so it refuses what a call sends."""
+
+    def __init__(self, at_work: set[threading.Thread]) -> None:
+        super().__init__()
+        self._at_work = at_work
+
+    def call_soon_threadsafe(self, *args: Any, **options: Any) -> asyncio.Handle:  # type: ignore[override]
+        if threading.current_thread() in self._at_work:
+            raise RuntimeError(
+                "anyio.from_thread cannot find your event loop from a pool call: "
+                "pass it token=, or use mailbox.call() or asyncio.run_coroutine_threadsafe()"
+            )
+        return super().call_soon_threadsafe(*args, **options)
+
+
+class WorkerThreads:
+    """Borrows anyio workers, each once and for good, to call `work` until that returns False.
+
+    Before anyio 4.17, a worker belongs to the loop that starts it, and inherits that thread's daemon flag.
+    Started from the host's loop, a stuck one would hold up the process's exit. So a daemon thread, the
+    keeper, runs a loop of its own for them; that also leaves the host's thread limiter alone.
+    """
+
+    def __init__(
+        self, name: str, work: Callable[[], bool], on_error: Callable[[BaseException, bool], object]
+    ) -> None:
+        self._name = name
+        self._work = work
+        self._on_error = on_error  # on the keeper: a worker could not start, and whether no other has
+        self._borrowed = 0
+        self.at_work: set[threading.Thread] = set()  # those that have not returned from their last call
+        self._loop = _KeeperLoop(self.at_work)
+        self._orders: asyncio.Queue[int | None] = asyncio.Queue()  # a worker's number, or None to finish
+        self._unshared: Any = None  # see `_unshared_pool`
+        self._workers: dict[int, threading.Thread] = {}  # by number
+        self.keeper = threading.Thread(target=self._keep, name="kerosene-keeper", daemon=True)
+        try:
+            self.keeper.start()
+        except RuntimeError:
+            self._loop.close()
+            raise
+
+    def order(self, number: int | None) -> None:
+        with contextlib.suppress(RuntimeError):  # the keeper has gone
+            self._loop.call_soon_threadsafe(self._orders.put_nowait, number, context=Context())
+
+    def _keep(self) -> None:
+        try:
+            # Not run_until_complete(): anyio before 4.15 would keep that task, and so this loop, for ever.
+            serving = self._loop.create_task(self._serve())
+            serving.add_done_callback(lambda _: self._loop.stop())
+            self._loop.run_forever()
+        finally:
+            self._loop.close()
+        if self._unshared is not None:
+            self._unshared.shutdown()
+        for worker in list(self._workers.values()):
+            worker.join()
+
+    async def _serve(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            while (number := await self._orders.get()) is not None:
+                group.create_task(self._borrow(number))
+
+    async def _borrow(self, number: int) -> None:
+        self._borrowed += 1
+        try:
+            self._unshared = self._unshared or _unshared_pool()
+            if self._unshared is None:
+                await anyio.to_thread.run_sync(self._on_worker, number, limiter=anyio.CapacityLimiter(1))
+            else:
+                await self._unshared.submit(Context(), self._on_worker, (number,), anyio.CancelScope())
+        except Exception:  # anyio's private class may have changed
+            self._start_plain_thread(number)
+
+    def _start_plain_thread(self, number: int) -> None:
+        thread = threading.Thread(target=self._on_worker, args=(number,), daemon=True)
+        try:
+            thread.start()
+        except Exception as error:
+            self._borrowed -= 1
+            self._on_error(error, not self._borrowed)
+        else:
+            self._workers.setdefault(number, thread)  # now, so that the keeper cannot end without joining it
+
+    def _on_worker(self, number: int) -> None:
+        thread = threading.current_thread()
+        if self._workers.setdefault(number, thread) is not thread:
+            return  # anyio failed only after it had started a worker, so two came for one place
+        thread.name = f"kerosene-{self._name}-{number}"
+        self.at_work.add(thread)
+        try:
+            while self._work():  # compiled, this loop would keep the GIL through a whole queue of C functions
+                pass
+        finally:
+            self.at_work.discard(thread)
+
+
+def _unshared_pool() -> Any:
+    """From 4.17, anyio keeps one set of workers for the whole process. This makes another; None before that.
+
+    A shared worker would outlive our pool, and carry its thread-local state, such as a database connection,
+    into other pools and into the host's calls.
+    """
+    from anyio._backends import _asyncio as backend  # slow, so it is left to the keeper
+
+    kind = getattr(backend, "WorkerThreadPool", None)
+    return None if kind is None else kind()
