@@ -32,10 +32,9 @@ from ._module import Game, Module, Scene, module
 from ._run import run
 from ._threads._gate import give_way, main_thread_only
 from ._threads._mailbox import Mailbox
-from ._threads._managed import StopToken
 from ._threads._pool import Pool, Streaming
 from ._threads._registry import Registry
-from ._threads._workers import default_workers
+from ._threads._workers import StopToken, default_workers
 from ._tools._command import CommandError
 from ._tools._trace import trace
 from ._tools._watching import watchdog

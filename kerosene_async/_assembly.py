@@ -40,8 +40,8 @@ from ._lifecycle._supervisor import Supervisor
 from ._platform import _browser
 from ._threads._gate import engine_threads
 from ._threads._mailbox import MailQueue, MailStats
-from ._threads._managed import ThreadStats
 from ._threads._pool import MOST_STREAMING_WORKERS, EnginePools, PoolStats, Streaming, open_streaming
+from ._threads._workers import ThreadStats
 
 _DEFAULT_GRACE = 1.0
 

@@ -22,7 +22,7 @@ from ._lifecycle._entering_task import log_lost_exit
 from ._loop import clear_loop, new_loop, short_switch_interval
 from ._platform._loops import fine_timer
 from ._platform._stops import hearing_stops, signal_main_thread
-from ._threads._managed import DefaultExecutor
+from ._threads._workers import DefaultExecutor
 
 
 class _Engine(contextlib.AbstractAsyncContextManager[Any], Protocol):

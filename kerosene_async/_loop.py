@@ -13,7 +13,7 @@ from . import _checks, _time
 from ._jobs._eviction import leave_tasks_behind
 from ._jobs._loop_clock import refine_clock
 from ._platform._loops import LEAST_SWITCH_INTERVAL, fast_loop, wake_for_signals
-from ._threads._managed import DefaultExecutor
+from ._threads._workers import DefaultExecutor
 
 # Beside a busy Python thread, every loop turn waits this long for the GIL. The default is 5 ms.
 _SWITCH_INTERVAL = max(0.0002, LEAST_SWITCH_INTERVAL)

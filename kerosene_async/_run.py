@@ -22,7 +22,7 @@ from ._loop import LoopFactory, check_loop_factory, clear_loop, new_loop
 from ._module import Module, engine_for
 from ._platform import _browser
 from ._process import own_process
-from ._threads._managed import DefaultExecutor
+from ._threads._workers import DefaultExecutor
 from ._tools._console import finish_trace, record_trace
 from ._tools._trace import claim
 from ._tools._watchdog import DEFAULT_LIMIT

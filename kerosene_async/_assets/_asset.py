@@ -84,7 +84,6 @@ class Asset:
     call: Call | None = None
     has_slot: bool = False
     is_counted: bool = False  # `progress` is waiting for it
-    is_out_of_turn: bool = False  # its level's minimum share started it, ahead of higher ones
     is_abandoned: bool = False  # its job was cancelled, because nobody wanted it
     value: Any = None
     size: int = 0
@@ -101,52 +100,35 @@ class Asset:
     def dependents(self) -> list[Asset]:
         return [handle._parent for handle in self.handles if handle._parent is not None]
 
+    def check_no_circle(self, wanted: Asset) -> None:
+        """Raise if `wanted` already holds it, however indirectly."""
+        if wanted is not self and not wanted.needs:
+            return
+        leads_to: dict[Asset, Asset | None] = {self: None}
+        unvisited = [self]
+        while unvisited and wanted not in leads_to:
+            held = unvisited.pop()
+            for holder in held.dependents():
+                if holder not in leads_to:
+                    leads_to[holder] = held
+                    unvisited.append(holder)
+        if wanted in leads_to:
+            circle = [wanted]
+            while (following := leads_to[circle[-1]]) is not None:
+                circle.append(following)
+            keys = " -> ".join(_checks.describe(each.key) for each in [*circle, wanted])
+            raise RuntimeError(
+                f"these loads depend on each other in a circle: {keys}. "
+                "Have one of them keep the other's key, and request it later"
+            )
 
-def check_no_circle(parent: Asset, wanted: Asset) -> None:
-    """Raise if `wanted` already holds `parent`, however indirectly."""
-    if wanted is not parent and not wanted.needs:
-        return
-    leads_to: dict[Asset, Asset | None] = {parent: None}
-    unvisited = [parent]
-    while unvisited and wanted not in leads_to:
-        held = unvisited.pop()
-        for holder in held.dependents():
-            if holder not in leads_to:
-                leads_to[holder] = held
-                unvisited.append(holder)
-    if wanted in leads_to:
-        circle = [wanted]
-        while (following := leads_to[circle[-1]]) is not None:
-            circle.append(following)
-        keys = " -> ".join(_checks.describe(each.key) for each in [*circle, wanted])
-        raise RuntimeError(
-            f"these loads depend on each other in a circle: {keys}. "
-            "Have one of them keep the other's key, and request it later"
-        )
 
-
+@dataclass(slots=True, weakref_slot=True, init=False, repr=False, eq=False, match_args=False)
 class AssetHandle(Generic[T_co]):
     """What `assets.request()` returns. It keeps the asset loaded until it is released. Engine's thread only.
 
     Await it for the value; cancelling that wait leaves the load alone. `with handle:` releases it at the end.
     """
-
-    __slots__ = (
-        "__weakref__",
-        "_asset",
-        "_chooser",
-        "_ended",
-        "_follows",
-        "_holder",
-        "_lane",
-        "_level",
-        "_loans",
-        "_offset",
-        "_order",
-        "_own_level",
-        "_parent",
-        "_serial",
-    )
 
     # `Cache.hold` fills these in: an `__init__` would be a fifth of the cost of a cached request.
     _asset: Asset

@@ -27,19 +27,7 @@ from .._jobs._spawn import default_level
 from .._jobs._yield import maybe_yield
 from .._threads._pool import Streaming, core_of
 from .._threads._pool_core import PoolCore
-from ._asset import (
-    CURRENT,
-    FINISHING,
-    GONE,
-    LOADING,
-    READY,
-    WAITING,
-    Asset,
-    AssetHandle,
-    Recipe,
-    check_no_circle,
-    check_order,
-)
+from ._asset import CURRENT, FINISHING, GONE, LOADING, READY, WAITING, Asset, AssetHandle, Recipe, check_order
 from ._loader import Loader, order_within, priority_of_job
 from ._size import sizes_within
 
@@ -244,21 +232,18 @@ class Cache:
         handle: AssetHandle[Any] = AssetHandle()
         parent = CURRENT.get()
         if parent is not None and parent.is_under_way and parent.cache.dispatcher is self.dispatcher:
-            check_no_circle(parent, asset)
+            parent.check_no_circle(asset)
             level = parent.rank[0] if priority is None else level_of(priority)
             handle._offset = order
             order = order_within(parent.rank[1], order)
-            holder = parent.needs
+            holder: Any = parent.needs
         else:
             parent = None
             level = default_level() if priority is None else level_of(priority)
             owner = OWNER.get()
-            found = self._held.get(owner)
-            holder = (
-                self._handles_of(owner, asset)
-                if found is None or (owner is not None and owner.closed)
-                else found
-            )
+            holder = self._held.get(owner)
+            if holder is None or (owner is not None and owner.closed):
+                holder = self._handles_of(owner, asset)
         handle._asset = asset
         handle._holder = holder
         handle._parent = parent
@@ -378,31 +363,31 @@ class Cache:
 
     def _admit(self, asset: Asset, value: object) -> None:
         self._measuring[asset] = value
+        steps = self._measure(asset, value)
+
+        async def measure_rest() -> None:
+            while asset.state is not GONE and next(steps, False):
+                await maybe_yield()
+
+        if next(steps, False):
+            self._start_finishing(asset, "measure", measure_rest())
+
+    def _measure(self, asset: Asset, value: object) -> Iterator[bool]:
+        """Make it ready, or fail it. Pause on the way if its value holds many objects."""
         try:
             size = asset.recipe.size
             if size is None:
-                sizes = sizes_within(asset, value, may_guess=self.budget == math.inf)
-                size = sum(first := list(islice(sizes, _MEASURED_AT_A_TIME)))
-                if len(first) == _MEASURED_AT_A_TIME:
-                    self._start_finishing(asset, "measure", self._measure_rest(asset, size, sizes))
-                    return
+                size, sizes = 0, sizes_within(asset, value, may_guess=self.budget == math.inf)
+                while some := list(islice(sizes, _MEASURED_AT_A_TIME)):
+                    size += sum(some)
+                    if len(some) == _MEASURED_AT_A_TIME:
+                        yield True
             elif callable(size):
                 size = self._call(asset.recipe.context, size, value)
             asset.size = self.check_fits(asset, _checks.number(f"the size of {asset}", size, zero=True))
         except Exception as error:
             self.fail(asset, error)
         else:
-            self._make_ready(asset)
-
-    async def _measure_rest(self, asset: Asset, size: int, sizes: Iterator[int]) -> None:
-        try:
-            while asset.state is not GONE and (some := list(islice(sizes, _MEASURED_AT_A_TIME))):
-                size += sum(some)
-                await maybe_yield()
-            asset.size = self.check_fits(asset, size)
-        except Exception as error:
-            self.fail(asset, error)
-        if asset.state is not GONE:
             self._make_ready(asset)
 
     def _make_ready(self, asset: Asset) -> None:

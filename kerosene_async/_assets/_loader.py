@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import heapq
 from collections.abc import Callable, Coroutine
-from typing import Any, Protocol
+from typing import Any
 
 from .. import _checks
 from .._errors import ClosedError
@@ -15,20 +15,11 @@ from .._jobs._job_set import JobSet
 from .._jobs._owner import Owner
 from .._jobs._priority import Priority
 from .._jobs._queue import PRIORITY_OF_LEVEL, level_of
-from .._threads._calls import fit_for_await
 from .._threads._pool_core import PoolCore
+from .._threads._reply import fit_for_await
 from ._asset import FINISHING, LOADING, RANK, READY, WAITING, Asset, AssetHandle, Lane, Line
 
 _MOST_ON_THE_POOL = 64  # keeps the workers fed for a frame, and bounds the cost of putting them in order
-
-
-class Outcomes(Protocol):
-    """What a loader tells its cache."""
-
-    def wake(self) -> None: ...
-    def loaded(self, asset: Asset, value: object) -> None: ...
-    def fail(self, asset: Asset, error: BaseException) -> None: ...
-    def drop(self, asset: Asset) -> None: ...
 
 
 class Loader:
@@ -37,8 +28,8 @@ class Loader:
     So a burst of requests starts in order, and one that is released in the same step never starts.
     """
 
-    def __init__(self, cache: Outcomes, owner: Owner, pool: PoolCore, limit: int) -> None:
-        self._cache = cache
+    def __init__(self, cache: Any, owner: Owner, pool: PoolCore, limit: int) -> None:
+        self._cache = cache  # it is woken for `work`, and told how each load ends
         self._owner = owner
         self._pool = pool
         self._free_slots = limit
@@ -53,7 +44,8 @@ class Loader:
         self._with_no_slot = Line({level: [nested] for level, nested in self._nested.items()}, share)
         self._recalled = 0  # so many starts only make up for recalls, and are no turns
         self._calls = 0
-        self._queued: dict[Asset, int] = {}  # calls that may not have started, oldest first, with their level
+        # Calls that may not have started, oldest first. False if a minimum share started it out of turn.
+        self._queued: dict[Asset, bool] = {}
         self._changed: dict[Asset, None] = {}  # under way, and their handles have changed
         self._needs_review = False
 
@@ -140,8 +132,7 @@ class Loader:
             handle = best
         else:
             handle = line.take_turn(best)
-        handle._asset.is_out_of_turn = handle is not best
-        self._start(handle._asset)
+        self._start(handle._asset, is_in_turn=handle is best)
         return True
 
     def _wait_again(self, asset: Asset) -> None:
@@ -152,17 +143,13 @@ class Loader:
 
     def _put_calls_in_order(self) -> None:
         """The pool knows only priorities, so calls that should no longer be next are taken back from it."""
-        in_turn = {
-            asset: level
-            for asset, level in self._queued.items()
-            if not asset.is_out_of_turn or asset.rank[0] != level
-        }
+        in_turn = [asset for asset, is_in_turn in self._queued.items() if is_in_turn]
         if not in_turn:
             return
         ranks = [asset.rank for asset in in_turn]
         if (waiting := self._with_a_slot.best()) is not None:
             ranks.append(RANK(waiting))
-        if ranks != sorted(ranks) or any(asset.rank[0] != level for asset, level in in_turn.items()):
+        if ranks != sorted(ranks):
             for asset in reversed(in_turn):  # or a worker could take one from the middle
                 self._recalled += self.recall(asset)
 
@@ -178,6 +165,8 @@ class Loader:
         level, order, _ = asset.rank
         if asset.job is not None:
             asset.job.priority = priority_of_job(asset)
+        elif level != before[0]:  # it starts again at its new level, unless a worker has it
+            self._recalled += self.recall(asset)
         for need in asset.needs:
             if need._asset.state is not READY:
                 if need._follows:
@@ -194,7 +183,7 @@ class Loader:
                 if not need.ready:
                     need.release()
 
-    def _start(self, asset: Asset) -> None:
+    def _start(self, asset: Asset, is_in_turn: bool) -> None:
         for handle in asset.handles:
             self.leave_line(handle)
         asset.state = LOADING
@@ -211,7 +200,7 @@ class Loader:
                 asset.call = recipe.context.run(self._pool.add, recipe.load, recipe.args, priority, None)
                 asset.call.on_end = functools.partial(self._call_ended, asset)
                 self._calls += 1
-                self._queued[asset] = asset.rank[0]
+                self._queued[asset] = is_in_turn
         except ClosedError:
             self._cache.fail(asset, self._closed_error(asset))
         except Exception as error:  # from the engine's `wrap`
@@ -227,7 +216,8 @@ class Loader:
                 return
             # A request that came during the clean-up is owed a new load, and not this error.
             self._end_abandoned(asset)
-            if not _is_only_closed(error):  # which is what its released handles give
+            _, others = ExceptionGroup("", [error]).split(ClosedError)  # which its released handles give
+            if others is not None:
                 raise
         else:
             asset.is_abandoned = False
@@ -286,12 +276,6 @@ def priority_of_job(asset: Asset) -> Priority:
 def order_within(parents_order: float, offset: float) -> float:
     order = parents_order + offset
     return order if order == order else parents_order  # infinities can make a nan, which would not sort
-
-
-def _is_only_closed(error: Exception) -> bool:
-    if isinstance(error, ExceptionGroup):
-        return error.split(ClosedError)[1] is None
-    return isinstance(error, ClosedError)
 
 
 def _best_rank(asset: Asset) -> tuple[int, float, int]:

@@ -8,6 +8,7 @@ import enum
 import functools
 import gc
 import inspect
+import itertools
 import logging
 import mmap
 import sys
@@ -32,28 +33,24 @@ def sizes_within(asset: Asset, value: object, *, may_guess: bool) -> Iterator[in
         for each in (held, _base_of(held), *(_attributes(held) or gc.get_referents(held))):
             seen[id(each)] = each
             yield 0
-    unfinished = [iter([value])]
-    while unfinished:
-        for each in unfinished[-1]:
-            if id(each) in seen:
-                yield 0
-                continue
-            seen[id(each)] = each  # kept alive, or a later object could take its id
-            size, parts = _measure(each)
-            if (base := _base_of(each)) is not each and id(base) not in given and type(base) is not mmap.mmap:
-                size, parts = 0, [base]  # a view keeps the whole of its base alive
-            if size is None and not may_guess:
-                kind = f"{type(each).__module__}.{type(each).__qualname__}"
-                raise TypeError(
-                    f"the size of {asset} cannot be measured, because a {kind} does not tell how much "
-                    "memory it holds: give request() a size=, in bytes or as a function of the value"
-                )
-            yield size or 0
-            if parts:
-                unfinished.append(iter(parts))
-                break
-        else:
-            unfinished.pop()
+    found: list[Iterable[Any]] = [[value]]  # it grows as it is read
+    for each in itertools.chain.from_iterable(found):
+        if id(each) in seen:
+            yield 0
+            continue
+        seen[id(each)] = each  # kept alive, or a later object could take its id
+        size, parts = _measure(each)
+        if (base := _base_of(each)) is not each and id(base) not in given and type(base) is not mmap.mmap:
+            size, parts = 0, [base]  # a view keeps the whole of its base alive
+        if size is None and not may_guess:
+            raise TypeError(
+                f"the size of {asset} cannot be measured, because a {type(each).__module__}."
+                f"{type(each).__qualname__} does not tell how much memory it holds: "
+                "give request() a size=, in bytes or as a function of the value"
+            )
+        if parts:
+            found.append(parts)
+        yield size or 0
 
 
 def _given_to(asset: Asset) -> Iterator[Any]:
@@ -102,7 +99,7 @@ def _measure(thing: Any) -> tuple[int | None, Iterable[Any]]:
     """
     kind: Any = type(thing)
     if kind in (str, int, float, list, tuple):
-        return sys.getsizeof(thing), iter(thing) if kind in (list, tuple) else ()
+        return sys.getsizeof(thing), thing if kind in (list, tuple) else ()
     if _is_of_the_program(kind):
         return 0, ()
     if hasattr(kind, "get_bytesize") and hasattr(kind, "get_abs_parent"):  # a pygame surface
@@ -112,7 +109,7 @@ def _measure(thing: Any) -> tuple[int | None, Iterable[Any]]:
         return thing.width * thing.height * depth, ()
     if hasattr(kind, "nbytes") and inspect.isdatadescriptor(kind.nbytes):  # an array
         holds_objects = getattr(getattr(thing, "dtype", None), "kind", "") == "O"
-        return int(thing.nbytes), iter(getattr(thing, "flat", ())) if holds_objects else ()
+        return int(thing.nbytes), getattr(thing, "flat", ()) if holds_objects else ()
     if isinstance(kind.__sizeof__, types.FunctionType):  # its author has counted what it holds
         return sys.getsizeof(thing), ()
     base: Any = _c_base_of(kind)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from .. import _time
 from .._jobs._dispatcher import Dispatcher
 from .._jobs._idle import QUIET_TURNS_BESIDE_FUTURES, IdleWatch
-from .._threads._lateness import TOLERANCE
+from .._threads._timing import TOLERANCE
 from ._host_loop import NAP, host_loop
 
 # Loop timers are off by up to a millisecond either way, so they cover all but the last stretch, which grows

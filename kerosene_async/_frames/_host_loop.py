@@ -12,7 +12,7 @@ from .. import _time
 from .._jobs._dispatcher import Dispatcher
 from .._jobs._loop_clock import coarse_step
 from .._platform._descriptors import is_readable
-from .._threads._lateness import Lateness
+from .._threads._timing import Lateness
 from . import _loop_private
 
 NAP = 0.0005

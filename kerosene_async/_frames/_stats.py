@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from .. import _time
 from .._jobs._scripts import Scripts
-from .._threads._meter import Meter
+from .._threads._timing import Meter
 from ._slow import SlowFrame, SlowFrames
 
 _KEPT = 600

@@ -12,12 +12,10 @@ from typing import TypeVar, TypeVarTuple
 from .. import _checks, _time
 from .._errors import ClosedError, QueueFullError
 from .._jobs._owner import Owner, Role
-from .._threads._lateness import wait_on_time
 from .._threads._mailbox import MailQueue
-from .._threads._managed import StopToken, ThreadSet, request_stop
-from .._threads._meter import Meter
-from .._threads._reply import Reply, Request
-from .._threads._waker import LoopWaker
+from .._threads._reply import LoopWaker, Reply, Request
+from .._threads._timing import Meter, wait_on_time
+from .._threads._workers import StopToken, ThreadSet, request_stop
 from ._clock import MAX_DT, MAX_STEPS, Beat, StepCounter, next_due
 from ._zones import Zone
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from .._jobs._owner import Owner
-from .._threads._managed import ThreadSet
+from .._threads._workers import ThreadSet
 from ._frames import Frames
 from ._ticker import FrameTicker, ThreadTicker, Ticker, TickerStats
 from ._zones import Zone

@@ -24,9 +24,9 @@ from .._jobs._job_set import JobSet
 from .._jobs._priority import Priority
 from .._jobs._share import Share, check_share
 from .._threads._mailbox import Mailbox
-from .._threads._managed import StopToken
 from .._threads._pool import MAX_QUEUED, Pool, Streaming
 from .._threads._registry import Registry, close_registry
+from .._threads._workers import StopToken
 from ._holdings import Holdings
 from ._scope_holdings import ScopeHoldings
 from ._services import Drain, Restart, check_async_function, keep_beat, keep_running

@@ -14,8 +14,8 @@ from .._frames._zones import Zone
 from .._jobs._deadline import Deadline, Timeouts
 from .._jobs._grace import Grace
 from .._jobs._owner import Owner
-from .._threads._managed import ThreadSet
 from .._threads._pool import PoolSet
+from .._threads._workers import ThreadSet
 from ._facilities import Facilities
 from ._hints import awaited_scope_hint
 from ._services import Drain

@@ -16,7 +16,7 @@ from .._jobs._owner import Account, Owner, Role
 from .._jobs._priority import Priority
 from .._jobs._promise import Promise
 from .._jobs._share import Share
-from .._threads._waker import LoopWaker
+from .._threads._reply import LoopWaker
 from ._holdings import Holdings
 
 _MOST_SCOPES_IN_A_NAME = 8

@@ -19,7 +19,7 @@ from .._jobs._latch import Latch
 from .._jobs._owner import Account, Owner, Role
 from .._jobs._priority import Priority
 from .._jobs._wait_graph import end_halted_waits
-from .._threads._waker import LoopWaker
+from .._threads._reply import LoopWaker
 from ._ctx import Ctx
 from ._entering_task import log_lost_exit
 from ._facilities import Facilities

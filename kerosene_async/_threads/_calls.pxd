@@ -19,7 +19,7 @@ cdef class Call(Promise):
     cdef _succeed(self, object result)
     cdef _fail(self, object failure)
 
-cdef tuple outcome_of(object context, object fn, tuple args)
+cpdef tuple outcome_of(object context, object fn, tuple args)
 
 @cython.final
 cdef class CallQueue:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import queue
 from collections.abc import Callable
 from contextvars import Context
@@ -17,29 +16,13 @@ from .._jobs._promise import Promise
 from .._jobs._queue import JobQueue
 from .._jobs._yield import should_yield
 from ._gate import gate_to_wait_at
+from ._reply import fit_for_await
 
 _GLANCE = 0.0001
 
 
 class Call(Promise):  # type: ignore[type-arg]  # Cython needs a bare base
     """The future of one call. Whoever takes it out of the queue runs it or drops it, so that happens once."""
-
-    __slots__ = (
-        "args",
-        "context",
-        "core",
-        "counter",
-        "failed",
-        "fn",
-        "follows_waiter",
-        "is_overdue",
-        "job",
-        "on_end",
-        "outcome",
-        "owner",
-        "seconds",
-        "tag",
-    )
 
     def _init_call(self, core: Any, loop: Any, level: int, fn: Any, args: Any) -> None:
         self._init_promise(loop)
@@ -124,15 +107,6 @@ def outcome_of(context: Context, fn: Callable[..., Any], args: tuple[Any, ...]) 
         return False, context.run(fn, *args)
     except BaseException as error:
         return True, fit_for_await(error, fn)
-
-
-def fit_for_await(error: BaseException, fn: Callable[..., Any]) -> BaseException:
-    """Raised from an await, these two would pass for a result and for the waiter's own cancellation."""
-    if not isinstance(error, StopIteration | asyncio.CancelledError):
-        return error
-    wrapped = RuntimeError(f"{_checks.describe(fn)} raised {type(error).__name__}")
-    wrapped.__cause__ = error
-    return wrapped
 
 
 class CallQueue:

@@ -12,8 +12,8 @@ from typing import Any, ParamSpec, TypeVar
 from .. import _checks, _platform, _time
 from .._errors import WrongThreadError
 from .._jobs._dispatcher import Dispatcher
-from ._lateness import Lateness
-from ._waker import LoopWaker
+from ._reply import LoopWaker
+from ._timing import Lateness
 
 LONGEST_HOLD = 0.05
 # A thread earns this many seconds of waiting for each second that it is free. So frames that follow each

@@ -21,9 +21,8 @@ from .._jobs._deadline import Deadline
 from .._jobs._dispatcher import Dispatcher
 from .._jobs._owner import OWNER, Owner
 from ..memory import _tags
-from ._meter import Meter
-from ._reply import Reply, Request
-from ._waker import LoopWaker
+from ._reply import LoopWaker, Reply, Request
+from ._timing import Meter
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")

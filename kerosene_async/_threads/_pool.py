@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import collections
-import contextlib
-from collections.abc import Callable, Hashable, Iterable, Iterator
+import functools
+from collections.abc import AsyncIterable, Callable, Hashable, Iterable
 from concurrent.futures import Executor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from types import TracebackType
 from typing import Self, TypeVar, TypeVarTuple
 
 from .. import _checks
 from .._errors import ClosedError, QueueFullError, log
-from .._jobs import _spawn
+from .._jobs import _relations, _spawn
 from .._jobs._cancellation import is_finalising, wait_through_cancel
 from .._jobs._counter import Counter, check_counter
 from .._jobs._deadline import Deadline, Timeouts, reminders
@@ -28,11 +28,10 @@ from .._jobs._scheduler import new_dispatcher
 from .._jobs._task_slice import DEFAULT_TIME_SLICE
 from ._calls import Call
 from ._gate import FrameGate
-from ._managed import leave_behind, wait_for_threads
 from ._pool_core import PoolCore
-from ._pool_map import map_on
+from ._pool_map import BatchedMap
 from ._process_main import exit_if_unguarded
-from ._workers import MOST_WORKERS, default_workers
+from ._workers import MOST_WORKERS, default_workers, leave_behind, wait_for_threads
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -167,7 +166,23 @@ class Pool:
         too. An item that has started runs on. `progress=True` shows a bar on standard error; a function is
         called with `(done, total or None)` as each batch ends. Loop's thread only.
         """
-        return await map_on(self._core, fn, items, priority, progress, self._max_queued)
+        _checks.plain_function("pool.map()", fn)
+        if not isinstance(progress, bool):
+            _checks.plain_function("pool.map(progress=...)", progress)
+        if not isinstance(items, Iterable) and not hasattr(items, "__getitem__"):
+            _checks.discard(items)
+            hint = ": collect them in a list first" if isinstance(items, AsyncIterable) else ""
+            given = _checks.describe(items)
+            raise TypeError(f"pool.map() needs items for a plain `for` loop, not {given}{hint}")
+        self._core.check_caller()
+        batches = BatchedMap(self._core, fn, items, self._max_queued)
+        with following_caller(priority, batches.set_level):
+            if progress is not True:
+                return await batches.run(None if progress is False else progress)
+            from .._jobs._progress import progress_bar  # imports rich
+
+            with progress_bar(_checks.describe(fn), batches.total) as report:
+                return await batches.run(report)
 
     def stats(self) -> PoolStats:
         """A frozen record of its load. Loop's thread only."""
@@ -273,8 +288,9 @@ class PoolSet:
                 del left[call]
                 one_ended.open()
 
+        for call in left:
+            _relations.of(call).at_end.append(functools.partial(on_end, call))
         with (
-            _watching({call.core for call in left}, on_end),
             reminders(dispatcher, f"the pool calls of {self._owner.label}", timeouts.at_work),
             Deadline(dispatcher, timeouts.at_work) as for_queue,
         ):
@@ -342,21 +358,13 @@ class EnginePools:
         return [core.name for core in cores if core.shares_gil and core.has_run_since(moment)]
 
 
-@dataclass(slots=True)
-class _Load:
-    call: Call
-    ended: Latch = field(default_factory=Latch)
-    requests: collections.Counter[int] = field(
-        default_factory=collections.Counter
-    )  # how many are live at each level
-
-
 class Streaming:
     """`ctx.streaming`: a pool of at most four workers that every module shares. Engine's thread only."""
 
     def __init__(self) -> None:
         self._opened: Pool | None = None
-        self._loads: dict[Hashable, _Load] = {}
+        # For each key: its call, a latch that opens at the end, and how many requests are live at each level.
+        self._loads: dict[Hashable, tuple[Call, Latch, collections.Counter[int]]] = {}
 
     async def run(self, fn: Callable[[*Args], T], *args: *Args, priority: Priority | None = None) -> T:
         """`Pool.run` on the streaming pool: it suspends; cancelled, it drops a queued call."""
@@ -382,26 +390,27 @@ class Streaming:
                 f"streaming.load() needs a hashable key, not {_checks.describe(key)}: use a string or a tuple"
             ) from None
         if load is None:
-            load = self._loads[key] = _Load(core.add(fn, args, priority, None))
-            load.call.on_end = lambda: self._loads.pop(key).ended.open()
+            load = self._loads[key] = core.add(fn, args, priority, None), Latch(), collections.Counter()
+        call, ended, requests = load
+        call.on_end = lambda: self._loads.pop(key)[1].open()
         held_at: int | None = None
 
         def set_level(level: int | None) -> None:
             nonlocal held_at
-            load.requests.update([] if level is None else [level])
-            load.requests.subtract([] if held_at is None else [held_at])
+            requests.update([] if level is None else [level])
+            requests.subtract([] if held_at is None else [held_at])
             held_at = level
-            if levels := +load.requests:
-                core.move(load.call, min(levels))
+            if levels := +requests:
+                core.move(call, min(levels))
             else:
-                core.withdraw(load.call)
+                core.withdraw(call)
 
         try:
             with following_caller(priority, set_level):
-                await load.ended.wait()
+                await ended.wait()
         finally:
             set_level(None)
-        return load.call.result()  # type: ignore[no-any-return]
+        return call.result()  # type: ignore[no-any-return]
 
     @property
     def _pool(self) -> Pool:
@@ -418,18 +427,9 @@ def core_of(streaming: Streaming) -> PoolCore:
     return streaming._pool._core
 
 
-@contextlib.contextmanager
-def _watching(cores: Iterable[PoolCore], on_end: Callable[[Call], object]) -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        for core in cores:
-            core.watchers.append(on_end)
-            stack.callback(core.watchers.remove, on_end)
-        yield
-
-
 async def _wait_idle(core: PoolCore, deadline: Deadline | None = None) -> None:
     """Wait for its calls to end, which for a cancelled call is later than its future."""
     while core.pending and not (deadline and deadline.passed):
-        idle = Latch()
-        with _watching([core], lambda call, idle=idle: core.pending or idle.open()):  # type: ignore[misc]
-            await (idle.wait() if deadline is None else deadline.wait_for(idle))
+        ended = Latch()
+        _relations.of(next(reversed(core.pending))).at_end.append(ended.open)
+        await (ended.wait() if deadline is None else deadline.wait_for(ended))

@@ -16,7 +16,6 @@ cdef class PoolCore:
     cdef readonly Dispatcher dispatcher
     cdef readonly CallQueue queue
     cdef readonly dict pending
-    cdef readonly list watchers
     cdef readonly Py_ssize_t at_once, workers, completed, failed
     cdef readonly bint opened, is_inline, shares_gil
     cdef bint _wants_processes
@@ -31,7 +30,6 @@ cdef class PoolCore:
     cdef bint _run_next(self) except -1
     @cython.locals(traced=bint, started=double, ended=double)
     cdef _execute(self, Call call)
-    cdef _start_job(self, object jobs, Call call, int level)
     cdef _hand_over(self, Call call)
     cdef _end(self, Call call, object failure, bint running)
     cpdef withdraw(self, Call call)

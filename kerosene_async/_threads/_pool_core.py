@@ -29,7 +29,7 @@ from . import _calls
 from ._calls import Batch, Call, CallQueue
 from ._gate import hold, release_one, under_way
 from ._process_main import call_on_copies
-from ._waker import LoopWaker
+from ._reply import LoopWaker
 from ._workers import WorkerThreads
 
 if TYPE_CHECKING:
@@ -52,7 +52,6 @@ class PoolCore:
         self.queue = CallQueue()
         self.finished: deque[Call] = deque()
         self.pending: dict[Call, None] = {}
-        self.watchers: list[Callable[[Call], object]] = []  # told of the end of each call
         self.threads: WorkerThreads | None = None  # made for the first call
         self.jobs: Owner | None = None  # of the jobs that run the calls, where there are no threads
         self.processes: WorkerProcesses | None = None
@@ -140,7 +139,8 @@ class PoolCore:
             call.tag = owner.account.tag
         # Whatever can fail comes before the call is counted anywhere.
         if self.jobs is not None:
-            self._start_job(self.jobs, call, level)
+            run = self._run_as_job(call)
+            call.job = _spawn.start(self.jobs, run, PRIORITY_OF_LEVEL[level], self.name, None, self._limit)
         elif self.threads is None:
             # In an empty context, or its loop and threads would keep the first caller's variables alive.
             self.threads = Context().run(WorkerThreads, self.name, self._work, self._worker_did_not_start)
@@ -202,10 +202,6 @@ class PoolCore:
         log.error("pool %r could not start a worker: %s", self.name, error)
         if none_left:
             LoopWaker(self._loop, self.close).wake()  # its calls would wait for ever
-
-    def _start_job(self, jobs: Owner, call: Call, level: int) -> None:
-        run = self._run_as_job(call)
-        call.job = _spawn.start(jobs, run, PRIORITY_OF_LEVEL[level], self.name, None, self._limit)
 
     async def _run_as_job(self, call: Call) -> None:
         if not self.queue.remove(call):
@@ -269,8 +265,6 @@ class PoolCore:
         if call.on_end is not None:
             on_end, call.on_end = call.on_end, None
             on_end()
-        for watcher in self.watchers:
-            watcher(call)
 
     def withdraw(self, call: Call) -> None:
         """Drop a call, unless it has started."""

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
 import math
 from collections import deque
-from collections.abc import AsyncIterable, Callable, Iterable, Sized
+from collections.abc import Callable, Iterable, Sized
 from typing import Any
 
 from .. import _checks, _platform
 from .._errors import ClosedError
-from .._jobs._following import following_caller
 from .._jobs._latch import Latch
 from .._jobs._map import Progress
 from .._jobs._priority import Priority
@@ -30,43 +28,10 @@ _MOST_ITEMS = 16_384
 _GROWTH = 16  # from one batch to the next, at most
 
 
-async def map_on(
-    core: PoolCore,
-    fn: Callable[[Any], Any],
-    items: Iterable[Any],
-    priority: Priority | None,
-    progress: bool | Progress,
-    max_queued: int,
-) -> list[Any]:
-    _checks.plain_function("pool.map()", fn)
-    if not isinstance(progress, bool):
-        _checks.plain_function("pool.map(progress=...)", progress)
-    if not isinstance(items, Iterable) and not hasattr(items, "__getitem__"):
-        _checks.discard(items)
-        hint = ": collect them in a list first" if isinstance(items, AsyncIterable) else ""
-        raise TypeError(f"pool.map() needs items for a plain `for` loop, not {_checks.describe(items)}{hint}")
-    core.check_caller()
-    mapping = _Mapping(core, fn, items, max_queued)
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(following_caller(priority, mapping.set_level))
-        report = None if isinstance(progress, bool) else progress
-        if progress is True:
-            from .._jobs._progress import progress_bar  # imports rich
-
-            report = stack.enter_context(progress_bar(_checks.describe(fn), mapping.total))
-        return await mapping.run(report)
-
-
-class _Mapping:
+class BatchedMap:
     """One call of `Pool.map`. The loop's thread only."""
 
-    def __init__(
-        self,
-        core: PoolCore,
-        fn: Callable[[Any], Any],
-        items: Iterable[Any],
-        max_queued: int,
-    ) -> None:
+    def __init__(self, core: PoolCore, fn: Callable[[Any], Any], items: Iterable[Any], room: int) -> None:
         self.total = len(items) if isinstance(items, Sized) else None
         self._core = core
         self._priority = Priority.MEDIUM
@@ -81,7 +46,7 @@ class _Mapping:
         self._size = 1
         self._least_trip = math.inf  # what a batch costs whatever its size, as in a network's latency
         self._seconds = _seconds_for_a_batch(core)
-        self._room = max(1, max_queued // 2) if self._seconds else 1  # the rest of the queue is for others
+        self._room = max(1, room // 2) if self._seconds else 1  # the rest of the queue is for others
         self._wanted_out = core.at_once + 1  # how many batches should be queued or running
         self._name = f"map({_checks.describe(fn)})"
         self._batch = Batch(self._name, fn, 2 * self._seconds, False)

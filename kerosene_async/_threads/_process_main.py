@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import pickle
 import sys
@@ -10,37 +11,32 @@ import threading
 import traceback
 from collections.abc import Callable
 from contextvars import Context
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from .. import _checks
 from .._platform import _children
 from .._platform._output import dropping_dead_output
-from ._calls import Batch, fit_for_await
+from ._calls import Batch, outcome_of
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
 
 _NAME_PREFIX = "kerosene_async worker of process "  # no process of the user's may be taken for a worker
 READY, STOP = b"ready", b"stop"
-FOLLOW = b"follow"  # begins a message with the game's `Surroundings`; no pickle begins so
 EXIT_UNGUARDED = 87  # an import went on to run the program
 
 _is_importing = True  # in a worker: from its start until `serve`, and while it loads a call
+# What a worker was last told of the game: its working directory, its environment and its `sys.path`.
+_games: tuple[str, dict[str, str], list[str]] = (os.curdir, {}, [])
+
+_dumps = functools.partial(pickle.dumps, protocol=pickle.HIGHEST_PROTOCOL)
 
 _FUNCTION_ADVICE = "define it at the top level of a module, and pass what it needs as arguments"
 _DATA_ADVICE = "use plain data, or instances of classes that are defined at the top level of a module"
 _EXCEPTION_ADVICE = "an exception must hold only plain data, and its class must accept its own `args`"
 
 
-class Surroundings(NamedTuple):
-    """What a call on a thread would share with the game, and so a call in a process is given."""
-
-    directory: str
-    environment: dict[str, str]
-    path: list[str]
-
-
-def name_for_worker() -> str:
+def worker_name() -> str:
     """Its name is all that a worker knows of itself while it imports the main script."""
     return f"{_NAME_PREFIX}{os.getpid()}"
 
@@ -70,28 +66,26 @@ def serve(connection: Connection, parent: int) -> None:
     threading.Thread(target=_exit_with_parent, name="kerosene-parent-watch", daemon=True).start()
     # A process that a call starts must not keep the connection open, or the pool would miss this one's death.
     _children.keep_from_children(connection.fileno(), connection.close)
-    games = Surroundings(os.curdir, {}, [])
     with dropping_dead_output(lambda: True), contextlib.suppress(EOFError, OSError):
         connection.send_bytes(READY)
         while (request := connection.recv_bytes()) != STOP:
-            if request.startswith(FOLLOW):
-                before, games = games, pickle.loads(request.removeprefix(FOLLOW))
-                _follow(before, games)
-                continue
             with contextlib.suppress(OSError):  # the directory has been deleted
-                os.chdir(games.directory)  # each time, since the call before may have left it
+                os.chdir(_games[0])  # each time, since the call before may have left it
             reply = answer(request, _load)
             _flush_output()  # the process may be killed later
             connection.send_bytes(reply)
             del request, reply
 
 
-def _follow(before: Surroundings, now: Surroundings) -> None:
-    """Take the game's variables and path, and keep what imports have added in this process alone."""
-    for name in before.environment.keys() - now.environment.keys():
+def follow_game(directory: str, environment: dict[str, str], path: list[str]) -> None:
+    """Take the game's surroundings, and keep the variables and paths that this process alone has added."""
+    global _games
+    _, old_environment, old_path = _games
+    _games = directory, environment, path
+    for name in old_environment.keys() - environment.keys():
         os.environ.pop(name, None)
-    os.environ.update(now.environment.items() - os.environ.items())
-    sys.path[:] = now.path + [each for each in sys.path if each not in now.path + before.path]
+    os.environ.update(environment.items() - os.environ.items())
+    sys.path[:] = path + [each for each in sys.path if each not in path + old_path]
 
 
 def _load(request: bytes) -> Any:
@@ -116,10 +110,6 @@ def _flush_output() -> None:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(AttributeError, OSError, ValueError):
             stream.flush()
-
-
-if (_parent := _owning_process()) is not None:
-    _children.begin_worker(_parent)
 
 
 class WorkerTraceback(Exception):
@@ -157,10 +147,7 @@ def answer(request: bytes, load: Callable[[bytes], Any] = pickle.loads) -> bytes
             "`python -c`, a package's __main__.py, and the body of `if __name__ == '__main__':`"
         )
         return _pack_error(problem, error)
-    try:
-        failed, outcome = False, Context().run(fn, *args)
-    except BaseException as error:
-        failed, outcome = True, fit_for_await(error, fn)
+    failed, outcome = outcome_of(Context(), fn, args)
     try:
         return _pack_error(outcome, outcome) if failed else _dumps((_dumps(outcome), None))
     except Exception as error:
@@ -182,34 +169,26 @@ def unpack_outcome(reply: bytes, fn: Callable[..., Any]) -> Any:
     """Return the result that `answer` packed, or raise the exception."""
     packed, failure = pickle.loads(reply)
     if failure is None:
-        try:
-            return pickle.loads(packed)
-        except Exception as error:
-            raise pickle.UnpicklingError(
-                f"the result of {_checks.describe(fn)} cannot be rebuilt outside its worker process "
-                f"({_show(error)}): {_DATA_ADVICE}"
-            ) from error
+        return _rebuilt(packed, f"the result of {_checks.describe(fn)}", _DATA_ADVICE)
     shown, trace = failure
-    raise _rebuilt_error(packed, shown, fn) from WorkerTraceback(f"in a worker process:\n{trace}")
-
-
-def _rebuilt_error(packed: bytes, shown: str, fn: Callable[..., Any]) -> BaseException:
     try:
-        return pickle.loads(packed)  # type: ignore[no-any-return]
+        raise _rebuilt(packed, f"{_checks.describe(fn)} raised {shown}, which", _EXCEPTION_ADVICE)
+    except BaseException as error:
+        error.__cause__ = WorkerTraceback(f"in a worker process:\n{trace}")
+        raise
+
+
+def _rebuilt(packed: bytes, what: str, advice: str) -> Any:
+    try:
+        return pickle.loads(packed)
     except Exception as error:
-        return pickle.UnpicklingError(
-            f"{_checks.describe(fn)} raised {shown}, which cannot be rebuilt outside its worker process "
-            f"({_show(error)}): {_EXCEPTION_ADVICE}"
-        )
+        text = f"{what} cannot be rebuilt outside its worker process ({_show(error)}): {advice}"
+        raise pickle.UnpicklingError(text) from error
 
 
 def call_on_copies(fn: Callable[..., Any], args: tuple[Any, ...]) -> Any:
     """Make the call here, through the same pickles: what would fail in a worker process fails here too."""
     return unpack_outcome(answer(pack_call(fn, args)), fn)
-
-
-def _dumps(value: object) -> bytes:
-    return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
 
 
 def _pickles(value: object) -> bool:
@@ -225,3 +204,7 @@ def _show(error: BaseException) -> str:
         return f"{type(error).__name__}: {error}"
     except Exception:
         return type(error).__name__
+
+
+if (_parent := _owning_process()) is not None:
+    _children.begin_worker(_parent)

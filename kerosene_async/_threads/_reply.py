@@ -1,20 +1,46 @@
-"""A function call that one thread asks another to make."""
+"""How one thread has another make a call: with no answer, or with a future for its outcome."""
 
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import threading
 from collections.abc import Callable, Generator
 from concurrent.futures import Future
+from contextvars import Context
 from typing import Any, TypeVar
 
 from .. import _checks
 from .._errors import ClosedError
 from .._jobs._failure import Failure, FailureLog
 from .._jobs._owner import Owner
-from ._calls import fit_for_await
 
 T = TypeVar("T")
+
+
+class LoopWaker:
+    """One call_soon_threadsafe per item would be slow, and would fill the pipe that also carries signals.
+
+    A sender (1) queues its item, then (2) wakes the loop unless `pending` is set. The loop (a) clears
+    `pending`, then (b) reads the queue. If 2 finds it set, then a has yet to happen, so b will see the item.
+    """
+
+    __slots__ = ("_callback", "_loop", "pending")
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, callback: Callable[[], object]) -> None:
+        self._loop = loop
+        self._callback = callback
+        self.pending = False
+
+    def wake(self) -> None:
+        if not self.pending:
+            self.pending = True
+            with contextlib.suppress(RuntimeError):  # the loop has closed, so nobody is left to tell
+                self._loop.call_soon_threadsafe(self._on_loop, context=Context())
+
+    def _on_loop(self) -> None:
+        self.pending = False
+        self._callback()
 
 
 class Reply(Future[T]):
@@ -83,3 +109,12 @@ class Request:
     def refuse(self, error: ClosedError) -> None:
         if self.reply.set_running_or_notify_cancel():
             self.reply.set_exception(error)
+
+
+def fit_for_await(error: BaseException, fn: Callable[..., Any]) -> BaseException:
+    """Raised from an await, these two would pass for a result and for the waiter's own cancellation."""
+    if not isinstance(error, StopIteration | asyncio.CancelledError):
+        return error
+    wrapped = RuntimeError(f"{_checks.describe(fn)} raised {type(error).__name__}")
+    wrapped.__cause__ = error
+    return wrapped

@@ -10,7 +10,6 @@ import multiprocessing
 import multiprocessing.connection
 import multiprocessing.util
 import os
-import pickle
 import sys
 import threading
 from collections.abc import Callable
@@ -20,16 +19,7 @@ from typing import Any
 from .. import _checks
 from .._errors import ClosedError
 from .._platform._children import Family, killer, starting_worker
-from ._process_main import (
-    EXIT_UNGUARDED,
-    FOLLOW,
-    STOP,
-    Surroundings,
-    name_for_worker,
-    pack_call,
-    serve,
-    unpack_outcome,
-)
+from ._process_main import EXIT_UNGUARDED, STOP, follow_game, pack_call, serve, unpack_outcome, worker_name
 
 _SPAWN = multiprocessing.get_context("spawn")
 _SECONDS_TO_EXIT = 1.0  # for an idle worker to end by itself, before it is killed
@@ -45,7 +35,7 @@ class _Worker:
         self.is_ready = False
         self._followed: object = None  # the surroundings that it was last sent
         self._process = _SPAWN.Process(
-            target=serve, args=(theirs, os.getpid()), name=name_for_worker(), daemon=True
+            target=serve, args=(theirs, os.getpid()), name=worker_name(), daemon=True
         )
         try:
             with theirs, _reaping, starting_worker():
@@ -70,7 +60,7 @@ class _Worker:
         self.connection.send_bytes(request)
 
     def _send_surroundings(self) -> None:
-        """Only if they have changed."""
+        """What a call on a thread would share with the game; only if it has changed."""
         try:
             directory = os.getcwd()
         except OSError:  # it has been deleted
@@ -80,7 +70,8 @@ class _Worker:
         if now != self._followed:
             self._followed = now
             environment = {name: value for name in os.environ if (value := os.getenv(name)) is not None}
-            self.connection.send_bytes(FOLLOW + pickle.dumps(Surroundings(directory, environment, sys.path)))
+            self.connection.send_bytes(pack_call(follow_game, (directory, environment, sys.path)))
+            self.connection.recv_bytes()
 
     def kill(self) -> None:
         with contextlib.suppress(ValueError):  # `end` has closed it

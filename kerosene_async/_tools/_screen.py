@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Protocol, TextIO
 
 from .._platform import _terminal, undone_in_forked_child
-from .._threads._waker import LoopWaker
+from .._threads._reply import LoopWaker
 from ._stdin import descriptor
 
 _LONGEST_PARTIAL_LINE = 65_536

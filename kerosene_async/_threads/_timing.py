@@ -1,9 +1,4 @@
-"""How late timed waits end, and a wait for threads that makes up for it.
-
-Unless a process asks Windows for a fine timer, a wait for I/O, a lock or an event times out only on a tick of
-15.6 ms. A nap is exact even there, but nothing can end it. So a wait is left to the timer for as long as that
-is safe, and the rest is slept in short naps.
-"""
+"""Timing on any thread: how late timed waits end, a wait that makes up for it, and events per second."""
 
 from __future__ import annotations
 
@@ -29,9 +24,15 @@ _LONGEST_TRUST = 64.0
 
 _NAP = 0.001  # a napping thread sees its event this often
 
+_WINDOW = 2.0
+
 
 class Lateness:
     """Learns from `note` how late one kind of timer is. One thread only.
+
+    Unless a process asks Windows for a fine timer, a wait for I/O, a lock or an event times out only on a
+    tick of 15.6 ms. A nap is exact even there, but nothing can end it. So a wait is left to the timer for as
+    long as that is safe, and the rest is slept in short naps.
 
     Whoever naps through a whole wait sets no timer, and would never find that timers have become fine, or
     were late only while the machine was busy. So what was learnt is trusted for a time, and then put on
@@ -110,3 +111,27 @@ def wait_on_time(event: threading.Event, seconds: float) -> bool:
             _time.nap(min(left, _NAP))
         now = _time.now()
     return event.is_set()
+
+
+class Meter:
+    """One thread marks; any thread reads."""
+
+    def __init__(self) -> None:
+        self.total = 0
+        self._marks: deque[tuple[float, int]] = deque(maxlen=512)
+
+    def mark(self, now: float, count: int = 1) -> None:
+        self.total += count
+        self._marks.append((now, self.total))
+
+    def rate(self, now: float) -> float:
+        marks = list(self._marks.copy())
+        marks = [mark for mark in marks[:-2] if mark[0] >= now - _WINDOW] + marks[-2:]
+        if len(marks) < 2:
+            return 0.0
+        (first, before), (last, after) = marks[0], marks[-1]
+        gap = (last - first) / (len(marks) - 1)
+        if now - last > max(_WINDOW, 2 * gap):
+            return 0.0
+        span = max(last, now - 2 * gap) - first  # a silence counts once it is longer than usual
+        return (after - before) / span if span > 0 else 0.0
