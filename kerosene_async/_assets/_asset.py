@@ -60,7 +60,6 @@ class Recipe:
 
     load: Callable[..., Any]
     args: tuple[Any, ...]
-    is_async: bool
     size: float | Callable[[Any], float] | None
     finish: Callable[[Any], Any] | None
     context: Context
@@ -257,26 +256,22 @@ class AssetHandle(Generic[T_co]):
         if self._loans is None:
             self._loans, self._ended = Counter(), Latch()
         loans, job = self._loans, _spawn.users_job()
-        lent: int | None = None
+        lent: list[int] = []  # the level that this wait lends, if any
 
         def lend(level: int) -> None:
-            nonlocal lent
-            if lent is not None:
-                loans[lent] -= 1
-                if self._follows and self._parent is None:
-                    self._own_level = level  # so a job can lower what it waits for, along with itself
-            lent = None if self._chooser is not None and self._chooser() is job else level
-            if lent is not None:
-                loans[lent] += 1
+            if lent and self._follows and self._parent is None:
+                self._own_level = level  # so a job can lower what it waits for, along with itself
+            loans.subtract(lent)
+            lent[:] = [] if self._chooser is not None and self._chooser() is job else [level]
+            loans.update(lent)
             self._move(self._order)
 
         try:
             with contextlib.nullcontext() if job is None else following_caller(None, lend):
                 await self._ended.wait()
         finally:
-            if lent is not None:
-                loans[lent] -= 1
-                self._move(self._order)
+            loans.subtract(lent)
+            self._move(self._order)
 
     def _set_own_level(self, level: int, *, is_chosen: bool) -> None:
         job = _spawn.users_job() if is_chosen else None

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
 import math
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Coroutine, Hashable, Iterator
@@ -135,7 +133,7 @@ class Assets:
         asset = Asset(cache, key, unload)
         context = cache.owner.new_context()
         context.run(CURRENT.set, asset)
-        asset.recipe = Recipe(load, args, _is_async(load), size, finish, context)
+        asset.recipe = Recipe(load, args, size, finish, context)
         handle = cache.hold(asset, priority, order)
         cache.assets[key] = asset
         cache.misses += 1
@@ -157,12 +155,6 @@ class Assets:
         return self._cache.stats()
 
 
-def _is_async(load: Any) -> bool:
-    while isinstance(load, functools.partial) and not inspect.iscoroutinefunction(load):
-        load = load.func
-    return inspect.iscoroutinefunction(load) or inspect.iscoroutinefunction(type(load).__call__)
-
-
 def _check_functions(key: object, load: object, size: object, finish: object, unload: object) -> None:
     if callable(key) and not callable(load):
         raise TypeError("assets.request() takes a key first: write request(key, load, *args)")
@@ -171,10 +163,9 @@ def _check_functions(key: object, load: object, size: object, finish: object, un
         _checks.plain_function("size=", size)
     elif size is not None:
         _checks.number("size", size, zero=True)
-    if finish is not None:
-        _checks.plain_function("finish=", finish)
-    if unload is not None:
-        _checks.plain_function("unload=", unload)
+    for name, fn in (("finish=", finish), ("unload=", unload)):
+        if fn is not None:
+            _checks.plain_function(name, fn)
 
 
 @dataclass(frozen=True, slots=True)

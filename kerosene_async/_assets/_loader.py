@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import heapq
+import inspect
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -192,7 +193,7 @@ class Loader:
         self._free_slots -= asset.has_slot
         recipe, priority = asset.recipe, PRIORITY_OF_LEVEL[asset.rank[0]]
         try:
-            if recipe.is_async:
+            if _is_async(recipe.load):
                 name = f"load {_checks.describe(asset.key)}"
                 asset.job = recipe.context.run(_spawn.start, self._owner, self._run(asset), priority, name)
                 JobSet(functools.partial(self._job_gave_no_result, asset)).add(asset.job)
@@ -276,6 +277,12 @@ def priority_of_job(asset: Asset) -> Priority:
 def order_within(parents_order: float, offset: float) -> float:
     order = parents_order + offset
     return order if order == order else parents_order  # infinities can make a nan, which would not sort
+
+
+def _is_async(load: Any) -> bool:
+    while isinstance(load, functools.partial) and not inspect.iscoroutinefunction(load):
+        load = load.func
+    return inspect.iscoroutinefunction(load) or inspect.iscoroutinefunction(type(load).__call__)
 
 
 def _best_rank(asset: Asset) -> tuple[int, float, int]:

@@ -76,10 +76,9 @@ class Call(Promise):  # type: ignore[type-arg]  # Cython needs a bare base
         _relations.note_callback(self, fn)
 
     def _is_wanted(self) -> bool:
-        """Whether anyone waits for it, or for its counter."""
-        if self.on_end is not None:  # a map or a load
-            return True
-        return _promise.is_awaited(self) or (self.counter is not None and _counter.is_awaited(self.counter))
+        """Whether anyone waits for it, or for its counter. A map or a load waits through `on_end`."""
+        is_counted_on = self.counter is not None and _counter.is_awaited(self.counter)
+        return self.on_end is not None or _promise.is_awaited(self) or is_counted_on
 
     def _succeed(self, result: object) -> None:
         self._resolve(result)

@@ -3,13 +3,13 @@ cimport cython
 # Other threads read only fields that are never rebound: compiled without a GIL, that would not be safe.
 @cython.final
 cdef class MailQueue:
-    cdef readonly object dispatcher, thread, queue, waker, meter
+    cdef readonly object dispatcher, thread, queue, waker, meter, ids
     cdef readonly bint direct, closed, behind
     cdef readonly Py_ssize_t capacity
     cdef readonly double seconds
     cdef readonly set loaded, known
     cdef public object may_deliver
-    cdef object _ids, _once_handled, _room, _held
+    cdef object _once_handled, _room, _held
     cdef set _ticks
     cdef dict _handlers, _routes, _types_by_owner
     cdef Py_ssize_t _blocked, _dropped, _owed

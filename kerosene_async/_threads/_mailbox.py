@@ -170,7 +170,7 @@ class MailQueue:
         self._taken = 0  # from the queue, ever
         self.may_deliver: Callable[[], bool] = lambda: True  # the frame loop holds mail back through this
         self.loaded: set[int] = set()  # the ids in all of the engine's registries
-        self._ids = itertools.count(1)
+        self.ids = itertools.count(1)
         self.meter = Meter()
         self._handlers: dict[type, Route] = {}
         self._types_by_owner: dict[Owner, list[type]] = {}
@@ -186,11 +186,6 @@ class MailQueue:
         self._held: deque[tuple[set[object], Unload]] = deque()  # each with the ticks that it waits for
         self.add_handler(Request, dispatcher.root, self._answer)
         dispatcher.locals[MailQueue] = self
-
-    def register(self) -> int:
-        id = next(self._ids)
-        self.loaded.add(id)
-        return id
 
     def add_handler(self, kind: type, owner: Owner, handler: Callable[[Any], object]) -> None:
         if taken := self._handlers.get(kind):

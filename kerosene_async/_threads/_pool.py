@@ -281,7 +281,7 @@ class PoolSet:
         left = {call: None for call in own + elsewhere if not call.is_overdue}
         if not left:
             return 0
-        dispatcher, queued, dropped = self._owner.dispatcher, list(left), 0
+        dispatcher, dropped = self._owner.dispatcher, 0
 
         def on_end(call: Call) -> None:
             if call in left:
@@ -295,17 +295,16 @@ class PoolSet:
             Deadline(dispatcher, timeouts.at_work) as for_queue,
         ):
             while left:
-                while queued and not queued[-1].is_queued():
-                    queued.pop()
+                has_queue = any(call.is_queued() for call in reversed(left))
                 one_ended = Latch()
                 with Deadline(dispatcher, timeouts.ignoring) as for_one:
                     await for_one.wait_for(one_ended)
-                if for_queue.passed and queued:
+                if for_queue.passed and has_queue:
                     dropped = sum(call.core.drop(call) for call in own)
                     for call in [call for call in left if call.is_queued()]:
                         del left[call]  # on a pool that stays open, it still runs before any later call
-                    queued = []
-                if for_one.passed and not queued:
+                    has_queue = False
+                if for_one.passed and not has_queue:
                     break
         for call in left:
             call.is_overdue = True
@@ -391,15 +390,14 @@ class Streaming:
             ) from None
         if load is None:
             load = self._loads[key] = core.add(fn, args, priority, None), Latch(), collections.Counter()
+            load[0].on_end = lambda: self._loads.pop(key)[1].open()
         call, ended, requests = load
-        call.on_end = lambda: self._loads.pop(key)[1].open()
-        held_at: int | None = None
+        counted: list[int] = []  # the level of this request, while it is live
 
-        def set_level(level: int | None) -> None:
-            nonlocal held_at
-            requests.update([] if level is None else [level])
-            requests.subtract([] if held_at is None else [held_at])
-            held_at = level
+        def set_level(*level: int) -> None:
+            requests.subtract(counted)
+            counted[:] = level
+            requests.update(counted)
             if levels := +requests:
                 core.move(call, min(levels))
             else:
@@ -409,7 +407,7 @@ class Streaming:
             with following_caller(priority, set_level):
                 await ended.wait()
         finally:
-            set_level(None)
+            set_level()
         return call.result()  # type: ignore[no-any-return]
 
     @property

@@ -87,7 +87,8 @@ class PoolCore:
 
     def _choose_runner(self, threaded: bool) -> None:
         if self._executor is not None:
-            self._runner = functools.partial(_through, self.name, _submit_of(self._executor))
+            name, submit = self.name, _submit_of(self._executor)
+            self._runner = lambda fn, args: _result_of(name, submit(fn, *args))
             self.shares_gil = isinstance(self._executor, ThreadPoolExecutor)
         elif not threaded:
             self._runner = call_on_copies if self._wants_processes else None
@@ -322,10 +323,6 @@ def _submit_of(executor: Executor) -> Callable[..., Future[Any]]:
     dask = sys.modules.get("distributed.cfexecutor")
     is_dask = dask is not None and isinstance(executor, dask.ClientExecutor)
     return functools.partial(executor.submit, pure=False) if is_dask else executor.submit
-
-
-def _through(pool: str, submit: Callable[..., Any], fn: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-    return _result_of(pool, submit(fn, *args))
 
 
 def _result_of(pool: str, future: Future[Any]) -> Any:

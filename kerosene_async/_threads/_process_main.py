@@ -21,11 +21,12 @@ from ._calls import Batch, outcome_of
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
 
-_NAME_PREFIX = "kerosene_async worker of process "  # no process of the user's may be taken for a worker
+# Its name is all that a worker knows of itself while it imports the main script.
+NAME_PREFIX = "kerosene_async worker of process "  # no process of the user's may be taken for a worker
 READY, STOP = b"ready", b"stop"
 EXIT_UNGUARDED = 87  # an import went on to run the program
 
-_is_importing = True  # in a worker: from its start until `serve`, and while it loads a call
+_is_importing = True  # in a worker: until it has loaded its first call, and while it loads any other
 # What a worker was last told of the game: its working directory, its environment and its `sys.path`.
 _games: tuple[str, dict[str, str], list[str]] = (os.curdir, {}, [])
 
@@ -36,16 +37,11 @@ _DATA_ADVICE = "use plain data, or instances of classes that are defined at the 
 _EXCEPTION_ADVICE = "an exception must hold only plain data, and its class must accept its own `args`"
 
 
-def worker_name() -> str:
-    """Its name is all that a worker knows of itself while it imports the main script."""
-    return f"{_NAME_PREFIX}{os.getpid()}"
-
-
 def _owning_process() -> int | None:
     """The id of the process whose pool started this one, if this is a worker."""
     current_process = getattr(sys.modules.get("multiprocessing"), "current_process", None)
     name = current_process().name if current_process else ""
-    return int(name.removeprefix(_NAME_PREFIX)) if name.startswith(_NAME_PREFIX) else None
+    return int(name.removeprefix(NAME_PREFIX)) if name.startswith(NAME_PREFIX) else None
 
 
 def exit_if_unguarded() -> None:
@@ -59,8 +55,6 @@ def exit_if_unguarded() -> None:
 
 def serve(connection: Connection, parent: int) -> None:
     """Answer calls until the pool says to stop, or has gone."""
-    global _is_importing
-    _is_importing = False
     _children.become_worker()
     _children.die_with_parent(parent)
     threading.Thread(target=_exit_with_parent, name="kerosene-parent-watch", daemon=True).start()
@@ -71,8 +65,10 @@ def serve(connection: Connection, parent: int) -> None:
         while (request := connection.recv_bytes()) != STOP:
             with contextlib.suppress(OSError):  # the directory has been deleted
                 os.chdir(_games[0])  # each time, since the call before may have left it
-            reply = answer(request, _load)
-            _flush_output()  # the process may be killed later
+            reply = answer(request)
+            for stream in (sys.stdout, sys.stderr):
+                with contextlib.suppress(AttributeError, OSError, ValueError):
+                    stream.flush()  # the process may be killed later
             connection.send_bytes(reply)
             del request, reply
 
@@ -88,15 +84,6 @@ def follow_game(directory: str, environment: dict[str, str], path: list[str]) ->
     sys.path[:] = path + [each for each in sys.path if each not in path + old_path]
 
 
-def _load(request: bytes) -> Any:
-    global _is_importing
-    _is_importing = True
-    try:
-        return pickle.loads(request)
-    finally:
-        _is_importing = False
-
-
 def _exit_with_parent() -> None:
     """For systems that cannot kill a process with its parent. A C call that holds the GIL delays it."""
     import multiprocessing
@@ -104,12 +91,6 @@ def _exit_with_parent() -> None:
     if (parent := multiprocessing.parent_process()) is not None:
         parent.join()
         os._exit(1)
-
-
-def _flush_output() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(AttributeError, OSError, ValueError):
-            stream.flush()
 
 
 class WorkerTraceback(Exception):
@@ -126,20 +107,24 @@ def pack_call(fn: Callable[..., Any], args: tuple[Any, ...]) -> bytes:
 
 def _unpicklable_part(fn: Callable[..., Any], args: tuple[Any, ...]) -> tuple[str, str]:
     name = _checks.describe(fn)
-    if not _pickles(fn):
-        return f"the function {name}", _FUNCTION_ADVICE
-    if isinstance(fn, Batch):
-        return f"an item of {name}", _DATA_ADVICE
+    parts: list[tuple[object, str, str]] = [(fn, f"the function {name}", _FUNCTION_ADVICE)]
     for number, arg in enumerate(args, 1):
-        if not _pickles(arg):
-            return f"argument {number} of {name}, of type {type(arg).__name__},", _DATA_ADVICE
+        part = f"argument {number} of {name}, of type {type(arg).__name__},"
+        parts.append((arg, f"an item of {name}" if isinstance(fn, Batch) else part, _DATA_ADVICE))
+    for value, part, advice in parts:
+        try:
+            _dumps(value)
+        except Exception:
+            return part, advice
     return f"the arguments of {name}", _DATA_ADVICE
 
 
-def answer(request: bytes, load: Callable[[bytes], Any] = pickle.loads) -> bytes:
+def answer(request: bytes) -> bytes:
     """Make the call that `pack_call` packed, and pack its outcome."""
+    global _is_importing
+    _is_importing = True
     try:
-        fn, args = load(request)
+        fn, args = pickle.loads(request)
     except BaseException as error:  # an import can raise anything
         problem = pickle.UnpicklingError(
             f"a worker process cannot load a call ({_show(error)}): its function, and the classes of its "
@@ -147,6 +132,8 @@ def answer(request: bytes, load: Callable[[bytes], Any] = pickle.loads) -> bytes
             "`python -c`, a package's __main__.py, and the body of `if __name__ == '__main__':`"
         )
         return _pack_error(problem, error)
+    finally:
+        _is_importing = False
     failed, outcome = outcome_of(Context(), fn, args)
     try:
         return _pack_error(outcome, outcome) if failed else _dumps((_dumps(outcome), None))
@@ -189,14 +176,6 @@ def _rebuilt(packed: bytes, what: str, advice: str) -> Any:
 def call_on_copies(fn: Callable[..., Any], args: tuple[Any, ...]) -> Any:
     """Make the call here, through the same pickles: what would fail in a worker process fails here too."""
     return unpack_outcome(answer(pack_call(fn, args)), fn)
-
-
-def _pickles(value: object) -> bool:
-    try:
-        _dumps(value)
-    except Exception:
-        return False
-    return True
 
 
 def _show(error: BaseException) -> str:

@@ -32,7 +32,8 @@ class Registry(Generic[T]):
         """Register `obj` and return its id, which is never used again."""
         if on_unload is not None:
             _checks.plain_function("on_unload=", on_unload)
-        id = self._mail.register()
+        id = next(self._mail.ids)
+        self._mail.loaded.add(id)
         if on_unload is not None:
             self._on_unload[id] = on_unload
         self._objects[id] = obj

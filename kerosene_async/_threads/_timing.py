@@ -88,23 +88,22 @@ class Lateness:
         self._trust, self._trial_at, self._passed = seconds, now + seconds, 0
 
 
-class _OfThisThread(threading.local):
-    def __init__(self) -> None:
-        self.lateness = Lateness()
+class _ThreadLateness(Lateness, threading.local):
+    """Each thread learns for itself."""
 
 
-_thread = _OfThisThread()
+_lateness = _ThreadLateness()
 
 
 def wait_on_time(event: threading.Event, seconds: float) -> bool:
     """`event.wait(seconds)`, which times out on time once it has learnt how late this thread's timers are."""
-    lateness, now = _thread.lateness, _time.now()
+    now = _time.now()
     due = now + seconds
     while not event.is_set() and (left := due - now) > 0:
-        if timer := min(lateness.timer_for(left, TOLERANCE), threading.TIMEOUT_MAX):
+        if timer := min(_lateness.timer_for(left, TOLERANCE), threading.TIMEOUT_MAX):
             if event.wait(timer):
                 return True
-            lateness.note(timer, _time.now() - now)
+            _lateness.note(timer, _time.now() - now)
             if timer == left:
                 break
         else:

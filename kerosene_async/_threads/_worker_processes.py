@@ -19,7 +19,7 @@ from typing import Any
 from .. import _checks
 from .._errors import ClosedError
 from .._platform._children import Family, killer, starting_worker
-from ._process_main import EXIT_UNGUARDED, STOP, follow_game, pack_call, serve, unpack_outcome, worker_name
+from ._process_main import EXIT_UNGUARDED, NAME_PREFIX, STOP, follow_game, pack_call, serve, unpack_outcome
 
 _SPAWN = multiprocessing.get_context("spawn")
 _SECONDS_TO_EXIT = 1.0  # for an idle worker to end by itself, before it is killed
@@ -35,7 +35,7 @@ class _Worker:
         self.is_ready = False
         self._followed: object = None  # the surroundings that it was last sent
         self._process = _SPAWN.Process(
-            target=serve, args=(theirs, os.getpid()), name=worker_name(), daemon=True
+            target=serve, args=(theirs, os.getpid()), name=f"{NAME_PREFIX}{os.getpid()}", daemon=True
         )
         try:
             with theirs, _reaping, starting_worker():

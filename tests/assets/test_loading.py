@@ -85,6 +85,21 @@ async def test_calls_that_are_queued_on_the_pool_can_still_be_reordered_and_rele
         assert disk.loads == list("ecad")
 
 
+async def test_a_load_that_is_queued_on_the_pool_takes_a_new_priority_there():
+    async with opened(workers=1) as (engine, ctx, assets):
+        disk, started, go = Disk(assets), threading.Event(), threading.Event()
+        assets.request("block", lambda: started.set() or go.wait(30))
+        handles = {key: disk.request(key) for key in "abc"}
+        await asyncio.to_thread(started.wait, 30)
+        ctx.spawn(ctx.streaming.run(disk.loads.append, "x"))
+        handles["a"].priority = LOW
+        handles["c"].priority = HIGH
+        await ka.spawn(asyncio.sleep(0), priority=LOW)
+        go.set()
+        await engine.settle()
+        assert (disk.loads[0], disk.loads[-1], len(disk.loads)) == ("c", "a", 4)
+
+
 async def test_the_limit_counts_only_top_level_loads_and_so_does_progress():
     async with opened(limit=2) as (engine, _, assets):
         disk = Disk(assets)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import pytest
 
 import kerosene_async as ka
-from kerosene_async._threads import _mail_queue
+from kerosene_async._threads import _mailbox
 from tests.frames.support import PERIOD, advance, frames_done, hooks, timed
 from tests.support import FakeTimer, errors, turns, until
 from tests.threads.support import hosted
@@ -40,7 +40,7 @@ def timer(monkeypatch):
         def passed(self):
             return timer() >= self._at
 
-    monkeypatch.setattr(_mail_queue, "Deadline", DeadlineOnTheTimer)
+    monkeypatch.setattr(_mailbox, "Deadline", DeadlineOnTheTimer)
     return timer
 
 
