@@ -87,7 +87,7 @@ class Costs:
 @pytest.mark.parametrize(("item", "size"), [(1e-8, 16_384), (1e-4, 200), (1.0, 1)])
 async def test_batches_grow_to_their_time_whatever_the_trip_costs(item, trip, size):
     costs, items = Costs(item, trip), list(range(size * 20))
-    assert await _pool_map.map_on(costs, abs, items, None, False, 100) == items
+    assert await _pool_map.BatchedMap(costs, abs, items, 100).run(None) == items
     assert max(costs.sizes) == pytest.approx(size, rel=0.01)
     assert len(costs.sizes) < 50
     assert costs.most_out <= (4 if item == 1.0 else 6)
