@@ -63,9 +63,6 @@ class Costs:
         self.item, self.trip = item, trip
         self.sizes, self.out, self.most_out = [], 0, 0
 
-    def check_caller(self):
-        pass
-
     def add(self, batch, args, priority, counter):
         def end():
             self.out -= 1
