@@ -332,9 +332,11 @@ async def test_a_call_given_up_just_as_a_worker_takes_it_still_gets_its_argument
     taken, seen = Gate(), []
     take = CallQueue.take
     monkeypatch.setattr(CallQueue, "take", lambda queue: taken(take(queue)))
-    async with ka.Pool("p", 1, stop_timeout=0) as pool:
-        call = pool.submit(seen.append, "argument")
-        await until(lambda: taken.entered)
+    with pytest.raises(KeyError):  # a normal exit would wait for the call
+        async with ka.Pool("p", 1, stop_timeout=0) as pool:
+            call = pool.submit(seen.append, "argument")
+            await until(lambda: taken.entered)
+            raise KeyError
     taken.open()
     await until(lambda: not pool._core.threads.keeper.is_alive())
     assert seen == ["argument"]
