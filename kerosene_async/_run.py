@@ -105,7 +105,7 @@ def run(
     last_acts: list[Callable[[], object]] = []  # before a second Ctrl-C ends the process
     session = None
     if tools.console or tools.dashboard:
-        from ._tools._session import Session
+        from ._tools._session import Session  # now, while no frame waits
 
         session = Session(tools.console, tools.dashboard)
         last_acts.append(session.restore_terminal)
@@ -185,11 +185,8 @@ async def _until_stopped(
     try:
         async with engine:
             if session is not None and engine.running:
-                session.start(opened[0], engine.console)
+                await session.serve(opened[0], engine.console)
             await engine.wait_stopped()
     except (SystemExit, KeyboardInterrupt) as exit:
         return exit  # raised from a task, it would break out of the loop
-    finally:
-        if session is not None:
-            await session.aclose()
     return None

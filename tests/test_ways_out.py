@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 
-from tests.console.support import WITHOUT_TOOLKIT, PseudoTerminal
+from tests.console.support import PseudoTerminal
 from tests.support import WINDOWS, python_command, run_python
 
 posix = pytest.mark.skipif(WINDOWS, reason="Windows has no hang-up, and no signal there ends a wait")
@@ -129,10 +129,9 @@ def test_a_host_that_no_longer_ticks_is_ended_after_the_timeout_and_saves():
         "run(Chatty())",
         "host(Chatty())",
         "ka.run(Chatty(), console=True, dashboard=True)",
-        WITHOUT_TOOLKIT + "ka.run(Chatty(), console=True, dashboard=True)",
         "signal.signal(signal.SIGHUP, signal.SIG_IGN); ka.run(Chatty(), console=True)",
     ],
-    ids=["run", "host", "console", "plain console", "console that hears no signal"],
+    ids=["run", "host", "console", "console that hears no signal"],
 )
 def test_writing_to_a_terminal_that_has_hung_up_does_not_cost_the_save(start, tmp_path):
     save = tmp_path / "save"

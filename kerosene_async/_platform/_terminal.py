@@ -1,19 +1,85 @@
-"""Standard input, the terminal and the shell, under the same names on every system."""
+"""Standard input, the terminal and the shell, where systems differ and prompt_toolkit does not help."""
 
+import asyncio
+import contextlib
+import os
+import re
+import select
+import shlex
 import sys
+from typing import TextIO
 
 if sys.platform == "win32":
-    from . import _terminal_windows as _system
-else:
-    from . import _terminal_posix as _system
+    import _winapi
+    import msvcrt
+    import stat
+    from ctypes import byref, wintypes
 
-is_interactive = _system.is_interactive
-in_background = _system.in_background
-on_resume = _system.on_resume
-read = _system.read
-keys_unechoed = _system.keys_unechoed
-has_escapes = _system.has_escapes
-escapes_on = _system.escapes_on
-erase_rows = _system.erase_rows
-state_directory = _system.state_directory
-quote = _system.quote
+    from ._windows._api import kernel32
+
+    STATE_DIRECTORY = os.environ.get("LOCALAPPDATA") or os.path.expanduser(r"~\AppData\Local")
+else:
+    import termios
+
+    STATE_DIRECTORY = os.path.expanduser("~/.local/state")
+
+_NO_FILE = (AttributeError, OSError, ValueError)  # the stream is None, has no descriptor, or is closed
+
+
+def is_usable(stream: TextIO) -> bool:
+    """Whether the stream is a terminal on which this process may move the cursor and read keys."""
+    with contextlib.suppress(*_NO_FILE):
+        if sys.platform == "win32":  # isatty() is also true of NUL
+            handle = wintypes.HANDLE(msvcrt.get_osfhandle(stream.fileno()))
+            return bool(kernel32.GetConsoleMode(handle, byref(wintypes.DWORD())))
+        with contextlib.suppress(OSError):  # it is not this process's controlling terminal
+            return os.tcgetpgrp(stream.fileno()) == os.getpgrp()  # or the process is in the background
+        return stream.isatty()
+    return False
+
+
+def keep_ctrl_c_a_signal(fd: int, ctrl_z_is_a_key: bool) -> None:
+    """Call it in raw mode, where Ctrl-C is a key, which would go unread while a job spins."""
+    if sys.platform == "win32":
+        handle, mode = wintypes.HANDLE(msvcrt.get_osfhandle(fd)), wintypes.DWORD()
+        kernel32.GetConsoleMode(handle, byref(mode))
+        kernel32.SetConsoleMode(handle, mode.value | 0x1)  # ENABLE_PROCESSED_INPUT
+    else:
+        with contextlib.suppress(termios.error):  # it hung up
+            modes = termios.tcgetattr(fd)
+            modes[3] |= termios.ISIG
+            modes[6][termios.VSUSP] = b"\0" if ctrl_z_is_a_key else modes[6][termios.VSUSP]
+            termios.tcsetattr(fd, termios.TCSANOW, modes)
+
+
+async def read(stream: TextIO, most: int) -> bytes:
+    """What comes next; nothing at the end. It polls, since a loop cannot watch every kind of input."""
+    with contextlib.suppress(*_NO_FILE):
+        line = ""
+        while not line.endswith("\r"):
+            if not _has_input(stream):
+                await asyncio.sleep(0.02)
+            elif sys.platform == "win32" and is_usable(stream):  # a console's own editing of a line blocks
+                line = line[:-1] if (key := msvcrt.getwch()) == "\b" else line + key
+                for echo in {"\b": "\b \b", "\r": "\r\n"}.get(key, key):
+                    msvcrt.putwch(echo)
+            else:
+                return os.read(stream.fileno(), most)
+        return f"{line}\n".encode(errors="replace")
+    return b""
+
+
+def _has_input(stream: TextIO) -> bool:
+    if sys.platform == "win32":
+        if stat.S_ISFIFO(os.fstat(fd := stream.fileno()).st_mode):
+            return bool(_winapi.PeekNamedPipe(msvcrt.get_osfhandle(fd))[0])
+        return not is_usable(stream) or msvcrt.kbhit()
+    is_in_background = stream.isatty() and not is_usable(stream)  # a read would get the process suspended
+    return not is_in_background and bool(select.select([stream], [], [], 0)[0])
+
+
+def quote(path: str) -> str:
+    """As one word for the shell. Double quotes are the only kind that both cmd and PowerShell know."""
+    if sys.platform == "win32":
+        return path if re.fullmatch(r"[\w.:/\\-]+", path) else f'"{path}"'
+    return shlex.quote(path)

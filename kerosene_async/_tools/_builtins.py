@@ -1,4 +1,4 @@
-"""The built-in commands. Each docstring is what `help` shows."""
+"""The built-in commands: each public method of `Builtins` is one, and its docstring is what `help` shows."""
 
 from __future__ import annotations
 
@@ -23,11 +23,6 @@ from ._command import Command, CommandError, suggestion
 from ._text import counted, one_line
 from ._trace import Recorder, claim
 
-NAMES = (
-    *("help", "mem", "modules", "jobs", "cancel", "threads", "pools", "assets", "frame", "pause"),
-    *("resume", "step", "timescale", "trace", "wait", "quit"),
-)
-
 
 def unknown(name: str, commands: Mapping[str, Command]) -> CommandError:
     nearest = suggestion(name, (each.name for each in commands.values()))
@@ -49,7 +44,6 @@ class Builtins:
         self._ids: weakref.WeakKeyDictionary[Job[Any], int] = weakref.WeakKeyDictionary()
         self._next_id = itertools.count(1)
         self._recorder: Recorder | None = None
-        self._finishes_trace = False
 
     def help(self, command: str | None = None) -> str:
         """List the commands, or explain one."""
@@ -232,9 +226,7 @@ class Builtins:
         return sorted({one_line(job.get_name()) for job in jobs})
 
     def _start_trace(self, path: str) -> Recorder:
-        if not self._finishes_trace:
-            self._finishes_trace = True
-            self._assembly.tools.callback(self._finish_trace)
+        self._assembly.tools.callback(self._finish_trace)
         self._recorder = Recorder(self._assembly.dispatcher, path)
         return self._recorder
 

@@ -20,16 +20,7 @@ MAX_LINE = 65_536
 # A quote counts only at the start of a word or after `name=`, and a backslash is never special, so that
 # don't and C:\saves need no escaping.
 _WORD = re.compile(r"""(?:(?P<key>\w+)=)?(?:(?P<quote>["'])(?P<quoted>.*?)(?P=quote)(?!\S)|(?P<bare>\S*))""")
-_TRUTH = {
-    "on": True,
-    "off": False,
-    "true": True,
-    "false": False,
-    "yes": True,
-    "no": False,
-    "1": True,
-    "0": False,
-}
+_TRUTH = dict.fromkeys(("on", "true", "yes", "1"), True) | dict.fromkeys(("off", "false", "no", "0"), False)
 
 Parameter = inspect.Parameter
 

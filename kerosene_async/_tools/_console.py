@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import functools
 import inspect
 import io
 import threading
 from collections import ChainMap
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from contextvars import Context, copy_context
 from types import TracebackType
-from typing import Any
 
 from .. import _checks
 from .._assembly import Assembly
@@ -20,7 +18,7 @@ from .._errors import WrongThreadError, log
 from .._jobs import _spawn, _stacks
 from .._jobs._owner import Owner
 from .._jobs._priority import Priority
-from ._builtins import NAMES, Builtins, unknown
+from ._builtins import Builtins, unknown
 from ._command import Command, CommandError, split
 from ._text import many_lines
 
@@ -52,7 +50,8 @@ class Console:
     @functools.cached_property
     def _commands(self) -> Mapping[str, Command]:
         """An added command hides a built-in one. Made on first use: most engines never run a command."""
-        return ChainMap(self._table, {name: Command(name, getattr(self._builtins, name)) for name in NAMES})
+        names = [name for name in vars(Builtins) if not name.startswith("_")]
+        return ChainMap(self._table, {name: Command(name, getattr(self._builtins, name)) for name in names})
 
     def _add(
         self,
@@ -106,7 +105,7 @@ class Console:
         if not inspect.isawaitable(result):
             return result
         # A job of the module: charged to it, listed by `jobs`, and ended before the module stops.
-        coro = result if inspect.iscoroutine(result) else _awaiting(result)
+        coro = result if inspect.iscoroutine(result) else asyncio.wait_for(result, None)
         job = context.run(_spawn.start, owner, coro, Priority.MEDIUM, f"command {command.name}")
         caller = asyncio.current_task()
         cancels = 0 if caller is None else caller.cancelling()
@@ -155,15 +154,11 @@ def _users_part(error: Exception) -> TracebackType | None:
     return trace or error.__traceback__
 
 
-async def _awaiting(result: Awaitable[Any]) -> Any:
-    return await result
-
-
 def _as_text(result: object) -> str:
     if hasattr(type(result), "__rich_console__") or hasattr(type(result), "__rich__"):
         import rich.console
 
-        with contextlib.closing(io.StringIO()) as text:
-            rich.console.Console(file=text, width=100, color_system=None, markup=False).print(result)
-            result = text.getvalue()
+        text = io.StringIO()
+        rich.console.Console(file=text, width=100, color_system=None, markup=False).print(result)
+        result = text.getvalue()
     return "" if result is None else many_lines(str(result)).rstrip("\n")

@@ -1,12 +1,10 @@
-"""The dashboard: two readings of an engine, as rich panels. Imported only when it is shown."""
-
-from __future__ import annotations
+"""The dashboard: two readings of an engine, as rich panels."""
 
 import io
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich import box
 from rich.console import Console, Group, RenderableType
@@ -14,13 +12,11 @@ from rich.panel import Panel
 from rich.table import Table
 from rich.text import Text
 
+from .._assembly import EngineStats
 from .._jobs._priority import Priority
+from ..memory import Snapshot
 from ._text import duration, one_line, size
 from ._views import pace, resident
-
-if TYPE_CHECKING:
-    from .._assembly import EngineStats
-    from ..memory import Snapshot
 
 _TWO_COLUMNS = 76  # the least width for them
 _FRAMES_HEIGHT, _JOBS_HEIGHT, _MAIL_HEIGHT, _TRIM = 5, 6, 3, 3  # the trim is two borders and a heading
@@ -38,51 +34,38 @@ class Reading:
 
 
 class Dashboard:
-    def __init__(self, encoding: str, color: bool) -> None:
-        self._file = io.TextIOWrapper(io.BytesIO(), encoding)  # tells rich which characters it may use
+    def __init__(self, encoding: str | None, color: bool, give_way: Callable[[], Awaitable[None]]) -> None:
         self._console = Console(
-            file=self._file,
+            file=io.TextIOWrapper(io.BytesIO(), encoding),  # tells rich which characters it may use
             force_terminal=color,
             color_system="auto" if color else None,
-            highlight=False,
-            legacy_windows=False,  # rich would judge by standard output, as it was before we set its modes
+            legacy_windows=False,  # prompt_toolkit turns escape sequences on whenever it writes
         )
         self._bars = "_.-=+*#" if self._console.options.ascii_only else "▁▂▃▄▅▆▇█"
+        self._give_way = give_way
 
-    def render(self, before: Reading, now: Reading, width: int, height: int) -> Iterator[list[str]]:
-        """Yield after each panel, so that the caller can let a frame in. The last yield is the whole."""
+    async def render(self, before: Reading, now: Reading, width: int, height: int) -> list[str]:
         span = max(now.at - before.at, 1e-9)
-        top = self._lines(self._frames(now, width), width)
-        yield top
         rest = height - _FRAMES_HEIGHT - _TRIM
         if width >= _TWO_COLUMNS:
-            left_width, right_width = width // 2, width - width // 2
-            thread_rows, module_rows = rest - _JOBS_HEIGHT, rest
+            column, thread_rows, module_rows = width // 2, rest - _JOBS_HEIGHT, rest - _MAIL_HEIGHT
         else:
-            left_width = right_width = width
+            column = width
             thread_rows = module_rows = (rest - _TRIM - _JOBS_HEIGHT - _MAIL_HEIGHT) // 2
-        left = self._lines(_jobs(before, now, span), left_width)
-        yield top
-        left += self._lines(_threads(before, now, span, thread_rows), left_width)
-        yield top
-        if len(left) + _MAIL_HEIGHT > height - _FRAMES_HEIGHT and width >= _TWO_COLUMNS:
-            module_rows -= _MAIL_HEIGHT  # mail goes below the shorter column
-        right = self._lines(_modules(before, now, span, module_rows), right_width)
-        yield top
-        if len(left) <= len(right):
-            left += self._lines(_mail(now), left_width)
-        else:
-            right += self._lines(_mail(now), right_width)
-        pairs = itertools.zip_longest(left, right, fillvalue=" " * left_width)
-        below = [(one + other).rstrip() for one, other in pairs] if width >= _TWO_COLUMNS else left + right
-        yield (top + below)[:height]
+        top = await self._lines(width, self._frames(now, width))
+        left = await self._lines(column, _jobs(before, now, span), _threads(before, now, span, thread_rows))
+        right = await self._lines(column, _modules(before, now, span, module_rows), _mail(now))
+        pairs = itertools.zip_longest(left, right, fillvalue=" " * column)
+        below = [(one + other).rstrip() for one, other in pairs] if column < width else left + right
+        return (top + below)[:height]
 
-    def _lines(self, panel: Panel, width: int) -> list[str]:
+    async def _lines(self, width: int, *panels: Panel) -> list[str]:
         self._console.size = (width, 1000)
         with self._console.capture() as captured:
-            self._console.print(panel)
-        encoding = self._file.encoding
-        return captured.get().encode(encoding, "replace").decode(encoding).splitlines()
+            for panel in panels:
+                await self._give_way()
+                self._console.print(panel)
+        return captured.get().splitlines()
 
     def _frames(self, now: Reading, width: int) -> Panel:
         frames, gc = now.stats.frames, now.stats.gc

@@ -1,114 +1,248 @@
 """Connects a running engine to standard input and output: a prompt or a script, and the dashboard."""
 
-from __future__ import annotations
-
 import asyncio
-import contextlib
-import importlib.util
+import codecs
+import functools
+import io
+import json
 import os
-import re
+import signal
 import sys
-from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any, Literal, TextIO
+import threading
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
+from contextlib import ExitStack, aclosing, contextmanager, nullcontext, suppress
+from pathlib import Path
+from typing import Literal, TextIO
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.completion import WordCompleter
+from prompt_toolkit.history import FileHistory
+from prompt_toolkit.input import DummyInput, create_input
+from prompt_toolkit.output import create_output
 
 from .. import _time, memory
 from .._assembly import Assembly
 from .._errors import log
-from .._platform import _terminal
-from . import _stdin
+from .._platform import _terminal, undone_in_forked_child
+from .._threads._waker import LoopWaker
+from ._command import MAX_LINE
 from ._console import Console
-from ._plain_prompt import LEAD, PlainPrompt
-from ._screen import Prompt, Screen, is_terminal
+from ._dashboard import Dashboard, Reading
 from ._text import encodable, one_line
 
-if TYPE_CHECKING:
-    from ._dashboard import Reading
-
-_REFRESH = 0.5
-_REFRESH_IN_A_PIPE = 5.0
+_LEAD = "kerosene> "
 _ROOM_FOR_PROMPT = 6
+_CHUNK = 4096
+_REFRESH, _REFRESH_IN_A_PIPE = 0.5, 5.0
 _PANEL_COST = 0.004  # the spare time that one panel is drawn in
 _COMMAND_PATIENCE = 0.3  # then the prompt comes back, and the output follows when it is ready
-_MOST_COMMANDS = 16  # that a prompt has under way
+
+
+class _History(FileHistory):
+    """Where the file cannot be used, the history lasts for this run."""
+
+    def load_history_strings(self) -> Iterable[str]:
+        with suppress(OSError):
+            return [*super().load_history_strings()][:1000]
+        return []
+
+    def store_string(self, string: str) -> None:
+        with suppress(OSError, UnicodeError):
+            Path(os.fsdecode(self.filename)).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            super().store_string(string)
+
+
+class Screen:
+    """Keeps the dashboard and the prompt at the foot of a terminal, below what the program prints.
+
+    prompt_toolkit's own `patch_stdout` starts a thread and prints on the loop, so it would hold back the
+    watchdog's report for as long as a hitch lasts. Here a writer erases the foot and prints at once, on its
+    own thread, and the loop then draws the foot again. All else is for the main thread.
+    """
+
+    def __init__(self, prompts: bool) -> None:
+        usual = (sys.stdout, sys.__stdout__, sys.stderr, sys.__stderr__)  # a wrapper's writes end in one
+        streams = [each for each in usual if isinstance(each, io.TextIOWrapper) and _terminal.is_usable(each)]
+        self._stream = streams[0] if streams else sys.stdout
+        self.output = create_output(self._stream)
+        vars(self.output)["enable_cpr"] = False  # a reply that came after the exit would reach the shell
+        keyboard = create_input() if _terminal.is_usable(sys.stdin) else DummyInput()
+        # Raw mode lasts for the whole run, and not for each prompt: an echoed key would move the cursor.
+        self._raw_mode, vars(keyboard)["raw_mode"] = keyboard.raw_mode, nullcontext
+        state = os.environ.get("XDG_STATE_HOME") or _terminal.STATE_DIRECTORY
+        self._prompt: PromptSession[str] = PromptSession(
+            _LEAD,
+            input=keyboard,
+            output=self.output,
+            history=_History(os.path.join(state, "kerosene", "history")),
+            complete_while_typing=False,
+            reserve_space_for_menu=_ROOM_FOR_PROMPT,
+            enable_suspend=True,
+            erase_when_done=True,
+            interrupt_exception=EOFError,
+        )
+        self._prompts = prompts
+        self._app = self._prompt.app
+        self._app.before_render += self._before_render
+        self._app.after_render += lambda app: self._rendering.close()
+        self._partial_lines = dict.fromkeys(streams, "")
+        self._panel: list[str] = []
+        self._drawn = 0  # lines of the panel that are on the screen
+        self._lock = threading.RLock()
+        self._is_open = True
+        self._modes, self._hooks, self._rendering = ExitStack(), ExitStack(), ExitStack()
+        self._waker = LoopWaker(asyncio.get_running_loop(), self._redraw)
+        self._take_terminal()
+        if sys.platform != "win32" and threading.current_thread() is threading.main_thread():
+            handler = signal.signal(signal.SIGCONT, lambda number, frame: self._take_terminal())
+            self._hooks.callback(signal.signal, signal.SIGCONT, handler or signal.SIG_DFL)
+        for stream in streams:  # on the stream itself, which log handlers and others have kept
+            vars(stream)["write"] = functools.partial(self._write, stream)
+            self._hooks.callback(vars(stream).pop, "write", None)
+        self._hooks.enter_context(undone_in_forked_child(self._hooks.close))  # the modes are not a child's
+
+    def close(self) -> None:
+        """Put the terminal back; the last dashboard stays to be read. Also from a signal handler."""
+        # The terminal may have hung up, and the signal may have interrupted a write.
+        with self._held(), suppress(OSError, RuntimeError):
+            with self._hooks, self._modes if self._is_ours() else nullcontext():
+                self._redraw()
+            self._is_open = False
+            while self._partial_lines:
+                stream, text = self._partial_lines.popitem()
+                print(text, end="", file=stream, flush=True)
+
+    async def read(self, complete: Callable[[str], list[str]]) -> str:
+        """The next entry. It raises EOFError at Ctrl-D."""
+        buffer = self._prompt.default_buffer
+        words = WordCompleter(lambda: complete(buffer.document.text_before_cursor), WORD=True)
+        words.ignore_case = words.match_middle = True  # so that it offers all that `complete` has chosen
+        with self._rendering:  # which a failed render leaves open
+            return await self._prompt.prompt_async(
+                completer=words, handle_sigint=False, set_exception_handler=False
+            )
+
+    def show(self, panel: list[str]) -> None:
+        self._panel = panel
+        self._redraw()
+
+    def _is_ours(self) -> bool:
+        return self._is_open and _terminal.is_usable(self._stream)
+
+    def _take_terminal(self) -> None:
+        """At the start and after Ctrl-Z: the shell has written below the foot, and set its own modes."""
+        self._drawn = 0
+        if self._is_ours() and _terminal.is_usable(sys.stdin):
+            self._modes.enter_context(self._raw_mode())
+            _terminal.keep_ctrl_c_a_signal(sys.stdin.fileno(), ctrl_z_is_a_key=self._prompts)
+        self._waker.wake()
+
+    @contextmanager
+    def _held(self) -> Iterator[None]:
+        # With a timeout: a finaliser that logs while this is held takes it and a handler's lock in the
+        # opposite order to other threads. A garbled line is better than a deadlock.
+        locked = self._lock.acquire(timeout=1)
+        try:
+            yield
+        finally:
+            if locked:
+                self._lock.release()
+
+    def _before_render(self, app: object) -> None:
+        self._rendering.enter_context(self._held())
+        if sys.platform != "win32":  # uvloop has just made the terminal non-blocking, so print() could fail
+            os.set_blocking(self._app.input.fileno(), True)
+
+    def _write(self, stream: io.TextIOWrapper, text: str) -> int:
+        """Hold a line until it ends, or the foot would cover it. Any thread."""
+        with self._held():
+            if not self._is_open:  # someone has kept this method
+                return type(stream).write(stream, text)
+            lines, newline, rest = (self._partial_lines[stream] + text).rpartition("\n")
+            if len(rest) > MAX_LINE:
+                lines, newline, rest = lines + newline + rest, "\n", ""
+            self._partial_lines[stream] = rest
+            if newline:
+                self._draw([])
+                self._waker.wake()
+                type(stream).write(stream, lines + newline)
+                stream.flush()
+        return len(text)
+
+    def _redraw(self) -> None:
+        with self._held(), suppress(OSError):
+            self._draw(self._panel)
+            self._app.invalidate()
+
+    def _draw(self, panel: list[str]) -> None:
+        """Erase the prompt, and write `panel` over the old one, since erasing that first would flicker.
+
+        The panel is no part of prompt_toolkit's layout, which would cost a frame at each key and log line.
+        """
+        if not self._is_ours():
+            return
+        if self._app.is_running:
+            self._app.renderer.erase()
+        if panel or self._drawn:
+            self.output.cursor_up(self._drawn)
+            self.output.disable_autowrap()
+            for line in panel:
+                self.output.erase_end_of_line()
+                self.output.write_raw(f"{line}\r\n")
+            self._drawn = len(panel)
+            self._app.renderer.erase()  # whatever is left below
 
 
 class Session:
-    """Plain tasks and not jobs, so that it still answers when jobs are starved. It starts no thread."""
+    """Plain tasks and not jobs, so that it still answers when jobs are starved."""
 
     def __init__(self, console: bool, dashboard: bool) -> None:
-        """Does the slow imports, while no frame is waiting."""
         self._reads = console
-        self._shows = dashboard and sys.stdout is not None  # a windowed program has none
-        self._on_terminal = is_terminal(sys.stdout)
-        self._has_escapes = self._on_terminal and _terminal.has_escapes(sys.stdout.fileno())
-        self._prompts = console and self._on_terminal and is_terminal(sys.stdin)
-        self._has_toolkit = self._prompts and importlib.util.find_spec("prompt_toolkit") is not None
-        if self._has_toolkit:
-            from . import _toolkit_prompt  # noqa: F401
-        if self._shows or self._prompts:
-            from ._dashboard import Dashboard
-
-            self._dashboard = Dashboard(getattr(sys.stdout, "encoding", None) or "utf-8", self._has_escapes)
+        self._shows = dashboard
         self._screen: Screen | None = None
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._refreshing: asyncio.Task[None] | None = None
 
-    def start(self, assembly: Assembly, console: Console) -> None:
+    async def serve(self, assembly: Assembly, console: Console) -> None:
+        """Return with the terminal put back, at the latest when the engine has stopped."""
         self._assembly = assembly
         self._console = console
-        if self._prompts or (self._shows and self._on_terminal):
-            self._screen = Screen(sys.stdout, self._has_escapes)
-            self._screen.open()
-        if self._prompts:
-            with contextlib.suppress(ValueError):  # a module has taken the name
-                self._console._add("dashboard", self._toggle_dashboard, None)
-            self._launch(self._serve_prompt())
-        elif self._reads:
-            self._launch(self._serve_script())
-        if self._shows:
-            self._refreshing = self._launch(self._refresh())
-
-    async def aclose(self) -> None:
-        try:
-            for task in self._tasks:
-                task.cancel()
-            if self._tasks:
-                await asyncio.wait(self._tasks)
-        finally:
-            self.restore_terminal()
+        task = asyncio.create_task(self._serve(), name="kerosene-console")
+        assembly.tools.callback(task.cancel)
+        await asyncio.wait([task])
 
     def restore_terminal(self) -> None:
         if self._screen is not None:
             self._screen.close()
 
-    def _launch(self, coro: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(coro, name="kerosene-console")
-        self._tasks.add(task)
-        task.add_done_callback(self._ended)
-        return task
-
-    def _ended(self, task: asyncio.Task[None]) -> None:
-        self._tasks.discard(task)
-        if not task.cancelled() and (error := task.exception()) is not None:
-            log.error("the console failed; the game goes on without it", exc_info=error)
+    async def _serve(self) -> None:
+        on_terminal = _terminal.is_usable(sys.stdout) and os.environ.get("TERM") != "dumb"
+        self._prompts = self._reads and on_terminal and _terminal.is_usable(sys.stdin)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                if self._prompts or (self._shows and on_terminal):
+                    self._screen = Screen(self._prompts)
+                self._refreshing = tasks.create_task(self._refresh()) if self._shows else None
+                if self._screen is not None and self._prompts:
+                    await self._serve_prompt(self._screen, tasks)
+                elif self._reads:
+                    await self._serve_script()
+        except Exception:
+            log.exception("the console failed; the game goes on without it")
+        finally:
+            self.restore_terminal()
 
     def _say(self, text: str, stream: TextIO | None) -> None:
-        if not text or stream is None:
+        if not text or stream is None:  # a windowed program has no streams
             return
         try:
             print(encodable(text, stream), file=stream, flush=True)
         except OSError:  # as after `| head`. The null device takes what is still buffered.
-            if (fd := _stdin.descriptor(stream)) is not None:
-                with open(os.devnull, "wb") as null:
-                    os.dup2(null.fileno(), fd)
+            with suppress(OSError), open(os.devnull, "wb") as null:
+                os.dup2(null.fileno(), stream.fileno())
             self._assembly.stop()
 
     async def _serve_script(self) -> None:
-        fd = _stdin.descriptor(sys.stdin)
-        if fd is None or _terminal.in_background(fd):
-            return
         number = 0
-        async with contextlib.aclosing(_stdin.lines(fd)) as lines:
+        async with aclosing(script_lines(sys.stdin)) as lines:
             async for line in lines:
                 if not self._assembly.running:
                     return
@@ -117,48 +251,30 @@ class Session:
                 self._say(text if worked else f"line {number}: {text}", sys.stdout if worked else sys.stderr)
                 await asyncio.sleep(0)
 
-    async def _serve_prompt(self) -> None:
-        screen = self._screen
-        assert screen is not None
-        prompt: Prompt
-        if self._has_toolkit:
-            from ._toolkit_prompt import ToolkitPrompt
+    async def _serve_prompt(self, screen: Screen, tasks: asyncio.TaskGroup) -> None:
+        def dashboard(show: Literal["on", "off"] | None = None) -> None:
+            """Show or hide the dashboard."""
+            if self._refreshing is None and show != "off":
+                self._refreshing = tasks.create_task(self._refresh())
+            elif self._refreshing is not None and show != "on":
+                self._refreshing.cancel()
+                self._refreshing = None
+                screen.show([])
 
-            prompt = ToolkitPrompt(screen, self._console._complete)
-        else:
-            prompt = PlainPrompt(screen, sys.stdin.fileno())
-            self._say("For history and completion, install prompt_toolkit (the console extra).", sys.stdout)
-        screen.prompt = prompt
-        under_way: set[asyncio.Task[None]] = set()
-        with contextlib.suppress(OSError):  # the terminal hung up
-            while (entry := await prompt.read()) is not None:
-                under_way.add(self._launch(self._run_entry(entry)))
-                _, under_way = await asyncio.wait(
-                    under_way,
-                    timeout=_COMMAND_PATIENCE if len(under_way) < _MOST_COMMANDS else None,
-                    return_when=asyncio.FIRST_COMPLETED,
-                )
+        with suppress(ValueError):  # a module has taken the name
+            self._console._add("dashboard", dashboard, None)
+        with suppress(EOFError, OSError):  # Ctrl-D, or the terminal hung up
+            while True:
+                entry = await screen.read(self._console._complete)
+                await asyncio.wait([tasks.create_task(self._run_entry(entry))], timeout=_COMMAND_PATIENCE)
         self._assembly.stop()
 
     async def _run_entry(self, entry: str) -> None:
-        for line in re.split("\r\n|\r|\n", entry):  # several, if it was pasted
-            self._say(LEAD + one_line(line), sys.stdout)
+        for line in entry.split("\n"):  # several, if it was pasted
+            self._say(_LEAD + one_line(line), sys.stdout)
             self._say(await self._console.execute(line), sys.stdout)
 
-    def _toggle_dashboard(self, show: Literal["on", "off"] | None = None) -> None:
-        """Show or hide the dashboard."""
-        assert self._screen is not None
-        wanted = self._refreshing is None if show is None else show == "on"
-        if wanted and self._refreshing is None:
-            self._refreshing = self._launch(self._refresh())
-        elif not wanted and self._refreshing is not None:
-            self._refreshing.cancel()
-            self._refreshing = None
-            self._screen.show([])
-
     def _read(self) -> Reading:
-        from ._dashboard import Reading
-
         assembly, clock = self._assembly, self._assembly.clock
         stats = assembly.stats()
         return Reading(
@@ -166,17 +282,16 @@ class Session:
         )
 
     async def _refresh(self) -> None:
-        screen = self._screen
-        before = self._read()
+        screen, before = self._screen, self._read()
+        color = screen is not None and type(screen.output).__name__ != "Win32Output"  # a legacy console's
+        dashboard = Dashboard(getattr(sys.stdout, "encoding", None), color, self._wait_for_spare_time)
         await asyncio.sleep(_REFRESH)
         while self._assembly.running:
             await self._wait_for_spare_time()
             now = self._read()
-            width, height = (100, 1000) if screen is None else screen.size
+            height, width = (1000, 100) if screen is None else screen.output.get_size()
             height -= _ROOM_FOR_PROMPT if self._prompts else 1
-            lines: list[str] = []
-            for lines in self._dashboard.render(before, now, max(width, 20), max(height, 1)):  # noqa: B007
-                await self._wait_for_spare_time()
+            lines = await dashboard.render(before, now, max(width, 20), max(height, 1))
             if screen is None:
                 self._say("\n".join(lines), sys.stdout)
             else:
@@ -190,9 +305,25 @@ class Session:
         await asyncio.sleep(0)
         give_up = _time.now() + 0.03
         while assembly.dispatcher.turns.timer is None and (now := _time.now()) < give_up:
-            if (
-                assembly.frames.began_at is None
-                and assembly.dispatcher.policy.frame_due_at - now > _PANEL_COST
-            ):
+            spare = assembly.dispatcher.policy.frame_due_at - now
+            if assembly.frames.began_at is None and spare > _PANEL_COST:
                 return
             await asyncio.sleep(0.001)
+
+
+async def script_lines(stream: TextIO) -> AsyncGenerator[str, None]:
+    """The lines of a script: UTF-8, or UTF-16 or 32 with a byte-order mark, with any kind of line end."""
+    data = await _terminal.read(stream, _CHUNK)
+    while data[:1] in b"\xff\xfe\0" and len(data) < 4 and (more := await _terminal.read(stream, 1)):
+        data += more
+    characters = codecs.getincrementaldecoder(json.detect_encoding(data))("replace")
+    decoder, rest = io.IncrementalNewlineDecoder(characters, translate=True), ""
+    while data:
+        # Of a line that is too long, keep just enough for the console to refuse it.
+        *whole, rest = (rest[: MAX_LINE + 1] + decoder.decode(data)).split("\n")
+        for line in whole:
+            yield line
+        await asyncio.sleep(0)  # a file never makes `read` suspend
+        data = await _terminal.read(stream, _CHUNK)
+    if rest := rest + decoder.decode(b"", final=True):
+        yield rest.removesuffix("\n")

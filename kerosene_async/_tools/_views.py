@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -19,23 +18,15 @@ if TYPE_CHECKING:
 _MOST_SLOW_FRAMES = 3
 
 
-def width(text: str) -> int:
-    """The columns that `text` takes on a terminal."""
-    if text.isascii():
-        return len(text)
-    return sum(
-        0 if unicodedata.combining(each) else 2 if unicodedata.east_asian_width(each) in "WF" else 1
-        for each in text
-    )
-
-
 def table(sides: str, rows: Iterable[Sequence[object]]) -> str:
-    """`sides` has a < or a > for each column."""
+    """`sides` has a < or a > for each column. A rich table of forty jobs would take longer than a frame."""
+    from rich.cells import cell_len  # here, since importing the package imports no rich
+
     cells = [[one_line(str(cell)) for cell in row] for row in rows]
-    widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
 
     def pad(cell: str, side: str, room: int) -> str:
-        gap = " " * (room - width(cell))
+        gap = " " * (room - cell_len(cell))
         return cell + gap if side == "<" else gap + cell
 
     return "\n".join("  ".join(map(pad, row, sides, widths)).rstrip() for row in cells)

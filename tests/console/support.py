@@ -21,7 +21,15 @@ _TOKEN = re.compile(r"\x1b\[([0-?]*)[ -/]*([@-~])|([^\x1b])")
 
 # A session of its own with the terminal as its controlling one, so that Ctrl-C is a signal.
 _TAKE_TERMINAL = "import fcntl, termios; fcntl.ioctl(0, termios.TIOCSCTTY, 0)\n"
-WITHOUT_TOOLKIT = "import sys; sys.modules['prompt_toolkit'] = None\n"
+
+# Wine accepts the modes for escape sequences, and then obeys none. This has prompt_toolkit treat it as a
+# legacy console, and take a line that arrives all at once as typed.
+LEGACY = """
+from prompt_toolkit.input import win32
+from prompt_toolkit.output import windows10
+win32._is_win_vt100_input_enabled = windows10.is_win_vt100_enabled = lambda: False
+win32.ConsoleInputReader._is_paste = staticmethod(lambda keys: False)
+"""
 
 
 def show(output):
@@ -55,7 +63,7 @@ def _environment(home, env):
 
 
 class PseudoTerminal:
-    def __init__(self, source, home, prelude="", **env):
+    def __init__(self, source, home, **env):
         self._termios, self._fcntl = pytest.importorskip("termios"), pytest.importorskip("fcntl")
         self._master, self._slave = os.openpty()
         self._fcntl.ioctl(self._slave, self._termios.TIOCSWINSZ, struct.pack("4H", 40, 120, 0, 0))
@@ -63,7 +71,7 @@ class PseudoTerminal:
         self.output = ""
         self._decoder = codecs.getincrementaldecoder("utf-8")()
         self.process = subprocess.Popen(
-            python_command(_TAKE_TERMINAL + prelude + textwrap.dedent(source)),
+            python_command(_TAKE_TERMINAL + textwrap.dedent(source)),
             stdin=self._slave,
             stdout=self._slave,
             stderr=self._slave,
@@ -124,7 +132,7 @@ class PseudoTerminal:
 class WindowsConsole:
     """Through a process between, since only one that is attached to a console can read it and type at it."""
 
-    def __init__(self, source, home, prelude="", **env):
+    def __init__(self, source, home, prelude=LEGACY, **env):
         self._seat = subprocess.Popen(
             [sys.executable, Path(__file__).with_name("windows_console.py")],
             stdin=subprocess.PIPE,

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from kerosene_async._tools import _stdin
+from kerosene_async._tools import _session
 from tests.support import python_command, run_python
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="its twin is in test_windows.py")
@@ -53,10 +53,10 @@ def test_a_script_runs_in_order_up_to_quit(source, tmp_path):
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32"])
 async def test_every_line_end_and_marked_encoding_reads_the_same(encoding, end, chunk, tmp_path, monkeypatch):
-    monkeypatch.setattr(_stdin, "_CHUNK", chunk)
+    monkeypatch.setattr(_session, "_CHUNK", chunk)
     (tmp_path / "script").write_bytes(SCRIPT.replace("\n", end).encode(encoding))
     with (tmp_path / "script").open("rb") as file:
-        assert [line async for line in _stdin.lines(file.fileno())] == SCRIPT.split("\n")
+        assert [line async for line in _session.script_lines(file)] == SCRIPT.split("\n")
 
 
 def test_an_endless_or_undecodable_line_costs_only_itself(tmp_path):
@@ -163,6 +163,6 @@ def test_importing_the_package_and_running_a_command_imports_no_terminal_library
                 await engine.console.execute("frame")
 
         asyncio.run(main())
-        print([name for name in ("rich", "prompt_toolkit", "argparse") if name in sys.modules])
+        print([name for name in ("rich.console", "prompt_toolkit", "argparse") if name in sys.modules])
     """)
     assert child.stdout == "[]\n"

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.console.support import WITHOUT_TOOLKIT, Terminal
+from tests.console.support import Terminal
 
 pytestmark = pytest.mark.slow
 WINDOWS = sys.platform == "win32"
@@ -57,12 +57,9 @@ def game(setup="", console=True, dashboard=False, watchdog=30):
     return GAME.format(setup=setup, console=console, dashboard=dashboard, watchdog=watchdog)
 
 
-@pytest.fixture(params=["toolkit", "plain"])
-def terminal(request, tmp_path):
-    if request.param == "toolkit":
-        pytest.importorskip("prompt_toolkit")
-    prelude = WITHOUT_TOOLKIT if request.param == "plain" else ""
-    return lambda source, **env: Terminal(source, tmp_path, prelude, **env)
+@pytest.fixture
+def terminal(tmp_path):
+    return lambda source, **env: Terminal(source, tmp_path, **env)
 
 
 @pytest.mark.parametrize(
@@ -115,7 +112,8 @@ def test_a_slow_command_does_not_take_the_prompt_and_no_thread_is_needed(termina
         term.expect("mail(.|\n)*" + PROMPT)
         term.type("wait 3600\rcount\rquit\r")
         assert term.wait() == 0
-        assert "1 threads, True" in term.screen  # True: print() cannot fail with BlockingIOError
+        # True: print() cannot fail with BlockingIOError. On Windows a thread waits for keys.
+        assert ("threads, True" if WINDOWS else "1 threads, True") in term.screen
 
 
 @pytest.mark.skipif(WINDOWS, reason="no program outlives its console's window, so that is tested as a signal")
@@ -127,7 +125,6 @@ def test_a_terminal_that_hangs_up_stops_the_game(terminal):
 
 
 def test_tab_completes_and_history_outlasts_a_run(tmp_path):
-    pytest.importorskip("prompt_toolkit")
     with Terminal(game(), tmp_path) as term:
         term.expect(PROMPT)
         term.type("timesc\t")
