@@ -19,8 +19,6 @@ if sys.platform == "win32":
 
     STATE_DIRECTORY = os.environ.get("LOCALAPPDATA") or os.path.expanduser(r"~\AppData\Local")
 else:
-    import termios
-
     STATE_DIRECTORY = os.path.expanduser("~/.local/state")
 
 _NO_FILE = (AttributeError, OSError, ValueError)  # the stream is None, has no descriptor, or is closed
@@ -45,11 +43,19 @@ def keep_ctrl_c_a_signal(fd: int, ctrl_z_is_a_key: bool) -> None:
         kernel32.GetConsoleMode(handle, byref(mode))
         kernel32.SetConsoleMode(handle, mode.value | 0x1)  # ENABLE_PROCESSED_INPUT
     else:
+        import termios
+
         with contextlib.suppress(termios.error):  # it hung up
             modes = termios.tcgetattr(fd)
             modes[3] |= termios.ISIG
             modes[6][termios.VSUSP] = b"\0" if ctrl_z_is_a_key else modes[6][termios.VSUSP]
             termios.tcsetattr(fd, termios.TCSANOW, modes)
+
+
+def make_blocking(fd: int) -> None:
+    """uvloop makes a terminal that it watches non-blocking, so that print() and the shell could fail."""
+    if sys.platform != "win32":
+        os.set_blocking(fd, True)
 
 
 async def read(stream: TextIO, most: int) -> bytes:

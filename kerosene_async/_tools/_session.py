@@ -10,7 +10,7 @@ import signal
 import sys
 import threading
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
-from contextlib import ExitStack, aclosing, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Literal, TextIO
 
@@ -33,6 +33,7 @@ from ._text import encodable, one_line
 _LEAD = "kerosene> "
 _ROOM_FOR_PROMPT = 6
 _CHUNK = 4096
+_MARK_STARTS = (b"\xff", b"\xfe", b"\0")  # a byte-order mark may arrive in pieces
 _REFRESH, _REFRESH_IN_A_PIPE = 0.5, 5.0
 _PANEL_COST = 0.004  # the spare time that one panel is drawn in
 _COMMAND_PATIENCE = 0.3  # then the prompt comes back, and the output follows when it is ready
@@ -93,7 +94,7 @@ class Screen:
         self._modes, self._hooks, self._rendering = ExitStack(), ExitStack(), ExitStack()
         self._waker = LoopWaker(asyncio.get_running_loop(), self._redraw)
         self._take_terminal()
-        if sys.platform != "win32" and threading.current_thread() is threading.main_thread():
+        if hasattr(signal, "SIGCONT") and threading.current_thread() is threading.main_thread():
             handler = signal.signal(signal.SIGCONT, lambda number, frame: self._take_terminal())
             self._hooks.callback(signal.signal, signal.SIGCONT, handler or signal.SIG_DFL)
         for stream in streams:  # on the stream itself, which log handlers and others have kept
@@ -150,8 +151,7 @@ class Screen:
 
     def _before_render(self, app: object) -> None:
         self._rendering.enter_context(self._held())
-        if sys.platform != "win32":  # uvloop has just made the terminal non-blocking, so print() could fail
-            os.set_blocking(self._app.input.fileno(), True)
+        _terminal.make_blocking(self._app.input.fileno())  # each attachment to the loop ends in a render
 
     def _write(self, stream: io.TextIOWrapper, text: str) -> int:
         """Hold a line until it ends, or the foot would cover it. Any thread."""
@@ -188,7 +188,7 @@ class Screen:
             self.output.disable_autowrap()
             for line in panel:
                 self.output.erase_end_of_line()
-                self.output.write_raw(f"{line}\r\n")
+                self.output.write_raw(f"\r{line}\r\n")  # Ctrl-C can discard the end of the last one
             self._drawn = len(panel)
             self._app.renderer.erase()  # whatever is left below
 
@@ -198,7 +198,7 @@ class Session:
 
     def __init__(self, console: bool, dashboard: bool) -> None:
         self._reads = console
-        self._shows = dashboard
+        self._shows = dashboard and sys.stdout is not None
         self._screen: Screen | None = None
 
     async def serve(self, assembly: Assembly, console: Console) -> None:
@@ -242,24 +242,21 @@ class Session:
 
     async def _serve_script(self) -> None:
         number = 0
-        async with aclosing(script_lines(sys.stdin)) as lines:
-            async for line in lines:
-                if not self._assembly.running:
-                    return
-                number += 1
-                worked, text = await self._console._answer(line)
-                self._say(text if worked else f"line {number}: {text}", sys.stdout if worked else sys.stderr)
-                await asyncio.sleep(0)
+        async for line in script_lines(sys.stdin):
+            if not self._assembly.running:
+                return
+            number += 1
+            worked, text = await self._console._answer(line)
+            self._say(text if worked else f"line {number}: {text}", sys.stdout if worked else sys.stderr)
+            await asyncio.sleep(0)
 
     async def _serve_prompt(self, screen: Screen, tasks: asyncio.TaskGroup) -> None:
         def dashboard(show: Literal["on", "off"] | None = None) -> None:
             """Show or hide the dashboard."""
-            if self._refreshing is None and show != "off":
-                self._refreshing = tasks.create_task(self._refresh())
-            elif self._refreshing is not None and show != "on":
-                self._refreshing.cancel()
-                self._refreshing = None
-                screen.show([])
+            was_shown = self._refreshing is not None and self._refreshing.cancel()
+            is_wanted = not was_shown if show is None else show == "on"
+            self._refreshing = tasks.create_task(self._refresh()) if is_wanted else None
+            screen.show([])
 
         with suppress(ValueError):  # a module has taken the name
             self._console._add("dashboard", dashboard, None)
@@ -314,7 +311,7 @@ class Session:
 async def script_lines(stream: TextIO) -> AsyncGenerator[str, None]:
     """The lines of a script: UTF-8, or UTF-16 or 32 with a byte-order mark, with any kind of line end."""
     data = await _terminal.read(stream, _CHUNK)
-    while data[:1] in b"\xff\xfe\0" and len(data) < 4 and (more := await _terminal.read(stream, 1)):
+    while data[:1] in _MARK_STARTS and len(data) < 4 and (more := await _terminal.read(stream, 1)):
         data += more
     characters = codecs.getincrementaldecoder(json.detect_encoding(data))("replace")
     decoder, rest = io.IncrementalNewlineDecoder(characters, translate=True), ""

@@ -1,19 +1,14 @@
 """Frozen records as plain text."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
 
+from .._assembly import EngineStats
+from .._assets._cache import AssetStats
+from .._frames._slow import SlowFrame
+from .._frames._stats import Percentiles
+from .._jobs._stats import JobInfo
+from ..memory import Snapshot
 from ._text import counted, duration, one_line, place, size
-
-if TYPE_CHECKING:
-    from .._assembly import EngineStats
-    from .._assets._cache import AssetStats
-    from .._frames._slow import SlowFrame
-    from .._frames._stats import Percentiles
-    from .._jobs._stats import JobInfo
-    from ..memory import Snapshot
 
 _MOST_SLOW_FRAMES = 3
 

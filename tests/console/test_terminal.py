@@ -3,6 +3,7 @@
 import re
 import signal
 import sys
+import textwrap
 
 import pytest
 
@@ -10,6 +11,7 @@ from tests.console.support import Terminal
 
 pytestmark = pytest.mark.slow
 WINDOWS = sys.platform == "win32"
+posix = pytest.mark.skipif(WINDOWS, reason="Windows has no job control")
 
 GAME = """
     import logging, os, signal, threading, kerosene_async as ka
@@ -177,3 +179,92 @@ def test_with_its_output_redirected_it_takes_typed_lines_and_none_after_the_end(
         assert term.wait() == 0 and term.state() == term.state_before
         assert "nextnext" in term.screen
     assert log.read_text("utf-8") == "said é\nStopping.\n"
+
+
+def under_a_shell(source, foreground, shell):
+    """The game as a job, in a process group of its own. `shell` then runs, with the game's id in `job`."""
+    return f"""
+import os, signal, sys
+
+def give_terminal(group):
+    signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+    os.tcsetpgrp(0, group)
+    signal.signal(signal.SIGTTOU, signal.SIG_DFL)
+
+if job := os.fork():
+    try:
+        exec({textwrap.dedent(shell)!r})
+    except BaseException:
+        os.kill(job, signal.SIGKILL)
+        raise
+    sys.exit()
+os.setpgid(0, 0)
+signal.alarm(50)  # a failed test ends only the shell
+if {foreground}:
+    give_terminal(os.getpid())
+{textwrap.dedent(source)}"""
+
+
+@posix
+def test_in_the_background_it_runs_on_and_leaves_the_terminal_to_the_shell(terminal):
+    shell = """
+        print("shell got", input())
+        os.kill(job, signal.SIGTERM)
+        assert os.waitpid(job, os.WUNTRACED)[1] == 0  # it ended in order, and was not suspended
+    """
+    with terminal(under_a_shell(game(dashboard=True), False, shell)) as term:
+        term.expect("mail")
+        assert term.state() == term.state_before
+        term.type("say mine\r")
+        assert term.wait() == 0 and "shell got say mine" in term.screen
+        assert "kerosene>" not in term.screen and "\x1b" not in term.output
+
+
+@posix
+def test_ctrl_z_gives_the_terminal_to_the_shell_and_fg_takes_it_back(terminal):
+    shell = """
+        os.waitpid(job, os.WUNTRACED)
+        give_terminal(os.getpgrp())
+        print("shell got", input("shell$ "))
+        give_terminal(job)
+        os.kill(job, signal.SIGCONT)
+        assert os.waitstatus_to_exitcode(os.waitpid(job, 0)[1]) == 130
+    """
+    with terminal(under_a_shell(game(dashboard=True), True, shell)) as term:
+        term.expect("mail(.|\n)*" + PROMPT)
+        term.type("say ha\x1a")
+        term.expect(r"shell\$\Z")
+        term.type("fg\r")
+        term.expect(r"shell\$ fg\nshell got fg\n╭─ frame (.*\n)+kerosene> say ha\Z")
+        term.type("lf\rcount\r")
+        term.expect(r"shell got fg\n(.*\n)said half\n(.*\n)\d threads, True")
+        term.type("\x03")
+        assert term.wait() == 0 and term.state() == term.state_before
+
+
+def test_lines_from_many_threads_arrive_whole_and_as_they_were_written(terminal):
+    flood = """
+    def write(name):
+        for number in range(50):
+            sys.stdout.write(f"[bold]{name} {number}\\n")
+    def flood():
+        for name in "abc":
+            threading.Thread(target=write, args=(name,)).start()
+    """
+    source = game("import sys" + flood).replace('"said " + " ".join(words)', "flood()")
+    with terminal(source) as term:
+        term.expect(PROMPT)
+        term.type("say\rhalf")
+        term.expect(r"\Akerosene> say\n(\[bold\][abc] \d+\n){150}kerosene> half\Z")
+
+
+def test_a_history_that_cannot_be_written_lasts_for_the_run(terminal, tmp_path):
+    (tmp_path / "kerosene" / "history").mkdir(parents=True)
+    with terminal(game()) as term:
+        term.expect(PROMPT)
+        term.type("say on")  # by its echo, the history has loaded
+        term.expect(r"say on\Z")
+        term.type("ce\r")
+        term.expect(r"\Akerosene> say once\nsaid once\n" + PROMPT)
+        term.type("\x12onc")
+        term.expect(r"say once\Z")
