@@ -49,7 +49,7 @@ def lowest_pins() -> str:
     extras = project()["optional-dependencies"]
     wanted = [
         *project()["dependencies"],
-        *(each for name in ("console", "testing", *OPTIONAL) for each in extras[name]),
+        *(each for name in ("testing", *OPTIONAL) for each in extras[name]),
     ]
     return "\n".join(re.sub(r"(\[.*\])?>=", "==", requirement, count=1) for requirement in wanted)
 

@@ -24,7 +24,7 @@ PYTHON, PACKAGES, BUILT, PROJECT = (HOME / name for name in ("python", "packages
 WINE = HOME / "wine"
 GCC = "x86_64-w64-mingw32-gcc"
 
-EXTRAS = ("console", "testing", "dev-tests", "examples", "servers")
+EXTRAS = ("testing", "dev-tests", "examples", "servers")
 # pip reads the markers of indirect dependencies for the system that it runs on, so it would miss colorama.
 ALSO = ("colorama", "pytest-xdist")  # xdist also outlives a time-out, which ends a process there
 PYTEST = ("-m", "pytest", "-q", "-n", "2", "--dist", "worksteal")

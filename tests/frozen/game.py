@@ -38,7 +38,7 @@ class Game(ka.Game):
         self.pool = ctx.pool("bakers", 1, processes=True)
         ctx.command("squares", self.squares)
         ctx.command("core", lambda: f"compiled {ka.COMPILED}, tracking {ka.memory.snapshot().enabled}")
-        ctx.spawn(rest())
+        ctx.service("rest", rest())
         self.threads = ctx.pool("readers", 1)
         print("ready", await self.pool.run(os.getpid), flush=True)
 
