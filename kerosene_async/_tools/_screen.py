@@ -1,70 +1,131 @@
-"""Keeps the dashboard and the prompt at the foot of a terminal, below whatever the program prints."""
-
-from __future__ import annotations
+"""The foot of a terminal: the prompt and the dashboard."""
 
 import asyncio
-import contextlib
-import logging
+import functools
+import io
 import os
+import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from typing import Any, Protocol, TextIO
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from pathlib import Path
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.completion import WordCompleter
+from prompt_toolkit.history import FileHistory
+from prompt_toolkit.input import DummyInput, create_input
+from prompt_toolkit.output import create_output
 
 from .._platform import _terminal, undone_in_forked_child
 from .._threads._reply import LoopWaker
-from ._stdin import descriptor
+from ._command import MAX_LINE
 
-_LONGEST_PARTIAL_LINE = 65_536
-
-
-class Prompt(Protocol):
-    async def read(self) -> str | None:
-        """The next entry; None at Ctrl-D."""
-
-    def erase(self) -> None:
-        """Take it off the screen, and leave the cursor where it began. Any thread, with the screen held."""
-
-    def draw(self) -> None:
-        """Put it back at the cursor. Main thread, with the screen held."""
+LEAD = "kerosene> "
+ROOM_FOR_PROMPT = 6
 
 
-def is_terminal(stream: object) -> bool:
-    """Whether we can move a cursor on it."""
-    fd = descriptor(stream)
-    if fd is None or os.environ.get("TERM") == "dumb":
-        return False
-    return _terminal.is_interactive(fd) and not _terminal.in_background(fd)
+class _History(FileHistory):
+    """Where the file cannot be used, the history lasts for this run."""
+
+    def load_history_strings(self) -> Iterable[str]:
+        with suppress(OSError):
+            return [*super().load_history_strings()][:1000]
+        return []
+
+    def store_string(self, string: str) -> None:
+        with suppress(OSError, UnicodeError):
+            Path(os.fsdecode(self.filename)).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            super().store_string(string)
 
 
 class Screen:
-    """A writer erases the foot and prints at once, on its own thread; the loop then draws the foot again.
+    """Keeps the dashboard and the prompt at the foot of a terminal, below what the program prints.
 
-    Leaving the printing to the loop would hold back the watchdog's report for as long as the hitch lasts.
+    prompt_toolkit's own `patch_stdout` starts a thread and prints on the loop, so it would hold back the
+    watchdog's report for as long as a hitch lasts. Here a writer erases the foot and prints at once, on its
+    own thread, and the loop then draws the foot again. All else is for the main thread.
     """
 
-    def __init__(self, out: TextIO, has_escapes: bool) -> None:
-        self.out = out
-        self.has_escapes = has_escapes
-        self.prompt: Prompt | None = None
-        self._lock = threading.RLock()
+    def __init__(self, prompts: bool) -> None:
+        usual = (sys.stdout, sys.__stdout__, sys.stderr, sys.__stderr__)  # a wrapper's writes end in one
+        streams = [each for each in usual if isinstance(each, io.TextIOWrapper) and _terminal.is_usable(each)]
+        self._stream = streams[0] if streams else sys.stdout
+        self.output = create_output(self._stream)
+        vars(self.output)["enable_cpr"] = False  # a reply that came after the exit would reach the shell
+        keyboard = create_input() if _terminal.is_usable(sys.stdin) else DummyInput()
+        # Raw mode lasts for the whole run, and not for each prompt: an echoed key would move the cursor.
+        self._raw_mode, vars(keyboard)["raw_mode"] = keyboard.raw_mode, nullcontext
+        state = os.environ.get("XDG_STATE_HOME") or _terminal.STATE_DIRECTORY
+        self._prompt: PromptSession[str] = PromptSession(
+            LEAD,
+            input=keyboard,
+            output=self.output,
+            history=_History(os.path.join(state, "kerosene", "history")),
+            complete_while_typing=False,
+            reserve_space_for_menu=ROOM_FOR_PROMPT,
+            enable_suspend=True,
+            erase_when_done=True,
+            interrupt_exception=EOFError,
+        )
+        self._prompts = prompts
+        self._app = self._prompt.app
+        self._app.before_render += self._before_render
+        self._app.after_render += lambda app: self._rendering.close()
+        self._partial_lines = dict.fromkeys(streams, "")
         self._panel: list[str] = []
         self._drawn = 0  # lines of the panel that are on the screen
-        self._open = True
-        self._waker = LoopWaker(asyncio.get_running_loop(), self.redraw)
-        self._undo = contextlib.ExitStack()
-        self._set_modes: Callable[[], object] = lambda: None
+        self._lock = threading.RLock()
+        self._is_open = True
+        self._modes, self._hooks, self._rendering = ExitStack(), ExitStack(), ExitStack()
+        self._waker = LoopWaker(asyncio.get_running_loop(), self._redraw)
+        self._take_terminal()
+        if hasattr(signal, "SIGCONT") and threading.current_thread() is threading.main_thread():
+            handler = signal.signal(signal.SIGCONT, lambda number, frame: self._take_terminal())
+            self._hooks.callback(signal.signal, signal.SIGCONT, handler or signal.SIG_DFL)
+        for stream in streams:  # on the stream itself, which log handlers and others have kept
+            vars(stream)["write"] = functools.partial(self._write, stream)
+            self._hooks.callback(vars(stream).pop, "write", None)
+        self._hooks.enter_context(undone_in_forked_child(self._hooks.close))  # the modes are not a child's
 
-    @property
-    def size(self) -> os.terminal_size:
-        with contextlib.suppress(OSError, ValueError):
-            if all(size := os.get_terminal_size(self.out.fileno())):
-                # Without escape sequences wrapping cannot be turned off, and the last column would wrap.
-                return size if self.has_escapes else os.terminal_size((size.columns - 1, size.lines))
-        return os.terminal_size((80, 24))
+    def close(self) -> None:
+        """Put the terminal back; the last dashboard stays to be read. Also from a signal handler."""
+        # The terminal may have hung up, and the signal may have interrupted a write.
+        with self._held(), suppress(OSError, RuntimeError):
+            with self._hooks, self._modes if self._is_ours() else nullcontext():
+                self._redraw()
+            self._is_open = False
+            while self._partial_lines:
+                stream, text = self._partial_lines.popitem()
+                print(text, end="", file=stream, flush=True)
 
-    @contextlib.contextmanager
-    def held(self) -> Iterator[None]:
+    async def read(self, complete: Callable[[str], list[str]]) -> str:
+        """The next entry. It raises EOFError at Ctrl-D."""
+        buffer = self._prompt.default_buffer
+        words = WordCompleter(lambda: complete(buffer.document.text_before_cursor), WORD=True)
+        words.ignore_case = words.match_middle = True  # so that it offers all that `complete` has chosen
+        with self._rendering:  # which a failed render leaves open
+            return await self._prompt.prompt_async(
+                completer=words, handle_sigint=False, set_exception_handler=False
+            )
+
+    def show(self, panel: list[str]) -> None:
+        self._panel = panel
+        self._redraw()
+
+    def _is_ours(self) -> bool:
+        return self._is_open and _terminal.is_usable(self._stream)
+
+    def _take_terminal(self) -> None:
+        """At the start and after Ctrl-Z: the shell has written below the foot, and set its own modes."""
+        self._drawn = 0
+        if self._is_ours() and _terminal.is_usable(sys.stdin):
+            self._modes.enter_context(self._raw_mode())
+            _terminal.keep_ctrl_c_a_signal(sys.stdin.fileno(), ctrl_z_is_a_key=self._prompts)
+        self._waker.wake()
+
+    @contextmanager
+    def _held(self) -> Iterator[None]:
         # With a timeout: a finaliser that logs while this is held takes it and a handler's lock in the
         # opposite order to other threads. A garbled line is better than a deadlock.
         locked = self._lock.acquire(timeout=1)
@@ -74,118 +135,45 @@ class Screen:
             if locked:
                 self._lock.release()
 
-    def open(self) -> None:
-        """Send standard output, and log handlers that write to the terminal, through here."""
-        if self.has_escapes:
-            self._undo.enter_context(_terminal.escapes_on(self.out.fileno()))
-        if is_terminal(sys.stdin):  # an echoed key would move the cursor behind our back
-            self._set_modes = self._undo.enter_context(_terminal.keys_unechoed(sys.stdin.fileno()))
-        # Apart from the terminal's modes, which are not a child's to undo.
-        streams = self._undo.enter_context(contextlib.ExitStack())
-        self._undo.enter_context(undone_in_forked_child(streams.close))
-        streams.enter_context(_terminal.on_resume(self._resumed))
-        loggers = [logging.root, *list(logging.root.manager.loggerDict.values())]
-        handlers = [each for logger in loggers for each in getattr(logger, "handlers", ())]
-        for name in ("stdout", "stderr"):
-            if is_terminal(real := getattr(sys, name)):
-                relay: Any = Relay(self, real)
-                self._undo.callback(relay.release)
-                for handler in handlers:
-                    if isinstance(handler, logging.StreamHandler) and vars(handler).get("stream") is real:
-                        handler.stream = relay
-                        streams.callback(setattr, handler, "stream", real)
-                setattr(sys, name, relay)
-                streams.callback(setattr, sys, name, real)
+    def _before_render(self, app: object) -> None:
+        self._rendering.enter_context(self._held())
+        _terminal.make_blocking(self._app.input.fileno())  # each attachment to the loop ends in a render
 
-    def close(self) -> None:
-        """Put the terminal back; the last dashboard stays to be read. Also from a signal handler."""
-        with self.held():
-            if self._open:
-                self._open = False
-                with contextlib.suppress(OSError, RuntimeError):  # hung up, or interrupted while writing
-                    self._erase()
-                    self.out.write("".join(f"{line}\n" for line in self._panel))
-                    self.out.flush()
-                self._undo.close()
-
-    def write(self, stream: TextIO, text: str) -> None:
-        """Print whole lines. Any thread."""
-        with self.held():
-            if self._open:
-                self._erase()
-                self._waker.wake()
-            stream.write(text)
-            stream.flush()
-
-    def show(self, panel: list[str]) -> None:
-        self._panel = panel
-        self.redraw()
-
-    def redraw(self) -> None:
-        with self.held(), contextlib.suppress(OSError):
-            if not self._open or _terminal.in_background(self.out.fileno()):
-                return
-            if self.prompt is not None:
-                self.prompt.erase()
-            if self._panel or self._drawn:
-                self._draw_panel()
-            self._drawn = len(self._panel)
-            if self.prompt is not None:
-                self.prompt.draw()
-
-    def _draw_panel(self) -> None:
-        if self.has_escapes:
-            # Over the old lines, since erasing first would flicker. With wrapping off, a line stays one line.
-            up = f"\r\x1b[{self._drawn}A" if self._drawn else ""
-            lines = "".join(f"\x1b[2K{line}\n" for line in self._panel)
-            self.out.write(f"{up}\x1b[?7l{lines}\x1b[?7h\x1b[J")
-        else:
-            _terminal.erase_rows(self.out, self._drawn)
-            self.out.write("".join(f"{line}\n" for line in self._panel))
-        self.out.flush()
-
-    def _resumed(self) -> None:
-        """After Ctrl-Z, the shell has written below the foot and set its own modes."""
-        self._drawn = 0
-        self._set_modes()
-        self._waker.wake()
-
-    def _erase(self) -> None:
-        if self.prompt is not None:
-            self.prompt.erase()
-        if self._drawn:
-            _terminal.erase_rows(self.out, self._drawn)
-            self._drawn = 0
-
-
-class Relay:
-    """Stands in for sys.stdout or sys.stderr. It holds a line until it ends, or the foot would cover it."""
-
-    def __init__(self, screen: Screen, real: TextIO) -> None:
-        self._screen = screen
-        self._real = real
-        self._partial: str | None = ""  # None once released: someone may have kept a reference
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._real, name)
-
-    def write(self, text: str) -> int:
-        with self._screen.held():
-            if self._partial is None:
-                return self._real.write(text)
-            lines, newline, self._partial = (self._partial + text).rpartition("\n")
-            if len(self._partial) > _LONGEST_PARTIAL_LINE:
-                lines, newline, self._partial = lines + newline + self._partial, "\n", ""
+    def _write(self, stream: io.TextIOWrapper, text: str) -> int:
+        """Hold a line until it ends, or the foot would cover it. Any thread."""
+        with self._held():
+            if not self._is_open:  # someone has kept this method
+                return type(stream).write(stream, text)
+            lines, newline, rest = (self._partial_lines[stream] + text).rpartition("\n")
+            if len(rest) > MAX_LINE:
+                lines, newline, rest = lines + newline + rest, "\n", ""
+            self._partial_lines[stream] = rest
             if newline:
-                self._screen.write(self._real, lines + newline)
+                self._draw([])
+                self._waker.wake()
+                type(stream).write(stream, lines + newline)
+                stream.flush()
         return len(text)
 
-    def writelines(self, lines: list[str]) -> None:
-        self.write("".join(lines))
+    def _redraw(self) -> None:
+        with self._held(), suppress(OSError):
+            self._draw(self._panel)
+            self._app.invalidate()
 
-    def release(self) -> None:
-        partial, self._partial = self._partial, None
-        if partial:
-            with contextlib.suppress(OSError, RuntimeError):
-                self._real.write(partial)
-                self._real.flush()
+    def _draw(self, panel: list[str]) -> None:
+        """Erase the prompt, and write `panel` over the old one, since erasing that first would flicker.
+
+        The panel is no part of prompt_toolkit's layout, which would cost a frame at each key and log line.
+        """
+        if not self._is_ours():
+            return
+        if self._app.is_running:
+            self._app.renderer.erase()
+        if panel or self._drawn:
+            self.output.cursor_up(self._drawn)
+            self.output.disable_autowrap()
+            for line in panel:
+                self.output.erase_end_of_line()
+                self.output.write_raw(f"\r{line}\r\n")  # Ctrl-C can discard the end of the last one
+            self._drawn = len(panel)
+            self._app.renderer.erase()  # whatever is left below

@@ -3,13 +3,15 @@
 import re
 import signal
 import sys
+import textwrap
 
 import pytest
 
-from tests.console.support import WITHOUT_TOOLKIT, Terminal
+from tests.console.support import Terminal
 
 pytestmark = pytest.mark.slow
 WINDOWS = sys.platform == "win32"
+posix = pytest.mark.skipif(WINDOWS, reason="Windows has no job control")
 
 GAME = """
     import logging, os, signal, threading, kerosene_async as ka
@@ -57,12 +59,9 @@ def game(setup="", console=True, dashboard=False, watchdog=30):
     return GAME.format(setup=setup, console=console, dashboard=dashboard, watchdog=watchdog)
 
 
-@pytest.fixture(params=["toolkit", "plain"])
-def terminal(request, tmp_path):
-    if request.param == "toolkit":
-        pytest.importorskip("prompt_toolkit")
-    prelude = WITHOUT_TOOLKIT if request.param == "plain" else ""
-    return lambda source, **env: Terminal(source, tmp_path, prelude, **env)
+@pytest.fixture
+def terminal(tmp_path):
+    return lambda source, **env: Terminal(source, tmp_path, **env)
 
 
 @pytest.mark.parametrize(
@@ -115,7 +114,8 @@ def test_a_slow_command_does_not_take_the_prompt_and_no_thread_is_needed(termina
         term.expect("mail(.|\n)*" + PROMPT)
         term.type("wait 3600\rcount\rquit\r")
         assert term.wait() == 0
-        assert "1 threads, True" in term.screen  # True: print() cannot fail with BlockingIOError
+        # True: print() cannot fail with BlockingIOError. On Windows a thread waits for keys.
+        assert ("threads, True" if WINDOWS else "1 threads, True") in term.screen
 
 
 @pytest.mark.skipif(WINDOWS, reason="no program outlives its console's window, so that is tested as a signal")
@@ -127,7 +127,6 @@ def test_a_terminal_that_hangs_up_stops_the_game(terminal):
 
 
 def test_tab_completes_and_history_outlasts_a_run(tmp_path):
-    pytest.importorskip("prompt_toolkit")
     with Terminal(game(), tmp_path) as term:
         term.expect(PROMPT)
         term.type("timesc\t")
@@ -180,3 +179,92 @@ def test_with_its_output_redirected_it_takes_typed_lines_and_none_after_the_end(
         assert term.wait() == 0 and term.state() == term.state_before
         assert "nextnext" in term.screen
     assert log.read_text("utf-8") == "said é\nStopping.\n"
+
+
+def under_a_shell(source, foreground, shell):
+    """The game as a job, in a process group of its own. `shell` then runs, with the game's id in `job`."""
+    return f"""
+import os, signal, sys
+
+def give_terminal(group):
+    signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+    os.tcsetpgrp(0, group)
+    signal.signal(signal.SIGTTOU, signal.SIG_DFL)
+
+if job := os.fork():
+    try:
+        exec({textwrap.dedent(shell)!r})
+    except BaseException:
+        os.kill(job, signal.SIGKILL)
+        raise
+    sys.exit()
+os.setpgid(0, 0)
+signal.alarm(50)  # a failed test ends only the shell
+if {foreground}:
+    give_terminal(os.getpid())
+{textwrap.dedent(source)}"""
+
+
+@posix
+def test_in_the_background_it_runs_on_and_leaves_the_terminal_to_the_shell(terminal):
+    shell = """
+        print("shell got", input())
+        os.kill(job, signal.SIGTERM)
+        assert os.waitpid(job, os.WUNTRACED)[1] == 0  # it ended in order, and was not suspended
+    """
+    with terminal(under_a_shell(game(dashboard=True), False, shell)) as term:
+        term.expect("mail")
+        assert term.state() == term.state_before
+        term.type("say mine\r")
+        assert term.wait() == 0 and "shell got say mine" in term.screen
+        assert "kerosene>" not in term.screen and "\x1b" not in term.output
+
+
+@posix
+def test_ctrl_z_gives_the_terminal_to_the_shell_and_fg_takes_it_back(terminal):
+    shell = """
+        os.waitpid(job, os.WUNTRACED)
+        give_terminal(os.getpgrp())
+        print("shell got", input("shell$ "))
+        give_terminal(job)
+        os.kill(job, signal.SIGCONT)
+        assert os.waitstatus_to_exitcode(os.waitpid(job, 0)[1]) == 130
+    """
+    with terminal(under_a_shell(game(dashboard=True), True, shell)) as term:
+        term.expect("mail(.|\n)*" + PROMPT)
+        term.type("say ha\x1a")
+        term.expect(r"shell\$\Z")
+        term.type("fg\r")
+        term.expect(r"shell\$ fg\nshell got fg\n╭─ frame (.*\n)+kerosene> say ha\Z")
+        term.type("lf\rcount\r")
+        term.expect(r"shell got fg\n(.*\n)said half\n(.*\n)\d threads, True")
+        term.type("\x03")
+        assert term.wait() == 0 and term.state() == term.state_before
+
+
+def test_lines_from_many_threads_arrive_whole_and_as_they_were_written(terminal):
+    flood = """
+    def write(name):
+        for number in range(50):
+            sys.stdout.write(f"[bold]{name} {number}\\n")
+    def flood():
+        for name in "abc":
+            threading.Thread(target=write, args=(name,)).start()
+    """
+    source = game("import sys" + flood).replace('"said " + " ".join(words)', "flood()")
+    with terminal(source) as term:
+        term.expect(PROMPT)
+        term.type("say\rhalf")
+        term.expect(r"\Akerosene> say\n(\[bold\][abc] \d+\n){150}kerosene> half\Z")
+
+
+def test_a_history_that_cannot_be_written_lasts_for_the_run(terminal, tmp_path):
+    (tmp_path / "kerosene" / "history").mkdir(parents=True)
+    with terminal(game()) as term:
+        term.expect(PROMPT)
+        term.type("say on")  # by its echo, the history has loaded
+        term.expect(r"say on\Z")
+        term.type("ce\r")
+        term.expect(r"\Akerosene> say once\nsaid once\n" + PROMPT)
+        term.type("\x12onc")
+        term.expect(r"say once\Z")
