@@ -7,10 +7,9 @@ from ._assets._cache import Assets
 from ._engine import Engine
 from ._errors import ClosedError, EngineThreadError, ModuleError, QueueFullError, WrongThreadError
 from ._frames._clock import Clock
-from ._frames._frame import Frame
+from ._frames._sequence import Frame
 from ._frames._ticker import Ticker
-from ._frames._timers import every, timeout
-from ._frames._waits import next_fixed_update, next_frame, sleep, wait_frames, wait_until
+from ._frames._waits import every, next_fixed_update, next_frame, sleep, timeout, wait_frames, wait_until
 from ._hosted import Host
 from ._jobs._counter import Counter
 from ._jobs._dispatcher import COMPILED
@@ -18,9 +17,8 @@ from ._jobs._group import JobGroup
 from ._jobs._job import Job
 from ._jobs._limit import Limit
 from ._jobs._locks import Lock, Semaphore
-from ._jobs._map import map
+from ._jobs._map import map, race
 from ._jobs._priority import Priority
-from ._jobs._race import race
 from ._jobs._scheduler import Scheduler
 from ._jobs._share import Share, current_share
 from ._jobs._spawn import current_priority, spawn
@@ -37,7 +35,7 @@ from ._threads._registry import Registry
 from ._threads._workers import StopToken, default_workers
 from ._tools._command import CommandError
 from ._tools._trace import trace
-from ._tools._watching import watchdog
+from ._tools._watchdog import watchdog
 
 __all__ = [
     "COMPILED",

@@ -30,8 +30,7 @@ from ._jobs._owner import Owner, Role
 from ._jobs._scheduler import Scheduler, close_for_engine, open_for_engine, restore_task_factory
 from ._jobs._stats import SchedulerStats, scheduler_stats
 from ._lifecycle._ctx import Ctx
-from ._lifecycle._facilities import AddCommand, Facilities
-from ._lifecycle._holdings import Holdings
+from ._lifecycle._holdings import AddCommand, Facilities, Holdings
 from ._lifecycle._hooks import BaseModule, Phase
 from ._lifecycle._plan import Entry, StandIns, engines_own
 from ._lifecycle._runner import ModuleStats

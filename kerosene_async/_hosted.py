@@ -16,7 +16,7 @@ from ._assembly import Assembly
 from ._errors import ClosedError, WrongThreadError
 from ._frames._drivers import TickDriver
 from ._jobs._asyncio_private import running_loop
-from ._jobs._leak import leak
+from ._jobs._eviction import leak
 from ._jobs._resting import resting
 from ._lifecycle._entering_task import log_lost_exit
 from ._loop import clear_loop, new_loop, short_switch_interval

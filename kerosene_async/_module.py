@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Self, TypeVar, overload
 
 from ._engine import Engine
 from ._errors import ClosedError
-from ._lifecycle._claims import claims, private_engines
-from ._lifecycle._hooks import BaseGame, BaseGenerator, BaseModule, BaseScene, Body
+from ._lifecycle._hooks import BaseGame, BaseGenerator, BaseModule, BaseScene, Body, claims, private_engines
 
 T = TypeVar("T")
 

@@ -1,4 +1,4 @@
-"""When to collect garbage: between frames, and in full only once the heap has grown."""
+"""The garbage collector: it runs between frames, in full only once the heap has grown, and is timed."""
 
 from __future__ import annotations
 
@@ -10,19 +10,72 @@ import numbers
 import sys
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import Context
 from dataclasses import dataclass
-from itertools import accumulate, count
-from operator import and_
+from functools import partial
+from itertools import accumulate, count, repeat, starmap
+from operator import and_, itemgetter, sub
 from types import SimpleNamespace
+from typing import Any, TypeVar
 
 from .. import _platform, _time
 from .._jobs._instruments import Instruments
 from .._platform import GC_KIND, undone_in_forked_child
-from ..memory._resident import resident
-from ._gc_callbacks import GcCallbacks, calls
+from .._platform._memory import resident
 from ._stats import Percentiles, percentiles
+
+T = TypeVar("T")
+
+
+def calls(fn: Callable[..., T], *args: object) -> Iterator[T]:
+    """An endless iterator, each step of which gives `fn(*args)`."""
+    return starmap(fn, repeat(args))
+
+
+class GcCallbacks:
+    """Steps an iterator as each collection ends, on the thread that collected.
+
+    A collection can start in the middle of a C call, such as `pickle.dumps`. Python code in `gc.callbacks`
+    could give up the GIL there, and other threads would then change the data that the call is reading.
+    So build that iterator from `map`, `zip`, `itertools` and the methods here, over C callables only.
+    """
+
+    def __init__(self) -> None:
+        self._latest: dict[str, Any] = {}  # the collector's `info` by phase, and the time under "began"
+
+    def starts(self) -> Iterator[float]:
+        return calls(self._latest.__getitem__, "began")
+
+    def pauses(self) -> Iterator[float]:
+        return map(sub, calls(_time.now), self.starts())
+
+    def generations(self) -> Iterator[int]:
+        return map(itemgetter("generation"), calls(self._latest.__getitem__, "stop"))
+
+    @contextlib.contextmanager
+    def stepping(self, recording: Iterator[object]) -> Iterator[None]:
+        self._latest["began"] = _time.now()  # another thread may be in a collection already
+
+        class Phases:
+            start = property(partial(next, map(self._latest.__setitem__, repeat("began"), calls(_time.now))))
+            stop = property(partial(next, recording))
+
+        # Python calls each with `(phase, info)`. The second thereby reads the property of that name.
+        callbacks: list[Any] = [self._latest.__setitem__, partial(getattr, Phases())]
+
+        def remove() -> None:
+            for callback in reversed(callbacks):
+                with contextlib.suppress(ValueError):  # a forked child has done this already
+                    gc.callbacks.remove(callback)
+
+        gc.callbacks.extend(callbacks)
+        try:
+            with undone_in_forked_child(remove):
+                yield
+        finally:
+            remove()
+
 
 _NEVER = 20_000_000  # and still a C int after a program has read it and multiplied it by 100
 _MORE_THAN_A_FRAME_MAKES = 200_000

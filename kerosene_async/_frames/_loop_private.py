@@ -7,7 +7,7 @@ import gc
 from collections import deque
 from collections.abc import Callable, Sized
 
-from .._platform._descriptors import SELECT_TAKES_ONLY_SOCKETS
+from .._platform._loops import SELECT_TAKES_ONLY_SOCKETS
 
 
 def ready_callbacks(loop: asyncio.AbstractEventLoop) -> Sized | None:

@@ -1,4 +1,4 @@
-"""The order of work inside one frame."""
+"""What happens in one frame, in what order, and what its hooks are given."""
 
 from __future__ import annotations
 
@@ -9,16 +9,35 @@ from dataclasses import dataclass
 
 from .._jobs import _spawn
 from .._jobs._dispatcher import Dispatcher
-from .._jobs._frame_jobs import FrameJobs
+from .._jobs._frame_jobs import FrameJobs, FrameSpawner
 from .._jobs._job_set import JobSet
 from .._jobs._owner import Owner
 from .._jobs._scripts import Scripts
 from .._jobs._yield import to_back_of_level
-from ._clock import Beat
-from ._frame import Frame
-from ._slow import FRAME_JOBS, HOOK, SCRIPTS, TICKER, SlowFrames
+from ._clock import Beat, Zone, Zones
+from ._stats import FRAME_JOBS, HOOK, SCRIPTS, TICKER, SlowFrames
 from ._ticker import FrameTicker
-from ._zones import Zone, Zones
+
+
+class Frame(FrameSpawner):
+    """What a frame hook is given. Any thread may read its fields."""
+
+    __slots__ = ("_jobs", "alpha", "dt", "index", "real_dt")
+
+    def __init__(self, jobs: FrameJobs, index: int, dt: float, real_dt: float, alpha: float) -> None:
+        self._jobs = jobs
+        self.index = index
+        """Counts frames from 0, paused ones included."""
+        self.dt = dt
+        """Game seconds elapsed: scaled, at most 0.25, 0 if paused; `fixed_update` gets one step."""
+        self.real_dt = real_dt
+        """Real seconds since the last frame."""
+        self.alpha = alpha
+        """How far game time is past the last fixed step, from 0 to 1, for interpolation."""
+
+    def __repr__(self) -> str:
+        return f"<Frame {self.index} dt={self.dt:.4f}>"
+
 
 PRESENT = "present"
 FRAME_HOOKS = ("fixed_update", "update", "render", PRESENT)

@@ -16,8 +16,7 @@ from .._threads._mailbox import MailQueue
 from .._threads._reply import LoopWaker, Reply, Request
 from .._threads._timing import Meter, wait_on_time
 from .._threads._workers import StopToken, ThreadSet, request_stop
-from ._clock import MAX_DT, MAX_STEPS, Beat, StepCounter, next_due
-from ._zones import Zone
+from ._clock import MAX_DT, MAX_STEPS, Beat, StepCounter, Zone, next_due
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from .._jobs._owner import Owner
 from .._threads._workers import ThreadSet
+from ._clock import Zone
 from ._frames import Frames
 from ._ticker import FrameTicker, ThreadTicker, Ticker, TickerStats
-from ._zones import Zone
 
 
 class TickerSet:

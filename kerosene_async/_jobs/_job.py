@@ -16,9 +16,9 @@ from .._errors import log
 from . import _dispatcher, _fast, _limit, _promise, _queue, _relations, _stacks
 from ._asyncio_private import list_task, task_references, unlist_task, waiters_of
 from ._counter import Counter
+from ._eviction import leak
 from ._generic import TaskLike
 from ._job_set import CancelWave
-from ._leak import leak
 from ._limit import Slot
 from ._owner import Owner, Role
 from ._priority import Priority

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import weakref
 from collections.abc import Callable, Coroutine
 from types import TracebackType
@@ -14,13 +15,25 @@ from ._adoption import Adoption, adoption_of, release_jobs
 from ._cancellation import is_finalising, wait_through_cancel
 from ._dispatcher import Dispatcher, calling_job
 from ._grace import Grace, check_grace
+from ._instruments import Instrument
 from ._job import Job
 from ._owner import Owner, Role
-from ._slow_steps import SlowStepLog
 from ._spawn import Spawner, open_here
 from ._stats import SchedulerStats, live_jobs, scheduler_stats
 from ._stepper import Stepper
 from ._task_slice import DEFAULT_TIME_SLICE
+
+
+class SlowStepLog(Instrument):
+    """asyncio's debug mode names a slow callback. A slice is one callback, so this names the job in it."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+
+    def stepped(self, job: Any, start: float, end: float) -> None:
+        if end - start >= self._loop.slow_callback_duration and self._loop.get_debug():
+            logging.getLogger("asyncio").warning("Executing %r took %.3f seconds", job, end - start)
+
 
 Wrap = Callable[[Coroutine[Any, Any, Any]], Coroutine[Any, Any, Any]]
 OnError = Callable[[Job[Any], BaseException], object]

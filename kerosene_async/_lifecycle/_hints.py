@@ -10,7 +10,7 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
-from .._frames._frame import Frame
+from .._frames._sequence import Frame
 
 
 def signature_of(fn: Callable[..., object], follow_wrapped: bool = True) -> inspect.Signature:

@@ -13,10 +13,19 @@ from .. import _checks
 from .._frames._sequence import FRAME_HOOKS, PRESENT
 from .._jobs._deadline import Timeouts, timeouts_for
 from .._jobs._dispatcher import calling_job
-from ._claims import Claim, call_once, claims, private_engines
 from ._ctx import Ctx
 from ._hints import check_takes_frame, signature_of
-from ._hooks import BaseGame, BaseGenerator, BaseModule, BaseScene, Phase
+from ._hooks import (
+    BaseGame,
+    BaseGenerator,
+    BaseModule,
+    BaseScene,
+    Claim,
+    Phase,
+    call_once,
+    claims,
+    private_engines,
+)
 
 
 class GeneratorManager:

@@ -8,22 +8,19 @@ import math
 import random
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from .. import _checks
 from .._errors import log
 from .._frames._clock import EPSILON
-from .._frames._timers import VirtualClock, new_clock
-from .._jobs import _spawn
-from .._jobs._following import following_caller
+from .._frames._waits import VirtualClock, new_clock
 from .._jobs._grace import Grace
 from .._jobs._job import Job, was_evicted
+from .._jobs._job_set import JobSet
 from .._jobs._loop_clock import LoopClock
 from .._jobs._owner import Owner
-from .._jobs._queue import PRIORITY_OF_LEVEL
-from .._jobs._spawn import not_wrapped, set_is_service, start
+from .._jobs._spawn import not_wrapped, set_is_service, start, users_job
 
 T = TypeVar("T")
 
@@ -67,13 +64,12 @@ async def keep_running(owner: Owner, name: str, fn: Callable[[], Awaitable[T]], 
     clock = new_clock(owner.dispatcher)
     now = clock.now
     restarted_at: deque[float] = deque(maxlen=restart.limit or 0)
-    delay = restart.delay
+    delay, runs = restart.delay, JobSet()
     while True:
         began_at, run = now(), None
         try:
-            run = _start_run(owner, name, fn, is_service=True)
-            with _following(run):
-                return await run
+            run = _start_run(owner, name, fn, runs, is_service=True)
+            return await run
         except (Exception, asyncio.CancelledError) as error:
             while restarted_at and now() - restarted_at[0] > restart.window:
                 restarted_at.popleft()
@@ -108,7 +104,7 @@ async def _keep_beat(
     jitter: float,
     clock: LoopClock | VirtualClock,
 ) -> None:
-    beat, lateness = 0, 0.0
+    beat, lateness, runs = 0, 0.0, JobSet()
     keeper: Any = asyncio.current_task()
     while not keeper.cancelling():  # a run may swallow the cancellation
         # At least the next, since a loop's timers may fire a little early.
@@ -117,9 +113,8 @@ async def _keep_beat(
         await clock.sleep(beat * seconds + lateness - clock.now())
         try:
             # A grace waits for a run that began before it.
-            run = _start_run(owner, name, fn, is_service=_is_closing(owner))
-            with _following(run):
-                await run
+            run = _start_run(owner, name, fn, runs, is_service=_is_closing(owner))
+            await run
         except (Exception, asyncio.CancelledError) as error:
             if _ends_the_job(owner, run, error):
                 raise
@@ -146,7 +141,9 @@ def call_async(fn: Callable[[], Awaitable[T]]) -> Coroutine[Any, Any, T]:
     return coro  # type: ignore[no-any-return]
 
 
-def _start_run(owner: Owner, name: str, fn: Callable[[], Awaitable[T]], is_service: bool) -> Job[T]:
+def _start_run(
+    owner: Owner, name: str, fn: Callable[[], Awaitable[T]], runs: JobSet, is_service: bool
+) -> Job[T]:
     """In a job of its own. `wrap` then sees its failure, and nothing that it leaves reaches the next run.
 
     Before Python 3.13, a TaskGroup that fails leaves its task looking cancelled.
@@ -154,16 +151,9 @@ def _start_run(owner: Owner, name: str, fn: Callable[[], Awaitable[T]], is_servi
 
     job = start(owner, call_async(fn), None, name)
     set_is_service(job, is_service)
+    runs.add(job)
+    runs.follow(job, users_job())  # so that it keeps the priority of the calling job
     return job
-
-
-def _following(run: Job[Any]) -> AbstractContextManager[None]:
-    """Keep the run at the priority of the calling job."""
-
-    def set_level(level: int) -> None:
-        run.priority = PRIORITY_OF_LEVEL[level]
-
-    return following_caller(None, set_level)
 
 
 def _is_closing(owner: Owner) -> bool:
@@ -209,7 +199,7 @@ class Drain:
         """As an ordinary job, which a grace therefore waits for."""
         if not (self._service.done() or self._owner.refuses_jobs() or self._is_under_way()):
             name, priority = f"drain {self._service.get_name()}", self._service.priority
-            self._job = self._context.run(_spawn.start, self._owner, call_async(self._fn), priority, name)
+            self._job = self._context.run(start, self._owner, call_async(self._fn), priority, name)
 
     async def finish(self, grace: Grace) -> None:
         """Once the other work has ended."""

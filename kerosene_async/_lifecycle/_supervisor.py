@@ -22,8 +22,7 @@ from .._jobs._wait_graph import end_halted_waits
 from .._threads._reply import LoopWaker
 from ._ctx import Ctx
 from ._entering_task import log_lost_exit
-from ._facilities import Facilities
-from ._holdings import Holdings
+from ._holdings import Facilities, Holdings
 from ._plan import Entry, StandIns, find
 from ._runner import ModuleRunner
 

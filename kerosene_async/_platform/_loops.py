@@ -1,7 +1,8 @@
-"""The event loop that suits this system, and the timers that it and the GIL wait on."""
+"""The event loop that suits this system, and the timers and descriptors that it and the GIL wait on."""
 
 import asyncio
 import contextlib
+import select
 import sys
 
 # Windows counts waits in whole milliseconds. Below one, a thread that wants the GIL would spin.
@@ -32,3 +33,15 @@ def fine_timer() -> contextlib.AbstractContextManager[object]:
 
         return _timer.fine_timer()
     return contextlib.nullcontext()
+
+
+SELECT_TAKES_ONLY_SOCKETS = sys.platform == "win32"
+
+
+def is_readable(descriptor: int) -> bool:
+    """It does not wait, and unlike select() it takes a descriptor of any size. Always False on Windows."""
+    if sys.platform == "win32":
+        return False
+    poll = select.poll()
+    poll.register(descriptor, select.POLLIN)
+    return bool(poll.poll(0))

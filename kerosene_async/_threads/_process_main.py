@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _checks
 from .._platform import _children
-from .._platform._output import dropping_dead_output
+from .._platform._stops import dropping_dead_output
 from ._calls import Batch, outcome_of
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from typing import Any
 
 from .. import _checks, _time
 from .._assembly import Assembly
-from .._frames._gc_callbacks import GcCallbacks, calls
+from .._frames._collector import GcCallbacks, calls
 from .._jobs import _spawn
 from .._jobs._dispatcher import Dispatcher
 from .._jobs._instruments import Instrument

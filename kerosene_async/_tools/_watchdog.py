@@ -1,23 +1,28 @@
-"""The watchdog: says what holds the main thread, starves a priority or keeps a frame from ending."""
+"""The watchdog: says what holds the main thread, starves a priority, or slows or stalls a frame."""
 
 from __future__ import annotations
 
 import asyncio
 import collections
+import contextlib
 import itertools
 import linecache
 import math
 import sys
 import threading
 import traceback
-from types import FrameType
+from collections import deque
+from collections.abc import Callable, Iterator
+from types import FrameType, TracebackType
 from typing import Any
 
-from .. import _time
+from .. import _checks, _time
 from .._assembly import Assembly
 from .._errors import log
-from .._frames._collector import Collector
-from .._jobs import _stacks
+from .._frames._collector import Collector, last_request
+from .._frames._drivers import TickDriver
+from .._frames._stats import BLOCKED, COLLECTOR, SlowFrame
+from .._jobs import _spawn, _stacks
 from .._jobs._dispatcher import Dispatcher
 from .._jobs._instruments import Instrument
 from .._jobs._job import Job, owner_of, state_of
@@ -27,9 +32,157 @@ from .._jobs._stats import job_info, live_jobs, scheduler_stats
 from .._platform import CPU_CLOCK_STEP
 from .._platform._browser import timers_are_prompt_since
 from .._threads._workers import default_workers
-from ._engine_checks import MOST_NAMED, EngineChecks, NoEngineChecks, describe
-from ._slow_reports import SlowFrameReporter
 from ._text import counted, duration, one_line, place
+from ._views import slow_frame
+
+MOST_NAMED = 5  # jobs in one report
+
+
+class NoEngineChecks:
+    """The answers for a Scheduler on its own. Any thread may ask; `check_frame` is for the loop's."""
+
+    def is_running(self) -> bool:
+        """False while modules start or stop."""
+        return True
+
+    def expects_long_step(self, job: Job[Any] | None) -> bool:
+        return False
+
+    def has_had_frames(self) -> bool:
+        return False
+
+    def collector_seconds(self) -> float:
+        return 0.0
+
+    def loop_runs_since(self) -> float:
+        """When the loop's last rest between two ticks ended; infinity while it rests."""
+        return -math.inf
+
+    def check_frame(self, patience: int) -> None:
+        """Call it on each beat. It reports a frame, or a start, that has waited for `patience` beats."""
+
+
+class EngineChecks(NoEngineChecks):
+    def __init__(self, assembly: Assembly, admit: Callable[..., str | None]) -> None:
+        self._assembly = assembly
+        self._frames = assembly.frames
+        self._admit = admit
+        self._index = -1  # of the frame at the last beat
+        self._beats = 0  # that this frame has lasted
+        self._beats_at_start = 0  # in a row, in which a start kept waits in game time from their frames
+
+    def is_running(self) -> bool:
+        return self._assembly.running
+
+    def expects_long_step(self, job: Job[Any] | None) -> bool:
+        frames = self._frames
+        preparing = (
+            frames.index == 0
+            and frames.began_at is None
+            and job is not None
+            and owner_of(job).role is not Role.USER
+        )
+        # A hidden window's flip can block for a long time.
+        return not self.is_running() or preparing or frames.is_presenting
+
+    def has_had_frames(self) -> bool:
+        return self._frames.index > 0
+
+    def collector_seconds(self) -> float:
+        return self._frames.collector_seconds()
+
+    def loop_runs_since(self) -> float:
+        driver = self._assembly.driver
+        return driver.loop_runs_since if isinstance(driver, TickDriver) else -math.inf
+
+    def check_frame(self, patience: int) -> None:
+        self._check_start(patience)
+        frames = self._frames
+        began_at = frames.began_at
+        self._beats = self._beats + 1 if began_at is not None and frames.index == self._index else 0
+        self._index = frames.index
+        if began_at is None or self._beats < patience:
+            return
+        if (note := self._admit("frame", new=self._beats == patience)) is not None:
+            awaited = list(frames.jobs.awaited())
+            log.warning(
+                "frame %d has waited %s for %s%s:\n%s"
+                "Spawn work that outlasts a frame with ctx.spawn(), and do not await it in a frame.",
+                frames.index,
+                duration(_time.now() - began_at),
+                counted(len(awaited), "job"),
+                note,
+                "".join(f"  {_whereabouts(job)}\n" for job in awaited[:MOST_NAMED]),
+            )
+
+    def _check_start(self, patience: int) -> None:
+        job, assembly = self._frames.late_watch.starting, self._assembly
+        waiting = job is not None and bool(self._frames.waits)
+        is_idle = waiting and assembly.dispatcher.policy.is_idle() and not assembly.pools.have_calls()
+        beats = self._beats_at_start = self._beats_at_start + 1 if is_idle else 0
+        if job is None or beats < patience:
+            return
+        if (note := self._admit("start", new=beats == patience)) is not None:
+            log.warning(
+                "no frame can run until a module has started%s:\n  %s\n"
+                "If that awaits work which waits in game time, spawn the work and do not await it there.",
+                note,
+                _whereabouts(job),
+            )
+
+
+def describe(job: Job[Any]) -> str:
+    module = owner_of(job).account.module
+    kind = "task" if owner_of(job).role is Role.TASK else "job"
+    return f"{kind} {job.get_name()!r}" + ("" if module is None else f" of module {module!r}")
+
+
+def _whereabouts(job: Job[Any]) -> str:
+    info = job_info(job)
+    return f"{describe(job)}, {info.state}" + (f" at {place(info.where)}" if info.where else "")
+
+
+# A cause persists when it slows this many frames out of that many.
+_OFTEN, _OUT_OF = 30, 90
+
+
+class SlowFrameReporter(Instrument):
+    """Logs a frame that is slower than `limit`, and once for each cause that persists."""
+
+    def __init__(
+        self,
+        limit: float,
+        admit: Callable[[object], str | None],
+        last_suspension: Callable[[], tuple[float, float]],
+    ) -> None:
+        self.limit = limit
+        self._admit = admit
+        self._last_suspension = last_suspension
+        self._held_at = -math.inf
+        self._indexes: dict[str, deque[int]] = {}  # by cause
+        self._reported: set[str] = set()
+
+    def note_hold(self) -> None:
+        """The watchdog has seen what holds the main thread, which says more than this could. Any thread."""
+        self._held_at = _time.now()
+
+    def slow_frame(self, slow: SlowFrame) -> None:
+        excused_at = last_request.ended_at if slow.cause == COLLECTOR else self._held_at
+        if slow.cause == BLOCKED or _time.now() - excused_at < slow.seconds + self.limit:
+            return  # a blocking call is caught in the act
+        resumed_at, suspended_for = self._last_suspension()
+        # A suspension is nobody's fault, if it fell in this frame and the rest is within the limit.
+        if _time.now() - resumed_at < slow.seconds and slow.seconds - suspended_for < self.limit:
+            return
+        indexes = self._indexes.setdefault(slow.cause, deque(maxlen=_OFTEN))
+        indexes.append(slow.index)
+        if len(indexes) == _OFTEN and slow.index - indexes[0] < _OUT_OF and slow.cause not in self._reported:
+            if (note := self._admit(("often slow", slow.cause))) is not None:
+                self._reported.add(slow.cause)
+                log.warning("frames are often slow%s. The last, %s. %s", note, slow_frame(slow), slow.advice)
+        elif slow.seconds >= self.limit and (note := self._admit(("slow", slow.cause))) is not None:
+            log.warning("frame %d was slow%s, %s. %s", slow.index, note, slow_frame(slow), slow.advice)
+
 
 DEFAULT_LIMIT = 0.1
 
@@ -327,3 +480,93 @@ def _format(frame: FrameType, line: int) -> str:
     source = linecache.getline(code.co_filename, line or 0).strip()
     heading = f"  {place(f'{code.co_filename}:{line}')} in {one_line(code.co_qualname)}\n"
     return heading + (f"    {one_line(source)}\n" if source else "")
+
+
+_LONGEST_JOIN = 1.0  # the thread may be stuck in a log handler
+_BRIEF_JOIN = 0.002  # enough for a thread that has only to wake
+
+
+def _add_limit(dispatcher: Dispatcher, limit: float) -> Watchdog:
+    """Start the dispatcher's watchdog, or share the one that it has."""
+    dog: Watchdog | None = dispatcher.locals.get(Watchdog)
+    if dog is None:
+        dog = Watchdog(dispatcher, limit, _rate_limit_for(dispatcher.loop))
+        dog.start()
+        dispatcher.locals[Watchdog] = dog
+    else:
+        dog.set_limits([*dog.limits, limit])
+    return dog
+
+
+def _remove_limit(dog: Watchdog, limit: float) -> bool:
+    """Return whether that was the last, so that the watchdog has stopped."""
+    limits = dog.limits.copy()
+    limits.remove(limit)
+    if limits:
+        dog.set_limits(limits)
+    else:
+        del dog.dispatcher.locals[Watchdog]
+        dog.stop()
+    return not limits
+
+
+def _rate_limit_for(loop: asyncio.AbstractEventLoop) -> RateLimit:
+    """The watchdogs of two schedulers on one loop see the same holds, so they share it."""
+    for other in _spawn.open_here.dispatchers:
+        if other.loop is loop and (dog := other.locals.get(Watchdog)) is not None:
+            return dog.reports  # type: ignore[no-any-return]
+    return RateLimit()
+
+
+@contextlib.contextmanager
+def watching(dispatcher: Dispatcher, limit: float) -> Iterator[None]:
+    """For run(), which may block while the thread ends."""
+    dog = _add_limit(dispatcher, limit)
+    try:
+        yield
+    finally:
+        if _remove_limit(dog, limit):
+            dog.join(_LONGEST_JOIN)
+
+
+class _Watching:
+    name = "watchdog"  # as a module
+
+    def __init__(self, limit: float) -> None:
+        self._limit = limit
+        self._dog: Watchdog | None = None
+
+    async def __aenter__(self) -> None:
+        owner = _spawn.current_owner()
+        if owner is None:
+            raise _spawn.no_scheduler("watchdog()")
+        if self._dog is not None:
+            raise RuntimeError("this watchdog is already watching: call watchdog() again for another")
+        self._dog = _add_limit(owner.dispatcher, self._limit)
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        dog, self._dog = self._dog, None
+        assert dog is not None
+        if not _remove_limit(dog, self._limit):
+            return
+        if isinstance(error, GeneratorExit):  # it may not suspend
+            dog.join(_BRIEF_JOIN)
+            return
+        dog.check_beat()  # the block may have ended with a hold, and no beat will follow
+        give_up_at = _time.now() + _LONGEST_JOIN
+        has_ended = dog.join(_BRIEF_JOIN)
+        while not has_ended and _time.now() < give_up_at:
+            await asyncio.sleep(0.001)
+            has_ended = dog.join(0)
+
+
+def watchdog(limit: float = DEFAULT_LIMIT) -> contextlib.AbstractAsyncContextManager[None, None]:
+    """Inside `async with`, log what holds the loop for `limit` seconds, starves a priority or slows a frame.
+
+    Use it on the thread of an open Scheduler or Engine, or list it as a module. If that has a watchdog
+    already, as under run(), the two act as one with the shorter limit. Leaving may suspend until the
+    watchdog's thread has ended, for a second at most. If that is cancelled, the thread still ends.
+    """
+    return _Watching(_checks.number("the watchdog's limit", limit))

@@ -6,7 +6,8 @@ Any thread may call these functions. None of them suspends, and stopping an engi
 import dataclasses as _dataclasses
 import warnings as _warnings
 
-from kerosene_async.memory import _resident, _tags
+from kerosene_async._platform import _memory
+from kerosene_async.memory import _tags
 
 __all__ = ["Snapshot", "disable", "enable", "reset_peak", "snapshot"]
 
@@ -66,7 +67,7 @@ def snapshot() -> Snapshot:
     if _tags.why_off() is None:
         return _read(enabled=True)
     held = _at_disable  # read once: another thread's disable() may replace it
-    return _dataclasses.replace(held, tags=dict(held.tags), resident=_resident.resident())
+    return _dataclasses.replace(held, tags=dict(held.tags), resident=_memory.resident())
 
 
 def _read(*, enabled: bool) -> Snapshot:
@@ -76,4 +77,4 @@ def _read(*, enabled: bool) -> Snapshot:
     for tag, size in by_tag.items():
         tags[names.get(tag, "misc")] += size
     largest_first = dict(sorted(tags.items(), key=lambda item: -item[1]))
-    return Snapshot(live, peak, allocations, frees, largest_first, enabled, _resident.resident())
+    return Snapshot(live, peak, allocations, frees, largest_first, enabled, _memory.resident())

@@ -11,7 +11,7 @@ import pytest
 import kerosene_async as ka
 from kerosene_async import _time
 from kerosene_async._frames import _loop_private
-from kerosene_async._frames._host_loop import NAP
+from kerosene_async._frames._background import NAP
 from kerosene_async._jobs._loop_clock import coarse_step
 from tests.coarse import TICK, System
 from tests.frames.display import Display

@@ -15,7 +15,7 @@ import pytest
 
 import kerosene_async as ka
 from kerosene_async._frames import _background, _loop_private
-from kerosene_async._frames._host_loop import HostLoop, host_loop
+from kerosene_async._frames._background import HostLoop, host_loop
 from tests.frames.support import PERIOD, frames_done, hooks, recorder, timed
 from tests.support import turns, until
 

@@ -6,7 +6,7 @@ import itertools
 import pytest
 
 import kerosene_async as ka
-from kerosene_async._frames._late import LateWatch
+from kerosene_async._frames._frames import LateWatch
 from tests.coarse import TICK, System
 from tests.frames.support import hooks
 from tests.lifecycle.support import Boom, context, forever, stubborn

@@ -4,12 +4,17 @@ from types import SimpleNamespace
 import pytest
 
 from kerosene_async import memory
-from kerosene_async.memory import _resident
+from kerosene_async._platform import _memory
 
 
 @pytest.fixture
 def no_proc(monkeypatch):
-    monkeypatch.setattr(_resident, "resident_bytes", lambda: None)
+    def missing(*args, **options):
+        raise FileNotFoundError
+
+    if sys.platform == "win32":
+        pytest.skip("Windows always tells")
+    monkeypatch.setattr(_memory, "open", missing, raising=False)
 
 
 @pytest.mark.skipif(sys.platform not in ("linux", "win32"), reason="other systems need psutil")
