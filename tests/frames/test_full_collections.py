@@ -336,6 +336,8 @@ def test_of_two_collectors_the_second_takes_over_and_the_last_leaves_no_trace():
         from kerosene_async._frames._collector import Collector
         from kerosene_async._jobs._instruments import Instruments
 
+        Clock.now = ka._time.now  # so that a collection takes time
+
         def holds_in_frames(collector):
             collector.frame_began()
             held = not gc.isenabled()
