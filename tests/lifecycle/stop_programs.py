@@ -1,0 +1,649 @@
+"""Runs a plan from `stop_plans.py` on a fake clock, and records what became of each piece of work."""
+
+import asyncio
+import contextlib
+import functools
+import itertools
+import logging
+import math
+import signal
+
+import anyio
+
+import kerosene_async as ka
+from tests.lifecycle.support import Boom, forever
+from tests.virtual import VirtualExecutor, raise_handled
+
+BUSY_STEP = 0.02  # the seconds for which a step of computing holds the loop
+FRAME = 1 / 30
+
+
+class Place:
+    """A module, a scene or a scope."""
+
+    def __init__(self, program, kind, parent=None):
+        self.kind, self.parent, self.name = kind, parent, program.new_name(kind)
+        self.ctx = self.backlog = self.consumer = self.assets = None
+        self.pools = {}
+        self.is_closed_by_program = False
+        self.has_lost_its_grace = False  # its program has closed it with none, or it has failed
+        self.made_at, self.started_at, self.stops = program.loop.time(), None, []
+        program.places.append(self)
+
+    def __repr__(self):
+        return self.name
+
+    def lineage(self):
+        return [self, *(self.parent.lineage() if self.parent else ())]
+
+    def close(self, has_grace=False):
+        if self.kind != "module":
+            self.is_closed_by_program = True
+            self.has_lost_its_grace |= not has_grace
+
+
+class Work:
+    """A job, task, hook, pool call or item of a backlog; or a block in one of those that can be cancelled."""
+
+    def __init__(self, program, kind, place, waiter=None, name=None):
+        self.kind, self.place, self.name = kind, place, name or program.new_name(kind)
+        self.waiter = waiter  # a cancellation of that work passes down to this
+        self.awaited = []  # the work that this was waiting for when an exception came
+        self.is_done = self.is_running = False
+        self.is_cancelled_by_program = bool  # a function, since a library may be the one that knows
+        self.is_expendable = False  # neither it nor what it awaits needs a report
+        self.has_own_reason = False  # it failed, was refused, or was in a wait that the stop ends
+        self.began_at = self.ended_at = self.task = self.frame = None
+
+    def __repr__(self):
+        return f"{self.name} in {self.place}"
+
+    def lineage(self):
+        return [self, *(self.waiter.lineage() if self.waiter else ())]
+
+    def cancel(self):
+        self.is_cancelled_by_program = lambda: True
+
+    def was_cancelled_by_program(self):
+        return any(each.is_cancelled_by_program() for each in self.lineage())
+
+    @contextlib.contextmanager
+    def awaiting(self, *others):
+        try:
+            yield
+        except BaseException:
+            self.awaited += others
+            raise
+
+    @contextlib.contextmanager
+    def excusing(self, errors):
+        try:
+            yield
+        except errors:
+            self.has_own_reason = True
+            raise
+
+
+def level(name):
+    return name and ka.Priority[name]
+
+
+class Steps:
+    """A method for each kind of step. Its first argument is the work that takes the step."""
+
+    def __init__(self, program):
+        self.program, self.loop = program, program.loop
+        self.locks, self.limit = {"ka": ka.Lock(), "asyncio": asyncio.Lock()}, ka.Limit(1)
+
+    async def follow(self, work, script):
+        for kind, *arguments in script:
+            self.program.count_step()
+            await getattr(self, kind)(work, *arguments)
+
+    async def perform(self, work, script, on_error=None):
+        """Be the whole of a job, task or hook."""
+        work.task, work.is_running, work.began_at = asyncio.current_task(), True, self.loop.time()
+        try:
+            await self.follow(work, script)
+            work.is_done = True
+        except Exception:
+            if on_error:
+                on_error()
+            raise
+        finally:
+            work.is_running, work.ended_at = False, self.loop.time()
+
+    def start_job(self, spawn, place, script, waiter=None, on_error=None, **options):
+        work = Work(self.program, "job", place, waiter)
+        work.task = spawn(self.perform(work, script, on_error), name=work.name, **options)
+        return self.program.hand_over(work)
+
+    def start_task(self, create_task, waiter, script, on_error=None):
+        work = Work(self.program, "task", waiter.place, waiter)
+        work.task = create_task(self.perform(work, script, on_error), name=work.name)
+        return self.program.hand_over(work)
+
+    def start(self, kind, waiter, script):
+        if kind == "job":
+            return self.start_job(ka.spawn, waiter.place, script, waiter)
+        return self.start_task(asyncio.create_task, waiter, script)
+
+    def block_in(self, work):
+        return Work(self.program, "block", work.place, work)
+
+    def target(self, work, where):
+        """Another module may have stopped, or have yet to start. Its refusal is the caller's own affair."""
+        modules = [each for each in self.program.modules if each.ctx]
+        place = modules[self.program.steps_taken % len(modules)] if where == "other module" else work.place
+        is_later = place.lineage()[-1].made_at > work.place.lineage()[-1].made_at
+        return place, work.excusing(ka.ClosedError if is_later else ())
+
+    # Handing work over
+
+    async def spawn(self, work, where, priority, is_limited, cancel_after, script):
+        place, refusals = self.target(work, where)
+        options = {"priority": level(priority), "limit": self.limit if is_limited else None}
+        spawn = ka.spawn if where == "ka" else place.ctx.spawn
+        if where == "frame" and work.frame:
+            spawn, options, refusals = work.frame.spawn, {"priority": level(priority)}, work.excusing(ka.ClosedError)
+        elif where == "scheduler":  # which closes before any module stops
+            spawn, refusals = self.program.engine.scheduler.spawn, work.excusing(ka.ClosedError)
+            place = self.program.modules[0]
+        with refusals:
+            child = self.start_job(spawn, place, script, **options)
+        if cancel_after is not None:
+            self.loop.call_later(cancel_after, lambda: (child.cancel(), child.task.cancel()))
+
+    async def service(self, work, kind, priority, script):
+        place, name, runs = work.place, self.program.new_name("service"), itertools.count()
+
+        async def run():
+            each = self.program.hand_over(Work(self.program, "job", place, name=name))
+            each.is_expendable = kind != "periodic" or self.program.is_closing(place)
+            await self.perform(each, script if next(runs) < 3 else [], place.close if kind == "plain" else None)
+
+        if kind == "periodic":
+            place.ctx.periodic(name, run, 0.15, priority=level(priority))
+        elif kind == "restart":
+            place.ctx.service(name, run, priority=level(priority), restart=ka.Restart())
+        else:
+            job = place.ctx.service(name, run(), priority=level(priority))
+            job.add_done_callback(lambda _: job.cancelled() and not self.program.is_closing(place) and place.close())
+
+    async def enqueue(self, work, where, count, seconds):
+        place, refusals = self.target(work, where)
+
+        async def consume():
+            while True:
+                item = await place.backlog.get()
+                await asyncio.sleep(item.seconds)
+                item.is_done = True
+                place.backlog.task_done()
+
+        if self.program.grace == 0 and place.kind == "module":
+            return  # such a drain is refused
+        if place.consumer is None or place.consumer.done() or place.consumer.cancelling():
+            name, backlog = self.program.new_name("consumer"), asyncio.Queue()
+            with refusals:
+                place.consumer = place.ctx.service(name, consume(), drain=backlog.join)
+            place.backlog = backlog
+        for _ in range(count):
+            item = self.program.hand_over(Work(self.program, "item", place, name=place.consumer.get_name()))
+            item.seconds = seconds
+            place.backlog.put_nowait(item)
+
+    def pool_for(self, work, which):
+        """The pool, and whether its calls run beside the loop."""
+        place, refusals = self.target(work, which)
+        is_slow = which != "own"
+        if is_slow not in place.pools:
+            with refusals:
+                executor = VirtualExecutor() if is_slow else None
+                place.pools[is_slow] = place.ctx.pool(self.program.new_name("pool"), 1, executor=executor)
+        return place.pools[is_slow], is_slow
+
+    def new_call(self, work, pool_name, is_slow, seconds):
+        call = Work(self.program, "call", work.place, name=pool_name)
+        seconds = seconds if is_slow else min(seconds, BUSY_STEP)
+        self.program.allow_for_call(seconds)
+
+        def run(seconds):
+            self.loop.advance(seconds)
+            call.is_done = True
+
+        return call, run, seconds
+
+    async def submit(self, work, which, priority, seconds):
+        pool, is_slow = self.pool_for(work, which)
+        call, *function = self.new_call(work, pool.name, is_slow, seconds)
+        with work.excusing(ka.ClosedError if which == "other module" else ()):
+            pool.submit(*function, priority=level(priority))
+        self.program.hand_over(call)
+
+    async def scope(self, work, script, delay, how, successor):
+        place = Place(self.program, "scope", work.place)
+        place.ctx = work.place.ctx.scope(place.name)
+        self.start_job(place.ctx.spawn, place, script)
+        self.end_later(work, place, delay, how, successor)
+
+    async def scene(self, work, hooks, delay, how, successor):
+        place = Place(self.program, "scene", work.place)
+        # A scene can fail to start, and a stopping engine starts none.
+        with contextlib.suppress(ka.ModuleError), work.excusing((ka.ClosedError, asyncio.CancelledError)):
+            try:
+                await work.place.ctx.start(self.program.build(ka.Scene, place, hooks))
+            except asyncio.CancelledError:
+                if work.was_cancelled_by_program():
+                    place.close()
+                raise
+            self.end_later(work, place, delay, how, successor)
+
+    def end_later(self, work, place, delay, how, successor):
+        if how:
+            script = [("sleep", delay), ("close", how, successor, place)]
+            self.start_job(work.place.ctx.spawn, work.place, script)
+
+    async def close(self, work, how, successor, place=None):
+        place = place or work.place
+        if place.kind == "module":
+            return
+        if how == "replace":
+            scene = Place(self.program, "scene", place.parent)
+            with contextlib.suppress(ka.ClosedError):
+                scene.ctx = place.ctx.replace(self.program.build(ka.Scene, scene, successor))
+                place.close()
+            return
+        place.close(has_grace=how == "aclose with grace")
+        if how == "close":
+            place.ctx.close()
+        else:
+            with work.excusing((asyncio.CancelledError, ka.ClosedError)):
+                await place.ctx.aclose(0 if how == "aclose" else 0.3)
+
+    # Waiting
+
+    async def pause(self, work, how):
+        await (asyncio.sleep(0) if how == "turn" else ka.maybe_yield())
+
+    async def sleep(self, work, seconds):
+        await asyncio.sleep(seconds)
+
+    async def forever(self, work):
+        await forever()
+
+    async def spin(self, work):
+        self.program.spinners += 1
+        while True:
+            self.loop.advance(BUSY_STEP)
+            await ka.maybe_yield()
+
+    async def stubborn(self, work):
+        with contextlib.suppress(asyncio.CancelledError):
+            await forever()
+        self.program.note_delay(work)
+        with anyio.CancelScope(shield=True):
+            while True:
+                with contextlib.suppress(asyncio.CancelledError):
+                    await forever()
+
+    async def fail(self, work):
+        work.has_own_reason = True
+        raise Boom
+
+    async def halted(self, work, how):
+        """A wait that only a running engine can end. A hook or a frame's job gets RuntimeError from some."""
+        with work.excusing((asyncio.CancelledError, ka.ClosedError, RuntimeError)):
+            if how == "frame":
+                await ka.next_frame()
+            elif how == "sleep":
+                await ka.sleep(0.1)
+            elif how == "wait_closed":
+                await work.place.ctx.scope("never closed").wait_closed()
+            elif how == "wait_stopped":
+                await self.program.engine.wait_stopped()
+            elif how == "timeout":
+                async with ka.timeout(1000):
+                    await ka.sleep(100)
+            while how == "frames":
+                await ka.next_frame()
+
+    async def call(self, work, which, priority, seconds):
+        if which in ("streaming", "load"):
+            streaming = work.place.ctx.streaming
+            run = streaming.run if which == "streaming" else functools.partial(streaming.load, seconds)
+            await run(*self.new_call(work, "streaming", False, seconds)[1:], priority=level(priority))
+        else:
+            pool, is_slow = self.pool_for(work, which)
+            with work.excusing(ka.ClosedError if which == "other module" else ()):
+                await pool.run(*self.new_call(work, pool.name, is_slow, seconds)[1:], priority=level(priority))
+
+    # Blocks
+
+    async def clean_up(self, work, script, chores):
+        task = asyncio.current_task()
+        try:
+            await self.follow(work, script)
+        except asyncio.CancelledError:
+            cancels = task.cancelling()
+            self.program.note_delay(work)
+            with anyio.CancelScope(shield=True):
+                try:
+                    await self.follow(work, chores)
+                except asyncio.CancelledError:
+                    if 0 < cancels < task.cancelling() and not work.was_cancelled_by_program():
+                        self.program.cancelled_twice.append(work)
+                    raise
+            raise
+
+    async def absorb(self, work, script):
+        """Swallow one cancellation, and carry on."""
+        try:
+            await self.follow(work, script)
+        except asyncio.CancelledError:
+            self.program.note_delay(work)
+
+    async def group(self, work, library, children, body):
+        block = self.block_in(work)
+        group = {"ka": ka.JobGroup, "asyncio": asyncio.TaskGroup, "anyio": anyio.create_task_group}[library]()
+        members = []
+        with work.awaiting(block):
+            async with group:
+                try:
+                    for priority, script in children:
+                        if library == "ka":
+                            options = {"on_error": block.cancel, "priority": level(priority)}
+                            member = self.start_job(group.spawn, work.place, script, block, **options)
+                        elif library == "asyncio":
+                            member = self.start_task(group.create_task, block, script, block.cancel)
+                        else:
+                            block.is_cancelled_by_program = lambda: group.cancel_scope.cancel_called
+                            member = self.program.hand_over(Work(self.program, "task", work.place, block))
+                            group.start_soon(self.perform, member, script, name=member.name)
+                        block.awaited.append(member)
+                    await self.follow(block, body)
+                except BaseException as error:  # which makes the group cancel its members
+                    for member in block.awaited:
+                        member.is_expendable = True
+                    if isinstance(error, Exception):
+                        block.cancel()
+                    raise
+
+    async def gather(self, work, how, children):
+        block = self.block_in(work)
+        with work.awaiting(block):
+            if how in ("map", "race"):
+                await getattr(self, how)(block, [script for _, script in children])
+                return
+            members = block.awaited = []
+            try:
+                for kind, script in children:
+                    members.append(self.start(kind, block, script))
+                tasks = [member.task for member in members]
+                if how == "gather":
+                    await asyncio.gather(*tasks)
+                else:
+                    await asyncio.wait(tasks)
+            except Exception:  # the program leaves the other tasks to themselves
+                for member in members:
+                    member.is_expendable = member.kind == "task"
+                raise
+
+    def member_of(self, block):
+        member = self.program.hand_over(Work(self.program, "job", block.place, block))
+        block.awaited.append(member)
+        asyncio.current_task().set_name(member.name)
+        return member
+
+    async def map(self, block, scripts):
+        async def run(script):
+            await self.perform(self.member_of(block), script, block.cancel)
+
+        await ka.map(run, scripts)
+
+    async def race(self, block, scripts):
+        async def run(script):
+            try:
+                await self.perform(self.member_of(block), script)
+            finally:
+                block.cancel()
+
+        await ka.race(*map(run, scripts))
+
+    async def join(self, work, kind, is_shielded, script):
+        child = self.start(kind, work, script)
+        if is_shielded and kind == "job":
+            child.waiter = None
+        with work.awaiting(child):
+            await (asyncio.shield(child.task) if is_shielded else child.task)
+
+    async def lock(self, work, library, script):
+        async with self.locks[library]:
+            await self.follow(work, script)
+
+    async def timeout(self, work, library, seconds, script):
+        block = self.block_in(work)
+        with work.awaiting(block):
+            if library == "anyio":
+                with anyio.move_on_after(seconds) as scope:
+                    block.is_cancelled_by_program = lambda: scope.cancel_called
+                    await self.follow(block, script)
+                return
+            try:
+                async with asyncio.timeout(seconds) as timeout:
+                    block.is_cancelled_by_program = timeout.expired
+                    await self.follow(block, script)
+            except TimeoutError:
+                if not timeout.expired():
+                    raise
+
+    async def asset(self, work, key, priority, is_awaited, script):
+        place, program = work.place, self.program
+        place.assets = place.assets or place.ctx.assets(1000, limit=1)
+
+        def load():
+            program.loaded.append(value := object())
+            return value
+
+        async def load_slowly():
+            each = program.hand_over(Work(program, "job", place))
+            each.is_expendable = True  # it only fills a cache
+            await self.perform(each, script)
+            return load()
+
+        loader = load_slowly if script else load
+        handle = place.assets.request(key, loader, size=1, unload=program.unloaded.append, priority=level(priority))
+        if is_awaited:
+            with work.excusing(Exception):  # the load has failed, or was in a wait that the stop ends
+                await handle
+
+    async def pool_block(self, work, durations, script):
+        async with ka.Pool(self.program.new_name("pool"), 1, executor=VirtualExecutor()) as pool:
+            for seconds in durations:
+                call, *function = self.new_call(work, pool.name, True, seconds)
+                pool.submit(*function)
+                self.program.hand_over(call)
+            await self.follow(work, script)
+
+
+class Program:
+    def __init__(self, plan, label, loop):
+        self.plan, self.label, self.loop = plan, label, loop
+        options = plan["options"]
+        self.grace = 1 if options["grace"] is None else options["grace"]
+        self.ignoring, self.at_work = options["stop_timeout"] or 5, options["stop_timeout"] or 60
+        self.numbers = itertools.count()
+        self.places, self.work, self.reports, self.logged_errors = [], [], [], []
+        self.loaded, self.unloaded, self.cancelled_twice = [], [], []
+        self.delays = {}  # since when each clean-up or `stop` has been under way
+        self.seconds_of_calls = self.spinners = self.steps_taken = 0
+        self.asked_at = self.ended_at = self.outcome = self.main = None
+        self.wants_to_leave = asyncio.Event()
+        self.steps = Steps(self)
+        self.modules = [Place(self, "module") for _ in plan["modules"]]
+        bases = [ka.Module] * (len(self.modules) - 1) + [ka.Game if plan["has_game"] else ka.Module]
+        modules = list(map(self.build, bases, self.modules, plan["modules"]))
+        game = modules.pop() if plan["has_game"] else None
+        self.engine = ka.Engine(modules, game=game, workers=0, timer=self.loop.time, **options)
+
+    def new_name(self, kind):
+        return f"{kind}-{self.label}-{next(self.numbers)}"
+
+    def hand_over(self, work):
+        self.work.append(work)
+        return work
+
+    def is_closing(self, place):
+        return not self.engine.running or any(each.is_closed_by_program for each in place.lineage())
+
+    def build(self, base, place, scripts):
+        return SCRIPTED[base](self, place, scripts)
+
+    async def run_hook(self, place, hook, script, frame=None):
+        work = self.hand_over(Work(self, hook, place, name=f"{place.name}.{hook}"))
+        work.is_expendable, work.frame = hook in ("preload", "start"), frame
+        if hook == "stop":
+            place.stops.append(work)
+            self.note_delay(work)
+        await self.steps.perform(work, script, None if hook == "stop" else place.close)
+
+    def note_record(self, record):
+        """Only a warning or an error is a report. One that runs out of names counts the other jobs."""
+        text = record.getMessage()
+        if text.endswith("and others") or "and others." in text:
+            jobs = [work for work in self.work if work.kind != "item" and work.task and not work.task.done()]
+            text += f" ({', '.join(work.name for work in jobs)})"
+        if record.levelno >= logging.WARNING and not text.startswith("still waiting"):
+            self.reports.append(text)
+        if record.exc_info and self.ended_at is None:
+            self.logged_errors.append(record.exc_info[1])
+
+    def note_complaint(self, loop, context):
+        self.logged_errors.append(context.get("exception") or AssertionError(context["message"]))
+
+    # What may hold the stop up
+
+    def note_delay(self, work):
+        """The job, task or hook goes on after a cancellation."""
+        runner = next(each for each in work.lineage() if each.kind != "block")
+        self.delays.setdefault(runner, self.loop.now)
+
+    def allow_for_call(self, seconds):
+        self.seconds_of_calls += min(seconds, self.at_work + 2 * self.ignoring)
+
+    # Asking for the stop
+
+    def count_step(self):
+        self.steps_taken += 1
+        if self.steps_taken == self.plan["at_step"]:
+            self.ask()
+
+    def ask(self):
+        if self.asked_at is None:
+            self.asked_at = self.loop.now
+            self.ask_by(self.plan["way"])
+            if (delay := self.plan["again_after"]) is not None:
+                self.loop.call_later(delay, self.ask_again)
+
+    def ask_again(self):
+        """Not by Ctrl-C, since a second one ends the process."""
+        way = self.plan["way"]
+        if self.ended_at is None:
+            self.ask_by("SIGTERM" if way.startswith("SIG") else "cancel" if "cancel" in way else "stop")
+
+    def ask_by(self, way):
+        if way == "stop":
+            self.engine.stop()
+        elif way.startswith("SIG"):
+            raise_handled(signal.Signals[way])
+        elif way == "cancel":
+            self.main.cancel()
+        elif way == "cancel all tasks":
+            self.loop.call_soon(self.cancel_all_tasks)
+        else:
+            self.wants_to_leave.set()
+            self.loop.call_later(0.1, self.engine.stop)  # a start or a frame may be holding the host
+            if way == "exit":
+                with contextlib.suppress(ka.ClosedError):
+                    self.engine.scheduler.spawn(self.exit(), priority=ka.Priority.HIGH)
+
+    async def exit(self):
+        raise SystemExit
+
+    def cancel_all_tasks(self):
+        """As asyncio.run() does when it ends."""
+        for work in self.work:
+            if work.kind == "task" and not work.is_done:
+                work.cancel()
+        for task in asyncio.all_tasks():
+            task.cancel()
+
+    # The hosts
+
+    def run(self):
+        loop, host = self.loop, self.plan["host"]
+        loop.set_exception_handler(self.note_complaint)
+        loop.call_later(self.plan["at"], self.ask)
+        loop.limit = 5000
+        try:
+            if host == "run":
+                ka.run(self.engine, watchdog=None, manage_gc=False, loop_factory=lambda: loop)
+            elif host == "hosted":
+                self.tick_until_stopped()
+            else:
+                self.main = loop.create_task(self.embed())
+                loop.run_until_complete(self.main)
+        except (Exception, asyncio.CancelledError, SystemExit, KeyboardInterrupt) as error:
+            self.outcome = error
+        self.ended_at = loop.now
+
+    def tick_until_stopped(self):
+        way = self.plan["way"]
+        with self.engine.hosted() as host:
+            while host.tick():
+                self.loop.advance(FRAME)
+                if self.wants_to_leave.is_set() and way == "leave":
+                    return
+                if self.wants_to_leave.is_set() and way == "signal between ticks":
+                    raise_handled(signal.SIGINT if self.plan["has_game"] else signal.SIGTERM)
+
+    async def embed(self):
+        try:
+            async with self.engine as engine:
+                if self.plan["host"] == "stepped":
+                    self.stepper = asyncio.create_task(self.step_until_stopped(), name="stepper")
+                await (self.wants_to_leave.wait() if self.plan["way"] == "leave" else engine.wait_stopped())
+        except SystemExit as error:  # which would break out of the loop
+            self.outcome = error
+
+    async def step_until_stopped(self):
+        with contextlib.suppress(ka.ModuleError):
+            while self.engine.running:
+                await self.engine.step(dt=FRAME)
+                await asyncio.sleep(FRAME)
+
+
+class Scripted:
+    """The hooks of a module, a game or a scene."""
+
+    def __init__(self, program, place, scripts):
+        self.program, self.place, self.scripts, self.name = program, place, dict(scripts), place.name
+
+    async def preload(self, ctx):
+        self.place.ctx = ctx
+        await self.program.run_hook(self.place, "preload", self.scripts.get("preload", []))
+
+    async def start(self, ctx):
+        await self.program.run_hook(self.place, "start", self.scripts.get("start", []))
+        self.place.started_at = self.program.loop.time()
+
+    async def update(self, frame):
+        if self.place is self.program.modules[0] and self.program.plan["options"]["fps"] == math.inf:
+            self.program.loop.advance(BUSY_STEP)
+        if script := self.scripts.pop("update", None):
+            await self.program.run_hook(self.place, "update", script, frame)
+
+    async def stop(self, ctx):
+        await self.program.run_hook(self.place, "stop", self.scripts.get("stop", []))
+
+
+SCRIPTED = {base: type(base.__name__, (Scripted, base), {}) for base in (ka.Module, ka.Game, ka.Scene)}

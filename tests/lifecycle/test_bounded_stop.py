@@ -1,0 +1,182 @@
+"""Every stop ends within a bound, and each piece of work that was handed over is done or reported.
+
+A seed fixes a program, and when and how its stop is asked for. Time is the fake clock's.
+
+KEROSENE_WAIT_SEEDS=100000        runs that many seeds
+KEROSENE_WAIT_FIRST_SEED=10000    begins there, to split a long run or to repeat one seed
+"""
+
+import asyncio
+import contextlib
+import ctypes
+import itertools
+import logging
+import math
+import os
+import pprint
+import re
+import threading
+from unittest import mock
+
+import pytest
+
+import kerosene_async as ka
+from tests.lifecycle.stop_plans import plan_for
+from tests.lifecycle.stop_programs import BUSY_STEP, Program
+from tests.lifecycle.support import Boom
+from tests.virtual import VirtualLoop, default_signals
+
+FIRST = int(os.environ.get("KEROSENE_WAIT_FIRST_SEED", "0"))
+END = FIRST + int(os.environ.get("KEROSENE_WAIT_SEEDS", "300"))
+BATCH = 100
+
+NAME = re.compile(r"[a-z]+-\d+-\d+(?:\.[a-z]+)?")
+
+
+def bound(program):
+    """Two graces, and the time that the program's own code took, as far as a stop must allow that."""
+    seconds = 0.5 + 2 * program.grace + program.seconds_of_calls  # half a second for a frame that stalls
+    for work, since in program.delays.items():
+        # A task can hold up the job that awaits it, and then the closing of the loop.
+        most = {"stop": program.at_work, "task": 2 * program.ignoring}.get(work.kind, program.ignoring)
+        seconds += min(max((work.ended_at or math.inf) - max(since, program.asked_at), 0), most)
+    return seconds + program.spinners * len(program.places) * 20 * BUSY_STEP
+
+
+def check_time(program):
+    if program.asked_at is not None:  # or else a fatal error came first
+        assert program.ended_at - program.asked_at <= bound(program)
+
+
+def check_work(program):
+    has_failed = isinstance(program.engine.error, ka.ModuleError)
+    named = set(NAME.findall(" ".join(program.reports)))
+    has_no_grace = not program.grace or (program.engine.error and not program.modules[-1].started_at)
+
+    def is_reported(work):
+        return work.name in named or (has_failed and work.kind in ("stop", "call"))
+
+    def may_be_cancelled(work):
+        is_closed = any(place.has_lost_its_grace for place in work.place.lineage())
+        return has_no_grace or is_closed or work.is_expendable or work.is_cancelled_by_program()
+
+    def is_accounted_for(work):
+        return (
+            any(is_reported(each) or may_be_cancelled(each) for each in work.lineage())
+            or work.has_own_reason
+            or any(is_accounted_for(each) for each in work.awaited if not each.is_done)
+        )
+
+    for work in program.work:
+        if not work.is_done:
+            is_owed = work.kind in ("stop", "call")  # whatever the grace
+            assert is_reported(work) if is_owed else is_accounted_for(work), f"{work} was lost in silence"
+
+
+def check_stop_hooks(program):
+    for place in program.places:
+        assert len(place.stops) == bool(place.started_at), f"{place} stopped {len(place.stops)} times"
+    started = [place for place in program.places if place.started_at]
+    for earlier, later in itertools.permutations(started, 2):
+        if must_stop_first(later, earlier):
+            (first,), (second,) = later.stops, earlier.stops
+            assert (first.ended_at or first.began_at) < second.began_at, f"{earlier} stopped before {later}"
+
+
+def must_stop_first(place, other):
+    if other in place.lineage():
+        return True
+    if other.kind == "module":
+        return other.made_at < place.lineage()[-1].made_at
+    is_closed = any(each.is_closed_by_program for each in other.lineage())
+    return other.parent is place.parent and other.started_at < place.made_at and not is_closed
+
+
+def check_clean_ups(program):
+    assert not program.cancelled_twice, f"{program.cancelled_twice[0]} was cancelled twice"
+
+
+def check_nothing_is_left(program):
+    left_behind = set(NAME.findall(" ".join(text for text in program.reports if "left behind" in text)))
+    assert program.engine.scheduler.jobs() == []
+    for work in program.work:
+        if work.kind == "job" and work.is_running:
+            assert work.name in left_behind, f"{work} still runs"
+    # As in asyncio, a program's own tasks outlive the engine, unless that owns the loop.
+    may_stay = left_behind if program.loop.is_closed() else {"stepper", *(each.name for each in program.work)}
+    assert not {task.get_name() for task in asyncio.all_tasks(program.loop)} - may_stay
+    assert sorted(map(id, program.unloaded)) == sorted(map(id, program.loaded))
+
+
+def check_errors(program):
+    """A stop that fails for a reason of its own would pass for a report."""
+    errors = [program.outcome, *program.logged_errors]
+    for error in errors:
+        if isinstance(error, BaseExceptionGroup):
+            errors += error.exceptions
+        elif isinstance(error, ka.ModuleError):
+            errors.append(error.__cause__)
+        elif type(error) is RuntimeError:
+            assert re.search("cannot await|cannot return|waits for a", str(error)), repr(error)
+        else:
+            exits = SystemExit | KeyboardInterrupt | asyncio.CancelledError
+            assert isinstance(error, Boom | ka.ClosedError | TimeoutError | exits | None), repr(error)
+    assert program.engine.error is None or program.outcome is not None
+
+
+CHECKS = (check_time, check_work, check_stop_hooks, check_clean_ups, check_nothing_is_left, check_errors)
+
+
+class Bench:
+    """Gives each program the package's clock, loop and log."""
+
+    def __init__(self, monkeypatch):
+        self.loop, self.program, self.kept = None, None, []
+        monkeypatch.setattr("kerosene_async._time.now", lambda: self.loop.time())
+        monkeypatch.setattr("kerosene_async._time.nap", lambda seconds: self.loop.advance(seconds))
+        monkeypatch.setattr("kerosene_async._loop.fast_loop", lambda: self.loop)
+        monkeypatch.setattr(logging.getLogger("kerosene_async"), "filters", [self.note])
+        # What is left behind is kept for ever on purpose, and a long run could not afford that.
+        monkeypatch.setattr(ctypes.pythonapi, "Py_IncRef", lambda held: self.kept.append(held.value))
+
+    def note(self, record):
+        self.program.note_record(record)
+
+    def play(self, plan, label, checks=CHECKS):
+        self.loop = VirtualLoop()
+        self.program = program = Program(plan, label, self.loop)
+        try:
+            program.run()
+            for check in checks:
+                check(program)
+        except BaseException as error:
+            shown = pprint.pformat(plan, width=110, sort_dicts=False)
+            error.add_note("\n".join([f"seed {label}: {program.outcome!r}", *program.reports, shown]))
+            raise
+        finally:
+            self.dispose(program.loop)
+
+    def dispose(self, loop):
+        """End the coroutines that are still suspended, so that the collector finds none to finalise."""
+        tasks = asyncio.all_tasks(loop)
+        loop.close()
+        for each in [*self.kept, *tasks]:
+            coro = each.get_coro() if isinstance(each, asyncio.Task) else each
+            while coro.cr_frame is not None:
+                with contextlib.suppress(BaseException):
+                    coro.throw(Boom)
+        self.kept.clear()
+
+
+@pytest.fixture
+def bench(monkeypatch):
+    with default_signals():
+        yield Bench(monkeypatch)
+
+
+@pytest.mark.parametrize("first", range(FIRST, END, BATCH))
+def test_every_stop_ends_within_a_bound_with_its_work_done_or_reported(first, bench):
+    threads = threading.enumerate()
+    for seed in range(first, min(first + BATCH, END)):
+        bench.play(plan_for(seed), seed)
+        assert threading.enumerate() == threads, f"seed {seed}"

@@ -1,0 +1,71 @@
+"""An event loop on a fake clock, and signals that a test can raise in its own process."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import math
+import signal
+
+SIGNALS = [signal.SIGINT, signal.SIGTERM, *([signal.SIGHUP] if hasattr(signal, "SIGHUP") else [])]
+
+
+class Hang(BaseException):
+    """A VirtualLoop has nothing left to wait for, or has passed its `limit`."""
+
+
+class VirtualLoop(asyncio.BaseEventLoop):
+    """It has no I/O, and its time jumps when it is idle. Turns and readings take time, so a spin ends too."""
+
+    def __init__(self):
+        super().__init__()
+        self.now, self.limit = 0.0, math.inf
+        self._selector = self
+
+    def time(self):
+        self.now += 1e-6
+        return self.now
+
+    def advance(self, seconds):
+        self.now += seconds
+
+    def select(self, timeout):
+        if timeout is None or self.now > self.limit:
+            raise Hang(f"at {self.now:g} s")
+        self.now += max(timeout, 5e-5)
+
+    def _process_events(self, events):
+        pass
+
+    def _write_to_self(self):
+        pass
+
+
+class VirtualExecutor(concurrent.futures.Executor):
+    """A call takes as many seconds as its first argument says, without holding the loop."""
+
+    def submit(self, fn, seconds, /):
+        future = concurrent.futures.Future()
+        future.set_running_or_notify_cancel()
+        asyncio.get_running_loop().call_later(seconds, lambda: future.set_result(fn(0)))
+        return future
+
+
+@contextlib.contextmanager
+def default_signals():
+    """The product handles only signals that have their default action, and a shell may have changed that."""
+    usual = {number: signal.signal(number, _default_for(number)) for number in SIGNALS}
+    try:
+        yield
+    finally:
+        for number, handler in usual.items():
+            signal.signal(number, handler)
+
+
+def raise_handled(number):
+    """Raise a signal, but never one that would end the tests."""
+    assert signal.getsignal(number) is not _default_for(number), f"nothing handles {number!r}"
+    signal.raise_signal(number)
+
+
+def _default_for(number):
+    return signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL
