@@ -19,6 +19,7 @@ class VirtualLoop(asyncio.BaseEventLoop):
     def __init__(self):
         super().__init__()
         self.now, self.limit = 0.0, math.inf
+        self.longest_turn = self._busy_turns = 0
         self._selector = self
 
     def time(self):
@@ -31,7 +32,11 @@ class VirtualLoop(asyncio.BaseEventLoop):
     def select(self, timeout):
         if timeout is None or self.now > self.limit:
             raise Hang(f"at {self.now:g} s")
-        self.now += max(timeout, 5e-5)
+        # The longer it is kept busy, the longer a turn takes. So a spin of a minute needs few turns.
+        self._busy_turns = 0 if timeout else self._busy_turns + 1
+        turn = min(5e-5 * max(1, self._busy_turns / 50) ** 4, 0.05)
+        self.longest_turn = max(self.longest_turn, turn)
+        self.now += max(timeout, turn)
 
     def _process_events(self, events):
         pass

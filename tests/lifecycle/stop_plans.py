@@ -128,7 +128,7 @@ class Dice(random.Random):
             case "absorb":
                 return (self.script(depth),)
             case "asset":
-                return self.randrange(3), choice(PRIORITIES), self.random() < 0.7, self.maybe(0.6, depth)
+                return (depth, self.randrange(2)), choice(PRIORITIES), self.random() < 0.7, self.maybe(0.6, depth)
             case "pool_block":
                 return [choice(SECONDS) for _ in range(self.randint(1, 3))], self.maybe(0.5, depth)
         return ()

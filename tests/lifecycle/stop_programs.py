@@ -1,6 +1,7 @@
 """Runs a plan from `stop_plans.py` on a fake clock, and records what became of each piece of work."""
 
 import asyncio
+import collections
 import contextlib
 import functools
 import itertools
@@ -203,9 +204,9 @@ class Steps:
         return place.pools[is_slow], is_slow
 
     def new_call(self, work, pool_name, is_slow, seconds):
-        call = Work(self.program, "call", work.place, name=pool_name)
+        call = Work(self.program, "call", work.place, name=pool_name[pool_name.rfind("pool") :])
         seconds = seconds if is_slow else min(seconds, BUSY_STEP)
-        self.program.allow_for_call(seconds)
+        self.program.allow_for_call(pool_name, seconds)
 
         def run(seconds):
             self.loop.advance(seconds)
@@ -446,6 +447,7 @@ class Steps:
 
         async def load_slowly():
             each = program.hand_over(Work(program, "job", place))
+            asyncio.current_task().set_name(each.name)
             each.is_expendable = True  # it only fills a cache
             await self.perform(each, script)
             return load()
@@ -466,8 +468,8 @@ class Steps:
 
 
 class Program:
-    def __init__(self, plan, label, loop):
-        self.plan, self.label, self.loop = plan, label, loop
+    def __init__(self, plan, loop):
+        self.plan, self.loop = plan, loop
         options = plan["options"]
         self.grace = 1 if options["grace"] is None else options["grace"]
         self.ignoring, self.at_work = options["stop_timeout"] or 5, options["stop_timeout"] or 60
@@ -475,6 +477,7 @@ class Program:
         self.places, self.work, self.reports, self.logged_errors = [], [], [], []
         self.loaded, self.unloaded, self.cancelled_twice = [], [], []
         self.delays = {}  # since when each clean-up or `stop` has been under way
+        self.queued = collections.Counter()  # the seconds of all the calls on each pool
         self.seconds_of_calls = self.spinners = self.steps_taken = 0
         self.asked_at = self.ended_at = self.outcome = self.main = None
         self.wants_to_leave = asyncio.Event()
@@ -486,7 +489,7 @@ class Program:
         self.engine = ka.Engine(modules, game=game, workers=0, timer=self.loop.time, **options)
 
     def new_name(self, kind):
-        return f"{kind}-{self.label}-{next(self.numbers)}"
+        return f"{kind}-{next(self.numbers)}"
 
     def hand_over(self, work):
         self.work.append(work)
@@ -508,13 +511,15 @@ class Program:
 
     def note_record(self, record):
         """Only a warning or an error is a report. One that runs out of names counts the other jobs."""
+        if self.ended_at is not None:
+            return
         text = record.getMessage()
         if text.endswith("and others") or "and others." in text:
             jobs = [work for work in self.work if work.kind != "item" and work.task and not work.task.done()]
             text += f" ({', '.join(work.name for work in jobs)})"
         if record.levelno >= logging.WARNING and not text.startswith("still waiting"):
             self.reports.append(text)
-        if record.exc_info and self.ended_at is None:
+        if record.exc_info:
             self.logged_errors.append(record.exc_info[1])
 
     def note_complaint(self, loop, context):
@@ -527,8 +532,10 @@ class Program:
         runner = next(each for each in work.lineage() if each.kind != "block")
         self.delays.setdefault(runner, self.loop.now)
 
-    def allow_for_call(self, seconds):
-        self.seconds_of_calls += min(seconds, self.at_work + 2 * self.ignoring)
+    def allow_for_call(self, pool_name, seconds):
+        """It may queue behind each earlier call."""
+        self.queued[pool_name] += seconds
+        self.seconds_of_calls += min(self.queued[pool_name], self.at_work + 2 * self.ignoring)
 
     # Asking for the stop
 

@@ -16,9 +16,9 @@ import os
 import pprint
 import re
 import threading
-from unittest import mock
 
 import pytest
+from anyio._backends._asyncio import _task_states
 
 import kerosene_async as ka
 from tests.lifecycle.stop_plans import plan_for
@@ -30,7 +30,7 @@ FIRST = int(os.environ.get("KEROSENE_WAIT_FIRST_SEED", "0"))
 END = FIRST + int(os.environ.get("KEROSENE_WAIT_SEEDS", "300"))
 BATCH = 100
 
-NAME = re.compile(r"[a-z]+-\d+-\d+(?:\.[a-z]+)?")
+NAME = re.compile(r"[a-z]+-\d+(?:\.[a-z]+)?")
 
 
 def bound(program):
@@ -40,7 +40,8 @@ def bound(program):
         # A task can hold up the job that awaits it, and then the closing of the loop.
         most = {"stop": program.at_work, "task": 2 * program.ignoring}.get(work.kind, program.ignoring)
         seconds += min(max((work.ended_at or math.inf) - max(since, program.asked_at), 0), most)
-    return seconds + program.spinners * len(program.places) * 20 * BUSY_STEP
+    turn = program.loop.longest_turn + program.spinners * BUSY_STEP
+    return seconds + 20 * turn * len(program.places)
 
 
 def check_time(program):
@@ -49,7 +50,9 @@ def check_time(program):
 
 
 def check_work(program):
-    has_failed = isinstance(program.engine.error, ka.ModuleError)
+    has_failed = isinstance(program.engine.error, ka.ModuleError) or (
+        program.engine.error and any(" failed: " in text for text in program.reports)  # after sys.exit()
+    )
     named = set(NAME.findall(" ".join(program.reports)))
     has_no_grace = not program.grace or (program.engine.error and not program.modules[-1].started_at)
 
@@ -136,6 +139,7 @@ class Bench:
         monkeypatch.setattr("kerosene_async._time.nap", lambda seconds: self.loop.advance(seconds))
         monkeypatch.setattr("kerosene_async._loop.fast_loop", lambda: self.loop)
         monkeypatch.setattr(logging.getLogger("kerosene_async"), "filters", [self.note])
+        monkeypatch.setenv("KEROSENE_THREADS", "0")  # or each pool would read the system's CPU quota
         # What is left behind is kept for ever on purpose, and a long run could not afford that.
         monkeypatch.setattr(ctypes.pythonapi, "Py_IncRef", lambda held: self.kept.append(held.value))
 
@@ -144,7 +148,7 @@ class Bench:
 
     def play(self, plan, label, checks=CHECKS):
         self.loop = VirtualLoop()
-        self.program = program = Program(plan, label, self.loop)
+        self.program = program = Program(plan, self.loop)
         try:
             program.run()
             for check in checks:
@@ -166,6 +170,8 @@ class Bench:
                 with contextlib.suppress(BaseException):
                     coro.throw(Boom)
         self.kept.clear()
+        for task in [task for task in _task_states if task.get_loop() is loop]:
+            del _task_states[task]  # anyio would keep a task that did not leave its cancel scopes itself
 
 
 @pytest.fixture
