@@ -13,6 +13,7 @@ import anyio
 
 import kerosene_async as ka
 from tests.lifecycle.support import Boom, forever
+from tests.support import turns
 from tests.virtual import VirtualExecutor, raise_handled
 
 BUSY_STEP = 0.02  # the seconds for which a step of computing holds the loop
@@ -147,9 +148,8 @@ class Steps:
         spawn = ka.spawn if where == "ka" else place.ctx.spawn
         if where == "frame" and work.frame:
             spawn, options, refusals = work.frame.spawn, {"priority": level(priority)}, work.excusing(ka.ClosedError)
-        elif where == "scheduler":  # which closes before any module stops
-            spawn, refusals = self.program.engine.scheduler.spawn, work.excusing(ka.ClosedError)
-            place = self.program.modules[0]
+        elif where == "scheduler":
+            spawn = self.program.engine.scheduler.spawn
         with refusals:
             child = self.start_job(spawn, place, script, **options)
         if cancel_after is not None:
@@ -332,7 +332,7 @@ class Steps:
                     await self.follow(work, chores)
                 except asyncio.CancelledError:
                     if 0 < cancels < task.cancelling() and not work.was_cancelled_by_program():
-                        self.program.cancelled_twice.append(work)
+                        self.program.note_second_cancellation(work)
                     raise
             raise
 
@@ -479,6 +479,7 @@ class Program:
         self.delays = {}  # since when each clean-up or `stop` has been under way
         self.queued = collections.Counter()  # the seconds of all the calls on each pool
         self.seconds_of_calls = self.spinners = self.steps_taken = 0
+        self.has_run = False
         self.asked_at = self.ended_at = self.outcome = self.main = None
         self.wants_to_leave = asyncio.Event()
         self.steps = Steps(self)
@@ -521,6 +522,11 @@ class Program:
             self.reports.append(text)
         if record.exc_info:
             self.logged_errors.append(record.exc_info[1])
+
+    def note_second_cancellation(self, work):
+        """After the stop, the closing of the loop cancels each task that is left, as asyncio.run() would."""
+        if any(module.state != "stopped" for module in self.engine.stats().modules.values()):
+            self.cancelled_twice.append(work)
 
     def note_complaint(self, loop, context):
         self.logged_errors.append(context.get("exception") or AssertionError(context["message"]))
@@ -601,6 +607,8 @@ class Program:
                 loop.run_until_complete(self.main)
         except (Exception, asyncio.CancelledError, SystemExit, KeyboardInterrupt) as error:
             self.outcome = error
+        if not loop.is_closed():
+            loop.run_until_complete(turns())  # for what the stop's last act has cancelled
         self.ended_at = loop.now
 
     def tick_until_stopped(self):
@@ -644,6 +652,7 @@ class Scripted:
         self.place.started_at = self.program.loop.time()
 
     async def update(self, frame):
+        self.program.has_run = True
         if self.place is self.program.modules[0] and self.program.plan["options"]["fps"] == math.inf:
             self.program.loop.advance(BUSY_STEP)
         if script := self.scripts.pop("update", None):

@@ -37,8 +37,9 @@ def bound(program):
     """Two graces, and the time that the program's own code took, as far as a stop must allow that."""
     seconds = 0.5 + 2 * program.grace + program.seconds_of_calls  # half a second for a frame that stalls
     for work, since in program.delays.items():
-        # A task can hold up the job that awaits it, and then the closing of the loop.
-        most = {"stop": program.at_work, "task": 2 * program.ignoring}.get(work.kind, program.ignoring)
+        # Whoever awaits it can be given a stop timeout of its own, and so can a task when the loop closes.
+        waits = sum(each.kind != "block" for each in work.lineage()) + (work.kind == "task")
+        most = program.at_work if work.kind == "stop" else waits * program.ignoring
         seconds += min(max((work.ended_at or math.inf) - max(since, program.asked_at), 0), most)
     turn = program.loop.longest_turn + program.spinners * BUSY_STEP
     return seconds + 20 * turn * len(program.places)
@@ -54,7 +55,7 @@ def check_work(program):
         program.engine.error and any(" failed: " in text for text in program.reports)  # after sys.exit()
     )
     named = set(NAME.findall(" ".join(program.reports)))
-    has_no_grace = not program.grace or (program.engine.error and not program.modules[-1].started_at)
+    has_no_grace = not program.grace or (program.engine.error and not program.has_run)  # a failed start
 
     def is_reported(work):
         return work.name in named or (has_failed and work.kind in ("stop", "call"))
@@ -101,7 +102,8 @@ def check_clean_ups(program):
 
 def check_nothing_is_left(program):
     left_behind = set(NAME.findall(" ".join(text for text in program.reports if "left behind" in text)))
-    assert program.engine.scheduler.jobs() == []
+    owners = program.engine.scheduler._dispatcher.owners  # with those of the engine's own jobs
+    assert not [job for owner in owners if owner.role.name != "TASK" for job in owner.jobs()], "jobs are left"
     for work in program.work:
         if work.kind == "job" and work.is_running:
             assert work.name in left_behind, f"{work} still runs"
