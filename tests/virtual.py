@@ -8,6 +8,8 @@ import signal
 
 SIGNALS = [signal.SIGINT, signal.SIGTERM, *([signal.SIGHUP] if hasattr(signal, "SIGHUP") else [])]
 
+_SHORTEST_TURN, _LONGEST_TURN = 5e-5, 0.05
+
 
 class Hang(BaseException):
     """A VirtualLoop has nothing left to wait for, or has passed its `limit`."""
@@ -19,11 +21,12 @@ class VirtualLoop(asyncio.BaseEventLoop):
     def __init__(self):
         super().__init__()
         self.now, self.limit = 0.0, math.inf
-        self.longest_turn = self._busy_turns = 0
+        self.longest_turn = self._turn = _SHORTEST_TURN
+        self._busy_turns = 0
         self._selector = self
 
     def time(self):
-        self.now += 1e-6
+        self.now += self._turn / 50
         return self.now
 
     def advance(self, seconds):
@@ -34,9 +37,9 @@ class VirtualLoop(asyncio.BaseEventLoop):
             raise Hang(f"at {self.now:g} s")
         # The longer it is kept busy, the longer a turn takes. So a spin of a minute needs few turns.
         self._busy_turns = 0 if timeout else self._busy_turns + 1
-        turn = min(5e-5 * max(1, self._busy_turns / 50) ** 4, 0.05)
-        self.longest_turn = max(self.longest_turn, turn)
-        self.now += max(timeout, turn)
+        self._turn = min(_SHORTEST_TURN * max(1, self._busy_turns / 50) ** 4, _LONGEST_TURN)
+        self.longest_turn = max(self.longest_turn, self._turn)
+        self.now += max(timeout, self._turn)
 
     def _process_events(self, events):
         pass
@@ -46,12 +49,13 @@ class VirtualLoop(asyncio.BaseEventLoop):
 
 
 class VirtualExecutor(concurrent.futures.Executor):
-    """A call takes as many seconds as its first argument says, without holding the loop."""
+    """Its calls do not hold the loop. Each returns the seconds that it takes, and what to call at its end."""
 
-    def submit(self, fn, seconds, /):
+    def submit(self, fn, /):
         future = concurrent.futures.Future()
         future.set_running_or_notify_cancel()
-        asyncio.get_running_loop().call_later(seconds, lambda: future.set_result(fn(0)))
+        seconds, finish = fn()
+        asyncio.get_running_loop().call_later(seconds, lambda: future.set_result(finish()))
         return future
 
 

@@ -12,9 +12,10 @@ SECONDS = (0.01, 0.01, 0.1, 0.1, 0.7, 3, 30)  # on both sides of each grace and 
 DELAYS = (0, 0, 0.01, 0.05, 0.2)  # on both sides of the stop
 PRIORITIES = (None, "HIGH", "MEDIUM", "LOW")
 
+SIGNAL_NAMES = [number.name for number in SIGNALS]
 WAYS_TO_STOP = {
-    "run": ("stop", "exit", *(number.name for number in SIGNALS)),
-    "hosted": ("stop", "exit", "leave", "signal between ticks", *(number.name for number in SIGNALS)),
+    "run": ("stop", "exit", *SIGNAL_NAMES),
+    "hosted": ("stop", "exit", "leave", "between ticks SIGINT", "between ticks SIGTERM", *SIGNAL_NAMES),
     "embedded": ("stop", "exit", "leave", "cancel", "cancel all tasks"),
     "stepped": ("stop", "leave", "cancel"),
 }
@@ -50,7 +51,7 @@ def plan_for(seed):
         "at_step": dice.randint(1, 40) if dice.random() < 0.3 else None,
         "again_after": dice.choice([None, None, 0, 0.1, 1.5]),
         "has_game": dice.random() < 0.3,
-        "modules": [dice.hooks(3) for _ in range(dice.randint(1, 3))],
+        "modules": [dice.hooks(3) for _ in range(dice.choice([1, 1, 1, 2, 2, 3]))],
     }
 
 
@@ -128,7 +129,12 @@ class Dice(random.Random):
             case "absorb":
                 return (self.script(depth),)
             case "asset":
-                return (depth, self.randrange(2)), choice(PRIORITIES), self.random() < 0.7, self.maybe(0.6, depth)
+                return (
+                    (depth, self.randrange(2)),
+                    choice(PRIORITIES),
+                    self.random() < 0.7,
+                    self.maybe(0.6, depth),
+                )
             case "pool_block":
                 return [choice(SECONDS) for _ in range(self.randint(1, 3))], self.maybe(0.5, depth)
         return ()

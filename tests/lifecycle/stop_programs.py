@@ -18,6 +18,7 @@ from tests.virtual import VirtualExecutor, raise_handled
 
 BUSY_STEP = 0.02  # the seconds for which a step of computing holds the loop
 FRAME = 1 / 30
+GROUPS = {"ka": ka.JobGroup, "asyncio": asyncio.TaskGroup, "anyio": anyio.create_task_group}
 
 
 class Place:
@@ -26,7 +27,7 @@ class Place:
     def __init__(self, program, kind, parent=None):
         self.kind, self.parent, self.name = kind, parent, program.new_name(kind)
         self.ctx = self.backlog = self.consumer = self.assets = None
-        self.pools = {}
+        self.pools, self.jobs_at_stop = {}, []
         self.is_closed_by_program = False
         self.has_lost_its_grace = False  # its program has closed it with none, or it has failed
         self.made_at, self.started_at, self.stops = program.loop.time(), None, []
@@ -52,7 +53,7 @@ class Work:
         self.waiter = waiter  # a cancellation of that work passes down to this
         self.awaited = []  # the work that this was waiting for when an exception came
         self.is_done = self.is_running = False
-        self.is_cancelled_by_program = bool  # a function, since a library may be the one that knows
+        self.is_cancelled_by_program = lambda: False  # a function, since only a library may know
         self.is_expendable = False  # neither it nor what it awaits needs a report
         self.has_own_reason = False  # it failed, was refused, or was in a wait that the stop ends
         self.began_at = self.ended_at = self.task = self.frame = None
@@ -147,7 +148,8 @@ class Steps:
         options = {"priority": level(priority), "limit": self.limit if is_limited else None}
         spawn = ka.spawn if where == "ka" else place.ctx.spawn
         if where == "frame" and work.frame:
-            spawn, options, refusals = work.frame.spawn, {"priority": level(priority)}, work.excusing(ka.ClosedError)
+            spawn, refusals = work.frame.spawn, work.excusing(ka.ClosedError)  # the frame may have ended
+            del options["limit"]
         elif where == "scheduler":
             spawn = self.program.engine.scheduler.spawn
         with refusals:
@@ -161,15 +163,20 @@ class Steps:
         async def run():
             each = self.program.hand_over(Work(self.program, "job", place, name=name))
             each.is_expendable = kind != "periodic" or self.program.is_closing(place)
-            await self.perform(each, script if next(runs) < 3 else [], place.close if kind == "plain" else None)
+            on_error = place.close if kind == "plain" else None
+            await self.perform(each, script if next(runs) < 3 else [], on_error)
+
+        def note_end(job):
+            """It has failed if something that it awaited was cancelled."""
+            if job.cancelled() and not self.program.is_closing(place):
+                place.close()
 
         if kind == "periodic":
             place.ctx.periodic(name, run, 0.15, priority=level(priority))
         elif kind == "restart":
             place.ctx.service(name, run, priority=level(priority), restart=ka.Restart())
         else:
-            job = place.ctx.service(name, run(), priority=level(priority))
-            job.add_done_callback(lambda _: job.cancelled() and not self.program.is_closing(place) and place.close())
+            place.ctx.service(name, run(), priority=level(priority)).add_done_callback(note_end)
 
     async def enqueue(self, work, where, count, seconds):
         place, refusals = self.target(work, where)
@@ -194,7 +201,7 @@ class Steps:
             place.backlog.put_nowait(item)
 
     def pool_for(self, work, which):
-        """The pool, and whether its calls run beside the loop."""
+        """The pool, and whether its calls run beside the loop. With no workers, that takes an executor."""
         place, refusals = self.target(work, which)
         is_slow = which != "own"
         if is_slow not in place.pools:
@@ -204,22 +211,29 @@ class Steps:
         return place.pools[is_slow], is_slow
 
     def new_call(self, work, pool_name, is_slow, seconds):
+        """The record of a call, and the function to give to the pool."""
         call = Work(self.program, "call", work.place, name=pool_name[pool_name.rfind("pool") :])
         seconds = seconds if is_slow else min(seconds, BUSY_STEP)
         self.program.allow_for_call(pool_name, seconds)
 
-        def run(seconds):
+        def run():
+            call.began_at = self.loop.time()
+            if is_slow:
+                return seconds, finish
             self.loop.advance(seconds)
+            finish()
+
+        def finish():
             call.is_done = True
 
-        return call, run, seconds
+        return call, run
 
     async def submit(self, work, which, priority, seconds):
         pool, is_slow = self.pool_for(work, which)
-        call, *function = self.new_call(work, pool.name, is_slow, seconds)
+        call, function = self.new_call(work, pool.name, is_slow, seconds)
         with work.excusing(ka.ClosedError if which == "other module" else ()):
-            pool.submit(*function, priority=level(priority))
-        self.program.hand_over(call)
+            pool.submit(function, priority=level(priority))
+        self.program.calls.append(call)
 
     async def scope(self, work, script, delay, how, successor):
         place = Place(self.program, "scope", work.place)
@@ -232,7 +246,7 @@ class Steps:
         # A scene can fail to start, and a stopping engine starts none.
         with contextlib.suppress(ka.ModuleError), work.excusing((ka.ClosedError, asyncio.CancelledError)):
             try:
-                await work.place.ctx.start(self.program.build(ka.Scene, place, hooks))
+                await work.place.ctx.start(ScriptedScene(self.program, place, hooks))
             except asyncio.CancelledError:
                 if work.was_cancelled_by_program():
                     place.close()
@@ -251,7 +265,7 @@ class Steps:
         if how == "replace":
             scene = Place(self.program, "scene", place.parent)
             with contextlib.suppress(ka.ClosedError):
-                scene.ctx = place.ctx.replace(self.program.build(ka.Scene, scene, successor))
+                scene.ctx = place.ctx.replace(ScriptedScene(self.program, scene, successor))
                 place.close()
             return
         place.close(has_grace=how == "aclose with grace")
@@ -312,11 +326,11 @@ class Steps:
         if which in ("streaming", "load"):
             streaming = work.place.ctx.streaming
             run = streaming.run if which == "streaming" else functools.partial(streaming.load, seconds)
-            await run(*self.new_call(work, "streaming", False, seconds)[1:], priority=level(priority))
+            await run(self.new_call(work, "streaming", False, seconds)[1], priority=level(priority))
         else:
             pool, is_slow = self.pool_for(work, which)
             with work.excusing(ka.ClosedError if which == "other module" else ()):
-                await pool.run(*self.new_call(work, pool.name, is_slow, seconds)[1:], priority=level(priority))
+                await pool.run(self.new_call(work, pool.name, is_slow, seconds)[1], priority=level(priority))
 
     # Blocks
 
@@ -344,23 +358,12 @@ class Steps:
             self.program.note_delay(work)
 
     async def group(self, work, library, children, body):
-        block = self.block_in(work)
-        group = {"ka": ka.JobGroup, "asyncio": asyncio.TaskGroup, "anyio": anyio.create_task_group}[library]()
-        members = []
+        block, group = self.block_in(work), GROUPS[library]()
         with work.awaiting(block):
             async with group:
                 try:
                     for priority, script in children:
-                        if library == "ka":
-                            options = {"on_error": block.cancel, "priority": level(priority)}
-                            member = self.start_job(group.spawn, work.place, script, block, **options)
-                        elif library == "asyncio":
-                            member = self.start_task(group.create_task, block, script, block.cancel)
-                        else:
-                            block.is_cancelled_by_program = lambda: group.cancel_scope.cancel_called
-                            member = self.program.hand_over(Work(self.program, "task", work.place, block))
-                            group.start_soon(self.perform, member, script, name=member.name)
-                        block.awaited.append(member)
+                        block.awaited.append(self.start_member(library, group, block, priority, script))
                     await self.follow(block, body)
                 except BaseException as error:  # which makes the group cancel its members
                     for member in block.awaited:
@@ -368,6 +371,19 @@ class Steps:
                     if isinstance(error, Exception):
                         block.cancel()
                     raise
+
+    def start_member(self, library, group, block, priority, script):
+        """If it fails, the group cancels the whole block."""
+        if library == "ka":
+            return self.start_job(
+                group.spawn, block.place, script, block, block.cancel, priority=level(priority)
+            )
+        if library == "asyncio":
+            return self.start_task(group.create_task, block, script, block.cancel)
+        block.is_cancelled_by_program = lambda: group.cancel_scope.cancel_called
+        member = Work(self.program, "task", block.place, block)
+        group.start_soon(self.perform, member, script, name=member.name)
+        return self.program.hand_over(member)
 
     async def gather(self, work, how, children):
         block = self.block_in(work)
@@ -453,7 +469,9 @@ class Steps:
             return load()
 
         loader = load_slowly if script else load
-        handle = place.assets.request(key, loader, size=1, unload=program.unloaded.append, priority=level(priority))
+        handle = place.assets.request(
+            key, loader, size=1, unload=program.unloaded.append, priority=level(priority)
+        )
         if is_awaited:
             with work.excusing(Exception):  # the load has failed, or was in a wait that the stop ends
                 await handle
@@ -461,9 +479,10 @@ class Steps:
     async def pool_block(self, work, durations, script):
         async with ka.Pool(self.program.new_name("pool"), 1, executor=VirtualExecutor()) as pool:
             for seconds in durations:
-                call, *function = self.new_call(work, pool.name, True, seconds)
-                pool.submit(*function)
-                self.program.hand_over(call)
+                call, function = self.new_call(work, pool.name, True, seconds)
+                pool.submit(function)
+                call.task = asyncio.current_task()
+                self.program.calls.append(call)
             await self.follow(work, script)
 
 
@@ -475,7 +494,7 @@ class Program:
         self.ignoring, self.at_work = options["stop_timeout"] or 5, options["stop_timeout"] or 60
         self.numbers = itertools.count()
         self.places, self.work, self.reports, self.logged_errors = [], [], [], []
-        self.loaded, self.unloaded, self.cancelled_twice = [], [], []
+        self.calls, self.loaded, self.unloaded, self.cancelled_twice = [], [], [], []
         self.delays = {}  # since when each clean-up or `stop` has been under way
         self.queued = collections.Counter()  # the seconds of all the calls on each pool
         self.seconds_of_calls = self.spinners = self.steps_taken = 0
@@ -484,9 +503,9 @@ class Program:
         self.wants_to_leave = asyncio.Event()
         self.steps = Steps(self)
         self.modules = [Place(self, "module") for _ in plan["modules"]]
-        bases = [ka.Module] * (len(self.modules) - 1) + [ka.Game if plan["has_game"] else ka.Module]
-        modules = list(map(self.build, bases, self.modules, plan["modules"]))
-        game = modules.pop() if plan["has_game"] else None
+        parts = list(zip(self.modules, plan["modules"], strict=True))
+        game = ScriptedGame(self, *parts.pop()) if plan["has_game"] else None
+        modules = [ScriptedModule(self, *part) for part in parts]
         self.engine = ka.Engine(modules, game=game, workers=0, timer=self.loop.time, **options)
 
     def new_name(self, kind):
@@ -499,16 +518,17 @@ class Program:
     def is_closing(self, place):
         return not self.engine.running or any(each.is_closed_by_program for each in place.lineage())
 
-    def build(self, base, place, scripts):
-        return SCRIPTED[base](self, place, scripts)
-
     async def run_hook(self, place, hook, script, frame=None):
         work = self.hand_over(Work(self, hook, place, name=f"{place.name}.{hook}"))
         work.is_expendable, work.frame = hook in ("preload", "start"), frame
         if hook == "stop":
             place.stops.append(work)
+            jobs = [each for each in self.work if each.kind == "job" and not each.task.done()]
+            place.jobs_at_stop = [each for each in jobs if place in each.place.lineage()]
             self.note_delay(work)
         await self.steps.perform(work, script, None if hook == "stop" else place.close)
+
+    # What the checks read
 
     def note_record(self, record):
         """Only a warning or an error is a report. One that runs out of names counts the other jobs."""
@@ -516,7 +536,7 @@ class Program:
             return
         text = record.getMessage()
         if text.endswith("and others") or "and others." in text:
-            jobs = [work for work in self.work if work.kind != "item" and work.task and not work.task.done()]
+            jobs = [work for work in self.work if work.task and not work.task.done()]
             text += f" ({', '.join(work.name for work in jobs)})"
         if record.levelno >= logging.WARNING and not text.startswith("still waiting"):
             self.reports.append(text)
@@ -530,8 +550,6 @@ class Program:
 
     def note_complaint(self, loop, context):
         self.logged_errors.append(context.get("exception") or AssertionError(context["message"]))
-
-    # What may hold the stop up
 
     def note_delay(self, work):
         """The job, task or hook goes on after a cancellation."""
@@ -596,7 +614,7 @@ class Program:
         loop, host = self.loop, self.plan["host"]
         loop.set_exception_handler(self.note_complaint)
         loop.call_later(self.plan["at"], self.ask)
-        loop.limit = 5000
+        loop.limit = 5000  # seconds, far past any bound
         try:
             if host == "run":
                 ka.run(self.engine, watchdog=None, manage_gc=False, loop_factory=lambda: loop)
@@ -618,8 +636,8 @@ class Program:
                 self.loop.advance(FRAME)
                 if self.wants_to_leave.is_set() and way == "leave":
                     return
-                if self.wants_to_leave.is_set() and way == "signal between ticks":
-                    raise_handled(signal.SIGINT if self.plan["has_game"] else signal.SIGTERM)
+                if self.wants_to_leave.is_set() and way.startswith("between ticks"):
+                    raise_handled(signal.Signals[way.split()[-1]])
 
     async def embed(self):
         try:
@@ -662,4 +680,13 @@ class Scripted:
         await self.program.run_hook(self.place, "stop", self.scripts.get("stop", []))
 
 
-SCRIPTED = {base: type(base.__name__, (Scripted, base), {}) for base in (ka.Module, ka.Game, ka.Scene)}
+class ScriptedModule(Scripted, ka.Module):
+    pass
+
+
+class ScriptedGame(Scripted, ka.Game):
+    pass
+
+
+class ScriptedScene(Scripted, ka.Scene):
+    pass

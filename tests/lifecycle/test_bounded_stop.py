@@ -9,6 +9,7 @@ KEROSENE_WAIT_FIRST_SEED=10000    begins there, to split a long run or to repeat
 import asyncio
 import contextlib
 import ctypes
+import gc
 import itertools
 import logging
 import math
@@ -50,15 +51,24 @@ def check_time(program):
         assert program.ended_at - program.asked_at <= bound(program)
 
 
+def names_in(program, words=""):
+    return set(NAME.findall(" ".join(text for text in program.reports if re.search(words, text))))
+
+
+def fails_with(program, words):
+    """The run raises its first error, and the log has each."""
+    return program.engine.error and any(re.search(words, text) for text in program.reports)
+
+
 def check_work(program):
-    has_failed = isinstance(program.engine.error, ka.ModuleError) or (
-        program.engine.error and any(" failed: " in text for text in program.reports)  # after sys.exit()
-    )
-    named = set(NAME.findall(" ".join(program.reports)))
+    """Jobs, hooks, the tasks that they await, and the items of backlogs."""
+    named = names_in(program)
     has_no_grace = not program.grace or (program.engine.error and not program.has_run)  # a failed start
 
     def is_reported(work):
-        return work.name in named or (has_failed and work.kind in ("stop", "call"))
+        if work.kind == "stop":
+            return fails_with(program, rf"^(stop|shutdown)\(\) of \w+ '{work.place.name}' failed")
+        return work.name in named
 
     def may_be_cancelled(work):
         is_closed = any(place.has_lost_its_grace for place in work.place.lineage())
@@ -68,18 +78,33 @@ def check_work(program):
         return (
             any(is_reported(each) or may_be_cancelled(each) for each in work.lineage())
             or work.has_own_reason
-            or any(is_accounted_for(each) for each in work.awaited if not each.is_done)
+            or any(is_accounted_for(each) for each in work.awaited if each.has_own_reason or not each.is_done)
         )
 
     for work in program.work:
         if not work.is_done:
-            is_owed = work.kind in ("stop", "call")  # whatever the grace
-            assert is_reported(work) if is_owed else is_accounted_for(work), f"{work} was lost in silence"
+            is_in_order = is_reported(work) if work.kind == "stop" else is_accounted_for(work)
+            assert is_in_order, f"{work} was lost in silence"
+
+
+def check_calls(program):
+    """A submitted call is run, whatever the grace. Reports know a call by its pool."""
+    for call in program.calls:
+        if call.is_done or (call.task and not call.task.done() and not program.loop.is_closed()):
+            continue  # a plain task may keep its pool open after the stop
+        if call.began_at:
+            assert call.name in names_in(program) or fails_with(program, "never ran"), (
+                f"{call} was left in silence"
+            )
+        else:
+            is_reported = call.name in names_in(program, "dropped") or fails_with(program, "never ran")
+            assert is_reported, f"{call} was dropped in silence"
 
 
 def check_stop_hooks(program):
     for place in program.places:
         assert len(place.stops) == bool(place.started_at), f"{place} stopped {len(place.stops)} times"
+        assert not place.jobs_at_stop, f"{place} stopped before its jobs had ended"
     started = [place for place in program.places if place.started_at]
     for earlier, later in itertools.permutations(started, 2):
         if must_stop_first(later, earlier):
@@ -100,10 +125,16 @@ def check_clean_ups(program):
     assert not program.cancelled_twice, f"{program.cancelled_twice[0]} was cancelled twice"
 
 
+def live_jobs(program):
+    """With the engine's own."""
+    owners = program.engine.scheduler._dispatcher.owners
+    return [job for owner in owners if owner.role.name != "TASK" for job in owner.jobs()]
+
+
 def check_nothing_is_left(program):
-    left_behind = set(NAME.findall(" ".join(text for text in program.reports if "left behind" in text)))
-    owners = program.engine.scheduler._dispatcher.owners  # with those of the engine's own jobs
-    assert not [job for owner in owners if owner.role.name != "TASK" for job in owner.jobs()], "jobs are left"
+    left_behind = names_in(program, "left behind")
+    # With no threads, a call that is left running is a job of its pool's, and `check_calls` covers those.
+    assert not [job for job in live_jobs(program) if "pool" not in job.get_name()], "jobs are left"
     for work in program.work:
         if work.kind == "job" and work.is_running:
             assert work.name in left_behind, f"{work} still runs"
@@ -129,7 +160,15 @@ def check_errors(program):
     assert program.engine.error is None or program.outcome is not None
 
 
-CHECKS = (check_time, check_work, check_stop_hooks, check_clean_ups, check_nothing_is_left, check_errors)
+CHECKS = (
+    check_time,
+    check_work,
+    check_calls,
+    check_stop_hooks,
+    check_clean_ups,
+    check_nothing_is_left,
+    check_errors,
+)
 
 
 class Bench:
@@ -148,23 +187,24 @@ class Bench:
     def note(self, record):
         self.program.note_record(record)
 
-    def play(self, plan, label, checks=CHECKS):
+    def play(self, plan, seed):
         self.loop = VirtualLoop()
         self.program = program = Program(plan, self.loop)
         try:
             program.run()
-            for check in checks:
+            for check in CHECKS:
                 check(program)
         except BaseException as error:
             shown = pprint.pformat(plan, width=110, sort_dicts=False)
-            error.add_note("\n".join([f"seed {label}: {program.outcome!r}", *program.reports, shown]))
+            error.add_note("\n".join([f"seed {seed}: {program.outcome!r}", *program.reports, shown]))
             raise
         finally:
-            self.dispose(program.loop)
+            self.dispose(program)
 
-    def dispose(self, loop):
+    def dispose(self, program):
         """End the coroutines that are still suspended, so that the collector finds none to finalise."""
-        tasks = asyncio.all_tasks(loop)
+        loop = program.loop
+        tasks = [*asyncio.all_tasks(loop), *live_jobs(program)]
         loop.close()
         for each in [*self.kept, *tasks]:
             coro = each.get_coro() if isinstance(each, asyncio.Task) else each
@@ -178,8 +218,11 @@ class Bench:
 
 @pytest.fixture
 def bench(monkeypatch):
+    usual = gc.get_threshold()
+    gc.set_threshold(30_000)  # so that most programs have ended before the collector looks at them
     with default_signals():
         yield Bench(monkeypatch)
+    gc.set_threshold(*usual)
 
 
 @pytest.mark.parametrize("first", range(FIRST, END, BATCH))
