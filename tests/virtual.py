@@ -1,8 +1,9 @@
-"""An event loop on a fake clock, and signals that a test can raise in its own process."""
+"""For property tests: an event loop on a fake clock, and signals that a test raises in its own process."""
 
 import asyncio
 import concurrent.futures
 import contextlib
+import gc
 import math
 import signal
 
@@ -57,6 +58,17 @@ class VirtualExecutor(concurrent.futures.Executor):
         seconds, finish = fn()
         asyncio.get_running_loop().call_later(seconds, lambda: future.set_result(finish()))
         return future
+
+
+@contextlib.contextmanager
+def seldom_collecting():
+    """Most programs then end before the collector looks at them, which makes a long run quicker."""
+    usual = gc.get_threshold()
+    gc.set_threshold(30_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 @contextlib.contextmanager

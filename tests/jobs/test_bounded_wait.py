@@ -7,9 +7,11 @@ KEROSENE_WAIT_FIRST_SEED=10000    begins there, to split a long run or to repeat
 """
 
 import asyncio
+import contextlib
 import math
 import os
 import random
+import signal
 
 import anyio
 import pytest
@@ -19,6 +21,7 @@ from tests.frames.display import Display
 from tests.frames.support import hooks
 from tests.jobs.support import HIGH, LOW, MEDIUM
 from tests.support import FakeTimer
+from tests.virtual import SIGNALS, default_signals, raise_handled, seldom_collecting
 
 FIRST = int(os.environ.get("KEROSENE_WAIT_FIRST_SEED", "0"))
 END = FIRST + int(os.environ.get("KEROSENE_WAIT_SEEDS", "300"))
@@ -45,10 +48,13 @@ class Program:
         options, self.frame_cost, _ = DRIVERS[self.driver]
         self.is_frozen = self.driver in ("uncapped", "stepped", "hosted") and dice.random() < 0.05
         self.timer, self.display = FakeTimer(), Display(30)
-        self.lock, self.limit = ka.Lock(), ka.Limit(1)
+        self.lock, self.limit = dice.choice([ka.Lock, ka.Lock, asyncio.Lock])(), ka.Limit(1)
         self.shares = [None, ka.Share(0.5), ka.Share(2)] if dice.random() < 0.3 else [None]
         self.errands = []
         self.stops_at = dice.choice([1, 3, math.inf, math.inf, math.inf])  # the index of a frame
+        # A signal asks for the stop, and a stepped engine has nothing that handles one.
+        self.signal = dice.choice(SIGNALS) if self.driver != "stepped" and dice.random() < 0.25 else None
+        self.is_stopping = False
         self.work = 0.0
         self.ready_since = {}  # by a token for each wait, the oldest first
         self.failure = None
@@ -71,13 +77,24 @@ class Program:
 
     def run(self, runner):
         """Return what went wrong, if anything."""
-        if self.driver == "hosted":
-            with self.engine.hosted() as host:
-                while host.tick(0.01, budget=0):
-                    pass
-        else:
-            runner.run(self.live())
+        with contextlib.suppress(*[KeyboardInterrupt] if self.signal is signal.SIGINT else []):
+            if self.driver == "hosted":
+                with self.engine.hosted() as host:
+                    while host.tick(0.01, budget=0):
+                        pass
+            elif self.signal is not None:
+                ka.run(self.engine, watchdog=None, manage_gc=False)
+            else:
+                runner.run(self.live())
         return self.failure
+
+    def stop(self):
+        """Only once by a signal, since a second Ctrl-C ends the process."""
+        is_first, self.is_stopping = not self.is_stopping, True
+        if is_first and self.signal is not None:
+            raise_handled(self.signal)
+        elif self.signal is None or self.failure:
+            self.engine.stop()
 
     async def live(self):
         async with self.engine as engine:
@@ -120,7 +137,7 @@ class Program:
     async def hog(self, pause, cost):
         while self.spend(cost):
             await pause()
-        self.engine.stop()
+        self.stop()
 
     async def hand_over(self):
         await ka.spawn(self.compute(rounds=0))
@@ -139,7 +156,8 @@ class Program:
         await self.maybe_wait(ctx)
         kinds = [
             *(self.compute, self.hold_lock, self.take_slot, self.load_asset),
-            *(self.play_scene, self.cancel_by_anyio, self.gather_tasks, ka.next_frame),
+            *(self.play_scene, self.replace_scene, self.gather_tasks, ka.next_frame),
+            *(self.cancel_by_anyio, self.cancel_anyio_group),
         ]
         for kind in self.dice.sample(kinds, self.dice.randint(1, 3)):
             self.errands.append(self.spawn(kind(), self.dice.choice([HIGH, MEDIUM, LOW, LOW])))
@@ -149,7 +167,7 @@ class Program:
         if frame.index == 0:
             await self.maybe_wait(frame)
         if frame.index >= self.stops_at or all(job.done() for job in self.errands):
-            self.engine.stop()
+            self.stop()
 
     async def present(self, frame):
         if self.driver == "vsync":
@@ -172,13 +190,38 @@ class Program:
             self.spend(self.dice.choice([0, 0, SLICE / 10, SLICE]))
             await self.pause()
 
-    async def load_asset(self):
-        assets = self.ctx.assets(1000)
+    async def load_asset(self, ctx=None):
+        assets = (ctx or self.ctx).assets(1000)
         await assets.request("key", self.dice.choice([self.compute, bytes]), 1, size=1, priority=LOW)
 
     async def play_scene(self):
         scene = await self.ctx.start(hooks("scene", start=self.maybe_wait, stop=self.maybe_wait))
         await scene.aclose()
+
+    async def replace_scene(self):
+        async def load_and_leave(ctx):
+            await self.load_asset(ctx)
+            ctx.spawn(self.compute(), priority=LOW).add_done_callback(lambda _: ctx.close())
+
+        scene = await self.ctx.start(hooks("first", stop=self.maybe_wait))
+        await scene.replace(hooks("second", start=load_and_leave)).wait_closed()
+
+    async def cancel_anyio_group(self):
+        """One task cancels the group and cleans up, while the other may be in line for the lock."""
+
+        async def cancel_and_clean_up():
+            try:
+                await asyncio.wait([job])
+                group.cancel_scope.cancel()
+                await asyncio.Event().wait()
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await self.compute()
+
+        job = self.spawn(self.compute(), LOW)
+        async with anyio.create_task_group() as group:
+            group.start_soon(cancel_and_clean_up)
+            group.start_soon(self.hold_lock)
 
     async def cancel_by_anyio(self):
         with anyio.CancelScope() as scope:
@@ -191,6 +234,13 @@ class Program:
 
     async def gather_tasks(self):
         await asyncio.gather(self.compute(), self.compute())
+
+
+@pytest.fixture(autouse=True)
+def surroundings(monkeypatch):
+    monkeypatch.setenv("KEROSENE_THREADS", "0")  # or each pool would read the system's CPU quota
+    with default_signals(), seldom_collecting():
+        yield
 
 
 @pytest.mark.parametrize("first", range(FIRST, END, BATCH))

@@ -38,7 +38,7 @@ class Site:
         self.delay = rng.choice((0, 0, 1, 3, 10))
         self.late = kind in ("job", "loose job", "service", "thread") and rng.random() < 0.5
         self.by_cancel = rng.random() < 0.5
-        self.begun = self.fired = self.must_be_reported = False
+        self.begun = self.fired = False
         on_loop = kind == "handler" or (kind in ("ticker", "call") and not world.workers)
         on_loop |= kind == "ticker" and world.virtual
         if (self.hangs and on_loop) or (kind == "call" and self.fault == "exit"):
@@ -71,9 +71,6 @@ class Site:
                 token.sleep(LONG)
             if self.strike():
                 self.world.release.wait(LONG)
-
-    def service_ended(self, job):
-        self.must_be_reported = job.cancelled() and not job.cancelling() and self.world.engine.running
 
     def strike(self):
         """Do the fault, the first time. Return whether the caller should now hang."""
@@ -131,7 +128,7 @@ class Part:
         if site.kind == "job":
             (ctx or ka).spawn(site.run(), priority=ka.Priority(site.delay % 3))
         elif site.kind == "service":
-            ctx.service("service", site.run()).add_done_callback(site.service_ended)
+            ctx.service("service", site.run())
         elif site.kind == "thread":
             ctx.thread("thread", site.run_blocking)
         elif site.kind == "ticker":
@@ -157,7 +154,6 @@ class Part:
         def method(hook):
             async def call(self, *args):
                 if hook in FRAME_HOOKS:
-                    part.world.tangles.enter(part.name, "frame", args[0])
                     if site := part.hooks.get("frame job"):
                         args[0].spawn(site.run())
                     await part.hooks[hook].run()
@@ -208,6 +204,7 @@ class World:
             fixed_hz=1000,
             workers=self.workers,
             stop_timeout=SHORT if self.engine_is_hasty else LONG,
+            grace=rng.choice((0, 0.002)),
             time_slice=rng.choice((0, 0.0005)),
         )
 

@@ -536,7 +536,7 @@ class Program:
             return
         text = record.getMessage()
         if text.endswith("and others") or "and others." in text:
-            jobs = [work for work in self.work if work.task and not work.task.done()]
+            jobs = [work for work in self.work if work.kind == "item" or (work.task and not work.task.done())]
             text += f" ({', '.join(work.name for work in jobs)})"
         if record.levelno >= logging.WARNING and not text.startswith("still waiting"):
             self.reports.append(text)
@@ -605,7 +605,7 @@ class Program:
         for work in self.work:
             if work.kind == "task" and not work.is_done:
                 work.cancel()
-        for task in asyncio.all_tasks():
+        for task in () if self.main.done() else asyncio.all_tasks():
             task.cancel()
 
     # The hosts

@@ -1,13 +1,11 @@
-"""What a random engine's modules do besides failing. None of it may spoil a stop or be logged.
+"""What a random engine's modules do besides failing. None of it may spoil a stop or log an error.
 
 calls     Jobs, services, threads and tickers keep calling into any module, earlier or later.
 cycles    Jobs wait for each other in a ring, across modules and scopes.
 scopes    Scopes nest, now and then hundreds deep, and close at any moment.
-cleanups  Jobs of every kind await in their `finally`.
 """
 
 import asyncio
-import contextlib
 import functools
 import random
 import threading
@@ -17,7 +15,7 @@ import kerosene_async as ka
 from tests.lifecycle.support import forever
 from tests.support import turns
 
-KINDS = ("calls", "cycles", "scopes", "cleanups")
+KINDS = ("calls", "cycles", "scopes")
 LOOP_CALLERS = ("service", "service", "job", "group", "spawner")
 LINKS = ("gather", "gather twice", "gather a task", "task", "direct", "direct", "wait")
 
@@ -58,12 +56,13 @@ class Tangles:
 
     def __init__(self, world, seed, kinds):
         self.world = world
-        self.parts = [part for part in world.parts if part.kind != "foreign" and part.name not in world.hasty]
-        self.modules = [part.name for part in self.parts]
+        parts = [part for part in world.parts if part.kind != "foreign" and part.name not in world.hasty]
+        self.modules = [part.name for part in parts]
         self.owners = self.modules + [None] * (not world.engine_is_hasty)  # None is "no module"
         self.plans = defaultdict(list)  # by module and hook
         self.scopes = defaultdict(list)  # by module
         self.cleanups, self.registries, self.unfinished_at_stop, self.kinds = [], [], [], []
+        self.has_closed_a_scope = False
         for kind in kinds:
             rng = random.Random(f"{seed} {kind}")
             if self.modules and rng.random() < 0.5:
@@ -213,6 +212,7 @@ class Tangles:
 
     async def close_later(self, scope, how, delay):
         await turns(delay)
+        self.has_closed_a_scope = True
         if how == "aclose":
             await scope.aclose()
         elif how == "close":
@@ -221,51 +221,3 @@ class Tangles:
             thread = threading.Thread(target=scope.close)
             thread.start()
             thread.join()
-
-    # Clean-ups
-
-    def plan_cleanups(self, rng):
-        for module in rng.choices(self.owners, k=rng.randint(1, 4)):
-            hook = rng.choice(("preload", "start", "start", "stop")) if module else "start"
-            self.plan(rng, module, self.spawn_family, hook=hook)
-        for part in self.parts:
-            if rng.random() < 0.8:
-                self.plan(rng, part.name, self.spawn_in_frame, hook="frame")
-
-    def family(self, rng, module, label, depth=2):
-        """The coroutine function of a job, which may have children in a group or await a child."""
-        shape = rng.choice(("alone", "alone", "group", "group's body", "parent")) if depth else "alone"
-        count = {"alone": 0, "parent": 1}.get(shape, 2)
-        children = [self.family(rng, module, f"child of {label}", depth - 1) for _ in range(count)]
-
-        async def wait():
-            with contextlib.suppress(ka.ClosedError):  # it started too late to have children
-                if shape == "parent":
-                    await ka.spawn(children[0]())
-                elif children:
-                    async with ka.JobGroup() as group:
-                        for child in children:
-                            with contextlib.suppress(ka.ClosedError):
-                                group.spawn(child())
-                        if shape == "group's body":
-                            await forever()
-
-        return functools.partial(Cleanup(self, rng, module, f"{label} ({shape})").run, wait)
-
-    def spawn_family(self, rng, module, ctx):
-        ctx, priority = self.place(rng, module, ctx), rng.choice(list(ka.Priority))
-        if module and rng.random() < 0.3:
-            ctx.service("tidy", self.family(rng, module, "service")(), priority=priority)
-        else:
-            ctx.spawn(self.family(rng, module, "job")(), priority=priority)
-
-    def spawn_in_frame(self, rng, module, frame):
-        priority = rng.choices(list(ka.Priority), (1, 30, 4))[0]  # a stop gives a stalled frame 0.25 s
-        family = self.family(rng, module, "frame job")
-
-        async def run():
-            if priority is not ka.Priority.LOW:
-                self.world.engine.stop()  # no frame could get past this job
-            await family()
-
-        frame.spawn(run(), priority=priority)

@@ -9,7 +9,6 @@ KEROSENE_WAIT_FIRST_SEED=10000    begins there, to split a long run or to repeat
 import asyncio
 import contextlib
 import ctypes
-import gc
 import itertools
 import logging
 import math
@@ -25,7 +24,7 @@ import kerosene_async as ka
 from tests.lifecycle.stop_plans import plan_for
 from tests.lifecycle.stop_programs import BUSY_STEP, Program
 from tests.lifecycle.support import Boom
-from tests.virtual import VirtualLoop, default_signals
+from tests.virtual import VirtualLoop, default_signals, seldom_collecting
 
 FIRST = int(os.environ.get("KEROSENE_WAIT_FIRST_SEED", "0"))
 END = FIRST + int(os.environ.get("KEROSENE_WAIT_SEEDS", "300"))
@@ -61,7 +60,7 @@ def fails_with(program, words):
 
 
 def check_work(program):
-    """Jobs, hooks, the tasks that they await, and the items of backlogs."""
+    """Jobs, hooks, the adopted tasks that they await, and the items of backlogs."""
     named = names_in(program)
     has_no_grace = not program.grace or (program.engine.error and not program.has_run)  # a failed start
 
@@ -78,11 +77,11 @@ def check_work(program):
         return (
             any(is_reported(each) or may_be_cancelled(each) for each in work.lineage())
             or work.has_own_reason
-            or any(is_accounted_for(each) for each in work.awaited if each.has_own_reason or not each.is_done)
+            or any(map(is_accounted_for, work.awaited))
         )
 
     for work in program.work:
-        if not work.is_done:
+        if not work.is_done and (work.kind != "task" or program.plan["options"]["adopt_tasks"]):
             is_in_order = is_reported(work) if work.kind == "stop" else is_accounted_for(work)
             assert is_in_order, f"{work} was lost in silence"
 
@@ -90,7 +89,7 @@ def check_work(program):
 def check_calls(program):
     """A submitted call is run, whatever the grace. Reports know a call by its pool."""
     for call in program.calls:
-        if call.is_done or (call.task and not call.task.done() and not program.loop.is_closed()):
+        if call.is_done or (call.task and not call.task.done()):
             continue  # a plain task may keep its pool open after the stop
         if call.began_at:
             assert call.name in names_in(program) or fails_with(program, "never ran"), (
@@ -218,11 +217,8 @@ class Bench:
 
 @pytest.fixture
 def bench(monkeypatch):
-    usual = gc.get_threshold()
-    gc.set_threshold(30_000)  # so that most programs have ended before the collector looks at them
-    with default_signals():
+    with default_signals(), seldom_collecting():
         yield Bench(monkeypatch)
-    gc.set_threshold(*usual)
 
 
 @pytest.mark.parametrize("first", range(FIRST, END, BATCH))

@@ -1,6 +1,7 @@
 """Whatever goes wrong, and wherever, an engine stops in order, reports each error once and leaks nothing.
 
-A seed fixes the modules and their faults, not the thread timing.
+A seed fixes the modules and their faults, not the thread timing. Threads, loops and time are real here;
+test_bounded_stop.py covers graces, timeouts and clean-ups on a fake clock.
 
 KEROSENE_FAULT_SEEDS=10000            runs that many seeds
 KEROSENE_FAULT_FIRST_SEED=10000       begins there, to split a long run or to repeat one seed
@@ -16,7 +17,6 @@ import re
 import sys
 import threading
 import weakref
-from collections import Counter
 
 import pytest
 
@@ -30,8 +30,7 @@ END = FIRST + int(os.environ.get("KEROSENE_FAULT_SEEDS", "400"))
 TANGLES = os.environ.get("KEROSENE_FAULT_TANGLES", ",".join(KINDS)).replace(",", " ").split()
 BATCH = 100
 
-SERVICE_ENDED = "has ended, because something that it awaited was cancelled"
-CALLS_DROPPED = "queued calls that nothing awaited"
+OUT_OF_TIME = re.compile("left behind|without waiting any longer|never ran")
 
 
 def new_loop(seed):
@@ -76,31 +75,26 @@ def check_reports(world, records):
     if world.body_error is not None:
         assert logged.count(world.body_error) + (world.outcome is world.body_error) == 1
 
-    cancellations = [error for error in logged if not isinstance(error, Injected)]
+    cancellations = [error for error in logged if not isinstance(error, Injected | TimeoutError)]
     assert all("CancelledError" in repr(error) for error in cancellations), cancellations
     assert len(cancellations) <= sum(site.fired and site.fault == "cancelled" for site in world.sites)
+    texts += [
+        record.getMessage() for record in records if record.exc_info and record.exc_info[0] is TimeoutError
+    ]
     for text in texts:
-        if not (text.startswith("SystemExit") or SERVICE_ENDED in text or CALLS_DROPPED in text):
-            assert "left behind" in text
+        if not text.startswith(("SystemExit", "the grace is over")):
+            assert OUT_OF_TIME.search(text), text
             module = re.search(r"m\d", text.partition("\n")[0])
             assert world.engine_is_hasty or (module and module[0] in world.hasty), text
 
 
-def check_notices(world, records):
-    """A service that a stray cancellation ends, and a call that is dropped, are each logged once."""
-
-    def logged(words, level):
-        found = [record for record in records if words in record.getMessage()]
-        assert all(record.levelno == level for record in found)
-        return Counter(re.search(r"m\d", record.getMessage())[0] for record in found)
-
-    def sites(kind, condition):
-        return Counter(site.module for site in world.sites if site.kind == kind and condition(site))
-
-    ended = logged(SERVICE_ENDED, logging.ERROR)
-    assert sites("service", lambda site: site.must_be_reported) <= ended
-    assert ended <= sites("service", lambda site: site.fired and site.fault == "cancelled")
-    assert logged(CALLS_DROPPED, logging.WARNING) == sites("call", lambda site: site.begun and not site.fired)
+def check_calls(world):
+    """A submitted call is run, whatever else fails."""
+    assert all(
+        site.fired
+        for site in world.sites
+        if site.kind == "call" and site.begun and site.module not in world.hasty
+    )
 
 
 def check_tangles(world):
@@ -109,13 +103,14 @@ def check_tangles(world):
     assert all(scope.closed for scopes in tangles.scopes.values() for scope in scopes)
     assert not any(tangles.registries)
     tasks_were_cancelled = any(site.fired and site.fault == "cancel tasks" for site in world.sites)
+    closes = tangles.has_closed_a_scope
     for cleanup in tangles.cleanups:
         if cleanup.state == "new":
             continue
-        if cleanup.awaits_others and (tasks_were_cancelled or not cleanup.cancels_before):
-            # What it awaited ended it, so its own cancellation may find it cleaning up, as a task's would.
+        if cleanup.awaits_others and (tasks_were_cancelled or closes or not cleanup.cancels_before):
+            # What it awaited ended it, or a waiter's scope closed. The stop may then find it cleaning up.
             assert cleanup.state in ("clean", "cut short"), cleanup
-            assert tasks_were_cancelled or cleanup.cancels_after <= 1, cleanup
+            assert tasks_were_cancelled or cleanup.cancels_after <= 1 + closes, cleanup
         else:
             assert (cleanup.state, cleanup.cancels_after) == ("clean", 1), cleanup
 
@@ -127,6 +122,8 @@ def may_come_too_late(world, site):
 def check_outcome(world):
     fatal = [each for each in world.raised if each[0].fatal or isinstance(each[1], SystemExit)]
     outcome = world.outcome
+    if any(site.kind == "stop" and site.fault == "stubborn" and site.fired for site in world.sites):
+        assert outcome is not None
     if outcome is None:
         assert all(may_come_too_late(world, site) for site, _, _ in fatal)
     elif outcome is world.body_error:
@@ -134,7 +131,7 @@ def check_outcome(world):
     else:
         assert outcome is world.engine.error
         cause = outcome.__cause__ if isinstance(outcome, ka.ModuleError) else outcome
-        if not isinstance(cause, asyncio.CancelledError):
+        if not isinstance(cause, asyncio.CancelledError | TimeoutError):
             # An error on another thread can overtake, or be overtaken, before it is recorded.
             first_on_loop = [error for _, error, on_loop in fatal if on_loop][:1]
             assert cause in first_on_loop + [error for _, error, on_loop in fatal if not on_loop]
@@ -172,7 +169,7 @@ def run_seed(seed, records):
         assert not complaints, complaints
         check_order(world)
         check_reports(world, records)
-        check_notices(world, records)
+        check_calls(world)
         check_outcome(world)
         check_tangles(world)
     except BaseException as error:
