@@ -20,16 +20,14 @@ WAYS_TO_STOP = {
     "stepped": ("stop", "leave", "cancel"),
 }
 
-# The weights of the steps: those that hand work over, those that wait, and those that hold a script.
+# The weights of the steps: those that hand work over, those that wait, and those that hold scripts.
 LAUNCHES = {"spawn": 10, "service": 2, "enqueue": 2, "submit": 2, "scope": 3, "scene": 3}
 WAITS = {"pause": 3, "sleep": 10, "forever": 2, "halted": 8, "call": 4, "spin": 0.5, "stubborn": 1}
 MISHAPS = {"fail": 1, "close": 1}
-BLOCKS = {
-    **{"clean_up": 10, "group": 6, "gather": 4, "join": 4, "lock": 3, "timeout": 3},
-    **{"absorb": 1, "asset": 2, "pool_block": 1},
-}
+GROUPS = {"group": 6, "gather": 4, "join": 4}
+BLOCKS = {"clean_up": 10, "lock": 3, "timeout": 3, "absorb": 1, "asset": 2, "pool_block": 1}
 LEAVES = WAITS | MISHAPS
-ANY = LAUNCHES | LEAVES | BLOCKS
+ANY = LAUNCHES | LEAVES | GROUPS | BLOCKS
 
 
 def plan_for(seed):

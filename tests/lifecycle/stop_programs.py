@@ -52,7 +52,7 @@ class Work:
         self.kind, self.place, self.name = kind, place, name or program.new_name(kind)
         self.waiter = waiter  # a cancellation of that work passes down to this
         self.awaited = []  # the work that this was waiting for when an exception came
-        self.is_done = self.is_running = False
+        self.is_done = self.is_running = self.is_service = False
         self.is_cancelled_by_program = lambda: False  # a function, since only a library may know
         self.is_expendable = False  # neither it nor what it awaits needs a report
         self.has_own_reason = False  # it failed, was refused, or was in a wait that the stop ends
@@ -162,7 +162,7 @@ class Steps:
 
         async def run():
             each = self.program.hand_over(Work(self.program, "job", place, name=name))
-            each.is_expendable = kind != "periodic" or self.program.is_closing(place)
+            each.is_service = each.is_expendable = kind != "periodic" or self.program.is_closing(place)
             on_error = place.close if kind == "plain" else None
             await self.perform(each, script if next(runs) < 3 else [], on_error)
 
@@ -198,6 +198,8 @@ class Steps:
         for _ in range(count):
             item = self.program.hand_over(Work(self.program, "item", place, name=place.consumer.get_name()))
             item.seconds = seconds
+            # No drain can outlast a service that goes on feeding it, and a grace does not wait for one.
+            item.is_expendable = work.lineage()[-1].is_service and self.program.is_closing(place)
             place.backlog.put_nowait(item)
 
     def pool_for(self, work, which):
@@ -382,8 +384,12 @@ class Steps:
             return self.start_task(group.create_task, block, script, block.cancel)
         block.is_cancelled_by_program = lambda: group.cancel_scope.cancel_called
         member = Work(self.program, "task", block.place, block)
-        group.start_soon(self.perform, member, script, name=member.name)
+        group.start_soon(self.perform_for_anyio, member, script, name=member.name)
         return self.program.hand_over(member)
+
+    async def perform_for_anyio(self, work, script):
+        """anyio never closes this coroutine if its task ends before its first step."""
+        await self.perform(work, script)
 
     async def gather(self, work, how, children):
         block = self.block_in(work)

@@ -81,7 +81,7 @@ def check_work(program):
         )
 
     for work in program.work:
-        if not work.is_done and (work.kind != "task" or program.plan["options"]["adopt_tasks"]):
+        if not work.is_done and (work.kind != "task" or type(work.task) is ka.Job):
             is_in_order = is_reported(work) if work.kind == "stop" else is_accounted_for(work)
             assert is_in_order, f"{work} was lost in silence"
 
@@ -221,6 +221,7 @@ def bench(monkeypatch):
         yield Bench(monkeypatch)
 
 
+@pytest.mark.filterwarnings("ignore:coroutine 'Steps.perform_for_anyio' was never awaited")
 @pytest.mark.parametrize("first", range(FIRST, END, BATCH))
 def test_every_stop_ends_within_a_bound_with_its_work_done_or_reported(first, bench):
     threads = threading.enumerate()
