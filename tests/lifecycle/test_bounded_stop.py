@@ -42,7 +42,7 @@ def bound(program):
         most = program.at_work if work.kind == "stop" else waits * program.ignoring
         seconds += min(max((work.ended_at or math.inf) - max(since, program.asked_at), 0), most)
     turn = program.loop.longest_turn + program.spinners * BUSY_STEP
-    return seconds + 20 * turn * len(program.places)
+    return seconds + 20 * turn * (len(program.places) + 2)  # with the halt, and the engine's own module
 
 
 def check_time(program):
