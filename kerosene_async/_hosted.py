@@ -18,7 +18,7 @@ from ._frames._drivers import TickDriver
 from ._jobs._asyncio_private import running_loop
 from ._jobs._eviction import leak
 from ._jobs._resting import resting
-from ._lifecycle._entering_task import log_lost_exit
+from ._lifecycle._entering_task import is_clean_exit, log_lost_exit
 from ._loop import clear_loop, new_loop, short_switch_interval
 from ._platform._loops import fine_timer
 from ._platform._stops import hearing_stops, signal_main_thread
@@ -125,7 +125,7 @@ class Host:
             finally:
                 if self._has_given_up:
                     self._abandon()
-        if error is None:
+        if error is None or is_clean_exit(error):
             self._raise_outcome()
         else:
             log_lost_exit(self._outcome)  # any other kind has been logged

@@ -179,7 +179,8 @@ class Loader:
         if asset.state is LOADING and asset.job is not None and not asset.is_abandoned:
             asset.is_abandoned = True
             asset.job.priority = Priority.HIGH  # it still has a slot
-            asset.job.cancel()
+            if not asset.job.cancelling():  # a stop may have begun its clean-up
+                asset.job.cancel()
             for need in list(asset.needs):
                 if not need.ready:
                     need.release()

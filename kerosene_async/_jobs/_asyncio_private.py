@@ -117,6 +117,11 @@ def eager_constructor(factory: Any) -> Any:
     return factory.__closure__[0].cell_contents if is_as_known else None
 
 
+def is_asyncios_wait(callback: object) -> bool:
+    """Whether gather(), wait(), wait_for() or shield() has made this done callback."""
+    return getattr(getattr(callback, "func", callback), "__module__", None) == "asyncio.tasks"
+
+
 def futures_woken_by(callback: object) -> list[Any]:
     """Whom a done callback may wake: as a method of a task or a TaskGroup, a partial, or a closure."""
     values = [getattr(callback, "__self__", None)]

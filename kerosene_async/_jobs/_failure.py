@@ -12,6 +12,7 @@ from typing import Any
 
 from .. import _time
 from .._errors import log
+from ._asyncio_private import is_asyncios_wait
 from ._instruments import Instruments
 
 PATIENCE = 1.0  # seconds that a failure waits for a reader before it is logged
@@ -69,9 +70,7 @@ class Failure:
 
         Each call makes one callback for all its futures, so the call is under way while that callback lives.
         """
-        self._readers = [
-            weakref.ref(fn) for fn, _ in callbacks if getattr(fn, "__module__", None) == "asyncio.tasks"
-        ]
+        self._readers = [weakref.ref(fn) for fn, _ in callbacks if is_asyncios_wait(fn)]
 
     def is_awaited(self) -> bool:
         counter = None if self.counter is None else self.counter()

@@ -108,7 +108,12 @@ class Grace:
         self._left = 0.0
 
     def _give_up(self) -> None:
-        unfinished = list(filter(self._counts, self._find_work()))
+        self.name_unfinished(self._find_work())
+        self._end_wait()
+
+    def name_unfinished(self, work: Iterable[Any]) -> None:
+        """Warn once of each job that is to be cancelled. Some may have begun since the last wait."""
+        unfinished = list(filter(self._counts, work))
         self._exempt.update(unfinished)  # they have had their time
         if late := [each for each in unfinished if type(each) is Job and not each._evicted]:
             log.warning(
@@ -118,7 +123,6 @@ class Grace:
                 "job" if len(late) == 1 else "jobs",
                 count_by_name(late),
             )
-        self._end_wait()
 
     def _end_wait(self) -> None:
         self._left = max(self._left - (_time.now() - self._began_at), 0.0)

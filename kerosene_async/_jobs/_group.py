@@ -177,7 +177,8 @@ class JobGroup:
         self._parent = None
         cancelled = error if isinstance(error, _CancelledError) else None
         if error is not None:
-            self._abort(was_evicted(parent))
+            is_stop = cancelled is not None and self._owner.dispatcher.stopping  # type: ignore[union-attr]
+            self._abort(is_stop or was_evicted(parent))
             if is_finalising(error):
                 return None
         if self._is_cancelled and cancelled is None:

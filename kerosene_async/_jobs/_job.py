@@ -296,12 +296,19 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         """As with tasks, the request goes to whatever the job awaits. See CancelWave for the arguments."""
         if self._state != _promise.PENDING:
             return
+        dispatcher = self._owner.dispatcher
+        canceller = dispatcher.current
+        if dispatcher.stopping and canceller is not self and _is_being_stopped(canceller):
+            together, evicts = together or set(), True  # it is passing the stop's cancellation on
         if self._is_task:
+            creator = None if self._set is None else self._set.leader
+            if self._evicted_directly and (evicts or (creator is not None and creator is canceller)):
+                return  # the stop has cancelled this task already
             together, evicts = None, False
-            if not (self._has_stepped or self._cancel_pending) and self._owner.dispatcher.current is None:
+            if not (self._has_stepped or self._cancel_pending) and canceller is None:
                 self._starts_first = True  # the loop has moved on, so a real task would have started
         is_cleaning_up = self._evicted and (self._evicted_directly or not self._has_stepped)
-        if evicts and (self._owner.closed or self._owner.dispatcher.stopping or self in together):  # type: ignore[operator]
+        if evicts and (self._owner.closed or dispatcher.stopping or self in together):  # type: ignore[operator]
             self._evicted_directly = True
         if is_cleaning_up and together is not None:
             return  # a second cancellation would cut that short
@@ -445,6 +452,10 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
     @property
     def _must_cancel(self) -> bool:
         return bool(self._cancel_pending) or isinstance(self._throw, asyncio.CancelledError)
+
+
+def _is_being_stopped(job: Any) -> bool:
+    return job is not None and bool(job._evicted or (job._is_task and job.cancelling()))
 
 
 def _read_exception(future: asyncio.Future[Any]) -> None:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 from . import _dispatcher, _promise, _queue
+from ._asyncio_private import is_asyncios_wait
 from ._promise import Promise
 from ._queue import Node
 
@@ -86,8 +87,7 @@ def note_callback(awaited: Promise[Any], callback: Any) -> None:
         return
     if awaited._follows and awaited._set.leader is waiter:
         return  # it has that job's level already
-    is_asyncios = getattr(getattr(callback, "func", callback), "__module__", None) == "asyncio.tasks"
-    if is_asyncios or getattr(callback, "__self__", None) is waiter:
+    if is_asyncios_wait(callback) or getattr(callback, "__self__", None) is waiter:
         theirs, ours = of(awaited), of(waiter)
         if theirs.callbacks is None:
             theirs.callbacks = {}

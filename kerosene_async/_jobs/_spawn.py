@@ -243,13 +243,7 @@ def _start(
         context.run(_OWNER.set, owner)
     if name is not None:
         name = str(name)
-    if owner.role is _USER and (
-        dispatcher.has_extras
-        or share is not None
-        or dispatcher.stopping
-        or owner.closed
-        or _SENTRY in _modules
-    ):
+    if owner.role is _USER and (dispatcher.has_extras or share is not None or _SENTRY in _modules):
         if share is None:
             share = _inherited_share(owner, inherited)
         job = _new_job_with_extras(owner, coro, context, level, name, limit, share)
@@ -260,9 +254,6 @@ def _start(
             job._slot = slot
     if priority is not None and running is not None:
         _relations.note_chooser(job, running.current)
-    if owner.closed or dispatcher.stopping:  # or a service could keep a grace from ever ending early
-        caller = dispatcher.current
-        job._is_service = caller is not None and caller._is_service
     if counter is not None:
         job._counter = counter
         job._counter._increase(1, True)

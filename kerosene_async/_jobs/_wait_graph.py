@@ -11,6 +11,7 @@ from contextvars import Context
 from typing import Any
 
 from .._errors import ClosedError
+from ._asyncio_private import is_asyncios_wait
 from ._dispatcher import Dispatcher
 from ._job import Job
 from ._job_set import evict
@@ -84,7 +85,7 @@ def end_halted_waits(dispatcher: Dispatcher, waiters: list[Any], look_again: Cal
     for job in waiters:
         if type(job) is not Job or (owner := job._owner).dispatcher is not dispatcher:
             continue
-        if owner.role is Role.TASK:
+        if owner.role is Role.TASK and not job.cancelling():
             tasks[job] = job._set
         elif owner.role is Role.USER and not (job._evicted or (owner.closed and not owner.is_in_grace)):
             to_cancel.append(job)
@@ -99,6 +100,16 @@ def end_halted_waits(dispatcher: Dispatcher, waiters: list[Any], look_again: Cal
         else:
             for task in awaited:
                 _cancel_task(task)
+
+
+def orphans_of(dispatcher: Dispatcher) -> list[Any]:
+    """The tasks that a gather(), a wait() or a shield() still holds, though their creator has ended."""
+    tasks = [task for owner in dispatcher.owners if owner.role is Role.TASK for task in owner.jobs()]
+    return [
+        task
+        for task in tasks
+        if task._set.leader is None and any(is_asyncios_wait(fn) for fn, _ in task._callbacks or ())
+    ]
 
 
 def _cancel_task(task: Any) -> None:
@@ -124,3 +135,4 @@ def _cancel_task(task: Any) -> None:
         task.add_done_callback(cancel_if_woken)
         task._callbacks.insert(0, (note_wait, Context()))
     task.cancel()
+    task._evicted_directly = True

@@ -282,7 +282,7 @@ class Ctx(_spawn.Spawner):
                 return scope
             await scope.wait_closed()
         except asyncio.CancelledError:
-            if not was_evicted(_dispatcher.calling_job()):
+            if not (was_evicted(_dispatcher.calling_job()) or self._facilities.dispatcher.stopping):
                 scene.close()
             raise
         raise scope.error or ClosedError(f"{scene.owner.label} was closed before it had started")

@@ -28,6 +28,7 @@ class EnteringTask:
         body_failed = not (
             from_body is None
             or from_body is fatal
+            or is_clean_exit(from_body)
             or isinstance(from_body, asyncio.CancelledError | GeneratorExit)
             or (stopping and isinstance(from_body, ClosedError))  # a result of the stop, not a cause
         )
@@ -52,6 +53,10 @@ class EnteringTask:
             return fatal
         log_lost_exit(fatal)  # any other kind has been logged, and must not hide why the body ended
         return None
+
+
+def is_clean_exit(error: BaseException | None) -> bool:
+    return isinstance(error, SystemExit) and not error.code
 
 
 def log_lost_exit(error: BaseException | None) -> None:

@@ -140,6 +140,7 @@ class Holdings:
             await scene.closed.wait()
         if grace is not None:
             await self._finish_work(grace)
+            grace.name_unfinished(self.jobs())
         with Deadline(self.facilities.dispatcher, self.timeouts.ignoring) as deadline:
             self._request_stop()
             await self.owner.wait()

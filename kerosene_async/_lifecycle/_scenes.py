@@ -114,8 +114,7 @@ class SceneHoldings(ScopeHoldings):
             AwaitedThrough(lambda: [self.started, self.closed] if self._closing else [self.started]).add(job)
 
     def cancel_start(self) -> None:
-        if not self.started.is_open:
-            self.close()
+        self.runner.interrupt()
 
     def stop_hooks(self, *kinds: str) -> None:
         for kind, hook in list(self._hooks.items()):
@@ -147,7 +146,7 @@ class SceneHoldings(ScopeHoldings):
                 self._hooks = runner.frame_hooks(self.rank)
                 frames.sequence.add_hooks(self._hooks)
             self.started.open(is_running)
-            if not is_running:
+            if not (is_running or frames.stopping or self._closing):  # or this would end its grace
                 self.close()
             await self._close_asked.wait()
             if self.failure is not None and self.facilities.has_game and self._is_last():

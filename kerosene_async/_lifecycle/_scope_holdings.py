@@ -92,7 +92,7 @@ class ScopeHoldings(Holdings):
         """For a scene: begin to start."""
 
     def cancel_start(self) -> None:
-        """For a scene: close it, unless it has started."""
+        """For a scene: cancel a `preload` or a `start` that is under way."""
 
     def stop_hooks(self, *kinds: str) -> None:
         """For a scene: call no further frame hook of these kinds, or of any. Any thread."""
@@ -140,6 +140,8 @@ class ScopeHoldings(Holdings):
         """End any grace, or start the job that sees the close through. False if neither was needed."""
         if self.grace is not None:
             self.grace.shorten(0)
+            if not self.is_told_to_stop:
+                self.grace.name_unfinished(self.jobs())
         elif self._closing:
             return False
         else:

@@ -18,10 +18,10 @@ from .._jobs._job_set import JobSet
 from .._jobs._latch import Latch
 from .._jobs._owner import Account, Owner, Role
 from .._jobs._priority import Priority
-from .._jobs._wait_graph import end_halted_waits
+from .._jobs._wait_graph import end_halted_waits, orphans_of
 from .._threads._reply import LoopWaker
 from ._ctx import Ctx
-from ._entering_task import log_lost_exit
+from ._entering_task import is_clean_exit, log_lost_exit
 from ._holdings import Facilities, Holdings
 from ._plan import Entry, StandIns, find
 from ._runner import ModuleRunner
@@ -93,10 +93,15 @@ class Supervisor:
 
     def fail(self, error: BaseException) -> None:
         """Any thread."""
-        self.errors.append(error)
+        self._record(error)
         self.request_stop()
         if error is not self.errors[0]:
             log_lost_exit(error)
+
+    def _record(self, error: BaseException) -> None:
+        """The first is raised, but `sys.exit()` must not make a success of a stop that has failed."""
+        comes_first = isinstance(error, Exception) and all(map(is_clean_exit, self.errors))
+        self.errors.insert(0 if comes_first else len(self.errors), error)
 
     def fail_at_exit(self, failure: Failure) -> None:
         if self._failing_at_exit.setdefault(failure.source, failure).seen:
@@ -125,8 +130,10 @@ class Supervisor:
     def _supervised(self, task: asyncio.Task[None]) -> None:
         self.request_stop()
         if not task.cancelled() and (error := task.exception()) is not None:
-            self.errors.append(error)
-        self.errors += [each.take() for each in self._failing_at_exit.values() if not each.seen]
+            self._record(error)
+        for failure in self._failing_at_exit.values():
+            if not failure.seen:
+                self._record(failure.take())
         self._on_stopped()
         self.started.open(False)
 
@@ -167,6 +174,7 @@ class Supervisor:
             for drain in [drain for runner in self.runners for drain in runner.holdings.all_drains()]:
                 drain.start()
             await self._grace.wait(self._work)
+            self._grace.name_unfinished(root.jobs())
             self._grace.renew()
         root.close(self._timeouts.ignoring)
         await frames.cancel_hook(self._timeouts.ignoring)
@@ -198,4 +206,5 @@ class Supervisor:
         """With a hook in which the last frame has stalled: it may be saving."""
         work: list[Any] = [call for call in self._facilities.pools.calls() if call.holds_a_grace()]
         work += self._facilities.frames.jobs.hook.jobs() + self._dispatcher.root.jobs()
+        work += orphans_of(self._dispatcher)
         return work + [job for runner in self.runners for job in runner.holdings.jobs()]

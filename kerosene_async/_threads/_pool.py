@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from types import TracebackType
 from typing import Self, TypeVar, TypeVarTuple
 
+import anyio
+
 from .. import _checks
 from .._errors import ClosedError, QueueFullError, log
 from .._jobs import _relations, _spawn
@@ -100,11 +102,12 @@ class Pool:
             self._asked = min(size, MOST_WORKERS)
         self._max_queued = _checks.whole_number("max_queued", max_queued, 1)
         self._stop_timeout = _checks.number("stop_timeout", stop_timeout, zero=True, infinite=True)
-        self._leaver: asyncio.Task[object] | None = None  # that is in `__aexit__`
+        self._leaver: asyncio.Task[object] | None = None  # that is in its block, or leaving it
         self._core = PoolCore(self.name, executor, processes)
 
     async def __aenter__(self) -> Self:
         self._open(_spawn.current_owner())
+        self._leaver = calling_job()
         return self
 
     async def __aexit__(
@@ -118,8 +121,9 @@ class Pool:
         finally:
             core.close()
             if not is_finalising(error):
-                with Deadline(core.dispatcher, self._stop_timeout) as deadline:
-                    if cancelled := await wait_through_cancel(lambda: self._end(deadline), lambda: None):
+                # anyio would cancel on every turn, and each retry would begin the last waits anew.
+                with anyio.CancelScope(shield=True), Deadline(core.dispatcher, self._stop_timeout) as limit:
+                    if cancelled := await wait_through_cancel(lambda: self._end(limit), lambda: None):
                         raise cancelled
 
     async def run(self, fn: Callable[[*Args], T], *args: *Args, priority: Priority | None = None) -> T:
@@ -302,6 +306,7 @@ class PoolSet:
                 if for_queue.passed and has_queue:
                     dropped = sum(call.core.drop(call) for call in own)
                     for call in [call for call in left if call.is_queued()]:
+                        call.owner = None  # so that its maker does not wait for it again
                         del left[call]  # on a pool that stays open, it still runs before any later call
                     has_queue = False
                 if for_one.passed and not has_queue:
@@ -344,7 +349,7 @@ class EnginePools:
     def close_abandoned(self) -> int:
         """Close the pools whose block the stop has left behind. Return how many calls never ran."""
         dropped = 0
-        for pool in [pool for pool in self.open if pool._leaver is not None and pool._leaver.done()]:
+        for pool in [pool for pool in self.open if pool._leaver is not None and pool._leaver.cancelled()]:
             dropped += pool._core.close()
             if pool._core.processes is not None:
                 pool._core.processes.kill(pool._stop_timeout)

@@ -129,7 +129,7 @@ def test_the_time_between_ticks_is_no_hold(reports, workers, fps):
         while True:
             await ka.maybe_yield()
 
-    with ka.Engine([ka.watchdog(0.2)], workers=workers, fps=fps).hosted() as host:
+    with ka.Engine([ka.watchdog(0.2)], workers=workers, fps=fps, grace=0).hosted() as host:
         ka.spawn(endless(), priority=ka.Priority.LOW)
         for _ in range(3):
             host.tick()

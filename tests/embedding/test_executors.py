@@ -153,7 +153,7 @@ async def test_what_cannot_be_pickled_fails_only_its_call(executor):
         assert await pool.run(abs, -1) == 1
 
 
-async def test_a_modules_pool_drops_queued_calls_and_waits_for_the_running_one(executor, gate):
+async def test_a_modules_pool_runs_its_queued_calls_after_the_running_one(executor, gate):
     @ka.module
     async def bakery(ctx):
         yield ctx.pool("far", 1, executor=executor)
@@ -162,11 +162,9 @@ async def test_a_modules_pool_drops_queued_calls_and_waits_for_the_running_one(e
         pool = engine.get("bakery")
         running, queued = await occupy(pool, gate), pool.submit(abs, 0)
         engine.stop()
-        with pytest.raises(ka.ClosedError):
-            await queued
         gate.touch()
     assert running.result() != os.getpid()
-    assert len(executor.futures) == 1
+    assert (queued.result(), len(executor.futures)) == (0, 2)
 
 
 async def test_a_killed_process_fails_the_running_the_queued_and_later_calls(either_mode, gate, caplog):

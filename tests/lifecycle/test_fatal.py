@@ -313,3 +313,20 @@ async def test_an_exit_that_comes_second_is_logged(first, caplog):
             if first == "body":
                 raise Boom
     assert "SystemExit(3)" in caplog.records[-1].message
+
+
+@pytest.mark.parametrize("where", ["a job", "the body", "a host"])
+def test_a_clean_exit_does_not_hide_a_stop_that_fails(where):
+    async def leave():
+        raise SystemExit(0)
+
+    async def main():
+        async with engine:
+            await (leave() if where == "the body" else asyncio.wait([engine.scheduler.spawn(leave())]))
+
+    engine = ka.Engine([Noted([], "a", stop=boom)], workers=0)
+    with pytest.raises(ka.ModuleError, match=r"stop\(\) of module 'a' failed"):
+        if where == "a host":
+            with engine.hosted():
+                raise SystemExit
+        asyncio.run(main())

@@ -232,14 +232,14 @@ async def test_a_job_that_closes_its_own_scope_or_scheduler_is_not_waited_for(wa
             assert (closer.cancelled(), other.result()) == (True, "finished")
 
 
-async def test_services_run_on_during_the_grace_and_are_not_waited_for_nor_is_what_they_begin(caplog):
-    requests, gate = asyncio.Queue(), Gate()
+async def test_services_run_on_during_the_grace_and_are_not_waited_for_but_the_jobs_they_spawn_are(caplog):
+    requests, gate, errands = asyncio.Queue(), Gate(), []
     async with context(grace=HOUR, workers=2) as ctx:
 
         async def consume():
             while True:
                 (await requests.get()).set_result("served")
-                ka.spawn(forever())
+                errands.append(ka.spawn(asyncio.sleep(0.02, "done")))
 
         async def export():
             await until(lambda: not ctx.engine.running)
@@ -256,7 +256,7 @@ async def test_services_run_on_during_the_grace_and_are_not_waited_for_nor_is_wh
         ctx.service("poller", poll())
         ctx.periodic("idle", forever, HOUR)
         job = ctx.spawn(export())
-    assert (job.result(), errors(caplog)) == ("served", [])
+    assert (job.result(), errands[0].result(), errors(caplog)) == ("served", "done", [])
 
 
 async def test_the_workers_in_a_services_group_are_part_of_the_service():

@@ -393,7 +393,7 @@ async def test_an_engines_grace_does_not_wait_for_a_scene_that_needs_frames_to_l
     async with ka.Engine([game := Noted([], "game")], fps=None, grace=3600):
         job = game.ctx.spawn(game.ctx.start(Noted([], "a", start=lambda scope: ka.sleep(50))))
         await turns()
-    assert (type(job.exception()), caplog.text) == (ka.ClosedError, "")
+    assert (job.cancelled(), caplog.text) == (True, "")
 
 
 async def test_a_hook_that_outlasts_its_scenes_close_is_named_and_cancelled(ctx, caplog):
