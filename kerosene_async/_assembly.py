@@ -27,8 +27,14 @@ from ._jobs._idle import QUIET_TURNS_BESIDE_FUTURES, IdleWatch
 from ._jobs._job import owner_of
 from ._jobs._latch import Latch
 from ._jobs._owner import Owner, Role
-from ._jobs._scheduler import Scheduler, close_for_engine, open_for_engine, restore_task_factory
-from ._jobs._stats import SchedulerStats, scheduler_stats
+from ._jobs._scheduler import (
+    Scheduler,
+    SchedulerStats,
+    close_for_engine,
+    open_for_engine,
+    restore_task_factory,
+    scheduler_stats,
+)
 from ._lifecycle._ctx import Ctx
 from ._lifecycle._holdings import AddCommand, Facilities, Holdings
 from ._lifecycle._hooks import BaseModule, Phase
@@ -42,7 +48,7 @@ from ._threads._mailbox import MailQueue, MailStats
 from ._threads._pool import MOST_STREAMING_WORKERS, EnginePools, PoolStats, Streaming, open_streaming
 from ._threads._workers import ThreadStats
 
-_DEFAULT_GRACE = 1.0
+DEFAULT_GRACE = 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -157,7 +163,7 @@ class Assembly:
             Streaming(),
             self.assets,
             housekeeping=Owner(dispatcher, "the engine", Role.ENGINE),
-            has_grace=settings.grace != 0,
+            new_grace=self._new_grace,
             has_game=any(entry.phase is Phase.GAME for entry in settings.entries),
             allows_threads=bool(settings.workers) or settings.threads_without_workers,
             threaded_tickers=bool(settings.workers) and not is_virtual,
@@ -174,7 +180,6 @@ class Assembly:
             self.entries,
             settings.stand_ins,
             settings.timeouts,
-            self._new_grace(),
             stopped,
             self.driver.start,
             self._take_apart,
@@ -184,7 +189,7 @@ class Assembly:
 
     def _new_grace(self) -> Grace | None:
         if (given := self.settings.grace) is None:
-            return Grace(self.dispatcher, _DEFAULT_GRACE, self.settle if self.is_stepped else None)
+            return Grace(self.dispatcher, DEFAULT_GRACE, self.settle if self.is_stepped else None)
         return Grace(self.dispatcher, given) if given else None
 
     def begin(self) -> None:

@@ -168,7 +168,7 @@ class Engine:
         endings = functools.partial(
             before_forced_end, lambda: stop_without_grace(self), may_start_thread=has_threads
         )
-        return Host(self, prepare, endings)
+        return Host(self, self._settings, prepare, endings)
 
     @property
     def running(self) -> bool:

@@ -12,7 +12,7 @@ from types import FrameType, TracebackType
 from typing import Any, Protocol, Self, cast
 
 from . import _checks, _time
-from ._assembly import Assembly
+from ._assembly import Assembly, Settings
 from ._errors import ClosedError, WrongThreadError
 from ._frames._drivers import TickDriver
 from ._jobs._asyncio_private import running_loop
@@ -41,10 +41,12 @@ class Host:
     def __init__(
         self,
         engine: _Engine,
+        settings: Settings,
         prepare: Callable[[Any], None],
         watch_endings: Callable[[], contextlib.AbstractContextManager[object]],
     ) -> None:
         self._engine = engine
+        self._settings = settings
         self._prepare = prepare  # configures the engine, and adds the tool that it is given
         self._watch_endings = watch_endings  # stops the engine before the system ends the process
         self._thread: int | None = None  # from when it is entered
@@ -135,10 +137,7 @@ class Host:
             self._finish()
         finally:
             self._finish()  # again, if a plain task's SystemExit has broken out of the loop
-            self._run_until(self._start_task(clear_loop(self._executor, self._stop_timeout())).done)
-
-    def _stop_timeout(self) -> float:
-        return 0.0 if self._assembly is None else self._assembly.settings.timeouts.ignoring
+            self._run_until(self._start_task(clear_loop(self._executor, self._settings)).done)
 
     def _abandon(self) -> None:
         """After a second Ctrl-C: no job runs again, not even as a finaliser, and threads are told to stop."""
@@ -251,7 +250,7 @@ class Host:
         if self._is_overdue:
             raise SystemExit
         if self._reminder is None:
-            self._reminder = threading.Timer(self._stop_timeout(), self._remind, [number])
+            self._reminder = threading.Timer(self._settings.timeouts.ignoring, self._remind, [number])
             self._reminder.daemon = True
             self._reminder.start()
 

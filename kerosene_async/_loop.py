@@ -10,7 +10,9 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from . import _checks, _time
-from ._jobs._eviction import leave_tasks_behind
+from ._assembly import DEFAULT_GRACE, Settings
+from ._errors import log
+from ._jobs._eviction import count_by_name, leave_tasks_behind
 from ._jobs._loop_clock import refine_clock
 from ._platform._loops import LEAST_SWITCH_INTERVAL, fast_loop, wake_for_signals
 from ._threads._workers import DefaultExecutor
@@ -72,10 +74,12 @@ def short_switch_interval() -> Iterator[None]:
         sys.setswitchinterval(usual)
 
 
-async def clear_loop(executor: DefaultExecutor, timeout: float) -> None:
+async def clear_loop(executor: DefaultExecutor, settings: Settings) -> None:
     """End the plain tasks, async generators and threads as asyncio.run() does, but each by a deadline."""
     loop = asyncio.get_running_loop()
-    timeout = min(timeout, _time.LONGEST_WAIT)
+    timeout, grace = min(settings.timeouts.ignoring, _time.LONGEST_WAIT), settings.grace
+    if grace != 0:
+        await _let_tasks_finish(min(grace or DEFAULT_GRACE, _time.LONGEST_WAIT))
     await _end_tasks(timeout, ())  # first, since one may be inside a generator
     stubborn = _other_tasks()
     leave_tasks_behind(stubborn, timeout)
@@ -83,6 +87,17 @@ async def clear_loop(executor: DefaultExecutor, timeout: float) -> None:
     await _end_tasks(timeout, stubborn)
     await executor.finish(max(timeout, _LEAST_WAIT))
     leave_tasks_behind(_other_tasks() - stubborn, timeout)
+
+
+async def _let_tasks_finish(grace: float) -> None:
+    deadline = _time.now() + grace
+    while (tasks := _other_tasks()) and (left := deadline - _time.now()) > 0:
+        await asyncio.wait(tasks, timeout=left)
+    if tasks:
+        names = count_by_name(list(tasks), lambda task: repr(_checks.describe(task.get_coro())))
+        log.warning(
+            "the grace is over, and unfinished tasks will be cancelled: %s. End them in a stop", names
+        )
 
 
 async def _end_tasks(timeout: float, spared: Collection[asyncio.Task[Any]]) -> None:

@@ -198,7 +198,7 @@ def run(
                 if opened:  # it is still running if a plain task's SystemExit has broken out of the loop
                     engine.stop()
                     runner.run(engine.wait_stopped())
-                runner.run(clear_loop(executor, settings_of(engine).timeouts.ignoring))
+                runner.run(clear_loop(executor, settings_of(engine)))
     if exit is not None:
         raise exit
     if signal.SIGINT in received:

@@ -1,5 +1,6 @@
 """Each way in which a process is asked to end saves the game, under run() and under hosted()."""
 
+import asyncio
 import os
 import signal
 import subprocess
@@ -7,6 +8,7 @@ import textwrap
 
 import pytest
 
+import kerosene_async as ka
 from tests.console.support import PseudoTerminal
 from tests.support import WINDOWS, python_command, run_python
 
@@ -223,3 +225,31 @@ def test_the_threads_of_an_abandoned_host_end():
             say("ended")
     """
     assert outcome(source)[:2] == (0, ["ended"])
+
+
+@pytest.mark.parametrize("is_hosted", [False, True])
+def test_tasks_that_nothing_awaits_get_a_grace_before_the_loop_closes(is_hosted, caplog):
+    saved, tasks = [], []
+
+    async def save():
+        await asyncio.sleep(0.02)
+        await asyncio.to_thread(saved.append, True)
+
+    @ka.module
+    async def game(ctx):
+        yield
+        tasks.extend(map(asyncio.create_task, [save(), asyncio.Event().wait()]))
+
+    if is_hosted:
+        with ka.Engine([game], grace=0.5).hosted():
+            pass
+    else:
+        ka.run(ka.Engine([game, quitter], grace=0.5), watchdog=None, manage_gc=False)
+    assert saved == [True]
+    assert "unfinished tasks will be cancelled: 'Event.wait' (1)" in caplog.text
+
+
+@ka.module
+async def quitter(ctx):
+    ctx.engine.stop()
+    yield

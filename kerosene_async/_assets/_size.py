@@ -8,6 +8,7 @@ import enum
 import functools
 import gc
 import inspect
+import io
 import itertools
 import logging
 import mmap
@@ -18,7 +19,7 @@ from typing import Any
 
 from ._asset import Asset
 
-_CODE = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, types.MethodType)
+_CODE = (type, types.ModuleType, types.BuiltinFunctionType)
 _OF_THE_PROGRAM = (*_CODE, enum.Enum, logging.Logger, asyncio.AbstractEventLoop, asyncio.Future)
 _PACKAGE = __name__.partition(".")[0]
 _FLAGS_OF_C_TYPES = 1 << 7 | 1 << 8  # cannot be instantiated; is immutable
@@ -100,6 +101,10 @@ def _measure(thing: Any) -> tuple[int | None, Iterable[Any]]:
     kind: Any = type(thing)
     if kind in (str, int, float, list, tuple):
         return sys.getsizeof(thing), thing if kind in (list, tuple) else ()
+    if kind is types.FunctionType:
+        return 0, (thing.__closure__, thing.__defaults__) if "<locals>" in thing.__qualname__ else ()
+    if kind is io.StringIO:
+        return len(thing.getvalue()), ()
     if _is_of_the_program(kind):
         return 0, ()
     if hasattr(kind, "get_bytesize") and hasattr(kind, "get_abs_parent"):  # a pygame surface

@@ -1,11 +1,13 @@
 cimport cython
 
-from . cimport _dispatcher, _fast, _latch, _promise
+from . cimport _dispatcher, _fast, _latch, _limit, _promise
 from ._coroutine_like cimport CoroutineLike
 from ._dispatcher cimport Dispatcher
 from ._latch cimport Latch
 from ._promise cimport Promise
 from ._queue cimport Node
+
+cdef object _SLOTS
 
 cdef class CounterWait
 

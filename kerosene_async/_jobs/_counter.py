@@ -16,15 +16,18 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _checks
 from .._errors import ClosedError, WrongThreadError
-from . import _dispatcher, _fast, _latch, _promise
+from . import _dispatcher, _fast, _latch, _limit, _promise
 from ._coroutine_like import CoroutineLike
 from ._failure import Failure, group_of
 from ._latch import Latch
+from ._limit import SLOTS
 from ._promise import Promise
 from ._resting import current_loop
 
 # A counter that is only read as a gauge would otherwise hold every failure, and its frames, for ever.
 MOST_OLD_FAILURES = 100
+
+_SLOTS = SLOTS  # bound here so that the compiled module keeps it in a C variable
 
 _STOPPED = (
     "a close or a stop cancelled jobs on this counter before they had finished: "
@@ -243,6 +246,8 @@ class CounterWait(CoroutineLike):
             latch = self._latch = counter._next_zero()
             if latch is not None:
                 promise = self._promise = latch.join()
+                if (slots := _fast.read_variable(_SLOTS)) is not None:
+                    _limit.note_counter_wait(counter, slots)
                 if promise._state == _promise.PENDING:
                     promise._blocking = True
                     return promise

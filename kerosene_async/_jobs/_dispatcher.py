@@ -26,35 +26,6 @@ _current_task = asyncio.current_task
 class Dispatcher:
     """Other threads may read `loop`, `thread`, `instruments` and `failures`. The rest is for the loop's."""
 
-    __slots__ = (
-        "__weakref__",
-        "adoption",
-        "cancel_wave",
-        "carried",
-        "current",
-        "failed",
-        "failures",
-        "has_extras",
-        "instruments",
-        "is_closed",
-        "lists_jobs",
-        "locals",
-        "loop",
-        "on_exit",
-        "owners",
-        "policy",
-        "quiet_from",
-        "quiet_until",
-        "refused",
-        "restarts",
-        "root",
-        "spawned",
-        "stopping",
-        "thread",
-        "turns",
-        "wrap",
-    )
-
     def __init__(self, time_slice: float, timer: Callable[[], float] | None, minimum_share: float) -> None:
         self.loop = asyncio.get_running_loop()
         self.thread = _fast.thread_id()

@@ -1,13 +1,13 @@
 cimport cython
 
-from . cimport _job_set, _dispatcher, _promise, _queue, _relations, _spawn
+from . cimport _fast, _limit, _job_set, _dispatcher, _promise, _queue, _relations, _spawn
 from ._dispatcher cimport Dispatcher
 from ._job cimport Job
 from ._job_set cimport JobSet
 from ._owner cimport Owner
 from ._queue cimport Node
 
-cdef object _CancelledError
+cdef object _CancelledError, _SLOTS
 
 @cython.final
 cdef class JobGroup:

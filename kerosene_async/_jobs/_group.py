@@ -9,13 +9,13 @@ from typing import Any, Self, TypeVar
 
 from .. import _checks
 from .._errors import ClosedError
-from . import _dispatcher, _job_set, _promise, _queue, _relations, _spawn
+from . import _dispatcher, _fast, _job_set, _limit, _promise, _queue, _relations, _spawn
 from ._cancellation import is_finalising, keep_cancellation
 from ._counter import Counter
 from ._failure import Failure, group_of
 from ._job import Job, was_evicted
 from ._job_set import JobSet
-from ._limit import Limit
+from ._limit import SLOTS, Limit
 from ._owner import Owner
 from ._priority import Priority
 from ._share import Share
@@ -23,6 +23,7 @@ from ._share import Share
 T = TypeVar("T")
 
 _CancelledError = asyncio.CancelledError  # bound here so that the compiled module keeps it in a C variable
+_SLOTS = SLOTS
 _NO_FAILURE = (asyncio.CancelledError, GeneratorExit)
 
 
@@ -123,6 +124,10 @@ class JobGroup:
             job._is_service = True
         if priority is None and self._leader is not None and self._is_callers_priority_the_leaders():
             self._jobs.follow(job, self._leader)
+        elif self._leader is not None:
+            self._jobs.set_leader(self._leader)
+        if self._parent is None and job._place == _queue.LIMITED:
+            _limit.note_joiners(job)
         return job
 
     def cancel(self) -> None:
@@ -186,6 +191,9 @@ class JobGroup:
                 await asyncio.sleep(0)
             except _CancelledError as late:
                 cancelled = late
+        if (slots := _fast.read_variable(_SLOTS)) is not None:
+            for job in self._jobs.jobs():
+                _limit.note_waiter(job, slots)
         while self._jobs.count:
             emptied = self._jobs.join_below(1)  # not wait(), whose coroutine would cost as much as a job
             try:
@@ -223,4 +231,4 @@ class JobGroup:
                 raise cancelled
             return cancelled is None and isinstance(error, _CancelledError)
         finally:
-            cancelled = error = parent = failures = None  # or the traceback would keep them in a cycle
+            cancelled = error = parent = failures = job = None  # or the traceback would keep them in a cycle

@@ -14,12 +14,12 @@ from typing import Any, Self, TextIO, TypeVar
 from .. import _checks
 from .._errors import log
 from . import _dispatcher, _fast, _limit, _promise, _queue, _relations, _stacks
-from ._asyncio_private import list_task, task_references, unlist_task, waiters_of
+from ._asyncio_private import is_asyncios_wait, list_task, task_references, unlist_task, waiters_of
 from ._counter import Counter
 from ._eviction import leak
 from ._generic import TaskLike
 from ._job_set import CancelWave
-from ._limit import Slot
+from ._limit import SLOTS, Slot
 from ._owner import Owner, Role
 from ._priority import Priority
 from ._promise import Promise
@@ -192,6 +192,8 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         """Have the loop call `fn(self)` once it is done."""
         self._add_callback(fn, context)
         _relations.note_callback(self, fn)
+        if self._place == _queue.LIMITED and (is_asyncios_wait(fn) or _wakes_a_task(fn)):
+            _limit.note_waiter(self, SLOTS.get() if context is None else context.get(SLOTS, SLOTS.get()))
         self._owner.dispatcher.turns.notice_nesting()
 
     def set_result(self, result: object) -> None:
@@ -222,8 +224,8 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
 
     def _begin_wait(self, awaited: Node, callback: object) -> None:
         _relations.begin_wait(self, awaited, self if callback is None else callback)
-        if awaited._place == _queue.LIMITED and type(awaited) is Job:
-            _limit.note_waiter(awaited, self._context)
+        if awaited._place == _queue.LIMITED and type(awaited) is Job and callback is None:
+            _limit.note_waiter(awaited, self._context.get(SLOTS))
 
     def _lends_to(self, awaited: Node) -> bool:
         if self._serial and self._serial == awaited._chooser:
@@ -368,6 +370,9 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         if self._lane is not None:
             self._lane.remove(self)
 
+    def _is_in_line(self) -> bool:
+        return self._place == _queue.LIMITED
+
     def _is_running(self) -> bool:
         return self._place == _queue.RUNNING
 
@@ -454,6 +459,10 @@ class Job(Promise, TaskLike[T_co]):  # type: ignore[type-arg, misc]  # Cython ne
         return bool(self._cancel_pending) or isinstance(self._throw, asyncio.CancelledError)
 
 
+def _wakes_a_task(callback: object) -> bool:
+    return isinstance(getattr(callback, "__self__", None), asyncio.Task)
+
+
 def _is_being_stopped(job: Any) -> bool:
     return job is not None and bool(job._evicted or (job._is_task and job.cancelling()))
 
@@ -466,6 +475,10 @@ def _read_exception(future: asyncio.Future[Any]) -> None:
 
 def was_evicted(task: object) -> bool:
     return isinstance(task, Job) and bool(task._evicted)
+
+
+def was_stopped(job: Job[Any]) -> bool:
+    return job._was_stopped()
 
 
 def is_service(job: Job[Any]) -> bool:

@@ -31,6 +31,7 @@ cdef class JobSet:
 
     @cython.locals(newest=Node)
     cpdef add(self, Node job)
+    cdef void set_leader(self, Node leader) noexcept
     cpdef int follow(self, Node job, Node leader) except -1
     @cython.locals(newer_set=JobSet)
     cdef dismiss_leader(self)

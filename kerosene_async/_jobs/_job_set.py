@@ -97,12 +97,15 @@ class JobSet:
         self._newest_member = job
         self.count += 1
 
-    def follow(self, job: Node, leader: Node) -> None:
-        """Have a member, which took its priority from `leader`, keep in step with that."""
+    def set_leader(self, leader: Node) -> None:
         if self.leader is None:
             self.leader = leader
             self.led_before = leader._led
             leader._led = self
+
+    def follow(self, job: Node, leader: Node) -> None:
+        """Have a member, which took its priority from `leader`, keep in step with that."""
+        self.set_leader(leader)
         job._follows = True
         if leader._level < job._level:
             _relations.update(job)

@@ -14,12 +14,13 @@ cdef class Limit:
     cdef double _minimum_share
     cdef JobQueue _waiting
     cdef set _descendants
+    cdef dict _counted
 
     cdef _check_room(self)
     @cython.locals(is_free=bint)
     cdef _claim_thread(self, int jobs)
-    @cython.locals(slot=Slot, ancestor=Slot)
-    cdef _admit(self, Node job, double minimum_share)
+    @cython.locals(slot=Slot)
+    cdef _admit(self, Node job, object counter, double minimum_share)
     @cython.locals(slot=Slot)
     cdef _release(self)
 
@@ -31,6 +32,7 @@ cdef class Applicant(Node):
 cdef class Slot:
     cdef Limit limit
     cdef Node job
+    cdef object counter
     cdef bint held
     cdef tuple _ancestor
     cdef Slot _lender, _borrower
@@ -58,6 +60,9 @@ cdef class Slot:
 @cython.locals(slot=Slot, ancestor=Slot, others=list, length=Py_ssize_t)
 cdef Slot take_slot(Limit limit, object context)
 @cython.locals(slot=Slot, holder=Slot)
-cdef note_waiter(object job, object context)
+cdef note_waiter(object job, object slots)
+cdef note_joiners(object job)
+@cython.locals(holder=Slot)
+cdef note_counter_wait(object counter, object slots)
 @cython.locals(line=JobQueue, lane=Lane, job=Node)
 cpdef Node last_in_line(Limit limit)

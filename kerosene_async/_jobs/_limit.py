@@ -14,13 +14,14 @@ from ._queue import JobQueue, Node
 class Limit:
     """At most `n` jobs spawned with it are under way. The rest wait unstarted, highest priority first.
 
-    While such a job waits, it lends its slot to one job at a time that descends from it or that it awaits,
+    While such a job waits for others in line, as for their group or counter, it lends them its slot in turn,
     so nested loads cannot deadlock. With `max_waiting`, a spawn that finds that many waiting raises
     QueueFullError; a holder's descendants are neither refused nor counted. It serves one thread at a time.
     """
 
     __slots__ = (
         "__weakref__",
+        "_counted",
         "_descendants",
         "_jobs",
         "_lock",
@@ -44,6 +45,7 @@ class Limit:
         self._jobs = 0
         self._waiting = JobQueue(_queue.LIMITED)
         self._descendants: set[Node] = set()  # those waiting that were spawned under a holder
+        self._counted: dict[object, dict[Node, None]] = {}  # those waiting, by their counter
 
     def __repr__(self) -> str:
         return f"<Limit {self._taken} of {self._size} under way, {len(self._waiting)} waiting>"
@@ -80,7 +82,7 @@ class Limit:
                 "this Limit has jobs under way on another thread: give each thread its own"
             )
 
-    def _admit(self, job: Any, minimum_share: float) -> None:
+    def _admit(self, job: Any, counter: object, minimum_share: float) -> None:
         slot = job._slot
         slot.job = job
         if self._taken < self._size:
@@ -89,11 +91,12 @@ class Limit:
             return
         self._minimum_share = minimum_share
         self._waiting.push(job)
-        ancestor = slot.nearest_held()
-        if ancestor is not None:
+        if slot.nearest_held() is not None:
             self._descendants.add(job)
-            slot.apply_to(ancestor)
-            ancestor.lend()
+        if counter is not None:
+            slot.counter = counter
+            self._counted.setdefault(counter, {})[job] = None
+            note_joiners(job)
 
     def _release(self) -> None:
         # The slot passes straight to the next job, so a newcomer cannot slip in between.
@@ -132,17 +135,27 @@ class Applicant(Node):
 class Slot:
     """A job's place under a limit.
 
-    A holder that waits lends its slot to one applicant, which may lend it on. Nothing tells a wait for a
-    descendant from another, since an Event does not say who will set it, so any wait counts. A holder that
-    wakes runs beside its borrower, which may depend on it. The slot is free once all who share it have ended.
+    A job in line applies for the slots of those who wait for it. A holder that waits lends its slot to one
+    applicant, which may lend it on. The slot is free once all who share it have ended.
     """
 
-    __slots__ = ("_ancestor", "_applications", "_borrower", "_lender", "_line", "held", "job", "limit")
+    __slots__ = (
+        "_ancestor",
+        "_applications",
+        "_borrower",
+        "_lender",
+        "_line",
+        "counter",
+        "held",
+        "job",
+        "limit",
+    )
 
     def __init__(self, limit: Limit, ancestor: Slot | None) -> None:
         self.limit = limit
         self.job: Any = None  # from when it is admitted or joins the line, until it ends
         self.held = False
+        self.counter: object = None  # its job's, while that is in line
         # In a tuple, because Python bounds the recursion that frees a long chain of those.
         self._ancestor: tuple[Slot | None] = (ancestor,)
         self._lender: Slot | None = None
@@ -181,8 +194,13 @@ class Slot:
 
     def leave_lines(self) -> None:
         self.limit._waiting.discard(self.job)
+        self.limit._descendants.discard(self.job)
+        if self.counter is not None:
+            del self.limit._counted[self.counter][self.job]
+            if not self.limit._counted[self.counter]:
+                del self.limit._counted[self.counter]
+            self.counter = None
         if self._applications is not None:
-            self.limit._descendants.discard(self.job)
             for holder, applicant in self._applications.items():
                 holder._line.discard(applicant)  # type: ignore[union-attr]
             self._applications = None
@@ -268,13 +286,26 @@ def take_slot(limit: Limit, context: Context) -> Slot:
     return slot
 
 
-def note_waiter(job: Any, context: Context) -> None:
-    """Code in `context` awaits a job that is in line. If it is under that limit too, its slot will do."""
+def note_waiter(job: Any, slots: Any) -> None:
+    """Code under `slots` waits for `job`. If that is in line for one of their limits, that slot will do."""
     slot = job._slot
-    outer = context.get(SLOTS)
-    while outer is not None:
-        holder, outer = outer
+    while slots is not None and job._is_in_line():
+        holder, slots = slots
         if holder.limit is slot.limit and (holder := holder.nearest_held()) is not None:
             slot.apply_to(holder)
             holder.lend()
-            return
+
+
+def note_joiners(job: Any) -> None:
+    """A job has joined a line, and a group or a counter that others may be waiting for already."""
+    for promise in job._joins():
+        for waiter in promise._parked_jobs():
+            note_waiter(job, waiter._context.get(SLOTS))
+
+
+def note_counter_wait(counter: object, slots: Any) -> None:
+    outer = slots
+    while outer is not None:
+        holder, outer = outer
+        for job in list(holder.limit._counted.get(counter, ())):
+            note_waiter(job, slots)

@@ -14,7 +14,7 @@ from .. import _checks
 from .._errors import ClosedError
 from . import _relations
 from ._group import JobGroup
-from ._job import Job
+from ._job import Job, was_evicted
 from ._owner import Owner
 from ._priority import Priority
 
@@ -113,8 +113,8 @@ async def race(*awaitables: Awaitable[T]) -> tuple[int, T]:
         try:
             outcome = index, await _result_of(awaitable), None
         except (Exception, asyncio.CancelledError) as error:
-            if outcomes:
-                raise  # a loser's cancellation, or a failure in its clean-up
+            if outcomes or (isinstance(error, asyncio.CancelledError) and was_evicted(jobs[index])):
+                raise  # a loser's, or a failure in its clean-up. One that a stop cancels has not won either
             outcomes.append((index, None, error))
         else:
             outcomes.extend([] if outcomes else [outcome])

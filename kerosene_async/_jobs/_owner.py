@@ -48,22 +48,6 @@ class Account:
 class Owner(JobSet):
     """Keeps its jobs alive and sees them out. With `link` in place of `add`, they can join a set too."""
 
-    __slots__ = (
-        "__weakref__",
-        "_eviction",
-        "_newest",
-        "account",
-        "closed",
-        "dispatcher",
-        "is_evicting",
-        "is_in_grace",
-        "is_users",
-        "label",
-        "role",
-        "share",
-        "timelines",
-    )
-
     def __init__(
         self, dispatcher: Dispatcher, label: str, role: Role, account: Account | None = None
     ) -> None:

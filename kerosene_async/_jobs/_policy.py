@@ -27,29 +27,6 @@ class Policy:
     A frame that is due goes ahead of all levels. Once a share is used, each level is split by share.
     """
 
-    __slots__ = (
-        "__weakref__",
-        "_booked",
-        "_frame_is_new",
-        "_frame_start",
-        "_gap",
-        "_has_shares",
-        "_is_held",
-        "_is_out_of_turn",
-        "_patience",
-        "_picked",
-        "_polls",
-        "_scripts_until",
-        "_shares",
-        "busy",
-        "frame_due_at",
-        "minimum",
-        "polling",
-        "ready",
-        "time_slice",
-        "yield_at",
-    )
-
     def __init__(self, time_slice: float, minimum_share: float) -> None:
         self.time_slice = time_slice
         self.ready = JobQueue(_queue.READY)

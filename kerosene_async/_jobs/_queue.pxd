@@ -11,10 +11,10 @@ cdef class JobQueue
 
 cdef class Node:
     cdef Node _prev, _next, _older, _newer, _older_in_set, _newer_in_set
-    cdef readonly object _set
+    cdef readonly object _set, _led
     cdef Lane _lane
     cdef readonly long long _age
-    cdef object _led, _relations, _share
+    cdef object _relations, _share
     cdef unsigned char _level, _place, _own_level, _follows
     cdef unsigned int _chooser, _serial
 

@@ -145,23 +145,6 @@ class Lane:
     the middle of the list, so it waits in a heap instead, and `pop` takes the older of the two fronts.
     """
 
-    __slots__ = (
-        "ages",
-        "count",
-        "credit",
-        "head",
-        "level",
-        "moved",
-        "queue",
-        "seconds",
-        "splitter",
-        "steps",
-        "tail",
-        "waited",
-        "waiting",
-        "whole",
-    )
-
     def __init__(self, queue: JobQueue, level: int) -> None:
         self.queue = queue
         self.level = level

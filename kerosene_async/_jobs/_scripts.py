@@ -24,17 +24,6 @@ class Scripts:
     It then takes one step in the FRAME lane, and keeps its own level. The loop's thread only.
     """
 
-    __slots__ = (
-        "_first_low",
-        "_held",
-        "_last_low",
-        "_ready",
-        "_turns",
-        "behind",
-        "engines",
-        "woken",
-    )
-
     def __init__(self, dispatcher: Dispatcher, on_demand: Callable[[], object]) -> None:
         self.engines = Timelines(dispatcher.loop, on_demand)  # those of the engine's clock
         self.behind = 0  # the times that a LOW script had not taken its step when the next frame began

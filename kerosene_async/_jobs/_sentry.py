@@ -6,6 +6,7 @@ Other factories never see a job, because a factory may do anything with the real
 import asyncio
 import functools
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from ._asyncio_private import pretend_loop
@@ -20,6 +21,12 @@ def observed(loop: asyncio.AbstractEventLoop, coro: Any) -> Any:
     if patch is None or get_client is None or get_client().get_integration("asyncio") is None:
         return coro
     return _wrapper_of(patch)(loop, coro)
+
+
+def isolated(handler: Callable[[Any], object]) -> Callable[[Any], object]:
+    """Each call gets a scope of its own. A copy of the context would not do: Sentry's scopes are mutable."""
+    new_scope = getattr(sys.modules.get("sentry_sdk"), "isolation_scope", None)
+    return handler if new_scope is None else new_scope()(handler)
 
 
 @functools.cache

@@ -93,18 +93,6 @@ class Rounds(LaneSplitter):
     wait counts as its claim's time, or it could hold the others up for hundreds of turns.
     """
 
-    __slots__ = (
-        "_first",
-        "_from",
-        "_last",
-        "_later",
-        "_level",
-        "_poller",
-        "_unshared",
-        "_until",
-        "_waits_for_poller",
-    )
-
     def __init__(self, whole: Lane) -> None:
         self._level = whole.level
         self._unshared = Claim(whole, 1.0)

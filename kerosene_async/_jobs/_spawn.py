@@ -260,7 +260,7 @@ def _start(
     if job._slot is None:
         dispatcher.turns.make_ready(job)
     else:
-        job._slot.limit._admit(job, dispatcher.policy.minimum.share)
+        job._slot.limit._admit(job, counter, dispatcher.policy.minimum.share)
     return job
 
 

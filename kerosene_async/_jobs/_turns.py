@@ -71,33 +71,6 @@ class SliceRunner:
 class Turns:
     """Keeps one callback in the loop while there are jobs to run. The loop's thread only."""
 
-    __slots__ = (
-        "_asked_at",
-        "_breaths",
-        "_call_soon",
-        "_expects_wake",
-        "_in_slice",
-        "_job_seconds_at_ask",
-        "_last_host_time",
-        "_loop",
-        "_may_be_patched",
-        "_on_turn",
-        "_policy",
-        "_unspent",
-        "_unspent_for_high",
-        "_users",
-        "awaiting",
-        "is_reentrant",
-        "longest_step",
-        "longest_stepper",
-        "lulls",
-        "runner",
-        "scheduled",
-        "stamp",
-        "timer",
-        "wakes",
-    )
-
     def __init__(self, policy: Policy, timer: Callable[[], float] | None) -> None:
         self.timer = timer
         self.runner = SliceRunner()

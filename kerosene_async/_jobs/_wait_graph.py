@@ -78,28 +78,37 @@ _PROBLEM = (
 def end_halted_waits(dispatcher: Dispatcher, waiters: list[Any], look_again: Callable[..., object]) -> None:
     """A job is cancelled. A hook or a clean-up gets ClosedError, since it must not be cut short in silence.
 
-    The awaited tasks of one job are cancelled only once all of them wait: one may be saving, beside another
-    that animates. `look_again` is called when such a task has ended.
+    Cancelling a job or a task would also end its groups, and its siblings in a gather() or a TaskGroup. One
+    of those may be saving, so that is put off until all of them wait. `look_again` is called as each ends.
     """
-    to_cancel, tasks = [], {}
-    for job in waiters:
-        if type(job) is not Job or (owner := job._owner).dispatcher is not dispatcher:
-            continue
+    ours = {job: None for job in waiters if type(job) is Job and job._owner.dispatcher is dispatcher}
+    to_cancel, tasks = [], []
+    at_work: dict[Any, Any] = {}  # for each set, one of its members that does not wait
+
+    def is_put_off(job: Any, sets: list[Any]) -> bool:
+        job_set = job._led
+        while job_set is not None:
+            sets.append(job_set)
+            job_set = job_set.led_before
+        for each in set(sets) - at_work.keys():
+            members = (job for job in each.jobs() if not job._is_task or is_awaited(job))
+            at_work[each] = next((job for job in members if job not in ours or is_put_off(job, [])), None)
+        return any(at_work[each] for each in sets)
+
+    for job in ours:
+        owner = job._owner
         if owner.role is Role.TASK and not job.cancelling():
-            tasks[job] = job._set
+            tasks += [job] if is_awaited(job) and not is_put_off(job, [job._set]) else []
         elif owner.role is Role.USER and not (job._evicted or (owner.closed and not owner.is_in_grace)):
-            to_cancel.append(job)
+            to_cancel += [] if is_put_off(job, []) else [job]
         elif owner.role is not Role.ENGINE:
             job._interrupt(ClosedError(f"{job.get_name()!r} {_PROBLEM}"))
+    for job in filter(None, at_work.values()):
+        job.remove_done_callback(look_again)
+        job.add_done_callback(look_again)
     evict(to_cancel)
-    for siblings in dict.fromkeys(tasks.values()):
-        awaited = [task for task in siblings.jobs() if is_awaited(task)]
-        if at_work := next((task for task in awaited if task not in tasks), None):
-            at_work.remove_done_callback(look_again)
-            at_work.add_done_callback(look_again)
-        else:
-            for task in awaited:
-                _cancel_task(task)
+    for task in tasks:
+        _cancel_task(task)
 
 
 def orphans_of(dispatcher: Dispatcher) -> list[Any]:

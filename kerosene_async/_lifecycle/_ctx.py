@@ -121,7 +121,7 @@ class Ctx(_spawn.Spawner):
 
     def _check_drain(self, name: str, drain: object) -> None:
         check_async_function("ctx.service(drain=...)", drain)
-        if not (self._facilities.has_grace or isinstance(self._held, ScopeHoldings)):
+        if not (self._facilities.new_grace() or isinstance(self._held, ScopeHoldings)):
             raise ValueError(
                 f"the drain of service {name!r} would never run, because this engine has grace=0: "
                 "leave that out, or give it some seconds"

@@ -39,7 +39,7 @@ class Facilities:
     streaming: Streaming
     assets: EngineAssets
     housekeeping: Owner  # of the jobs that close scopes, and that start and stop the modules
-    has_grace: bool
+    new_grace: Callable[[], Grace | None]  # as long as the engine's
     has_game: bool
     allows_threads: bool
     threaded_tickers: bool
@@ -154,7 +154,7 @@ class Holdings:
         await grace.wait(self.jobs)
         if drains := self.all_drains():
             for drain in drains + drains[-2::-1]:
-                await drain.finish(grace)
+                await drain.finish(grace, self.pools.calls)
             await grace.wait(self.jobs)
 
     async def finish_calls(self, with_other_pools: bool) -> None:

@@ -119,7 +119,7 @@ class ModuleRunner:
             hook = f"{self._name_of('stop')}() of {self._owner.label}"
             with reminders(self._facilities.dispatcher, hook, self.entry.timeouts.at_work):
                 await self._resume("stopping", True)
-            await holdings.wind_down(grace)
+            await holdings.wind_down(grace or self._facilities.new_grace())  # for what `stop` has begun
         else:
             await self._resume("stopping", False)
         await holdings.close_pools(with_other_pools=True)

@@ -16,11 +16,12 @@ from .._errors import log
 from .._frames._clock import EPSILON
 from .._frames._waits import VirtualClock, new_clock
 from .._jobs._grace import Grace
-from .._jobs._job import Job, was_evicted
+from .._jobs._job import Job, was_evicted, was_stopped
 from .._jobs._job_set import JobSet
 from .._jobs._loop_clock import LoopClock
 from .._jobs._owner import Owner
 from .._jobs._spawn import not_wrapped, set_is_service, start, users_job
+from .._threads._calls import Call
 
 T = TypeVar("T")
 
@@ -201,20 +202,23 @@ class Drain:
             name, priority = f"drain {self._service.get_name()}", self._service.priority
             self._job = self._context.run(start, self._owner, call_async(self._fn), priority, name)
 
-    async def finish(self, grace: Grace) -> None:
-        """Once the other work has ended."""
+    async def finish(self, grace: Grace, calls: Callable[[], list[Call]]) -> None:
+        """Once the other jobs have ended. Pool `calls` that are left may still add to the backlog."""
         earlier = self._job
         self.start()
         if (job := self._job) is not None and job is not earlier:
             await grace.wait(lambda: [job])
-            self._has_ended_last = job.done() and not job.cancelled()
+            self._has_ended_last = (
+                job.done() and not job.cancelled() and not any(map(Call.holds_a_grace, calls()))
+            )
 
     def _is_under_way(self) -> bool:
         return self._job is not None and not self._job.done()
 
     def give_up(self) -> None:
         """The service is about to be cancelled. A grace has already named a drain that outlasted it."""
-        if not (self._has_ended_last or self._is_under_way() or self._service.done()):
+        has_ended = self._service.done() and not was_stopped(self._service)
+        if not (self._has_ended_last or self._is_under_way() or has_ended):
             log.warning(
                 "service %r of %s is cancelled before its drain has ended for the last time, so its backlog "
                 "may be lost: a drain runs only in the time that Engine(grace=...) or "
@@ -226,6 +230,7 @@ class Drain:
 
     def _service_has_ended(self, service: object) -> None:
         """Nothing works on the backlog now, so its drain would use up the whole grace."""
-        self._drains.pop(self, None)
+        if not was_stopped(self._service):  # as in a wait in game time; `give_up` will tell of that
+            self._drains.pop(self, None)
         if self._job is not None and not self._job.cancelling():
             self._job.cancel()

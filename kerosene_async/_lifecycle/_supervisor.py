@@ -13,7 +13,6 @@ from .._jobs import _spawn
 from .._jobs._cancellation import wait_through_cancel
 from .._jobs._deadline import Deadline, Timeouts
 from .._jobs._failure import Failure
-from .._jobs._grace import Grace
 from .._jobs._job_set import JobSet
 from .._jobs._latch import Latch
 from .._jobs._owner import Account, Owner, Role
@@ -39,7 +38,6 @@ class Supervisor:
         entries: list[Entry],
         stand_ins: StandIns,
         timeouts: Timeouts,
-        grace: Grace | None,
         stopped: Latch,
         on_started: Callable[[], object],
         on_stopped: Callable[[], object],
@@ -52,11 +50,11 @@ class Supervisor:
         self._facilities = facilities
         self._dispatcher = facilities.dispatcher
         self._timeouts = timeouts
-        self._grace = grace
+        self._grace = facilities.new_grace()
         self._stopped = stopped
         self._failing_at_exit: dict[str, Failure] = {}  # by source, of which there are only so many
         # Now, because any thread may ask for the stop, which closes the scheduler's own owner at once.
-        self._dispatcher.root.is_in_grace = grace is not None
+        self._dispatcher.root.is_in_grace = self._grace is not None
         self._on_started = on_started
         self._on_stopped = on_stopped
         self._stop_asked = Latch()

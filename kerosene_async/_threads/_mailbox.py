@@ -20,6 +20,7 @@ from .._jobs._asyncio_private import running_loop
 from .._jobs._deadline import Deadline
 from .._jobs._dispatcher import Dispatcher
 from .._jobs._owner import OWNER, Owner
+from .._jobs._sentry import isolated
 from ..memory import _tags
 from ._reply import LoopWaker, Reply, Request
 from ._timing import Meter
@@ -79,7 +80,7 @@ class Mailbox:
         owner = self._acting_owner()
         if owner.closed:
             raise ClosedError(f"{owner.label} is closed, so it can take no new handler")
-        self._mail.add_handler(message_type, owner, handler)
+        self._mail.add_handler(message_type, owner, isolated(handler))
 
     def post(self, message: object, *, about: int | None = None) -> None:
         """Send a message to the handler of its type; LookupError if there never was one. Any thread.

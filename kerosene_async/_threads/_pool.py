@@ -286,6 +286,7 @@ class PoolSet:
         if not left:
             return 0
         dispatcher, dropped = self._owner.dispatcher, 0
+        longest = timeouts.at_work if any(call.is_queued() for call in left) else timeouts.ignoring
 
         def on_end(call: Call) -> None:
             if call in left:
@@ -295,7 +296,7 @@ class PoolSet:
         for call in left:
             _relations.of(call).at_end.append(functools.partial(on_end, call))
         with (
-            reminders(dispatcher, f"the pool calls of {self._owner.label}", timeouts.at_work),
+            reminders(dispatcher, f"the pool calls of {self._owner.label}", longest),
             Deadline(dispatcher, timeouts.at_work) as for_queue,
         ):
             while left:

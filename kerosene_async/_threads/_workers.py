@@ -211,7 +211,7 @@ class DefaultExecutor(ThreadPoolExecutor):
 def _answer(future: Future[Any], fn: Callable[[], Any]) -> None:
     if future.set_running_or_notify_cancel():
         try:
-            future.set_result(fn())
+            future.set_result(Context().run(fn))
         except BaseException as error:
             future.set_exception(error)
             del future  # the traceback leads here, which would make a cycle

@@ -15,7 +15,7 @@ from .._errors import log
 from .._frames._clock import MAX_SCALE
 from .._jobs._job import Job, owner_of, state_of, was_evicted
 from .._jobs._job_set import cancel_together
-from .._jobs._stats import job_info, live_jobs, urgency
+from .._jobs._scheduler import job_info, live_jobs, urgency
 from .._time import LONGEST_WAIT
 from ..memory import _tags
 from . import _views

@@ -28,7 +28,7 @@ from .._jobs._instruments import Instrument
 from .._jobs._job import Job, owner_of, state_of
 from .._jobs._owner import Role
 from .._jobs._priority import Priority
-from .._jobs._stats import job_info, live_jobs, scheduler_stats
+from .._jobs._scheduler import job_info, live_jobs, scheduler_stats
 from .._platform import CPU_CLOCK_STEP
 from .._platform._browser import timers_are_prompt_since
 from .._threads._workers import default_workers

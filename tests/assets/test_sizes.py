@@ -5,6 +5,7 @@ import collections
 import dataclasses
 import datetime
 import enum
+import io
 import math
 import pathlib
 import types
@@ -84,6 +85,9 @@ ONE_MEBIBYTE = {
     "shared": lambda: [surface()] * 1000,
     "numbers": lambda: tuple([n + 0.5 for n in range(MIB // 32)]),
     "circle": circle,
+    "closure": lambda: (lambda table: lambda at: table[at])(bytes(MIB)),
+    "bound method": lambda: Plain(bytes(MIB)).__eq__,
+    "text file": lambda: io.StringIO("x" * MIB),
     "odds and ends": odds_and_ends,
 }
 

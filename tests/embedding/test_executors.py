@@ -234,11 +234,12 @@ def test_with_no_workers_timeout_losing_the_last_dask_worker_is_an_error(gate):
 @pytest.mark.leaves_threads
 def test_a_call_that_dask_has_no_worker_for_holds_up_neither_its_caller_nor_the_pool(caplog):
     async def main(executor):
-        async with ka.Pool("far", 1, executor=executor, stop_timeout=0.1) as pool:
-            with pytest.raises(TimeoutError):
-                await asyncio.wait_for(pool.run(abs, 0), 0.1)
-            await until(lambda: executor.futures)
-            queued = pool.submit(abs, 0)
+        with pytest.raises(TimeoutError):
+            async with ka.Pool("far", 1, executor=executor, stop_timeout=0.1) as pool:
+                waiting = asyncio.ensure_future(asyncio.wait_for(pool.run(abs, 0), 0.1))
+                await until(lambda: executor.futures)
+                queued = pool.submit(abs, 0)
+                await waiting
         with pytest.raises(ka.ClosedError):
             await queued
 

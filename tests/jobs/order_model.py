@@ -112,8 +112,6 @@ class Model:
         if self.free[limit]:
             self.free[limit] -= 1
             self.admit(job, [])
-        else:
-            self.lend(self.apply([job], job.ancestors))
         return job
 
     def is_behind(self, job):
@@ -246,6 +244,8 @@ class Model:
             yield from self.follow(job, script)
         except CancelledError:
             self.abort(group)
+        for member in filter(self.is_behind, group.members):
+            self.lend(self.apply([member], [job, *job.ancestors]))
         while group.members:
             try:
                 yield group

@@ -193,6 +193,43 @@ async def test_descendants_that_nobody_waits_for_are_bounded_and_keep_their_plac
     assert (gauge.peak, gauge.total, log) == (4, 156, sorted(log))
 
 
+@pytest.mark.parametrize("wait", ["a future", "a group", "a counter"])
+async def test_a_holder_that_waits_for_something_else_lends_nothing(jobs, wait):
+    limit, gauge, crawl = ka.Limit(2), Gauge(), ka.Counter()
+
+    async def page(left):
+        if left:
+            ka.spawn(page(left - 1), limit=limit, counter=crawl)
+        with gauge:
+            if wait == "a counter":
+                ka.spawn(turns(), counter=(own := ka.Counter()))
+                await own.wait()
+            else:
+                await (asyncio.sleep(0.001) if wait == "a future" else ka.map(turns, [5]))
+
+    jobs.spawn(page(20), limit=limit, counter=crawl)
+    await crawl.wait()
+    assert (gauge.peak, gauge.total) == (2, 21)
+
+
+async def test_a_holder_lends_its_slot_to_the_jobs_of_a_counter_whenever_they_join_the_line(jobs):
+    limit, parts = ka.Limit(1), ka.Counter()
+
+    async def early():
+        ka.spawn(give(), limit=limit, counter=parts)
+
+    async def whole():
+        await parts.wait()
+
+    parts.add()
+    waiter = jobs.spawn(whole(), limit=limit)
+    await turns()
+    await jobs.spawn(early(), limit=limit, counter=parts)
+    parts.done()
+    await waiter
+    assert (limit.active, limit.waiting) == (0, 0)
+
+
 async def test_a_slot_is_lent_to_one_descendant_at_a_time_by_priority(jobs):
     log, limit, counter = [], ka.Limit(1), ka.Counter()
 
@@ -230,7 +267,8 @@ async def test_a_slot_that_is_lent_is_free_once_all_who_share_it_have_ended(jobs
 
     async def share(depth):
         if depth:
-            sharers.append(ka.spawn(share(depth - 1), limit=limit))
+            sharers.append(child := ka.spawn(share(depth - 1), limit=limit))
+            await asyncio.wait([child])
         await forever()
 
     sharers.append(jobs.spawn(share(2), limit=limit))
@@ -269,8 +307,8 @@ async def test_max_waiting_neither_refuses_nor_counts_the_descendants_of_a_holde
 
     async def request():
         for _ in range(3):
-            ka.spawn(forever(), limit=limit, priority=LOW)
-        await forever()
+            child = ka.spawn(forever(), limit=limit, priority=LOW)
+        await child
 
     jobs.spawn(request(), limit=limit)
     await turns()
@@ -293,15 +331,19 @@ class Tree:
         return self.jobs[-1]
 
     async def load(self, depth):
-        with self.gauge:
-            await turns(self.dice.randrange(3))
+        await self.work()
         if depth:
-            ways = [self.forget, self.join, self.group, self.count, self.gather, self.read_queue, self.poll]
+            ways = [self.forget, self.join, self.group, self.count, self.gather]
             await self.dice.choice(ways)([depth - 1] * self.dice.randint(1, 3))
 
     async def forget(self, depths):
         for depth in depths:
             self.spawn(depth)
+        await self.work()
+
+    async def work(self):
+        with self.gauge:
+            await turns(self.dice.randrange(3))
 
     async def join(self, depths):
         for job in reversed([self.spawn(depth) for depth in depths]):
@@ -321,18 +363,6 @@ class Tree:
     async def gather(self, depths):
         route = self.dice.choice([asyncio.Task, asyncio.create_task, ka.spawn])
         await asyncio.gather(route(self.join(depths)), return_exceptions=True)
-
-    async def read_queue(self, depths):
-        ended = asyncio.Queue()
-        for depth in depths:
-            self.spawn(depth).add_done_callback(ended.put_nowait)
-        for _ in depths:
-            await ended.get()
-
-    async def poll(self, depths):
-        children = [self.spawn(depth) for depth in depths]
-        while not all(child.done() for child in children):
-            await asyncio.sleep(0)
 
 
 @pytest.mark.parametrize("seed", range(10))

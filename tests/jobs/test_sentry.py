@@ -94,3 +94,22 @@ def test_a_request_keeps_the_scope_of_the_servers_task_and_a_refusal_is_no_error
 
         asyncio.run(main())
     """)
+
+
+def test_the_user_of_one_message_does_not_reach_the_next():
+    check("""
+        def handle(user):
+            if user:
+                sentry_sdk.set_user({"id": user})
+            sentry_sdk.capture_exception(ValueError(user))
+
+        async def main():
+            set_up(AsyncioIntegration())
+            async with ka.Engine() as engine:
+                engine.mailbox.on(str, handle)
+                for user in ("ann", ""):
+                    engine.mailbox.post(user)
+            assert filed == [("ann", "ann"), ("", "nobody")], filed
+
+        asyncio.run(main())
+    """)

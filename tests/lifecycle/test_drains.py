@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import functools
 import itertools
+import threading
 
 import pytest
 
@@ -279,3 +280,20 @@ async def test_no_run_of_a_drain_waits_for_the_job_that_closes_its_scope(is_scen
         scope.spawn(scope.aclose(HOUR))
         await scope.wait_closed()
     assert (mailer.sent, caplog.records) == ([1], [])
+
+
+@pytest.mark.parametrize("cause", ["a wait in game time", "a pool call"])
+async def test_a_backlog_that_the_drain_could_not_cover_is_warned_of(cause, caplog):
+    queue, gate = asyncio.Queue(), threading.Event()
+
+    async def consume():
+        try:
+            await (ka.sleep(3600) if cause == "a wait in game time" else queue.get())
+        finally:
+            gate.set()
+
+    async with context(grace=0.01) as ctx:
+        ctx.service("mailer", consume(), drain=queue.join)
+        ctx.pool("feeder").submit(gate.wait)
+        await turns()
+    assert "service 'mailer' of module 'm' is cancelled before its drain" in caplog.text

@@ -114,7 +114,7 @@ async def test_an_engine_gives_a_grace_by_default():
 
 @pytest.mark.parametrize("workers", [0, 1])
 async def test_on_virtual_time_the_default_grace_waits_for_work_but_not_for_the_clock(workers, monkeypatch):
-    monkeypatch.setattr("kerosene_async._assembly._DEFAULT_GRACE", HOUR)
+    monkeypatch.setattr("kerosene_async._assembly.DEFAULT_GRACE", HOUR)
 
     async def save():
         await turns()
@@ -412,8 +412,36 @@ async def after_a_wait_times_out(save):
     await save
 
 
+async def in_a_race(save):
+    await ka.race(save, spinner())
+
+
+async def in_a_task_under_a_script(save):
+    async with asyncio.TaskGroup() as group:
+        group.create_task(save)
+        await spinner()
+
+
+async def in_a_job_under_two_scripts(save):
+    async def animate(work):
+        async with ka.JobGroup(ka.Priority.LOW) as group:
+            group.spawn(work)
+            await spinner()
+
+    await animate(animate(save))
+
+
 @pytest.mark.parametrize(
-    "how", [in_the_body_of_a_group, in_a_group_being_left, in_a_gather, after_a_wait_times_out]
+    "how",
+    [
+        in_the_body_of_a_group,
+        in_a_group_being_left,
+        in_a_gather,
+        after_a_wait_times_out,
+        in_a_race,
+        in_a_task_under_a_script,
+        in_a_job_under_two_scripts,
+    ],
 )
 async def test_work_beside_a_script_still_gets_the_grace(how):
     saved = []

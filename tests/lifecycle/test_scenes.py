@@ -513,6 +513,14 @@ async def test_a_game_fails_if_its_last_scene_ends_by_an_error_that_nobody_heeds
             assert engine.running == bool(heeded_by)
 
 
+async def test_what_a_scenes_stop_has_spawned_gets_a_grace_in_mid_game_too():
+    saves = []
+    async with ka.Engine([game := Noted([], "game")]):
+        save = doing(lambda scope: saves.append(scope.spawn(asyncio.sleep(0.01, "saved"))))
+        await (await game.ctx.start(Noted([], "a", stop=save))).aclose()
+        assert saves[0].result() == "saved"
+
+
 def test_scenes_change_in_a_hosted_engine(events):
     async def start(ctx):
         await ctx.start(Scene(events, "a", update=doing(lambda scope: scope.replace(Scene(events, "b")))))
