@@ -43,7 +43,8 @@ async def with_assets() -> Sample:
         started.put_nowait((chunk, time.perf_counter()))
         await may_end.acquire()
 
-    async with cache as assets:
+    async with ka.Engine([cache], grace=0) as engine:  # the last load never ends
+        assets = engine.get(cache)
         assets.request(-1, load, -1)
         handles = [assets.request(chunk, load, chunk) for chunk in range(REQUESTS + MOVES)]
         await started.get()
