@@ -305,10 +305,6 @@ def count_out(counter: Counter, failure: Failure | None) -> None:
     counter._decrease(True, failure)
 
 
-def is_awaited(counter: Counter) -> bool:
-    return counter._is_awaited()
-
-
 def check_counter(counter: object) -> None:
     if not isinstance(counter, Counter):
         raise TypeError(f"counter must be a kerosene_async.Counter or None, not {_checks.describe(counter)}")

@@ -19,6 +19,7 @@ from .._jobs._dispatcher import Dispatcher
 from .._jobs._failure import Failure
 from .._jobs._grace import Grace
 from .._jobs._owner import Owner
+from .._jobs._wait_graph import orphans_of
 from .._threads._mailbox import MailQueue
 from .._threads._pool import EnginePools, PoolSet, Streaming
 from .._threads._workers import ThreadSet
@@ -151,11 +152,17 @@ class Holdings:
 
     async def _finish_work(self, grace: Grace) -> None:
         """What `stop` hooks have begun, and the backlogs. One service may feed another, older or newer."""
-        await grace.wait(self.jobs)
-        if drains := self.all_drains():
+        while True:
+            await grace.wait(self._work_left)
+            drains = self.all_drains()
             for drain in drains + drains[-2::-1]:
                 await drain.finish(grace, self.pools.calls)
-            await grace.wait(self.jobs)
+            if not grace.would_wait(self._work_left()):  # a job that a service has spawned may feed one too
+                return
+
+    def _work_left(self) -> list[Any]:
+        dispatcher = self.facilities.dispatcher
+        return self.jobs() + (orphans_of(dispatcher) if dispatcher.stopping else [])
 
     async def finish_calls(self, with_other_pools: bool) -> None:
         """Run what has been submitted to its pools, and perhaps what its code has submitted to others."""

@@ -8,7 +8,7 @@ from contextvars import Context
 from typing import Any
 
 from .. import _checks
-from .._jobs import _counter, _fast, _promise, _queue, _relations
+from .._jobs import _fast, _queue, _relations
 from .._jobs._counter import Counter
 from .._jobs._failure import Failure
 from .._jobs._job import Job, is_service
@@ -74,11 +74,6 @@ class Call(Promise):  # type: ignore[type-arg]  # Cython needs a bare base
         """Have the loop call `fn(self)` once it is done."""
         self._add_callback(fn, context)
         _relations.note_callback(self, fn)
-
-    def _is_wanted(self) -> bool:
-        """Whether anyone waits for it, or for its counter. A map or a load waits through `on_end`."""
-        is_counted_on = self.counter is not None and _counter.is_awaited(self.counter)
-        return self.on_end is not None or _promise.is_awaited(self) or is_counted_on
 
     def _succeed(self, result: object) -> None:
         self._resolve(result)

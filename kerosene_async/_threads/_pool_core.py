@@ -303,13 +303,13 @@ class PoolCore:
         """Refuse new calls, and have each worker end after its call. Drop the queued ones, and count them."""
         self.refuse_calls()
         dropped = self.queue.close()
-        if unawaited := [call for call in dropped if not call._is_wanted()]:
+        if lost := [call for call in dropped if call.on_end is None]:  # a map or a load reports for itself
             log.warning(
-                "pool %r closed, and dropped %d queued calls that nothing awaited, from %s on: "
-                "await the calls that must run before the pool, or its module or scope, closes",
+                "pool %r closed, and dropped %d queued calls, from %s on: "
+                "await the calls that must run before anything ends the pool's block",
                 self.name,
-                len(unawaited),
-                _checks.describe(unawaited[0].fn),
+                len(lost),
+                _checks.describe(lost[0].fn),
             )
         for call in dropped:
             self.give_up(call, "closed before the call started", running=False)

@@ -52,7 +52,7 @@ class Work:
         self.kind, self.place, self.name = kind, place, name or program.new_name(kind)
         self.waiter = waiter  # a cancellation of that work passes down to this
         self.awaited = []  # the work that this was waiting for when an exception came
-        self.is_done = self.is_running = self.is_service = False
+        self.is_done = self.is_running = self.is_service = self.is_from_service = False
         self.is_cancelled_by_program = lambda: False  # a function, since only a library may know
         self.is_expendable = False  # neither it nor what it awaits needs a report
         self.has_own_reason = False  # it failed, was refused, or was in a wait that the stop ends
@@ -63,6 +63,10 @@ class Work:
 
     def lineage(self):
         return [self, *(self.waiter.lineage() if self.waiter else ())]
+
+    def stems_from_service(self):
+        first = self.lineage()[-1]
+        return first.is_service or first.is_from_service
 
     def cancel(self):
         self.is_cancelled_by_program = lambda: True
@@ -154,6 +158,7 @@ class Steps:
             spawn = self.program.engine.scheduler.spawn
         with refusals:
             child = self.start_job(spawn, place, script, **options)
+        child.is_from_service = work.stems_from_service()
         if cancel_after is not None:
             self.loop.call_later(cancel_after, lambda: (child.cancel(), child.task.cancel()))
 
@@ -199,7 +204,7 @@ class Steps:
             item = self.program.hand_over(Work(self.program, "item", place, name=place.consumer.get_name()))
             item.seconds = seconds
             # No drain can outlast a service that goes on feeding it, and a grace does not wait for one.
-            item.is_expendable = work.lineage()[-1].is_service and self.program.is_closing(place)
+            item.is_expendable = work.stems_from_service() and self.program.is_closing(place)
             place.backlog.put_nowait(item)
 
     def pool_for(self, work, which):

@@ -34,8 +34,9 @@ NAME = re.compile(r"[a-z]+-\d+(?:\.[a-z]+)?")
 
 
 def bound(program):
-    """Two graces, and the time that the program's own code took, as far as a stop must allow that."""
-    seconds = 0.5 + 2 * program.grace + program.seconds_of_calls  # half a second for a frame that stalls
+    """The graces, and the time that the program's own code took, as far as a stop must allow that."""
+    graces = 2 + program.loop.is_closed()  # an engine that owns its loop gives the last tasks one too
+    seconds = 0.5 + graces * program.grace + program.seconds_of_calls  # 0.5 for a frame that stalls
     for work, since in program.delays.items():
         # Whoever awaits it can be given a stop timeout of its own, and so can a task when the loop closes.
         waits = sum(each.kind != "block" for each in work.lineage()) + (work.kind == "task")
