@@ -15,6 +15,7 @@ from ._carrier import Carrier
 from ._dispatcher import Dispatcher
 from ._job import Job
 from ._job_set import JobSet
+from ._limit import SLOTS
 from ._owner import Account, Owner, Role
 
 # Bound here so that the compiled module keeps them in C variables.
@@ -187,7 +188,9 @@ class TaskFactory:
         dispatcher.turns.notice_nesting()  # the creator may be about to run the loop until this task ends
         if (self._previous is not None and self._constructor is not _Task) or options.get("eager_start"):
             carrier = Carrier(dispatcher, coro)
-            job = adoption.start(creator, carrier.carry(), Context(), carrier.name)
+            own = Context()  # the job does the task's waiting, and so lends the task's slots
+            own.run(SLOTS.set, SLOTS.get() if context is None else context.get(SLOTS))
+            job = adoption.start(creator, carrier.carry(), own, carrier.name)
             return carrier.make_task(job, self._make_real, options)
         name = options.get("name")
         job = adoption.start(

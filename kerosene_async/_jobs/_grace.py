@@ -68,9 +68,6 @@ class Grace:
         over = self._over or self._begin(find_work)
         await over.wait()
 
-    def would_wait(self, work: Iterable[Any]) -> bool:
-        return self._left > 0 and any(map(self._counts, work))
-
     def _begin(self, find_work: Callable[[], Iterable[Any]]) -> Latch:
         over = self._over = Latch()
         self._find_work, self._began_at = find_work, _time.now()

@@ -152,13 +152,11 @@ class Holdings:
 
     async def _finish_work(self, grace: Grace) -> None:
         """What `stop` hooks have begun, and the backlogs. One service may feed another, older or newer."""
-        while True:
-            await grace.wait(self._work_left)
-            drains = self.all_drains()
+        await grace.wait(self._work_left)
+        if drains := self.all_drains():
             for drain in drains + drains[-2::-1]:
                 await drain.finish(grace, self.pools.calls)
-            if not grace.would_wait(self._work_left()):  # a job that a service has spawned may feed one too
-                return
+            await grace.wait(self._work_left)
 
     def _work_left(self) -> list[Any]:
         dispatcher = self.facilities.dispatcher
