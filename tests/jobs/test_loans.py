@@ -103,6 +103,9 @@ async def test_an_adopted_task_borrows_even_if_it_has_a_done_callback(jobs, how)
         return [fill]
 
     (fill,) = await jobs.spawn(begin_fill(), priority=LOW)
+    if type(fill) is not ka.Job:
+        fill.cancel()
+        pytest.skip("a task that another factory makes borrows nothing")
     jobs.spawn(wait_by(how, fill), priority=HIGH)
     await turns()
     priority = fill.priority
