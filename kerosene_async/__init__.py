@@ -1,41 +1,73 @@
 """A prioritised job system, frame loop and module supervisor for Python games and asyncio apps."""
 
+import importlib as _importlib
+import typing as _typing
+
 from . import memory
-from ._assembly import EngineStats
-from ._assets._asset import AssetHandle
-from ._assets._cache import Assets
-from ._engine import Engine
+from ._core import (
+    COMPILED,
+    Counter,
+    Job,
+    JobGroup,
+    Limit,
+    Lock,
+    Priority,
+    Queue,
+    Semaphore,
+    Share,
+    current_priority,
+    current_share,
+    maybe_yield,
+    should_yield,
+    spawn,
+)
 from ._errors import ClosedError, EngineThreadError, ModuleError, QueueFullError, WrongThreadError
-from ._frames._clock import Clock
-from ._frames._sequence import Frame
-from ._frames._ticker import Ticker
-from ._frames._waits import every, next_fixed_update, next_frame, sleep, timeout, wait_frames, wait_until
-from ._hosted import Host
-from ._jobs._counter import Counter
-from ._jobs._dispatcher import COMPILED
-from ._jobs._group import JobGroup
-from ._jobs._job import Job
-from ._jobs._limit import Limit
-from ._jobs._locks import Lock, Semaphore
-from ._jobs._map import map, race
-from ._jobs._priority import Priority
-from ._jobs._scheduler import Scheduler
-from ._jobs._share import Share, current_share
-from ._jobs._spawn import current_priority, spawn
-from ._jobs._yield import maybe_yield, should_yield
-from ._lifecycle._ctx import Ctx, Scope
-from ._lifecycle._hooks import Phase
-from ._lifecycle._services import Restart
-from ._module import Game, Module, Scene, module
-from ._run import run
-from ._threads._gate import give_way, main_thread_only
-from ._threads._mailbox import Mailbox
-from ._threads._pool import Pool, Streaming
-from ._threads._registry import Registry
-from ._threads._workers import StopToken, default_workers
-from ._tools._command import CommandError
-from ._tools._trace import trace
-from ._tools._watchdog import watchdog
+from ._jobs import Scheduler, map, race
+
+# The rest is imported on first use, so that a program which uses only jobs starts sooner.
+if _typing.TYPE_CHECKING:
+    from ._assembly import EngineStats
+    from ._assets import AssetHandle, Assets
+    from ._engine import Engine
+    from ._frames import (
+        Clock,
+        Frame,
+        Ticker,
+        every,
+        next_fixed_update,
+        next_frame,
+        sleep,
+        timeout,
+        wait_frames,
+        wait_until,
+    )
+    from ._hosted import Host
+    from ._module import Game, Module, Scene, module
+    from ._modules import Ctx, Phase, Restart, Scope
+    from ._run import run
+    from ._threads import (
+        Mailbox,
+        Pool,
+        Registry,
+        StopToken,
+        Streaming,
+        default_workers,
+        give_way,
+        main_thread_only,
+    )
+    from ._tools import CommandError, trace, watchdog
+else:
+    _PARTS = "_threads _frames _assets _modules _assembly _tools _hosted _engine _module _run"  # lowest first
+
+    def __getattr__(name):
+        for part in _PARTS.split() if name in __all__ else ():
+            if name in (names := vars(_importlib.import_module(f".{part}", __name__))):
+                return globals().setdefault(name, names[name])
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "COMPILED",
@@ -62,6 +94,7 @@ __all__ = [
     "Phase",
     "Pool",
     "Priority",
+    "Queue",
     "QueueFullError",
     "Registry",
     "Restart",

@@ -10,43 +10,62 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ._assets._cache import EngineAssets
+from ._assets import EngineAssets
+from ._core import Dispatcher, Latch, Owner, Role, calling_job, owner_of
 from ._errors import ClosedError, ModuleError, log
-from ._frames._clock import Beat, Clock
-from ._frames._collector import DEFAULT_GROWTH, Collector, CollectorStats
-from ._frames._drivers import Driver, PacedDriver, SteppedDriver, TickDriver
-from ._frames._frames import Frames
-from ._frames._page import PageDriver
-from ._frames._stats import FrameStats
-from ._frames._ticker import TickerStats
-from ._frames._vsync import VsyncDriver
-from ._jobs._deadline import Timeouts
-from ._jobs._dispatcher import Dispatcher, calling_job
-from ._jobs._grace import Grace
-from ._jobs._idle import QUIET_TURNS_BESIDE_FUTURES, IdleWatch
-from ._jobs._job import owner_of
-from ._jobs._latch import Latch
-from ._jobs._owner import Owner, Role
-from ._jobs._scheduler import (
+from ._frames import (
+    DEFAULT_GROWTH,
+    Beat,
+    Clock,
+    Collector,
+    CollectorStats,
+    Driver,
+    Frames,
+    FrameStats,
+    PacedDriver,
+    PageDriver,
+    SteppedDriver,
+    TickDriver,
+    TickerStats,
+    VsyncDriver,
+)
+from ._jobs import (
+    QUIET_TURNS_BESIDE_FUTURES,
+    Grace,
+    IdleWatch,
     Scheduler,
     SchedulerStats,
+    Timeouts,
     close_for_engine,
     open_for_engine,
-    restore_task_factory,
     scheduler_stats,
 )
-from ._lifecycle._ctx import Ctx
-from ._lifecycle._holdings import AddCommand, Facilities, Holdings
-from ._lifecycle._hooks import BaseModule, Phase
-from ._lifecycle._plan import Entry, StandIns, engines_own
-from ._lifecycle._runner import ModuleStats
-from ._lifecycle._scenes import Scenes
-from ._lifecycle._supervisor import Supervisor
-from ._platform import _browser
-from ._threads._gate import engine_threads
-from ._threads._mailbox import MailQueue, MailStats
-from ._threads._pool import MOST_STREAMING_WORKERS, EnginePools, PoolStats, Streaming, open_streaming
-from ._threads._workers import ThreadStats
+from ._modules import (
+    AddCommand,
+    BaseModule,
+    Ctx,
+    Entry,
+    Facilities,
+    Holdings,
+    ModuleStats,
+    Phase,
+    Scenes,
+    StandIns,
+    Supervisor,
+    engines_own,
+)
+from ._platform import IN_BROWSER, PageDisplay
+from ._threads import (
+    MOST_STREAMING_WORKERS,
+    EnginePools,
+    MailQueue,
+    MailStats,
+    PoolStats,
+    Streaming,
+    ThreadStats,
+    engine_threads,
+    open_streaming,
+)
 
 DEFAULT_GRACE = 1.0
 
@@ -103,10 +122,10 @@ def _driver_for(settings: Settings) -> Callable[[Dispatcher, Frames], Driver]:
         return TickDriver
     if settings.fps is None:
         return SteppedDriver
-    if _browser.IN_BROWSER:
+    if IN_BROWSER:
         period = 1 / settings.fps
         return functools.partial(
-            PageDriver, display=_browser.PageDisplay(period), period=0.0 if settings.vsync else period
+            PageDriver, display=PageDisplay(period), period=0.0 if settings.vsync else period
         )
     return VsyncDriver if settings.vsync else PacedDriver
 
@@ -224,7 +243,7 @@ class Assembly:
             log.error("%s: allow longer with stop_timeout, or use ctx.pool()", error)
             self.fail(error)
         self.mail.close()
-        self.frames.waits.close()
+        self.frames.refuse_waits()
         close_for_engine(self._scheduler)
         with contextlib.suppress(ValueError):  # this is a forked child
             engine_threads.remove(self.dispatcher.thread)
@@ -232,7 +251,8 @@ class Assembly:
             self.tools.close()
         except Exception as error:
             self.fail(error)
-        restore_task_factory(self.dispatcher)  # a tool may have had its own on top
+        if self.dispatcher.adoption is not None:
+            self.dispatcher.adoption.close()  # again, since a tool may have had its own task factory on top
         self.stopped.open()
         self._on_stopped()
 

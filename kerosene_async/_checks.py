@@ -95,6 +95,12 @@ def plain_function(where: str, value: object) -> None:
         )
 
 
+def is_async_def(fn: object) -> bool:
+    """Strictly: a decorator can mark a plain function, whose call does run code, as a coroutine function."""
+    inner = fn.__func__ if type(fn) is MethodType else fn
+    return type(inner) is FunctionType and bool(inner.__code__.co_flags & inspect.CO_COROUTINE)
+
+
 def takes(where: str, fn: Callable[..., object], *arguments: str) -> None:
     try:
         inspect.signature(fn, follow_wrapped=False).bind(*arguments)

@@ -13,25 +13,25 @@ from typing import Any, Self, TypeVar, overload
 
 from . import _checks
 from ._assembly import Assembly, EngineStats, Settings
+from ._core import DEFAULT_MINIMUM_SHARE, DEFAULT_TIME_SLICE, Latch, is_finalising
 from ._errors import ClosedError
-from ._frames._clock import Clock
-from ._frames._collector import DEFAULT_GROWTH, check_growth, collect_all
+from ._frames import DEFAULT_GROWTH, Clock, check_growth, collect_all
 from ._hosted import Host
-from ._jobs._cancellation import is_finalising, wait_through_cancel
-from ._jobs._deadline import Timeouts, timeouts_for
-from ._jobs._grace import check_grace
-from ._jobs._latch import Latch
-from ._jobs._scheduler import OnError, Scheduler, Wrap, is_own_job_calling
-from ._jobs._task_slice import DEFAULT_TIME_SLICE
-from ._lifecycle._ctx import Provider
-from ._lifecycle._entering_task import EnteringTask
-from ._lifecycle._hooks import BaseGame
-from ._lifecycle._plan import check_has_present, find, plan
-from ._platform._stops import before_forced_end
-from ._threads._mailbox import CAPACITY, Mailbox
-from ._threads._workers import workers_for_engine
+from ._jobs import (
+    OnError,
+    Scheduler,
+    Timeouts,
+    Wrap,
+    check_grace,
+    is_own_job_calling,
+    timeouts_for,
+    wait_through_cancel,
+)
+from ._modules import BaseGame, EnteringTask, Provider, check_has_present, find, plan
+from ._platform import before_forced_end
+from ._threads import CAPACITY, Mailbox, workers_for_engine
 from ._time import CountingTimer
-from ._tools._console import Console, add_command
+from ._tools import Console, add_command
 
 T = TypeVar("T")
 
@@ -79,7 +79,7 @@ class Engine:
         time_slice: float = DEFAULT_TIME_SLICE,
         timer: Callable[[], float] | None = None,
         adopt_tasks: bool = True,
-        minimum_share: float = 0.05,
+        minimum_share: float = DEFAULT_MINIMUM_SHARE,
         wrap: Wrap | None = None,
         on_error: OnError | None = None,
     ) -> None:
@@ -204,7 +204,7 @@ class Engine:
         One of the engine's own jobs cannot outlast it, and is cancelled as soon as it begins to stop.
         """
         if self._opened is not None:
-            self._opened.frames.waits.on_wait()
+            self._opened.frames.scripts.note_wait()
         await self._stopped.wait()
 
     @overload

@@ -4,6 +4,8 @@ import logging
 
 log = logging.getLogger("kerosene_async")
 
+MOST_SHOWN = 10  # a report names this many jobs or kinds, and counts the rest
+
 
 class ClosedError(RuntimeError):
     """Work was given to a scheduler, group, module, scope, pool or mailbox that is not open."""

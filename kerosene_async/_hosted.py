@@ -13,16 +13,13 @@ from typing import Any, Protocol, Self, cast
 
 from . import _checks, _time
 from ._assembly import Assembly, Settings
+from ._asyncio import leak, resting, running_loop
 from ._errors import ClosedError, WrongThreadError
-from ._frames._drivers import TickDriver
-from ._jobs._asyncio_private import running_loop
-from ._jobs._eviction import leak
-from ._jobs._resting import resting
-from ._lifecycle._entering_task import is_clean_exit, log_lost_exit
+from ._frames import TickDriver
 from ._loop import clear_loop, new_loop, short_switch_interval
-from ._platform._loops import fine_timer
-from ._platform._stops import hearing_stops, signal_main_thread
-from ._threads._workers import DefaultExecutor
+from ._modules import is_clean_exit, log_lost_exit
+from ._platform import fine_timer, hearing_stops, signal_main_thread
+from ._threads import DefaultExecutor
 
 
 class _Engine(contextlib.AbstractAsyncContextManager[Any], Protocol):
@@ -210,7 +207,7 @@ class Host:
     def _finish(self) -> None:
         if self._assembly is not None:
             self._assembly.stop()
-            self._assembly.dispatcher.policy.release()
+            self._assembly.dispatcher.policy.is_held = False
         elif not self._life.done():
             self._life.cancel()
         try:

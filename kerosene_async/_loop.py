@@ -11,11 +11,11 @@ from typing import Any
 
 from . import _checks, _time
 from ._assembly import DEFAULT_GRACE, Settings
+from ._asyncio import refine_clock
 from ._errors import log
-from ._jobs._eviction import count_by_name, leave_tasks_behind
-from ._jobs._loop_clock import refine_clock
-from ._platform._loops import LEAST_SWITCH_INTERVAL, fast_loop, wake_for_signals
-from ._threads._workers import DefaultExecutor
+from ._jobs import count_by_name, leave_tasks_behind
+from ._platform import LEAST_SWITCH_INTERVAL, fast_loop, wake_for_signals
+from ._threads import DefaultExecutor
 
 # Beside a busy Python thread, every loop turn waits this long for the GIL. The default is 5 ms.
 _SWITCH_INTERVAL = max(0.0002, LEAST_SWITCH_INTERVAL)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self, TypeVar, overload
 
 from ._engine import Engine
 from ._errors import ClosedError
-from ._lifecycle._hooks import BaseGame, BaseGenerator, BaseModule, BaseScene, Body, claims, private_engines
+from ._modules import BaseGame, BaseGenerator, BaseModule, BaseScene, Body, claims, private_engines
 
 T = TypeVar("T")
 

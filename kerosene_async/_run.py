@@ -13,24 +13,30 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import FrameType
-from typing import TYPE_CHECKING
+from typing import Any
 
 from . import _checks, _time
 from ._assembly import Assembly
+from ._asyncio import running_loop
+from ._core import calling_job
 from ._engine import Engine, configure, settings_of, stop_without_grace
 from ._errors import log
-from ._frames._collector import DEFAULT_GROWTH, check_growth
-from ._jobs._asyncio_private import running_loop
-from ._jobs._dispatcher import calling_job
+from ._frames import DEFAULT_GROWTH, check_growth
+from ._jobs import prepare_progress_bars
 from ._loop import LoopFactory, check_loop_factory, clear_loop, new_loop, short_switch_interval
 from ._module import Module, engine_for
-from ._platform import _browser, undone_in_forked_child
-from ._platform._loops import fine_timer
-from ._platform._stops import CTRL_C_ECHO_SECONDS, before_forced_end, hearing_stops
-from ._threads._workers import DefaultExecutor
-from ._tools._console import finish_trace, record_trace
-from ._tools._trace import claim
-from ._tools._watchdog import DEFAULT_LIMIT, watching
+from ._platform import (
+    CTRL_C_ECHO_SECONDS,
+    IN_BROWSER,
+    before_forced_end,
+    block_on,
+    can_block,
+    fine_timer,
+    hearing_stops,
+    undone_in_forked_child,
+)
+from ._threads import DefaultExecutor
+from ._tools import DEFAULT_LIMIT, claim, finish_trace, new_session, record_trace, watching
 
 
 @contextlib.contextmanager
@@ -104,10 +110,6 @@ def _signals(
         yield received
 
 
-if TYPE_CHECKING:
-    from ._tools._session import Session
-
-
 @dataclass(frozen=True, slots=True)
 class Tools:
     console: bool
@@ -172,18 +174,15 @@ def run(
     tools = Tools(console, dashboard, trace, watchdog)
     if (adjust := ADJUST.get()) is not None:
         tools = adjust(engine, tools)
-    if _browser.IN_BROWSER:
+    if IN_BROWSER:
         configure(engine, manage_gc=manage_gc, gc_growth=gc_growth)
         _run_on_page(engine, tools)
         return
-    from ._jobs import _progress  # noqa: F401  # now, or importing rich would stall the first progress bar
-
+    prepare_progress_bars()
     last_acts: list[Callable[[], object]] = []  # before a second Ctrl-C ends the process
     session = None
     if tools.console or tools.dashboard:
-        from ._tools._session import Session  # now, while no frame waits
-
-        session = Session(tools.console, tools.dashboard)
+        session = new_session(tools.console, tools.dashboard)
         last_acts.append(session.restore_terminal)
     opened = _attach(engine, tools, last_acts)
     configure(engine, manage_gc=manage_gc, gc_growth=gc_growth)
@@ -207,7 +206,7 @@ def run(
 
 def _is_inside_a_loop() -> bool:
     """A page's loop always runs, so there only an engine's or a scheduler's code counts."""
-    return calling_job() is not None if _browser.IN_BROWSER else running_loop() is not None
+    return calling_job() is not None if IN_BROWSER else running_loop() is not None
 
 
 def _run_on_page(engine: Engine, tools: Tools) -> None:
@@ -215,11 +214,11 @@ def _run_on_page(engine: Engine, tools: Tools) -> None:
     if tools.console or tools.dashboard:
         log.warning("a browser has no terminal for a console or a dashboard: use engine.console.execute()")
     task = asyncio.ensure_future(_until_stopped(engine, _attach(engine, tools, []), None))
-    if not _browser.can_block():
+    if not can_block():
         _on_page.add(task)
         task.add_done_callback(_forget)
         return
-    _browser.block_on(task)
+    block_on(task)
     if (exit := task.result()) is not None:
         raise exit
 
@@ -255,9 +254,7 @@ def _attach(engine: Engine, tools: Tools, last_acts: list[Callable[[], object]])
     return opened
 
 
-async def _until_stopped(
-    engine: Engine, opened: list[Assembly], session: Session | None
-) -> BaseException | None:
+async def _until_stopped(engine: Engine, opened: list[Assembly], session: Any) -> BaseException | None:
     try:
         async with engine:
             if session is not None and engine.running:

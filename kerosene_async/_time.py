@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+MILLISECOND = 0.001  # the least that a timer of a loop or of the system waits
 LONGEST_WAIT = 1e9  # seconds; stands in for infinity, which timers refuse
 
 MONOTONIC_STEP = time.get_clock_info("monotonic").resolution  # of the clock that event loops use

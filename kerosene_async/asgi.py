@@ -15,17 +15,26 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Mutab
 from typing import Any, NamedTuple
 
 from . import _checks
+from ._core import (
+    SHARE,
+    SLOTS,
+    Dispatcher,
+    Job,
+    Limit,
+    Priority,
+    Share,
+    Spawner,
+    adopt_tasks_of,
+    current_owner,
+    last_in_line,
+    not_for_sentry,
+    open_dispatchers,
+    running_dispatcher,
+)
 from ._engine import Engine, end_grace, stop_without_grace
 from ._errors import ClosedError, QueueFullError
-from ._jobs import _dispatcher, _spawn
-from ._jobs._adoption import adopt_tasks_of
-from ._jobs._cancellation import wait_through_cancel
-from ._jobs._dispatcher import Dispatcher
-from ._jobs._job import Job
-from ._jobs._limit import SLOTS, Limit, last_in_line
-from ._jobs._priority import Priority
-from ._jobs._share import SHARE, Share
-from ._platform._stops import ask_server_to_exit, before_forced_end, block_sigterm
+from ._jobs import wait_through_cancel
+from ._platform import ask_server_to_exit, before_forced_end, block_sigterm
 from ._time import LONGEST_WAIT
 
 __all__ = ["Placement", "PriorityMiddleware", "lifespan"]
@@ -97,7 +106,7 @@ class PriorityMiddleware:
             has_begun = True
             await _outside_the_job(send, message)
 
-        @_spawn.not_for_sentry
+        @not_for_sentry
         async def request() -> None:
             await self.app(scope, receive_from_server, send_to_server)
 
@@ -111,7 +120,7 @@ class PriorityMiddleware:
         name = f"{scope.get('method', 'WebSocket')} {scope['path']}"
         job: Any = None
         try:
-            job = self._start(_spawn.Spawner(home.root), request, name, *placement)
+            job = self._start(Spawner(home.root), request, name, *placement)
             await job
         except (*_REFUSALS, ExceptionGroup) as error:
             if has_begun or (isinstance(error, ExceptionGroup) and error.split(_REFUSALS)[1]):
@@ -130,7 +139,7 @@ class PriorityMiddleware:
 
     def _start(
         self,
-        spawner: _spawn.Spawner,
+        spawner: Spawner,
         request: Callable[[], Any],
         name: str,
         priority: Priority,
@@ -154,12 +163,13 @@ class PriorityMiddleware:
         return job
 
     async def _watch_lifespan(self, scope: _Message, receive: _Receive, send: _Send) -> None:
-        earlier = _spawn.open_here.dispatchers.copy()
+        loop = asyncio.get_running_loop()
+        earlier = list(open_dispatchers.get(loop, ()))
 
         async def look_and_send(message: _Message) -> None:
             # The first that it opened: a module may have a private one.
-            for each in _spawn.open_here.dispatchers:
-                if each.loop is asyncio.get_running_loop() and each not in earlier:
+            for each in open_dispatchers.get(loop, ()):
+                if each not in earlier:
                     self._home = each
                     break
             self._look_for_scheduler()
@@ -171,7 +181,7 @@ class PriorityMiddleware:
         """Keep to one while it is open, whatever others the application opens."""
         home = self._home
         is_gone = home is None or home.is_closed or home.loop is not asyncio.get_running_loop()
-        if is_gone and (owner := _spawn.current_owner()) is not None:
+        if is_gone and (owner := current_owner()) is not None:
             self._home = owner.dispatcher
 
     def _place(self, scope: _Message) -> Placement | None:
@@ -203,8 +213,8 @@ def _outside_the_job(fn: Callable[..., Awaitable[Any]], *args: Any) -> Generator
     step: Callable[[Any], Any] = coro.send
     value = None
     while True:
-        dispatcher = _dispatcher.running()
-        acting = None if dispatcher is None else _dispatcher.carry(dispatcher, None, None)
+        dispatcher = running_dispatcher()
+        acting = None if dispatcher is None else dispatcher.carry(None, None)
         share, slots = SHARE.set(None), SLOTS.set(None)
         try:
             awaited = step(value)
@@ -215,7 +225,7 @@ def _outside_the_job(fn: Callable[..., Awaitable[Any]], *args: Any) -> Generator
             SLOTS.reset(slots)
             SHARE.reset(share)
             if dispatcher is not None and acting is not None:
-                _dispatcher.carry(dispatcher, *acting)
+                dispatcher.carry(*acting)
         try:
             step, value = coro.send, (yield awaited)
         except BaseException as error:

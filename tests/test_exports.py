@@ -13,7 +13,7 @@ PUBLIC = {
     ka: """
         AssetHandle Assets
         COMPILED ClosedError CommandError Counter Ctx Engine EngineThreadError Frame Game Job JobGroup Limit
-        Lock Restart Scene Semaphore Share current_priority current_share
+        Lock Queue Restart Scene Semaphore Share current_priority current_share
         every next_fixed_update race timeout wait_until
         Mailbox Module ModuleError Phase Pool Priority QueueFullError Registry Scheduler Scope StopToken
         Ticker WrongThreadError default_workers main_thread_only map maybe_yield memory module next_frame run
@@ -31,7 +31,7 @@ def test_the_public_names_are_these(module):
 
 
 def test_the_package_shows_nothing_else():
-    assert {name for name in vars(ka) if name[0].isalpha()} == {*ka.__all__, "asgi", "testing"}
+    assert {name for name in dir(ka) if name[0].isalpha()} == {*ka.__all__, "asgi", "testing"}
 
 
 @pytest.mark.parametrize("name", [name for name in ka.__all__ if name != "COMPILED"])

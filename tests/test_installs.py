@@ -77,7 +77,7 @@ def test_the_wheel_installs_compiled(dist, tmp_path):
 
 def test_the_wheel_ships_its_types_and_the_sources_of_the_core(dist):
     with zipfile.ZipFile(next(dist.glob("*.whl"))) as wheel:
-        assert {"kerosene_async/py.typed", "kerosene_async/_jobs/_job.py"} <= set(wheel.namelist())
+        assert {"kerosene_async/py.typed", "kerosene_async/_core/_job.py"} <= set(wheel.namelist())
 
 
 def test_the_wheel_ships_all_that_pyinstaller_reads(dist):

@@ -1,1 +1,4 @@
 """The asset cache: one load for a key, in order of need, kept within a budget."""
+
+from ._asset import CURRENT, AssetHandle
+from ._cache import Assets, AssetStats, EngineAssets

@@ -18,15 +18,18 @@ from threading import get_ident
 from typing import Any, Generic, Self, TypeVar
 
 from .. import _checks
+from .._core import (
+    PRIORITY_OF_LEVEL,
+    Call,
+    Failure,
+    Job,
+    Latch,
+    Priority,
+    following_caller,
+    level_of,
+    users_job,
+)
 from .._errors import ClosedError
-from .._jobs import _spawn
-from .._jobs._failure import Failure
-from .._jobs._following import following_caller
-from .._jobs._job import Job
-from .._jobs._latch import Latch
-from .._jobs._priority import Priority
-from .._jobs._queue import PRIORITY_OF_LEVEL, level_of
-from .._threads._calls import Call
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -255,7 +258,7 @@ class AssetHandle(Generic[T_co]):
             cache.hold(asset, None, 0)
         if self._loans is None:
             self._loans, self._ended = Counter(), Latch()
-        loans, job = self._loans, _spawn.users_job()
+        loans, job = self._loans, users_job()
         lent: list[int] = []  # the level that this wait lends, if any
 
         def lend(level: int) -> None:
@@ -274,7 +277,7 @@ class AssetHandle(Generic[T_co]):
             self._move(self._order)
 
     def _set_own_level(self, level: int, *, is_chosen: bool) -> None:
-        job = _spawn.users_job() if is_chosen else None
+        job = users_job() if is_chosen else None
         self._own_level = level
         self._follows = not is_chosen
         self._chooser = None if job is None else weakref.ref(job)

@@ -14,17 +14,21 @@ from types import CoroutineType
 from typing import Any, TypeVar, TypeVarTuple, overload
 
 from .. import _checks
+from .._core import (
+    OWNER,
+    Failure,
+    JobSet,
+    Owner,
+    Priority,
+    Role,
+    default_level,
+    level_of,
+    maybe_yield,
+    spawn_in,
+)
 from .._errors import ClosedError, log
-from .._jobs import _spawn
-from .._jobs._failure import Failure
-from .._jobs._job_set import JobSet
-from .._jobs._owner import OWNER, Owner, Role
-from .._jobs._priority import Priority
-from .._jobs._queue import level_of
-from .._jobs._spawn import default_level
-from .._jobs._yield import maybe_yield
-from .._threads._pool import Streaming, core_of
-from .._threads._pool_core import PoolCore
+from .._jobs import close_owner
+from .._threads import PoolCore, Streaming, core_of
 from ._asset import CURRENT, FINISHING, GONE, LOADING, READY, WAITING, Asset, AssetHandle, Recipe, check_order
 from ._loader import Loader, order_within, priority_of_job
 from ._size import sizes_within
@@ -299,7 +303,7 @@ class Cache:
         """Have a job start and evict whatever is due."""
         if not (self._is_awake or self.is_closed):
             self._is_awake = True
-            self._context.copy().run(_spawn.start, self.chores, self._tend(), Priority.HIGH, "assets")
+            self._context.copy().run(spawn_in, self.chores, self._tend(), Priority.HIGH, "assets")
 
     async def _tend(self) -> None:
         try:
@@ -340,7 +344,7 @@ class Cache:
         asset.state = FINISHING
         name = f"{verb} {_checks.describe(asset.key)}"
         context = asset.recipe.context.copy()
-        asset.job = context.run(_spawn.start, self.chores, work, priority_of_job(asset), name)
+        asset.job = context.run(spawn_in, self.chores, work, priority_of_job(asset), name)
         JobSet(lambda _: self.fail(asset, RuntimeError(f"{name} was cancelled"))).add(asset.job)
 
     async def _finish(self, asset: Asset, loaded: object) -> None:
@@ -519,7 +523,7 @@ class EngineAssets:
                 if asset in holders:
                     asset.cache.unload(asset)
         for cache in caches:
-            cache.chores.close(_CHORES_TIMEOUT)
+            close_owner(cache.chores, _CHORES_TIMEOUT)
         for handle in list(self._held.pop(owner, ())):
             handle.release()
 

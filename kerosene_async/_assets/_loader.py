@@ -9,15 +9,19 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from .. import _checks
+from .._core import (
+    PRIORITY_OF_LEVEL,
+    Job,
+    JobSet,
+    Owner,
+    Priority,
+    failure_of,
+    fit_for_await,
+    level_of,
+    spawn_in,
+)
 from .._errors import ClosedError
-from .._jobs import _promise, _spawn
-from .._jobs._job import Job
-from .._jobs._job_set import JobSet
-from .._jobs._owner import Owner
-from .._jobs._priority import Priority
-from .._jobs._queue import PRIORITY_OF_LEVEL, level_of
-from .._threads._pool_core import PoolCore
-from .._threads._reply import fit_for_await
+from .._threads import PoolCore
 from ._asset import FINISHING, LOADING, RANK, READY, WAITING, Asset, AssetHandle, Lane, Line
 
 _MOST_ON_THE_POOL = 64  # keeps the workers fed for a frame, and bounds the cost of putting them in order
@@ -38,7 +42,7 @@ class Loader:
         self._nested = {
             level: Lane() for level in self._top
         }  # what loads have requested, which needs no slot
-        share = owner.dispatcher.policy.minimum.share
+        share = owner.dispatcher.policy.minimum_share
         self._with_a_slot = Line(
             {level: [self._nested[level], top] for level, top in self._top.items()}, share
         )
@@ -196,7 +200,7 @@ class Loader:
         try:
             if _is_async(recipe.load):
                 name = f"load {_checks.describe(asset.key)}"
-                asset.job = recipe.context.run(_spawn.start, self._owner, self._run(asset), priority, name)
+                asset.job = recipe.context.run(spawn_in, self._owner, self._run(asset), priority, name)
                 JobSet(functools.partial(self._job_gave_no_result, asset)).add(asset.job)
             else:
                 asset.call = recipe.context.run(self._pool.add, recipe.load, recipe.args, priority, None)
@@ -228,7 +232,7 @@ class Loader:
     def _job_gave_no_result(self, asset: Asset, job: Job[None]) -> None:
         if asset.job is not job:
             return
-        failure = _promise.failure_of(job)
+        failure = failure_of(job)
         if asset.is_abandoned:
             self._end_abandoned(asset)
         elif failure is not None and isinstance(failure.error, Exception):

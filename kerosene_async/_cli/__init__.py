@@ -1,1 +1,3 @@
 """The `kerosene` command."""
+
+from ._main import main

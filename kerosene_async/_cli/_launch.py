@@ -19,16 +19,15 @@ from typing import Any
 
 from .. import _checks
 from .._assembly import Assembly
+from .._core import Instrument
 from .._engine import Engine, configure, settings_of
 from .._errors import ClosedError, ModuleError
-from .._frames._waits import next_frame
-from .._jobs._instruments import Instrument
+from .._frames import next_frame
 from .._module import Game, Module
 from .._run import ADJUST, Tools, run
-from .._threads._workers import default_workers
-from .._tools._command import suggestion
-from .._tools._trace import claim
-from ..memory import _tags
+from .._threads import default_workers
+from .._tools import claim, suggestion
+from ..memory import start_tracking
 from ._refusal import Refusal
 
 
@@ -207,7 +206,7 @@ def launch(options: argparse.Namespace, game_args: list[str]) -> None:
     source, name = locate(options.target)
     sys.argv = [source.path, *game_args]
     if not options.no_memory:
-        _tags.start()  # where it cannot, `mem` says why; a warning is for those who asked
+        start_tracking()  # where it cannot, `mem` says why; a warning is for those who asked
     token = ADJUST.set(adjust)
     try:
         module = load(source, as_main=name is None)

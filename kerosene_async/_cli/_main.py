@@ -12,10 +12,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from .. import _checks
+from .._core import COMPILED
 from .._errors import ModuleError
-from .._jobs._dispatcher import COMPILED
-from .._threads._workers import MOST_WORKERS
-from .._tools._text import encodable, one_line
+from .._threads import MOST_WORKERS
+from .._tools import encodable, one_line
 from ._launch import launch
 from ._new import new_game
 from ._refusal import Refusal

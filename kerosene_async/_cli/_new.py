@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 from string import Template
 
-from .._platform._terminal import quote
-from .._tools._text import one_line
+from .._platform import quote
+from .._tools import one_line
 from ._refusal import Refusal
 
 _GAME = '''\

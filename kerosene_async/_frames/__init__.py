@@ -1,1 +1,32 @@
 """Frames: one frame, its drivers, game time and tickers."""
+
+from ._clock import Beat, Clock, clock_of
+from ._collector import (
+    DEFAULT_GROWTH,
+    Collector,
+    CollectorStats,
+    GcCallbacks,
+    calls,
+    check_growth,
+    collect_all,
+    last_request,
+)
+from ._drivers import Driver, PacedDriver, SteppedDriver, TickDriver
+from ._frames import Frames
+from ._page import PageDriver
+from ._sequence import FRAME_HOOKS, PRESENT, Frame, Hook
+from ._stats import BLOCKED, COLLECTOR, FrameStats, Percentiles, SlowFrame
+from ._ticker import Ticker, TickerStats
+from ._ticker_set import TickerSet
+from ._vsync import VsyncDriver
+from ._waits import (
+    VirtualClock,
+    every,
+    new_clock,
+    next_fixed_update,
+    next_frame,
+    sleep,
+    timeout,
+    wait_frames,
+    wait_until,
+)

@@ -9,12 +9,11 @@ import weakref
 from collections.abc import Callable
 
 from .. import _time
-from .._jobs._dispatcher import Dispatcher
-from .._jobs._idle import QUIET_TURNS_BESIDE_FUTURES, IdleWatch
-from .._jobs._loop_clock import coarse_step
-from .._platform._loops import is_readable
-from .._threads._timing import TOLERANCE, Lateness
-from . import _loop_private
+from .._asyncio import coarse_step, io_check, poller_descriptor, ready_callbacks
+from .._core import Dispatcher
+from .._jobs import QUIET_TURNS_BESIDE_FUTURES, IdleWatch
+from .._platform import is_readable
+from .._threads import TOLERANCE, Lateness
 
 NAP = 0.0005
 
@@ -31,8 +30,8 @@ class HostLoop:
         self.waiting: dict[object, float] = {}
         self.lateness = Lateness()  # of its timers
         self._loop = loop  # so that no other loop gets its id
-        self._ready = _loop_private.ready_callbacks(loop)
-        self._poller = _loop_private.poller_descriptor(loop)
+        self._ready = ready_callbacks(loop)
+        self._poller = poller_descriptor(loop)
 
     def has_callbacks(self) -> bool:
         return self._ready is not None and len(self._ready) > len(self.waiting)
@@ -102,7 +101,7 @@ def host_loop(loop: asyncio.AbstractEventLoop) -> HostLoop:
 
 
 def _new_host_loop(loop: asyncio.AbstractEventLoop) -> HostLoop:
-    if coarse_step(loop) and (has_io := _loop_private.io_check(loop)) is not None:
+    if coarse_step(loop) and (has_io := io_check(loop)) is not None:
         return CoarseClockLoop(loop, has_io)
     return HostLoop(loop)
 

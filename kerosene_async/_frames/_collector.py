@@ -20,9 +20,8 @@ from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from .. import _platform, _time
-from .._jobs._instruments import Instruments
-from .._platform import GC_KIND, undone_in_forked_child
-from .._platform._memory import resident
+from .._core import Instruments
+from .._platform import GC_KIND, resident, undone_in_forked_child
 from ._stats import Percentiles, percentiles
 
 T = TypeVar("T")

@@ -6,10 +6,8 @@ import math
 from collections import deque
 from typing import Protocol
 
-from .._jobs._dispatcher import Dispatcher
-from .._jobs._job_set import JobSet
-from .._jobs._latch import Latch
-from ._clock import MAX_DT, next_due
+from .._core import MAX_DT, Dispatcher, JobSet, Latch
+from ._clock import next_due
 from ._frames import Frames
 
 
@@ -157,7 +155,7 @@ class TickDriver(RealTimeDriver):
             real_dt = 1 / beat.fixed_hz if dt is None else dt
         self._last_tick = now
         self.is_ticking = True
-        self._dispatcher.policy.release()
+        self._dispatcher.policy.is_held = False
         self._asked.open((real_dt, dt, now + budget, budget))
 
     async def step(self, count: int, dt: float) -> None:
@@ -180,5 +178,5 @@ class TickDriver(RealTimeDriver):
     def _end_tick(self) -> None:
         if not self._frames.stopping:
             self.is_ticking = False
-            self._dispatcher.policy.hold()  # or jobs would use up the slice, and the loop's last turn
+            self._dispatcher.policy.is_held = True  # or jobs would use up the slice, and the loop's last turn
             self._dispatcher.loop.stop()

@@ -8,26 +8,36 @@ from collections.abc import Callable, Coroutine, Iterator
 from typing import Any
 
 from .. import _time
-from .._errors import log
-from .._jobs import _promise, _spawn, _wait_graph
-from .._jobs._deadline import Deadline
-from .._jobs._dispatcher import Dispatcher
-from .._jobs._frame_jobs import FrameJobs
-from .._jobs._job import Job, owner_of
-from .._jobs._job_set import JobSet
-from .._jobs._latch import Latch
-from .._jobs._loop_clock import Timer, call_after
-from .._jobs._owner import Owner, Role
-from .._jobs._scripts import Scripts
-from .._jobs._yield import to_back_of_level
-from .._threads._gate import FrameGate
-from .._threads._mailbox import MailQueue
+from .._core import (
+    DEADLOCK,
+    MAX_DT,
+    TO_BACK_OF_LEVEL,
+    Dispatcher,
+    FrameJobs,
+    GameTimes,
+    Job,
+    JobSet,
+    Latch,
+    Owner,
+    Role,
+    Scripts,
+    StepCounter,
+    failure_of,
+    holding_up,
+    owner_of,
+    refuse_waits,
+    start_in_frame,
+    stop_jobs,
+    wait_only_for,
+)
+from .._errors import ClosedError, log
+from .._jobs import Deadline, Timer, call_after, close_owner
+from .._threads import FrameGate, MailQueue
 from ._background import Background
-from ._clock import MAX_DT, STALL, Beat, Clock, StepCounter, Zones
+from ._clock import STALL, Beat, Clock
 from ._collector import Collector
 from ._sequence import PRESENT, Sequence
 from ._stats import MAIL, FrameLog, SlowFrames
-from ._waits import DEADLOCK, Waits
 
 # A search for deadlocks visits every waiter. The frame must have waited this long for each, which keeps the
 # searches to about a tenth of its time.
@@ -50,13 +60,14 @@ class LateWatch:
         self,
         dispatcher: Dispatcher,
         jobs: FrameJobs,
-        waits: Waits,
+        scripts: Scripts,
         beat: Beat,
         on_stalled: Callable[[], object],
     ) -> None:
         self._dispatcher = dispatcher
         self._jobs = jobs
-        self._waits = waits
+        self._scripts = scripts
+        self._times = scripts.times
         self._late_after = beat.patience
         # A stall changes what a frame does, and stepped runs must not differ with the speed of the machine.
         self._stalled_after = 1.0 if beat.is_exact else STALL
@@ -101,12 +112,12 @@ class LateWatch:
 
     def _check_start(self, job: Job[Any]) -> None:
         """A start may rightly be long, so this waits for its other work to end, which may win a race."""
-        owners = list(self._dispatcher.owners) if self._waits else []
+        owners = list(self._dispatcher.owners) if self._times.moments else []
         everyone = [each for owner in owners for each in owner.jobs()]
         patience = max(STALL, _PATIENCE_PER_WAITER * len(everyone))
         self._timer = call_after(self._dispatcher, patience, self._check_start, job)
-        waiters = _wait_graph.holding_up([job], self._waits.waiters())
-        if waiters and _wait_graph.wait_only_for(_wait_graph.holding_up([job], everyone), waiters):
+        waiters = holding_up([job], self._times.waiters())
+        if waiters and wait_only_for(holding_up([job], everyone), waiters):
             self._refuse(waiters, _PROBLEM_AT_START.format(job.get_name()))
 
     def _set_timer(self) -> None:
@@ -122,22 +133,22 @@ class LateWatch:
             self._on_stalled()
         if was_blocked or self._dispatcher.policy.ready.frame.count:
             return  # it is slow, but not waiting
-        scripts = self._waits.scripts
+        scripts = self._scripts
         if has_stalled and scripts.held():  # it may be waiting for one in another way, as on an Event
             scripts.release_all()
-        elif now - self._searched_at >= _PATIENCE_PER_WAITER * (len(self._waits) + scripts.woken):
+        elif now - self._searched_at >= _PATIENCE_PER_WAITER * (self._times.count_waiters() + scripts.woken):
             self._searched_at = now
             self._search(has_stalled)
 
     def _search(self, has_stalled: bool) -> None:
-        awaited, scripts = self._jobs.awaited(), self._waits.scripts
-        for script in _wait_graph.holding_up(awaited, scripts.held()):
+        awaited, scripts = self._jobs.awaited(), self._scripts
+        for script in holding_up(awaited, scripts.held()):
             scripts.release_one(script)
         if has_stalled:
-            self._refuse(_wait_graph.holding_up(awaited, self._waits.waiters()), _PROBLEM)
+            self._refuse(holding_up(awaited, self._times.waiters()), _PROBLEM)
 
     def _refuse(self, waiters: list[Any], problem: str) -> None:
-        _wait_graph.refuse_waits(waiters, self._waits._timelines(), problem)
+        refuse_waits(waiters, self._times, problem)
 
 
 # A frame with less time than this to spare before its refresh is *lean*: it puts off the collection of young
@@ -172,11 +183,11 @@ class Frames:
         self.beat = beat
         self.period = beat.period  # or that of the display, once it paces the frames
         self.jobs = FrameJobs(dispatcher)
-        scripts = Scripts(dispatcher, self.demand)
-        self.zones = Zones(dispatcher, scripts, clock, StepCounter(beat.fixed_hz, beat.is_exact), self.demand)
-        self.waits = Waits(dispatcher, self.jobs, scripts, self.zones, beat)
+        steps = StepCounter(beat.fixed_hz, beat.is_exact)
+        self.times = GameTimes(dispatcher.loop, clock._game_time, steps, self.demand)
+        self.scripts = scripts = Scripts(dispatcher, self.times, self.jobs, beat.period)
         self._slow = SlowFrames(dispatcher, self.collector_seconds, mail, threads_busy_since)
-        self.sequence = Sequence(dispatcher, self.jobs, scripts, self.zones, beat, self._slow, self.demand)
+        self.sequence = Sequence(dispatcher, self.jobs, scripts, beat, self._slow, self.demand)
         self.log = FrameLog(scripts, self._slow)
         self.index = 0  # of the next frame, or the one under way
         self.began_at: float | None = None  # in real time, while a frame is under way
@@ -196,10 +207,11 @@ class Frames:
         self._demand = Latch()
         self._frame_ended = Latch()
         self._ticking = False
-        self.late_watch = LateWatch(dispatcher, self.jobs, self.waits, beat, self._on_stalled)
+        self.late_watch = LateWatch(dispatcher, self.jobs, scripts, beat, self._on_stalled)
         self._mail_seen = 0
         self._after_frame: list[Callable[[], object]] = []
         mail.may_deliver = self._may_deliver
+        dispatcher.locals[Beat] = beat
 
     @property
     def stopping(self) -> bool:
@@ -213,18 +225,18 @@ class Frames:
     def start_driver(self, coro: Coroutine[Any, Any, None]) -> JobSet:
         """Run `coro` ahead of every other job. Return a set that holds that job until it ends."""
         owner = self._driver_owner
-        _spawn.start_in_frame(self._drivers, owner, coro, "frames", owner.new_context())
+        start_in_frame(self._drivers, owner, coro, "frames", owner.new_context())
         return self._drivers
 
     def _driver_gave_no_result(self, driver: Job[None]) -> None:
-        if failure := _promise.failure_of(driver):
+        if failure := failure_of(driver):
             error = failure.take()
             if isinstance(error, Exception):
                 log.error("the frame loop failed, so the engine stops", exc_info=error)
             self._on_fatal(error)
 
     def are_needed(self) -> bool:
-        return self.sequence.has_work() or bool(self.waits)
+        return self.sequence.has_work() or self.times.moments > 0
 
     def between_frames(self, fn: Callable[[], object]) -> None:
         """Call `fn` now, or when the frame under way has ended."""
@@ -273,7 +285,7 @@ class Frames:
             await self.present()
 
     async def run_background_until_due(self) -> None:
-        """For a driver that cannot tell when the next frame will be, and calls `policy.make_frame_due`."""
+        """For a driver that cannot tell when the next frame will be, and sets `policy.frame_due_at`."""
         policy = self._dispatcher.policy
         try:
             await policy.set_frame_due(math.inf, self._gap(math.inf))
@@ -281,7 +293,7 @@ class Frames:
             policy.clear_frame_due()
 
     def _gap(self, spare: float) -> float:
-        wanted = max(self._dispatcher.policy.minimum.seconds_owed(), _USUAL_GAP)
+        wanted = max(self._dispatcher.policy.seconds_owed(), _USUAL_GAP)
         return min(wanted, _LONGEST_GAP, max(spare, _SHORTEST_GAP))
 
     def check_delay(self, due: float) -> None:
@@ -298,12 +310,12 @@ class Frames:
         try:
             if self._mail.queue:
                 self._mail.deliver()
-                await to_back_of_level()  # a mark counts only the steps that have ended
+                await TO_BACK_OF_LEVEL  # a mark counts only the steps that have ended
                 self._slow.mark(MAIL, "")
             unscaled = real_dt if elapsed is None else elapsed
             elapsed = single_step if clock.paused else unscaled
             self.sequence.begin_frame()
-            self.zones.advance(unscaled, elapsed)
+            self.scripts.begin_frame(unscaled, elapsed)
             if elapsed is not None:
                 await self.sequence.run_tickers(min(elapsed, MAX_DT))
             await self.sequence.run_hooks(self.index, real_dt)
@@ -351,7 +363,7 @@ class Frames:
         began_at, ended_at = self.began_at or 0.0, _time.now()
         self.jobs.open_index = None
         self._end_watching()
-        self.waits.scripts.release_all()  # if the frame was cut short
+        self.scripts.release_all()  # if the frame was cut short
         delivered = self._mail.meter.total
         self.log.add(began_at, ended_at - began_at, real_dt, delivered - self._mail_seen)
         self._mail_seen = delivered
@@ -389,20 +401,27 @@ class Frames:
 
     def abort(self) -> None:
         """After a fatal error: call no further hook."""
-        self._drivers.evict()
+        stop_jobs(self._drivers.jobs())
 
     async def halt(self, timeout: float) -> None:
         """Let the frame under way end, unless it has stalled; then call no further hook."""
         if self.began_at is not None:
             with Deadline(self._dispatcher, min(timeout, STALL)) as deadline:
                 await deadline.wait_for(self._frame_ended)
-        self._driver_owner.close(timeout)
+        close_owner(self._driver_owner, timeout)
         self.set_ticking(False)
         await self._driver_owner.wait()
+
+    def refuse_waits(self) -> None:
+        """The engine has stopped."""
+        self.scripts.is_closed = True
+        self.times.refuse(
+            lambda _: ClosedError("a wait in game time cannot return, because the engine has stopped")
+        )
 
     async def cancel_hook(self, timeout: float) -> None:
         """After `halt`, and any grace: end the hook in which the last frame has stalled."""
         for owner in map(owner_of, self.jobs.hook.jobs()):
-            owner.close(timeout)
+            close_owner(owner, timeout)
             await owner.wait()
         self.halted = True

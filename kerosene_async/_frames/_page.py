@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Protocol
 
-from .._jobs._dispatcher import Dispatcher
+from .._core import Dispatcher
 from ._clock import STALL
 from ._drivers import RealTimeDriver
 from ._frames import Frames
@@ -164,7 +164,7 @@ class PageDriver(RealTimeDriver):
             self._elapsed = self._cadence.take_frame(time)
             if self._elapsed is None:
                 return
-            self._dispatcher.policy.make_frame_due(self._now())
+            self._dispatcher.policy.frame_due_at = self._now()
         # It may be due from an earlier refresh, which found a job suspended in its step, as by time.sleep().
         with self._frames.late_watch.put_off():  # a page's timers are costly, even if cancelled
             self._step_through_frame()
@@ -172,6 +172,7 @@ class PageDriver(RealTimeDriver):
     def _step_through_frame(self) -> None:
         """A frame that waits or stalls goes on in the loop's callbacks."""
         dispatcher, give_up_at = self._dispatcher, self._now() + STALL
-        while (self._elapsed is not None or dispatcher.has_frame_work()) and dispatcher.step_now():
+        while (self._elapsed is not None or dispatcher.has_frame_work()) and dispatcher.current is None:
+            dispatcher.turns.step_at_once()
             if dispatcher.turns.stamp >= give_up_at:
                 return

@@ -7,14 +7,20 @@ from collections.abc import Awaitable, Callable
 from contextvars import Context
 from dataclasses import dataclass
 
-from .._jobs import _spawn
-from .._jobs._dispatcher import Dispatcher
-from .._jobs._frame_jobs import FrameJobs, FrameSpawner
-from .._jobs._job_set import JobSet
-from .._jobs._owner import Owner
-from .._jobs._scripts import Scripts
-from .._jobs._yield import to_back_of_level
-from ._clock import Beat, Zone, Zones
+from .._core import (
+    TO_BACK_OF_LEVEL,
+    Dispatcher,
+    FrameJobs,
+    FrameSpawner,
+    GameTime,
+    JobSet,
+    Owner,
+    Scripts,
+    start_in_frame,
+    tie_running_job,
+    tie_to_frame,
+)
+from ._clock import Beat
 from ._stats import FRAME_JOBS, HOOK, SCRIPTS, TICKER, SlowFrames
 from ._ticker import FrameTicker
 
@@ -48,7 +54,7 @@ class Hook:
     name: str
     fn: Callable[[Frame], Awaitable[object]]
     owner: Owner  # of the job that runs it; once that is closed, the hook is skipped
-    zone: Zone
+    game_time: GameTime
     rank: int  # lower ones are called first
     context: Context  # its module's, which also says who owns what it spawns
     on_error: Callable[[BaseException], object]
@@ -62,7 +68,6 @@ class Sequence:
         dispatcher: Dispatcher,
         jobs: FrameJobs,
         scripts: Scripts,
-        zones: Zones,
         beat: Beat,
         slow: SlowFrames,
         on_demand: Callable[[], object],
@@ -73,8 +78,7 @@ class Sequence:
         self._tickers: list[FrameTicker] = []
         self._jobs = jobs
         self._scripts = scripts
-        self._zones = zones
-        self._clock = zones.engines.clock
+        self._times = scripts.times
         self._slow = slow
         self._frame: Frame  # the last that was rendered
         self._on_demand = on_demand
@@ -112,95 +116,92 @@ class Sequence:
 
     async def run_tickers(self, real_dt: float) -> None:
         """For a frame in which the engine's time moves."""
-        self._is_single_step = self._clock.paused
+        self._is_single_step = self._times.engines.paused
         if self.has_work():
             for ticker in self._tickers.copy():
-                if (dt := ticker._zone.dt) is None:
+                if not ticker._game_time.is_moving or ticker._turn_owner.closed:
                     continue
-                turn = ticker._advance(real_dt, dt, self._may_step)
-                _spawn.start_in_frame(self._jobs.hook, ticker._turn_owner, turn, ticker.name, ticker._context)
+                turn = ticker._advance(real_dt, ticker._game_time.dt, self._may_step)
+                start_in_frame(self._jobs.hook, ticker._turn_owner, turn, ticker.name, ticker._context)
                 await self._jobs.hook.wait()
                 self._slow.mark(TICKER, ticker.name)
 
     async def run_hooks(self, index: int, real_dt: float) -> None:
         """Call the hooks, and between them see to the scripts and the jobs that are tied to the frame."""
         jobs = self._jobs
-        if self.hooks["fixed_update"] or any(zone.timelines.fixed_steps.waiting for zone in self._zones):
+        if self.hooks["fixed_update"] or self._times.has_fixed_waits():
             await self._run_fixed_steps(index, real_dt)
         self._is_single_step = False
-        frame = self._frame = self._frame_in(self._zones.engines, index, real_dt)
+        frame = self._frame = self._frame_in(self._times.engines, index, real_dt)
         await self._run_all("update", frame)
         if self._scripts.release_high():
-            await to_back_of_level()
+            await TO_BACK_OF_LEVEL
             self._slow.mark(SCRIPTS)
         await self._wait_for(jobs.high)
         for job in jobs.last_medium.jobs():  # they were needed by the next frame, which is this one
-            _spawn.tie(job)
+            tie_to_frame(job)
         await self._wait_for(jobs.last_medium)
         await self._wait_for(jobs.high)
         await self._run_all("render", frame)
         await self._wait_for(jobs.high)
         jobs.open_index = None
         if self._scripts.release_all():
-            await to_back_of_level()
+            await TO_BACK_OF_LEVEL
             self._slow.mark(SCRIPTS)
 
     async def run_present(self) -> None:
         await self._run_all(PRESENT, self._frame)
 
-    def _may_step(self, zone: Zone) -> bool:
-        is_held = zone.clock._is_held_by_scope if self._is_single_step else zone.clock._is_held
+    def _may_step(self, game_time: GameTime) -> bool:
+        is_held = game_time.is_held_by_scope if self._is_single_step else game_time.is_held
         return not (is_held or self._dispatcher.stopping)
 
     async def _run_fixed_steps(self, index: int, real_dt: float) -> None:
-        """In rounds: in each, every zone that has a step due takes one."""
-        zones, began_at, rounds = self._zones, self._dispatcher.turns.now(), 0
-        frames: dict[Zone, Frame] = {}  # of the round under way
+        """In rounds: in each, every clock that has a step due takes one."""
+        times, began_at, rounds = self._times, self._dispatcher.turns.now(), 0
+        frames: dict[GameTime, Frame] = {}  # of the round under way
 
-        def frame_in(zone: Zone) -> Frame:
-            if zone not in frames:
-                frames[zone] = Frame(self._jobs, index, self._fixed_dt, real_dt, zone.steps.alpha)
-            return frames[zone]
+        def frame_in(game_time: GameTime) -> Frame:
+            if game_time not in frames:
+                frames[game_time] = Frame(self._jobs, index, self._fixed_dt, real_dt, game_time.steps.alpha)
+            return frames[game_time]
 
-        for zone in zones:
-            if not zone.clock._is_held:
-                zone.steps_due, zone.steps_put_off = zone.steps_due + zone.steps_put_off, 0
-        while stepping := {zone: None for zone in zones if zone.steps_due and self._may_step(zone)}:
-            hooks = [hook for hook in self.hooks["fixed_update"] if hook.zone in stepping]
-            await self._run_each(hooks, frame_in)
+        times.begin_fixed_steps()
+        while not self._dispatcher.stopping and (stepping := times.due_for_a_step(self._is_single_step)):
+            hooks = self.hooks["fixed_update"]
+            await self._run_each(
+                [hook for hook in hooks if hook.game_time.steps_due and self._may_step(hook.game_time)],
+                frame_in,
+            )
             frames.clear()
             rounds += 1
-            released = 0
-            for zone in stepping:
-                zone.steps_due -= 1
-                released += self._scripts.end_fixed_step(zone.timelines)
-            if released:
-                await to_back_of_level()
+            # Those who waited for the step are not held, or they would miss the next.
+            if self._scripts.release(times.end_fixed_step(stepping), False):
+                await TO_BACK_OF_LEVEL
                 self._slow.mark(SCRIPTS)
-        for zone in zones:
-            zone.steps_put_off += zone.steps_due
+        fastest_rate = times.end_fixed_steps()
         if rounds and not self._beat.is_exact:
-            game_time = (self._dispatcher.turns.now() - began_at) * zones.fastest_rate()
+            game_seconds = (self._dispatcher.turns.now() - began_at) * fastest_rate
             # Steps that take longer than they simulate can never catch up, and each try lengthens the frame.
-            if game_time > rounds * self._fixed_dt:
-                zones.limit_next_frame(max(self._beat.period, self._fixed_dt))
+            if game_seconds > rounds * self._fixed_dt:
+                times.limit_next_frame(max(self._beat.period, self._fixed_dt))
 
-    def _frame_in(self, zone: Zone, index: int, real_dt: float) -> Frame:
-        return Frame(self._jobs, index, zone.dt or 0.0, real_dt, zone.steps.alpha)
+    def _frame_in(self, game_time: GameTime, index: int, real_dt: float) -> Frame:
+        return Frame(self._jobs, index, game_time.dt, real_dt, game_time.steps.alpha)
 
     async def _run_all(self, kind: str, frame: Frame) -> None:
-        def frame_in(zone: Zone) -> Frame:
-            return frame if zone.outer is None else self._frame_in(zone, frame.index, frame.real_dt)
+        def frame_in(game_time: GameTime) -> Frame:
+            return frame if game_time.outer is None else self._frame_in(game_time, frame.index, frame.real_dt)
 
         if hooks := [*self.hooks[kind]]:
             await self._run_each(hooks, frame_in)
 
-    async def _run_each(self, hooks: list[Hook], frame_in: Callable[[Zone], Frame]) -> None:
+    async def _run_each(self, hooks: list[Hook], frame_in: Callable[[GameTime], Frame]) -> None:
         chain, left = self._jobs.hook, iter(hooks)
         call = functools.partial(_call, frame_in)
         try:
             while chain.start_row(left, call, self._slow.next_mark_from):
-                await to_back_of_level()
+                await TO_BACK_OF_LEVEL
                 chain.end_row()
                 if chain.count:
                     await chain.wait()
@@ -214,10 +215,10 @@ class Sequence:
             self._slow.mark(FRAME_JOBS)
 
 
-async def _call(frame_in: Callable[[Zone], Frame], hook: Hook) -> None:
-    _spawn.tie_running_job()  # once it has waited, it queues with the frame's own jobs
+async def _call(frame_in: Callable[[GameTime], Frame], hook: Hook) -> None:
+    tie_running_job()  # once it has waited, it queues with the frame's own jobs
     try:
-        await hook.fn(frame_in(hook.zone))
+        await hook.fn(frame_in(hook.game_time))
     except GeneratorExit:
         raise
     except BaseException as error:

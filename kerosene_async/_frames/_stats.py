@@ -12,10 +12,8 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from .. import _platform, _time
-from .._jobs._dispatcher import Dispatcher
-from .._jobs._scripts import Scripts
-from .._threads._mailbox import MailQueue
-from .._threads._timing import Meter
+from .._core import Dispatcher, Scripts
+from .._threads import MailQueue, Meter
 
 HOOK = "hook"
 TICKER = "ticker"
@@ -126,7 +124,7 @@ class SlowFrames:
     def mark(self, cause: str, name: str | None = None) -> None:
         """A stage of the frame has ended. With no `name`, it is blamed on the job with the longest step."""
         if self._turns.stamp >= self.next_mark_from:
-            self._add_mark(cause, self._turns.longest_stepper if name is None else name)
+            self._add_mark(cause, self._dispatcher.longest_stepper if name is None else name)
 
     def check_frame(self, index: int, period: float) -> None:
         seconds = self._turns.stamp - self._marks[0].at
@@ -141,6 +139,7 @@ class SlowFrames:
 
     def _add_mark(self, cause: str, culprit: str) -> None:
         turns, policy = self._turns, self._dispatcher.policy
+        dispatcher = self._dispatcher
         own = policy.ready.frame.seconds + policy.ready.tied.seconds
         self._marks.append(
             _Mark(
@@ -152,12 +151,12 @@ class SlowFrames:
                 self._collector_seconds(),
                 self._mail.seconds,
                 turns.lulls,
-                turns.longest_step if turns.longest_stepper else 0.0,
-                turns.longest_stepper,
+                dispatcher.longest_step if dispatcher.longest_stepper else 0.0,
+                dispatcher.longest_stepper,
             )
         )
         self.next_mark_from = turns.stamp + _GRAIN
-        turns.longest_step, turns.longest_stepper = _LONG_STEP, ""
+        dispatcher.longest_step, dispatcher.longest_stepper = _LONG_STEP, ""
 
     def _read_usage(self) -> _Usage:
         return _Usage(self._turns.stamp, _time.thread_cpu(), _time.process_cpu(), _platform.thread_sleeps())
@@ -193,14 +192,16 @@ class SlowFrames:
 
     def _parts_of_delay(self, late: float) -> _Parts:
         """Any of these suspects may have overlapped the others, so each can only claim what is left."""
-        first, turns = self._marks[0], self._turns
+        first, turns, dispatcher = self._marks[0], self._turns, self._dispatcher
         seconds = turns.stamp - first.at
         cpu, gil = self._cpu_and_gil(seconds)
         in_jobs = self._dispatcher.policy.busy - first.in_jobs
         suspects = {
             (COLLECTOR, ""): self._collector_seconds() - first.in_collector,
             (GIL, self._busy_threads()): gil,
-            (BACKGROUND_JOB, turns.longest_stepper): turns.longest_step if turns.longest_stepper else 0.0,
+            (BACKGROUND_JOB, dispatcher.longest_stepper): dispatcher.longest_step
+            if dispatcher.longest_stepper
+            else 0.0,
             (PLAIN_TASKS, ""): max(0.0, cpu - in_jobs),
             (BLOCKED, ""): late,
         }

@@ -10,18 +10,26 @@ from dataclasses import dataclass
 from typing import TypeVar, TypeVarTuple
 
 from .. import _checks, _time
+from .._core import MAX_DT, GameTime, Owner, Role, StepCounter
 from .._errors import ClosedError, QueueFullError
-from .._jobs._owner import Owner, Role
-from .._threads._mailbox import MailQueue
-from .._threads._reply import LoopWaker, Reply, Request
-from .._threads._timing import Meter, wait_on_time
-from .._threads._workers import StopToken, ThreadSet, request_stop
-from ._clock import MAX_DT, MAX_STEPS, Beat, StepCounter, Zone, next_due
+from .._threads import (
+    LoopWaker,
+    MailQueue,
+    Meter,
+    Reply,
+    Request,
+    StopToken,
+    ThreadSet,
+    request_stop,
+    wait_on_time,
+)
+from ._clock import Beat, next_due
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
 MAX_CALLS = 16_384
+_MOST_TICKS = 8  # in one frame, for a ticker whose rate needs no more
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,14 +50,14 @@ class Ticker:
         self,
         name: str,
         owner: Owner,
-        zone: Zone,
+        game_time: GameTime,
         fn: Callable[[float], object],
         hz: float,
         on_crash: Callable[[BaseException], object],
     ) -> None:
         self.name = name
         self._owner = owner
-        self._zone = zone  # changes when its scope gets a clock of its own
+        self._game_time = game_time  # changes when its scope gets a clock of its own
         self._dispatcher = owner.dispatcher
         self._fn = fn
         self._hz = hz
@@ -146,9 +154,9 @@ class ThreadTicker(Ticker):
             self._refuse_calls()  # a tick may raise ClosedError during a stop, which is no crash
 
     def _tick_until_stopped(self) -> None:
-        clock, period = self._zone.clock, 1 / self._hz
+        clock, period = self._game_time, 1 / self._hz
         due = _time.now() + period
-        last, single_steps = clock._flowing_time(), clock._single_steps
+        last, single_steps = clock.flowing_time(), clock.single_steps
         while not self._stopped:
             if (remaining := due - _time.now()) > 0:
                 wait_on_time(self._wake, remaining)
@@ -157,11 +165,11 @@ class ThreadTicker(Ticker):
             if (now := _time.now()) < due or self._stopped:
                 continue
             due = next_due(due, now, period)
-            clock = self._zone.clock
-            if not self._dispatcher.stopping and (not clock._is_held or single_steps != clock._single_steps):
-                single_steps = clock._single_steps
-                previous, last = last, max(last, clock._flowing_time())
-                self._tick(min(last - previous, max(MAX_DT, 2 * period * clock._rate)))
+            clock = self._game_time
+            if not self._dispatcher.stopping and (not clock.is_held or single_steps != clock.single_steps):
+                single_steps = clock.single_steps
+                previous, last = last, max(last, clock.flowing_time())
+                self._tick(min(last - previous, max(MAX_DT, 2 * period * clock.rate)))
         self._serve()
 
 
@@ -174,10 +182,10 @@ class FrameTicker(Ticker):
         self._context = self._owner.new_context()
         self._wake_server = LoopWaker(self._dispatcher.loop, self._serve_now).wake
         self._busy = False  # a tick or a call is on the stack
-        self._game_time = 0.0  # since the last tick
+        self._unticked = 0.0  # the game time since the last tick
         # Allow two frames' ticks in one: enough to keep the rate, too few for a burst after a stall.
         span = MAX_DT if beat.is_exact else min(max(2 * beat.period, 1 / 30), MAX_DT)
-        self._steps = StepCounter(self._hz, beat.is_exact, max(MAX_STEPS, math.ceil(self._hz * span)))
+        self._steps = StepCounter(self._hz, beat.is_exact, max(_MOST_TICKS, math.ceil(self._hz * span)))
 
     def stop(self) -> None:
         super().stop()
@@ -194,18 +202,18 @@ class FrameTicker(Ticker):
         finally:
             self._busy = False
 
-    async def _advance(self, real_dt: float, dt: float, may_tick: Callable[[Zone], bool]) -> None:
-        self._game_time += dt
+    async def _advance(self, real_dt: float, dt: float, may_tick: Callable[[GameTime], bool]) -> None:
+        self._unticked += dt
         if ticks := self._steps.advance(real_dt):
-            share, self._game_time = self._game_time / ticks, 0.0
+            share, self._unticked = self._unticked / ticks, 0.0
             self._busy = True
             try:
                 for _ in range(ticks):
                     self._serve()
-                    if may_tick(self._zone) and not (self._stopped or self._owner.closed):
+                    if may_tick(self._game_time) and not (self._stopped or self._owner.closed):
                         self._tick(share)
                     else:
-                        self._game_time += share  # for the first tick after a pause
+                        self._unticked += share  # for the first tick after a pause
             except BaseException as error:
                 was_told = isinstance(error, ClosedError) and self._stopped
                 if not (was_told or self._owner.excuses(error, self._context)):

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from .._jobs._owner import Owner
-from .._threads._workers import ThreadSet
-from ._clock import Zone
+from .._core import GameTime, Owner
+from .._threads import ThreadSet
 from ._frames import Frames
 from ._ticker import FrameTicker, ThreadTicker, Ticker, TickerStats
 
 
 class TickerSet:
-    def __init__(self, owner: Owner, frames: Frames, zone: Zone, threaded: bool) -> None:
+    def __init__(self, owner: Owner, frames: Frames, game_time: GameTime, threaded: bool) -> None:
         self.threads = ThreadSet(owner)
         self._owner = owner
         self._frames = frames
-        self._zone = zone
+        self._game_time = game_time
         self._threaded = threaded
         self._tickers: list[Ticker] = []
         self._prune_at = 0
@@ -26,10 +25,10 @@ class TickerSet:
     ) -> Ticker:
         ticker: Ticker
         if self._threaded:
-            ticker = ThreadTicker(name, self._owner, self._zone, fn, hz, on_crash)
+            ticker = ThreadTicker(name, self._owner, self._game_time, fn, hz, on_crash)
             ticker._start(self.threads)
         else:
-            ticker = FrameTicker(name, self._owner, self._zone, fn, hz, on_crash)
+            ticker = FrameTicker(name, self._owner, self._game_time, fn, hz, on_crash)
             ticker._start(self._frames.beat)
             self._frames.sequence.add_ticker(ticker)
         if len(self._tickers) >= self._prune_at:
@@ -41,10 +40,10 @@ class TickerSet:
             ticker.stop()
         return ticker
 
-    def move_to(self, zone: Zone) -> None:
-        self._zone = zone
+    def move_to(self, game_time: GameTime) -> None:
+        self._game_time = game_time
         for ticker in self._tickers:
-            ticker._zone = zone
+            ticker._game_time = game_time
 
     def request_stop(self) -> None:
         for ticker in self._tickers:

@@ -7,7 +7,7 @@ import math
 import statistics
 from collections import deque
 
-from .._jobs._dispatcher import Dispatcher
+from .._core import Dispatcher
 from ._clock import next_due
 from ._drivers import RealTimeDriver
 from ._frames import Frames

@@ -1,16 +1,31 @@
-"""The job core: plain typed Python that Cython also compiles, with the C types in the .pxd files.
+"""The Scheduler, and what is built on the core for jobs: maps, statistics, timers and closing."""
 
-KEROSENE_INTERPRETED=1 runs these sources even where compiled modules lie beside them.
-"""
-
-import os
-import sys
-from importlib import machinery
-
-# False in a zip file or a frozen game, whose own finder must stay.
-HAS_SOURCE_FILES = os.path.isfile(os.path.join(__path__[0], "__init__.py"))
-
-if HAS_SOURCE_FILES and os.environ.get("KEROSENE_INTERPRETED", "").strip() not in ("", "0"):
-    sys.path_importer_cache[__path__[0]] = machinery.FileFinder(
-        __path__[0], (machinery.SourceFileLoader, machinery.SOURCE_SUFFIXES)
-    )
+from ._closing import (
+    Grace,
+    StopTimer,
+    Timeouts,
+    check_grace,
+    close_owner,
+    count_by_name,
+    leave_tasks_behind,
+    timeouts_for,
+    wait_through_cancel,
+)
+from ._map import Progress, map, prepare_progress_bars, race, reporting
+from ._scheduler import (
+    QUIET_TURNS_BESIDE_FUTURES,
+    IdleWatch,
+    JobInfo,
+    OnError,
+    Scheduler,
+    SchedulerStats,
+    Wrap,
+    close_for_engine,
+    is_own_job_calling,
+    job_info,
+    live_jobs,
+    open_for_engine,
+    scheduler_stats,
+    urgency,
+)
+from ._timers import Deadline, LoopClock, Timer, call_after, reminders

@@ -6,17 +6,12 @@ import asyncio
 import contextlib
 import inspect
 import sys
-from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Iterable, Iterator, Sized
+from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Iterable, Sized
 from types import CoroutineType
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from .. import _checks
-from .._errors import ClosedError
-from . import _relations
-from ._group import JobGroup
-from ._job import Job, was_evicted
-from ._owner import Owner
-from ._priority import Priority
+from .._core import Job, JobGroup, MapGroup, Priority, act_for_caller, is_stopped
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -41,19 +36,14 @@ async def map(
     """
     _checks.function("map()", fn)
     limit = min(_checks.whole_number("limit", limit, 1), sys.maxsize)
-    if not isinstance(progress, bool):
-        _checks.plain_function("map(progress=...)", progress)
     if not isinstance(items, Iterable | AsyncIterable) and not hasattr(items, "__getitem__"):
         _checks.discard(items)
         raise TypeError(f"map() needs items to iterate over, not {_checks.describe(items)}")
-    group = JobGroup(priority)
-    group._needs_every_result = True
     name = _checks.describe(fn)
     total = len(items) if isinstance(items, Sized) else None
-    results: list[Any] = []
     done = 0
 
-    async def run(index: int, item: Item) -> None:
+    async def run(item: Item) -> Result:
         nonlocal done
         pending = fn(item)
         if type(pending) is not CoroutineType and not inspect.isawaitable(pending):
@@ -61,40 +51,46 @@ async def map(
                 f"map() needs an async function, but {name} returned {_checks.describe(pending)}: "
                 "make it `async def`, or pass `lambda item: pool.run(fn, item)` for blocking work"
             )
-        results[index] = await pending
+        result = await pending
         done += 1
         if report is not None:
             report(done, total)
+        return result
 
-    with contextlib.ExitStack() as stack:
-        report = None if isinstance(progress, bool) else progress
-        if progress is True:
-            from ._progress import progress_bar  # imports rich
-
-            report = stack.enter_context(progress_bar(name, total))
-        source: Any = aiter(items) if isinstance(items, AsyncIterable) else iter(items)
-        is_async = not isinstance(source, Iterator)
-        async with group:
-            jobs, owner = group._jobs, cast(Owner, group._owner)
-            while not group._aborting:
-                if jobs.count >= limit:
-                    await jobs.wait(limit)
-                    continue
-                item = await anext(source, _END) if is_async else next(source, _END)
-                if item is _END or group._aborting:
-                    break
-                if owner.closed and owner.refuses_jobs():
-                    if group._was_stopped:
-                        break  # leaving the group raises CancelledError
-                    raise ClosedError(
-                        f"map({name}) cannot start jobs, because {owner.label} is closed. "
-                        "In a clean-up, await each call in a loop; or move the work to the module's stop."
-                    )
-                group.spawn(run(len(results), item), name=name)
-                results.append(None)
-    if group._aborting:
+    with reporting("map(progress=...)", progress, name, total) as report:
+        # To call an `async def` runs none of its code, so its own coroutine can be the item's job.
+        is_direct = report is None and _checks.is_async_def(fn)
+        async with MapGroup(priority, fn if is_direct else run, name, limit) as group:
+            if isinstance(items, AsyncIterable):
+                source = aiter(items)
+                while await group.wait_for_room() and (item := await anext(source, _END)) is not _END:
+                    if not group.start_item(item):
+                        break
+            else:
+                rest = iter(items)
+                while group.start_items(rest) and await group.wait_for_room():
+                    pass
+    if group.is_aborting:
         raise asyncio.CancelledError(f"a job of map({name}) was cancelled")
-    return results
+    return group.results
+
+
+def reporting(
+    what: str, progress: bool | Progress, name: str, total: int | None
+) -> contextlib.AbstractContextManager[Progress | None]:
+    """Gives the function to report to, for the `progress` option of a map."""
+    if progress is True:
+        from ._progress import progress_bar  # imports rich
+
+        return progress_bar(name, total)
+    if progress is not False:
+        _checks.plain_function(what, progress)
+    return contextlib.nullcontext(None if progress is False else progress)
+
+
+def prepare_progress_bars() -> None:
+    """Import rich now, so that the first bar does not stall a frame."""
+    from . import _progress  # noqa: F401
 
 
 T = TypeVar("T")
@@ -113,7 +109,7 @@ async def race(*awaitables: Awaitable[T]) -> tuple[int, T]:
         try:
             outcome = index, await _result_of(awaitable), None
         except (Exception, asyncio.CancelledError) as error:
-            if outcomes or (isinstance(error, asyncio.CancelledError) and was_evicted(jobs[index])):
+            if outcomes or (isinstance(error, asyncio.CancelledError) and is_stopped(jobs[index])):
                 raise  # a loser's, or a failure in its clean-up. One that a stop cancels has not won either
             outcomes.append((index, None, error))
         else:
@@ -128,8 +124,7 @@ async def race(*awaitables: Awaitable[T]) -> tuple[int, T]:
         async with JobGroup() as group:
             for index, awaitable in enumerate(awaitables):
                 jobs.append(group.spawn(run(index, awaitable), name=_checks.describe(awaitable)))
-                if group._leader is not None:
-                    _relations.act_for(jobs[-1], group._leader)
+                act_for_caller(jobs[-1])
     finally:
         for awaitable in awaitables:
             _checks.discard(awaitable)  # it may have lost before its first step

@@ -11,21 +11,29 @@ from types import TracebackType
 from typing import Any, Self
 
 from .. import _checks
+from .._asyncio import users_line
+from .._core import (
+    DEFAULT_MINIMUM_SHARE,
+    DEFAULT_TIME_SLICE,
+    Adoption,
+    Dispatcher,
+    Instrument,
+    Job,
+    Priority,
+    Role,
+    Share,
+    Spawner,
+    calling_job,
+    is_finalising,
+    open_dispatchers,
+    owner_of,
+    release_jobs,
+    spawned_at,
+    state_of,
+)
 from .._errors import ClosedError, WrongThreadError
 from .._time import CountingTimer
-from . import _stacks
-from ._adoption import Adoption, adoption_of, release_jobs
-from ._cancellation import is_finalising, wait_through_cancel
-from ._dispatcher import Dispatcher, calling_job
-from ._grace import Grace, check_grace
-from ._instruments import Instrument
-from ._job import Job, state_of
-from ._owner import Owner, Role
-from ._priority import Priority
-from ._share import Share
-from ._spawn import Spawner, open_here
-from ._stepper import Stepper
-from ._task_slice import DEFAULT_TIME_SLICE
+from ._closing import STOP_TIMEOUT, Grace, check_grace, close_owner, wait_through_cancel
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,16 +86,15 @@ def scheduler_stats(dispatcher: Dispatcher) -> SchedulerStats:
         Priority.MEDIUM: (ready.medium,),
         Priority.LOW: (ready.low,),
     }
-    owners = list(dispatcher.owners)
     return SchedulerStats(
-        live=sum(owner.count for owner in owners if owner.role is Role.USER),
+        live=sum(dispatcher.count_jobs(Role.USER).values()),
         spawned=dispatcher.spawned,
         ready={priority: sum(lane.count for lane in lanes[priority]) for priority in Priority},
         seconds={priority: sum(lane.seconds for lane in lanes[priority]) for priority in Priority},
         steps={priority: sum(lane.steps for lane in lanes[priority]) for priority in Priority},
         waited={priority: sum(lane.waited for lane in lanes[priority]) for priority in Priority},
         shares=dispatcher.policy.seconds_by_share(),
-        adopted=sum(owner.count for owner in owners if owner.role is Role.TASK),
+        adopted=sum(dispatcher.count_jobs(Role.TASK).values()),
         failed=dispatcher.failed,
         refused=dispatcher.refused,
         restarts=dispatcher.restarts,
@@ -96,19 +103,19 @@ def scheduler_stats(dispatcher: Dispatcher) -> SchedulerStats:
 
 def urgency(job: Job[Any]) -> tuple[int, float]:
     """A key that sorts the highest priority first, and then the oldest."""
-    return job.priority, job._spawned_at
+    return job.priority, spawned_at(job)
 
 
 def job_info(job: Job[Any]) -> JobInfo:
-    turns = job._owner.dispatcher.turns
+    turns = owner_of(job).dispatcher.turns
     now = turns.timer.last_reading if isinstance(turns.timer, CountingTimer) else turns.now()
     return JobInfo(
         name=job.get_name(),
         priority=job.priority,
-        module=job._owner.account.module,
+        module=owner_of(job).account.module,
         state=state_of(job),
-        age=max(0.0, now - job._spawned_at),
-        where=_stacks.users_line(job.get_stack()),
+        age=max(0.0, now - spawned_at(job)),
+        where=users_line(job.get_stack()),
     )
 
 
@@ -147,10 +154,10 @@ class Scheduler(Spawner):
         self,
         time_slice: float = DEFAULT_TIME_SLICE,
         *,
-        stop_timeout: float = 5.0,
+        stop_timeout: float = STOP_TIMEOUT,
         timer: Callable[[], float] | None = None,
         adopt_tasks: bool = True,
-        minimum_share: float = 0.05,
+        minimum_share: float = DEFAULT_MINIMUM_SHARE,
         wrap: Wrap | None = None,
         on_error: OnError | None = None,
     ) -> None:
@@ -248,24 +255,25 @@ class Scheduler(Spawner):
     def _open(self) -> Dispatcher:
         if self._opened is not None:
             raise RuntimeError("a Scheduler can be entered only once: make a new one")
-        self._opened = dispatcher = new_dispatcher(self._time_slice, self._timer, self._minimum_share)
+        self._opened = dispatcher = Dispatcher(self._time_slice, self._timer, self._minimum_share)
         self._owner = dispatcher.root
         dispatcher.wrap = self._wrap
         dispatcher.failures.on_error = self._on_error
         dispatcher.has_extras = self._wrap is not None
+        dispatcher.adopts_tasks = self._adopts_tasks
         if self._adopts_tasks:
-            dispatcher.adoption = adoption_of(dispatcher)
+            Adoption(dispatcher)
         if dispatcher.loop.get_debug() and self._timer is None:
             dispatcher.instruments.attach(SlowStepLog(dispatcher.loop))
         _release_dropped()
         _unreleased[dispatcher] = True
-        open_here.dispatchers.append(self._opened)
+        open_dispatchers.setdefault(dispatcher.loop, []).append(dispatcher)
         return self._opened
 
     def _cancel_jobs(self) -> None:
         if self._grace is not None:
             self._grace.shorten(0)
-        self._dispatcher.root.close(self._stop_timeout)
+        close_owner(self._dispatcher.root, self._stop_timeout)
 
     async def _drain(self) -> None:
         if not self._dispatcher.policy.is_idle():
@@ -282,40 +290,30 @@ class Scheduler(Spawner):
         self._dispatcher.policy.release_shares()
 
     def _leave_thread(self) -> None:
-        self._dispatcher.is_closed = True
-        restore_task_factory(self._dispatcher)
-        if self._dispatcher in open_here.dispatchers:
-            open_here.dispatchers.remove(self._dispatcher)
+        dispatcher = self._dispatcher
+        dispatcher.is_closed = True
+        if dispatcher.adoption is not None:
+            dispatcher.adoption.close()
+        if dispatcher in (on_its_loop := open_dispatchers.get(dispatcher.loop, [])):
+            on_its_loop.remove(dispatcher)
+            if not on_its_loop:
+                open_dispatchers.pop(dispatcher.loop, None)
         _release_dropped()
 
 
 def _release_dropped() -> None:
     """Let go of what was left on loops that have closed. A loop tells nobody when it closes."""
-    open_here.dispatchers = [each for each in open_here.dispatchers if not each.loop.is_closed()]
     for reference in _unreleased.keyrefs():
         each = reference()
         if each is not None and each.loop.is_closed() and _unreleased.pop(each, False):
+            open_dispatchers.pop(each.loop, None)
             release_jobs(each)
-
-
-def new_dispatcher(
-    time_slice: float, timer: Callable[[], float] | None, minimum_share: float = 0.0
-) -> Dispatcher:
-    dispatcher = Dispatcher(time_slice, timer, minimum_share)
-    dispatcher.turns.runner = Stepper(dispatcher)
-    dispatcher.root = Owner(dispatcher, "the scheduler", Role.USER)
-    return dispatcher
 
 
 def is_own_job_calling(dispatcher: Dispatcher) -> bool:
     """Whether the caller is a job that the dispatcher's close waits for. An adopted task is not."""
     job = calling_job()
-    return job is not None and job._owner.dispatcher is dispatcher and not job._is_task
-
-
-def restore_task_factory(dispatcher: Dispatcher) -> None:
-    if (adoption := dispatcher.locals.get(Adoption)) is not None:
-        adoption.close()
+    return job is not None and owner_of(job).dispatcher is dispatcher and owner_of(job).role is not Role.TASK
 
 
 def open_for_engine(scheduler: Scheduler, on_exit: Callable[[BaseException], object]) -> Dispatcher:
@@ -327,3 +325,34 @@ def open_for_engine(scheduler: Scheduler, on_exit: Callable[[BaseException], obj
 
 def close_for_engine(scheduler: Scheduler) -> None:
     scheduler._finish()
+
+
+# A wake-up through foreign futures or plain tasks takes a turn for each link in its chain.
+QUIET_TURNS_BESIDE_FUTURES = 10
+
+
+class IdleWatch:
+    """Ask `is_idle()` once on each turn of the loop."""
+
+    def __init__(self, dispatcher: Dispatcher, quiet_turns: int = 3) -> None:
+        self._policy = dispatcher.policy
+        self._turns = dispatcher.turns
+        self._wakes = self._turns.wakes
+        self._enough = quiet_turns
+        self._quiet_turns = 0
+
+    def saw_work(self) -> bool:
+        """Whether a job wants to run, or a future has woken one since the last call."""
+        before, self._wakes = self._wakes, self._turns.wakes
+        return before != self._wakes or not self._policy.is_idle()
+
+    def is_idle(self) -> bool:
+        if self.saw_work():
+            self.note_work()
+            return False
+        self._quiet_turns += 1
+        return self._quiet_turns >= (QUIET_TURNS_BESIDE_FUTURES if self._turns.awaiting else self._enough)
+
+    def note_work(self) -> None:
+        """This turn was not quiet, whatever the jobs did."""
+        self._quiet_turns = 0

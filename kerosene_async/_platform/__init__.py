@@ -7,8 +7,47 @@ import sysconfig
 import threading
 from collections.abc import Callable
 
-from ._forks import in_forked_child as in_forked_child
-from ._forks import undone_in_forked_child as undone_in_forked_child
+from ._browser import (
+    HAS_THREADS,
+    IN_BROWSER,
+    LOOP_HAS_TURNS,
+    PageDisplay,
+    block_on,
+    call_soon_for_jobs,
+    can_block,
+    task_turn,
+    timers_are_prompt_since,
+)
+from ._children import (
+    Family,
+    become_worker,
+    begin_worker,
+    die_with_parent,
+    keep_from_children,
+    killer,
+    starting_worker,
+)
+from ._cores import usable_cores
+from ._forks import in_forked_child, undone_in_forked_child
+from ._loops import (
+    LEAST_SWITCH_INTERVAL,
+    SELECT_TAKES_ONLY_SOCKETS,
+    fast_loop,
+    fine_timer,
+    is_readable,
+    wake_for_signals,
+)
+from ._memory import resident
+from ._stops import (
+    CTRL_C_ECHO_SECONDS,
+    ask_server_to_exit,
+    before_forced_end,
+    block_sigterm,
+    dropping_dead_output,
+    hearing_stops,
+    signal_main_thread,
+)
+from ._terminal import STATE_DIRECTORY, is_usable, keep_ctrl_c_a_signal, make_blocking, quote, read_input
 
 if sys.platform == "linux":
     import resource

@@ -7,7 +7,6 @@ import functools
 import importlib
 import math
 import sys
-import threading
 from collections import deque
 from collections.abc import Callable, Generator
 from contextvars import Context
@@ -21,13 +20,8 @@ SendMarker = Callable[[Callable[[], object]], None]  # it takes what to call whe
 IN_BROWSER = sys.platform == "emscripten"
 HAS_THREADS = not IN_BROWSER
 
-# A page's loop makes each callback a message of its own. So it has no turn in which all that is ready runs,
-# and to go round it costs half of the usual slice. Its clock may also step by a whole millisecond.
+# A page's loop makes each callback a message of its own. So it has no turn in which all that is ready runs.
 LOOP_HAS_TURNS = not IN_BROWSER
-TIME_SLICE = 0.005 if IN_BROWSER else 0.0005
-
-# Pyodide gives the page a new thread state while a call is suspended, and with it empty thread locals.
-PerThread: Any = threading.local if HAS_THREADS else object
 
 _LONGEST_BATCH = 0.001
 

@@ -58,7 +58,7 @@ def make_blocking(fd: int) -> None:
         os.set_blocking(fd, True)
 
 
-async def read(stream: TextIO, most: int) -> bytes:
+async def read_input(stream: TextIO, most: int) -> bytes:
     """What comes next; nothing at the end. It polls, since a loop cannot watch every kind of input."""
     with contextlib.suppress(*_NO_FILE):
         line = ""

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 from .. import _checks, _platform, _time
+from .._core import Dispatcher
 from .._errors import WrongThreadError
-from .._jobs._dispatcher import Dispatcher
 from ._reply import LoopWaker
 from ._timing import Lateness
 

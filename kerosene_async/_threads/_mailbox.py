@@ -10,18 +10,15 @@ import threading
 import weakref
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
-from contextvars import Context
 from dataclasses import dataclass
-from typing import Any, TypeVar, TypeVarTuple, Unpack
+from typing import Any, TypeVar, TypeVarTuple
 
 from .. import _checks, _time
-from .._errors import ClosedError, QueueFullError, WrongThreadError, log
-from .._jobs._asyncio_private import running_loop
-from .._jobs._deadline import Deadline
-from .._jobs._dispatcher import Dispatcher
-from .._jobs._owner import OWNER, Owner
-from .._jobs._sentry import isolated
-from ..memory import _tags
+from .._asyncio import isolated_for_sentry, running_loop
+from .._core import OWNER, Dispatcher, MailPath, Owner, Poster, Route
+from .._errors import MOST_SHOWN, ClosedError, QueueFullError, WrongThreadError, log
+from .._jobs import Deadline
+from ..memory import MISC_TAG, swap_tag
 from ._reply import LoopWaker, Reply, Request
 from ._timing import Meter
 
@@ -44,15 +41,10 @@ _LEAST_FRAME_SECONDS = 1 / 60
 # must fit, even if the sender takes the GIL for 5 ms meanwhile: each cut costs further thread switches.
 _TURN_SECONDS = 0.008
 
-# To read the clock costs a third as much as to deliver a message, so quick messages share a reading.
-_QUICK_SECONDS = 0.00005
-_QUICK_RUN = 8
-
-_MOST_KINDS_SHOWN = 5
 _CLOSED = "the mailbox is closed, because its engine has stopped: return when token.stopped"
 
 
-class Mailbox:
+class Mailbox(Poster):
     """Carries messages and calls to the engine's thread, in order for each sender.
 
     They are delivered when a frame starts, when a frame waits with no job of its own ready, and at once
@@ -64,6 +56,7 @@ class Mailbox:
     __slots__ = ("_mail", "_owner")
 
     def __init__(self, mail: MailQueue, owner: Owner | None) -> None:
+        super().__init__(mail)
         self._mail = mail
         self._owner = owner  # None for the engine's own, which serves whichever module is calling
 
@@ -80,32 +73,9 @@ class Mailbox:
         owner = self._acting_owner()
         if owner.closed:
             raise ClosedError(f"{owner.label} is closed, so it can take no new handler")
-        self._mail.add_handler(message_type, owner, isolated(handler))
+        self._mail.add_handler(message_type, owner, isolated_for_sentry(handler))
 
-    def post(self, message: object, *, about: int | None = None) -> None:
-        """Send a message to the handler of its type; LookupError if there never was one. Any thread.
-
-        `about` is a registry id: the message is dropped if that object is unloaded before delivery.
-        """
-        mail = self._mail
-        if type(message) not in mail.known:
-            mail.check_kind(type(message))
-        if about is not None and type(about) is not int:
-            raise TypeError(
-                f"about= needs the id that registry.add() returned, not {_checks.describe(about)}"
-            )
-        # The common case of `send` is repeated here to save a call per message.
-        queue = mail.queue
-        adds_to_own_backlog = mail.behind and threading.get_ident() == mail.thread
-        if len(queue) >= mail.capacity or mail.direct or adds_to_own_backlog:
-            mail.send(message, about)
-            return
-        queue.append(message if about is None and type(message) is not tuple else (message, about))
-        if mail.closed or not mail.waker.pending:
-            mail.announce()
-
-    # Cython cannot print a starred annotation.
-    def call(self, fn: Callable[[Unpack[Args]], T], *args: Unpack[Args]) -> Reply[T]:  # noqa: UP044
+    def call(self, fn: Callable[[*Args], T], *args: *Args) -> Reply[T]:
         """Have the main thread run `fn(*args)`. Any thread. A failure that nobody reads is logged.
 
         It returns a concurrent.futures.Future that can also be awaited.
@@ -130,13 +100,6 @@ class Mailbox:
 
 
 @dataclass(frozen=True, slots=True)
-class Route:
-    owner: Owner
-    handler: Callable[[Any], object]
-    context: Context  # as at registration, and marked as the owner's
-
-
-@dataclass(frozen=True, slots=True)
 class MailStats:
     pending: int
     delivered: int
@@ -149,40 +112,25 @@ class Unload(Request):
     """A call of `on_unload`."""
 
 
-class MailQueue:
-    """Senders append to `queue` with no lock. Only the main thread takes from it, until it is closed."""
-
+class MailQueue(MailPath):
     def __init__(self, dispatcher: Dispatcher, direct: bool, capacity: int, fps: float | None = 60) -> None:
         """With `fps=None`, time cuts no delivery short, so that a stepped run is the same each time."""
-        self.dispatcher = dispatcher
-        self.thread = dispatcher.thread
-        self.direct = direct  # no threads: the main thread's mail is handled as it is posted
-        self.capacity = capacity
-        # Bare messages, or pairs of a message and the id that it is about. A tuple always comes in a pair.
-        self.queue: deque[Any] = deque()
+        super().__init__(dispatcher, direct, capacity)
         self.waker = LoopWaker(dispatcher.loop, self._deliver_if_allowed)
-        self.closed = False
         self.seconds = 0.0  # that deliveries have taken
-        self.behind = False  # the last delivery ran out of time
         self._frame_seconds = math.inf if fps is None else max(1 / fps, _LEAST_FRAME_SECONDS)
         self._turn_seconds = math.inf if fps is None else _TURN_SECONDS
         self._stop_seconds = 0.0  # what the latest `drain` was given
         self._owed = 0  # what the main thread has sent during a backlog: the next frame handles as many
-        self._taken = 0  # from the queue, ever
         self.may_deliver: Callable[[], bool] = lambda: True  # the frame loop holds mail back through this
-        self.loaded: set[int] = set()  # the ids in all of the engine's registries
         self.ids = itertools.count(1)
         self.meter = Meter()
         self._handlers: dict[type, Route] = {}
         self._types_by_owner: dict[Owner, list[type]] = {}
         self._once_handled: weakref.WeakSet[type] = weakref.WeakSet()  # their mail is dropped, not refused
-        # Two caches by a message's exact type. `_routes` is replaced when a handler comes or goes.
-        self.known: set[type] = set()
-        self._routes: dict[type, Route | None] = {}
         self._room = threading.Condition()
         self._blocked = 0  # senders that wait for room; guarded by `_room`
         self._delivering = False
-        self._dropped = 0
         self._ticks: set[object] = set()  # one entry for each that is under way on a ticker's thread
         self._held: deque[tuple[set[object], Unload]] = deque()  # each with the ticks that it waits for
         self.add_handler(Request, dispatcher.root, self._answer)
@@ -194,16 +142,16 @@ class MailQueue:
                 f"{kind.__qualname__} already has a handler, from {taken.owner.label}: "
                 "a message type has one, so give this one a type of its own"
             )
-        self._handlers[kind] = Route(owner, handler, owner.new_context())
+        self._handlers[kind] = Route(owner, handler)
         self._types_by_owner.setdefault(owner, []).append(kind)
         self._once_handled.add(kind)
-        self._routes = {}
+        self.routes = {}
 
     def remove_handlers(self, owner: Owner) -> None:
         for kind in self._types_by_owner.pop(owner, ()):
             del self._handlers[kind]
             self.known.clear()
-            self._routes = {}
+            self.routes = {}
 
     def check_kind(self, kind: type) -> None:
         """Any thread."""
@@ -218,10 +166,10 @@ class MailQueue:
             self.known.clear()
         self.known.add(kind)
 
-    def _route(self, kind: type) -> Route | None:
-        if len(self._routes) >= _MOST_CACHED_TYPES:
-            self._routes.clear()
-        route = self._routes[kind] = next(filter(None, map(self._handlers.get, kind.__mro__)), None)
+    def find_route(self, kind: type) -> Route | None:
+        if len(self.routes) >= _MOST_CACHED_TYPES:
+            self.routes.clear()
+        route = self.routes[kind] = next(filter(None, map(self._handlers.get, kind.__mro__)), None)
         return route
 
     def send(self, message: object, about: int | None) -> None:
@@ -319,16 +267,16 @@ class MailQueue:
         """
         self._stop_seconds = seconds
         self._queue_unloads()
-        last = self._taken + len(self.queue)
-        self._deliver(last - self._taken, _TURN_SECONDS, 0)
+        last = self.taken + len(self.queue)
+        self._deliver(last - self.taken, _TURN_SECONDS, 0)
         if not self.behind:
             return ""
         with Deadline(self.dispatcher, seconds) as deadline:
-            while self.queue and self._taken < last and not deadline.passed:
+            while self.queue and self.taken < last and not deadline.passed:
                 await asyncio.sleep(0)
-                self._deliver(last - self._taken, _TURN_SECONDS, 0)
+                self._deliver(last - self.taken, _TURN_SECONDS, 0)
         lost = self._drop(
-            last - self._taken,
+            last - self.taken,
             f"this call was dropped, because the engine is stopping and its mail has used up the "
             f"stop_timeout of {seconds:g} s: return when token.stopped",
         )
@@ -341,17 +289,17 @@ class MailQueue:
             return
         started = _time.now()
         until = math.inf if seconds == math.inf else self.dispatcher.turns.now() + seconds
-        first = self._taken
+        first = self.taken
         last = first + count
         outer, self._delivering = self._delivering, True
-        outer_tag = _tags.swap(_tags.MISC)
+        outer_tag = swap_tag(MISC_TAG)
         try:
-            handled = self._hand_out(count, until, at_least)
+            handled = self.hand_out(count, until, at_least)
         finally:
-            _tags.swap(outer_tag)
+            swap_tag(outer_tag)
             self._delivering = outer
-        self.behind = self._taken < last and bool(self.queue)
-        self._owed = max(self._owed - (self._taken - first), 0) if self.behind else 0
+        self.behind = self.taken < last and bool(self.queue)
+        self._owed = max(self._owed - (self.taken - first), 0) if self.behind else 0
         self._offer_room()
         ended = _time.now()
         self.meter.mark(ended, handled)
@@ -365,51 +313,10 @@ class MailQueue:
             with self._room:
                 self._room.notify_all()
 
-    def _hand_out(self, count: int, until: float, at_least: int) -> int:
-        """Return how many were handled. It leaves off early at `until`, and when a stop is asked for."""
-        # Messages of one type tend to come in a row, and then share a route and a tag.
-        queue, loaded, dispatcher = self.queue, self.loaded, self.dispatcher
-        kind = routes = route = None
-        handled = 0
-        is_timed, was_stopping = until != math.inf, dispatcher.stopping
-        check_at, checked = 1, -math.inf
-        for done in range(count):
-            if not queue:
-                break  # a handler waited for a reply, which delivered the rest
-            if done == check_at:
-                now = dispatcher.turns.now() if is_timed else 0.0
-                if done >= at_least and (now >= until or dispatcher.stopping != was_stopping):
-                    break
-                check_at += _QUICK_RUN if is_timed and now - checked < _QUICK_SECONDS else 1
-                checked = now
-            message = queue.popleft()
-            self._taken += 1
-            if type(message) is tuple:
-                message, about = message
-                if about is not None and about not in loaded:
-                    self._dropped += 1
-                    continue
-            if type(message) is not kind or routes is not self._routes:
-                kind, routes = type(message), self._routes
-                route = routes.get(kind) or self._route(kind)
-                if route is not None:
-                    handler, new_context = route.handler, route.context.copy
-                    _tags.swap(route.owner.account.tag)
-            if route is None:
-                self._dropped += 1
-                continue
-            handled += 1
-            context = new_context()
-            try:
-                context.run(handler, message)
-            except BaseException as error:
-                context.run(self._handler_failed, message, error)
-        return handled
-
     def _answer(self, request: Request) -> None:
         request.answer("the mailbox", self.dispatcher.failures)
 
-    def _handler_failed(self, message: object, error: BaseException) -> None:
+    def handler_failed(self, message: object, error: BaseException) -> None:
         if isinstance(error, SystemExit | KeyboardInterrupt) and self.dispatcher.on_exit is not None:
             self.dispatcher.on_exit(error)
             return
@@ -437,14 +344,14 @@ class MailQueue:
                 item = self.queue.popleft()
             except IndexError:
                 break  # a sender found the mailbox closed, and has emptied it
-            self._taken += 1
-            self._dropped += 1
+            self.taken += 1
+            self.dropped += 1
             message, about = item if type(item) is tuple else (item, None)
             if isinstance(message, Request):
                 message.refuse(ClosedError(reason))
                 if not message.reply.cancelled():
                     lost.append(message)
-            elif (about is None or about in self.loaded) and self._route(type(message)):
+            elif (about is None or about in self.loaded) and self.find_route(type(message)):
                 lost.append(message)
         self._offer_room()
         return lost
@@ -458,7 +365,7 @@ class MailQueue:
                     item[0].refuse(ClosedError(_CLOSED))
 
     def stats(self) -> MailStats:
-        return MailStats(len(self.queue), self.meter.total, self._dropped, self.meter.rate(_time.now()))
+        return MailStats(len(self.queue), self.meter.total, self.dropped, self.meter.rate(_time.now()))
 
 
 def _describe(message: object) -> str:
@@ -469,7 +376,7 @@ def _describe(message: object) -> str:
 
 
 def _summary(messages: list[object]) -> str:
-    shown = Counter(map(_describe, messages)).most_common(_MOST_KINDS_SHOWN)
+    shown = Counter(map(_describe, messages)).most_common(MOST_SHOWN)
     parts = [f"{count:,} of {kind}" for kind, count in shown]
     if rest := len(messages) - sum([count for _, count in shown]):
         parts.append(f"{rest:,} more")

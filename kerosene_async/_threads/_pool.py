@@ -14,21 +14,26 @@ from typing import Self, TypeVar, TypeVarTuple
 import anyio
 
 from .. import _checks
+from .._core import (
+    DEFAULT_TIME_SLICE,
+    Account,
+    Call,
+    Counter,
+    Dispatcher,
+    Latch,
+    Owner,
+    Priority,
+    call_at_end,
+    calling_job,
+    check_counter,
+    current_owner,
+    following_caller,
+    is_finalising,
+    is_stopped,
+    set_own_level,
+)
 from .._errors import ClosedError, QueueFullError, log
-from .._jobs import _relations, _spawn
-from .._jobs._cancellation import is_finalising, wait_through_cancel
-from .._jobs._counter import Counter, check_counter
-from .._jobs._deadline import Deadline, Timeouts, reminders
-from .._jobs._dispatcher import Dispatcher, calling_job
-from .._jobs._following import following_caller
-from .._jobs._job import was_evicted
-from .._jobs._latch import Latch
-from .._jobs._map import Progress
-from .._jobs._owner import Account, Owner
-from .._jobs._priority import Priority
-from .._jobs._scheduler import new_dispatcher
-from .._jobs._task_slice import DEFAULT_TIME_SLICE
-from ._calls import Call
+from .._jobs import Deadline, Progress, Timeouts, close_owner, reminders, reporting, wait_through_cancel
 from ._gate import FrameGate
 from ._pool_core import PoolCore
 from ._pool_map import BatchedMap
@@ -106,7 +111,7 @@ class Pool:
         self._core = PoolCore(self.name, executor, processes)
 
     async def __aenter__(self) -> Self:
-        self._open(_spawn.current_owner())
+        self._open(current_owner())
         self._leaver = calling_job()
         return self
 
@@ -171,8 +176,6 @@ class Pool:
         called with `(done, total or None)` as each batch ends. Loop's thread only.
         """
         _checks.plain_function("pool.map()", fn)
-        if not isinstance(progress, bool):
-            _checks.plain_function("pool.map(progress=...)", progress)
         if not isinstance(items, Iterable) and not hasattr(items, "__getitem__"):
             _checks.discard(items)
             hint = ": collect them in a list first" if isinstance(items, AsyncIterable) else ""
@@ -180,13 +183,11 @@ class Pool:
             raise TypeError(f"pool.map() needs items for a plain `for` loop, not {given}{hint}")
         self._core.check_caller()
         batches = BatchedMap(self._core, fn, items, self._max_queued)
-        with following_caller(priority, batches.set_level):
-            if progress is not True:
-                return await batches.run(None if progress is False else progress)
-            from .._jobs._progress import progress_bar  # imports rich
-
-            with progress_bar(_checks.describe(fn), batches.total) as report:
-                return await batches.run(report)
+        with (
+            following_caller(priority, batches.set_level),
+            reporting("pool.map(progress=...)", progress, _checks.describe(fn), batches.total) as report,
+        ):
+            return await batches.run(report)
 
     def stats(self) -> PoolStats:
         """A frozen record of its load. Loop's thread only."""
@@ -210,7 +211,7 @@ class Pool:
     def _open(self, owner: Owner | None) -> None:
         if self._core.opened:
             raise RuntimeError(f"pool {self.name!r} can be entered only once: make a new one")
-        dispatcher = new_dispatcher(DEFAULT_TIME_SLICE, None) if owner is None else owner.dispatcher
+        dispatcher = Dispatcher(DEFAULT_TIME_SLICE, None, 0.0) if owner is None else owner.dispatcher
         if engine_pools := dispatcher.locals.get(EnginePools):
             self._default = engine_pools.default_workers
             engine_pools.open[self] = None
@@ -224,7 +225,7 @@ class Pool:
                 await _wait_idle(self._core)
         finally:
             # A stop cancels the job that is in the block, but nobody has cancelled the calls it submitted.
-            is_stop = self._core.dispatcher.stopping and was_evicted(calling_job())
+            is_stop = self._core.dispatcher.stopping and is_stopped(calling_job())
             if is_stop and not all(call.done() for call in self._core.pending):
                 await _wait_idle(self._core)
 
@@ -244,11 +245,11 @@ class Pool:
             if core.pending:
                 text = "pool %r leaves %d calls behind in its executor after %g s"
                 log.error(text, self.name, len(core.pending), self._stop_timeout)
-            core.jobs.close(self._stop_timeout)
+            close_owner(core.jobs, self._stop_timeout)
             await core.jobs.wait()
         core.collect()
         for call in list(core.pending):
-            core.give_up(call, "closed while the call still ran")
+            core.give_up(call, "closed while the call still ran", True)
         core.failures.report_all()
         if engine_pools := core.dispatcher.locals.get(EnginePools):
             engine_pools.open.pop(self, None)
@@ -294,7 +295,7 @@ class PoolSet:
                 one_ended.open()
 
         for call in left:
-            _relations.of(call).at_end.append(functools.partial(on_end, call))
+            call_at_end(call, functools.partial(on_end, call))
         with (
             reminders(dispatcher, f"the pool calls of {self._owner.label}", longest),
             Deadline(dispatcher, timeouts.at_work) as for_queue,
@@ -305,7 +306,12 @@ class PoolSet:
                 with Deadline(dispatcher, timeouts.ignoring) as for_one:
                     await for_one.wait_for(one_ended)
                 if for_queue.passed and has_queue:
-                    dropped = sum(call.core.drop(call) for call in own)
+                    dropped = sum(
+                        pool._core.drop(call)
+                        for pool in self._pools
+                        for call in list(pool._core.pending)
+                        if call in left
+                    )
                     for call in [call for call in left if call.is_queued()]:
                         call.owner = None  # so that its maker does not wait for it again
                         del left[call]  # on a pool that stays open, it still runs before any later call
@@ -318,7 +324,7 @@ class PoolSet:
             log.error(
                 "%s stops without waiting any longer for %s, which is still running after %g s",
                 self._owner.label,
-                ", ".join(f"{_checks.describe(call.fn)!r} on pool {call.core.name!r}" for call in late),
+                ", ".join(f"{_checks.describe(call.fn)!r} on pool {call.pool.name!r}" for call in late),
                 timeouts.ignoring,
             )
         return dropped
@@ -405,7 +411,7 @@ class Streaming:
             counted[:] = level
             requests.update(counted)
             if levels := +requests:
-                core.move(call, min(levels))
+                set_own_level(call, min(levels))
             else:
                 core.withdraw(call)
 
@@ -435,5 +441,5 @@ async def _wait_idle(core: PoolCore, deadline: Deadline | None = None) -> None:
     """Wait for its calls to end, which for a cancelled call is later than its future."""
     while core.pending and not (deadline and deadline.passed):
         ended = Latch()
-        _relations.of(next(reversed(core.pending))).at_end.append(ended.open)
+        call_at_end(next(reversed(core.pending)), ended.open)
         await (ended.wait() if deadline is None else deadline.wait_for(ended))

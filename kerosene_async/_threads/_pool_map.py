@@ -10,13 +10,10 @@ from collections.abc import Callable, Iterable, Sized
 from typing import Any
 
 from .. import _checks, _platform
+from .._core import PRIORITY_OF_LEVEL, Batch, Call, Latch, Priority, maybe_yield, set_own_level, should_yield
 from .._errors import ClosedError
-from .._jobs._latch import Latch
-from .._jobs._map import Progress
-from .._jobs._priority import Priority
-from .._jobs._queue import PRIORITY_OF_LEVEL
-from .._jobs._yield import maybe_yield, should_yield
-from ._calls import Batch, Call
+from .._jobs import Progress
+from ._gate import gate_to_wait_at
 from ._pool_core import PoolCore
 
 # How long a batch should take. A HIGH call waits for one, and each costs a trip to its worker and back.
@@ -49,13 +46,13 @@ class BatchedMap:
         self._room = max(1, room // 2) if self._seconds else 1  # the rest of the queue is for others
         self._wanted_out = core.at_once + 1  # how many batches should be queued or running
         self._name = f"map({_checks.describe(fn)})"
-        self._batch = Batch(self._name, fn, 2 * self._seconds, False)
+        self._batch = Batch(self._name, fn, 2 * self._seconds, gate_to_wait_at)
 
     def set_level(self, level: int) -> None:
         self._priority = PRIORITY_OF_LEVEL[level]
         self._batch.gives_way = self._core.shares_gil and self._priority is not Priority.HIGH
         for call in self._sent:
-            self._core.move(call, level)
+            set_own_level(call, level)
 
     async def run(self, report: Progress | None) -> list[Any]:
         errors: list[BaseException] = []

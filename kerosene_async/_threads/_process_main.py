@@ -14,9 +14,8 @@ from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
 from .. import _checks
-from .._platform import _children
-from .._platform._stops import dropping_dead_output
-from ._calls import Batch, outcome_of
+from .._core import Batch, outcome_of
+from .._platform import become_worker, begin_worker, die_with_parent, dropping_dead_output, keep_from_children
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
@@ -55,11 +54,11 @@ def exit_if_unguarded() -> None:
 
 def serve(connection: Connection, parent: int) -> None:
     """Answer calls until the pool says to stop, or has gone."""
-    _children.become_worker()
-    _children.die_with_parent(parent)
+    become_worker()
+    die_with_parent(parent)
     threading.Thread(target=_exit_with_parent, name="kerosene-parent-watch", daemon=True).start()
     # A process that a call starts must not keep the connection open, or the pool would miss this one's death.
-    _children.keep_from_children(connection.fileno(), connection.close)
+    keep_from_children(connection.fileno(), connection.close)
     with dropping_dead_output(lambda: True), contextlib.suppress(EOFError, OSError):
         connection.send_bytes(READY)
         while (request := connection.recv_bytes()) != STOP:
@@ -186,4 +185,4 @@ def _show(error: BaseException) -> str:
 
 
 if (_parent := _owning_process()) is not None:
-    _children.begin_worker(_parent)
+    begin_worker(_parent)

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
 
 from .. import _checks
+from .._core import Owner
 from .._errors import ClosedError
-from .._jobs._owner import Owner
 from ._mailbox import MailQueue
 
 T = TypeVar("T")

@@ -11,9 +11,8 @@ from contextvars import Context
 from typing import Any, TypeVar
 
 from .. import _checks
+from .._core import Failure, FailureLog, Owner, fit_for_await
 from .._errors import ClosedError
-from .._jobs._failure import Failure, FailureLog
-from .._jobs._owner import Owner
 
 T = TypeVar("T")
 
@@ -109,12 +108,3 @@ class Request:
     def refuse(self, error: ClosedError) -> None:
         if self.reply.set_running_or_notify_cancel():
             self.reply.set_exception(error)
-
-
-def fit_for_await(error: BaseException, fn: Callable[..., Any]) -> BaseException:
-    """Raised from an await, these two would pass for a result and for the waiter's own cancellation."""
-    if not isinstance(error, StopIteration | asyncio.CancelledError):
-        return error
-    wrapped = RuntimeError(f"{_checks.describe(fn)} raised {type(error).__name__}")
-    wrapped.__cause__ = error
-    return wrapped

@@ -18,7 +18,7 @@ from typing import Any
 
 from .. import _checks
 from .._errors import ClosedError
-from .._platform._children import Family, killer, starting_worker
+from .._platform import Family, killer, starting_worker
 from ._process_main import EXIT_UNGUARDED, NAME_PREFIX, STOP, follow_game, pack_call, serve, unpack_outcome
 
 _SPAWN = multiprocessing.get_context("spawn")

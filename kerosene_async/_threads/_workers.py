@@ -21,12 +21,10 @@ import anyio
 import anyio.to_thread
 
 from .. import _checks, _platform, _time
+from .._core import Instruments, Owner
 from .._errors import ClosedError, log
-from .._jobs._deadline import Deadline
-from .._jobs._instruments import Instruments
-from .._jobs._owner import Owner
-from .._platform._browser import HAS_THREADS
-from .._platform._cores import usable_cores
+from .._jobs import Deadline
+from .._platform import HAS_THREADS, usable_cores
 from ._timing import wait_on_time
 
 _stack_size_lock = threading.Lock()  # threading.stack_size() is one setting for the whole process

@@ -1,1 +1,16 @@
 """The console, the dashboard, the watchdog and traces. They watch from above: no engine part knows them."""
+
+from typing import Any
+
+from ._command import CommandError, suggestion
+from ._console import Console, add_command, finish_trace, record_trace
+from ._text import encodable, one_line
+from ._trace import claim, trace
+from ._watchdog import DEFAULT_LIMIT, watchdog, watching
+
+
+def new_session(console: bool, dashboard: bool) -> Any:
+    """Call it while no frame waits, since prompt_toolkit and rich take long to import."""
+    from ._session import Session
+
+    return Session(console, dashboard)

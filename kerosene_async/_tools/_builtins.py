@@ -11,13 +11,11 @@ from typing import Any, Literal
 
 from .. import _checks, memory
 from .._assembly import Assembly
+from .._core import MAX_SCALE, Job, cancel_together, is_stopped, owner_of, state_of
 from .._errors import log
-from .._frames._clock import MAX_SCALE
-from .._jobs._job import Job, owner_of, state_of, was_evicted
-from .._jobs._job_set import cancel_together
-from .._jobs._scheduler import job_info, live_jobs, urgency
+from .._jobs import job_info, live_jobs, urgency
 from .._time import LONGEST_WAIT
-from ..memory import _tags
+from ..memory import why_off
 from . import _views
 from ._command import Command, CommandError, suggestion
 from ._text import counted, one_line
@@ -65,7 +63,7 @@ class Builtins:
         if action is not None:
             memory.reset_peak()
         now = memory.snapshot()
-        if (reason := _tags.why_off()) is not None:
+        if (reason := why_off()) is not None:
             return reason + _views.resident(now, "\n")
         earlier, self._last_mem = self._last_mem, now
         return ("" if action is None else "The peak starts over.\n") + _views.memory(now, earlier)
@@ -110,7 +108,7 @@ class Builtins:
             raise CommandError(
                 f"{len(found):,} jobs are called {job!r}: give an id, or add `all`.\n{self._list(found, 10)}"
             )
-        if not (to_cancel := [each for each in found if not was_evicted(each)]):
+        if not (to_cancel := [each for each in found if not is_stopped(each)]):
             return f"{found[0].get_name()!r} is cleaning up after a close, and is not cancelled again."
         cancel_together(to_cancel, False)
         return f"Cancelled {counted(len(to_cancel), 'job')} called {found[0].get_name()!r}."

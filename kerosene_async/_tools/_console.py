@@ -14,10 +14,9 @@ from types import TracebackType
 
 from .. import _checks
 from .._assembly import Assembly
+from .._asyncio import users_line
+from .._core import Owner, Priority, spawn_in
 from .._errors import WrongThreadError, log
-from .._jobs import _spawn, _stacks
-from .._jobs._owner import Owner
-from .._jobs._priority import Priority
 from ._builtins import Builtins, unknown
 from ._command import Command, CommandError, split
 from ._text import many_lines
@@ -106,7 +105,7 @@ class Console:
             return result
         # A job of the module: charged to it, listed by `jobs`, and ended before the module stops.
         coro = result if inspect.iscoroutine(result) else asyncio.wait_for(result, None)
-        job = context.run(_spawn.start, owner, coro, Priority.MEDIUM, f"command {command.name}")
+        job = context.run(spawn_in, owner, coro, Priority.MEDIUM, f"command {command.name}")
         caller = asyncio.current_task()
         cancels = 0 if caller is None else caller.cancelling()
         try:
@@ -149,7 +148,7 @@ def finish_trace(console: Console) -> None:
 
 def _users_part(error: Exception) -> TracebackType | None:
     trace = error.__traceback__
-    while trace is not None and not _stacks.users_line([trace.tb_frame]):
+    while trace is not None and not users_line([trace.tb_frame]):
         trace = trace.tb_next
     return trace or error.__traceback__
 

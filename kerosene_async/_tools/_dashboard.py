@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from .._assembly import EngineStats
-from .._jobs._priority import Priority
+from .._core import Priority
 from ..memory import Snapshot
 from ._text import duration, one_line, size
 from ._views import pace, resident

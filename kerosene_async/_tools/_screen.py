@@ -17,8 +17,14 @@ from prompt_toolkit.history import FileHistory
 from prompt_toolkit.input import DummyInput, create_input
 from prompt_toolkit.output import create_output
 
-from .._platform import _terminal, undone_in_forked_child
-from .._threads._reply import LoopWaker
+from .._platform import (
+    STATE_DIRECTORY,
+    is_usable,
+    keep_ctrl_c_a_signal,
+    make_blocking,
+    undone_in_forked_child,
+)
+from .._threads import LoopWaker
 from ._command import MAX_LINE
 
 LEAD = "kerosene> "
@@ -49,14 +55,14 @@ class Screen:
 
     def __init__(self, prompts: bool) -> None:
         usual = (sys.stdout, sys.__stdout__, sys.stderr, sys.__stderr__)  # a wrapper's writes end in one
-        streams = [each for each in usual if isinstance(each, io.TextIOWrapper) and _terminal.is_usable(each)]
+        streams = [each for each in usual if isinstance(each, io.TextIOWrapper) and is_usable(each)]
         self._stream = streams[0] if streams else sys.stdout
         self.output = create_output(self._stream)
         vars(self.output)["enable_cpr"] = False  # a reply that came after the exit would reach the shell
-        keyboard = create_input() if _terminal.is_usable(sys.stdin) else DummyInput()
+        keyboard = create_input() if is_usable(sys.stdin) else DummyInput()
         # Raw mode lasts for the whole run, and not for each prompt: an echoed key would move the cursor.
         self._raw_mode, vars(keyboard)["raw_mode"] = keyboard.raw_mode, nullcontext
-        state = os.environ.get("XDG_STATE_HOME") or _terminal.STATE_DIRECTORY
+        state = os.environ.get("XDG_STATE_HOME") or STATE_DIRECTORY
         self._prompt: PromptSession[str] = PromptSession(
             LEAD,
             input=keyboard,
@@ -114,14 +120,14 @@ class Screen:
         self._redraw()
 
     def _is_ours(self) -> bool:
-        return self._is_open and _terminal.is_usable(self._stream)
+        return self._is_open and is_usable(self._stream)
 
     def _take_terminal(self) -> None:
         """At the start and after Ctrl-Z: the shell has written below the foot, and set its own modes."""
         self._drawn = 0
-        if self._is_ours() and _terminal.is_usable(sys.stdin):
+        if self._is_ours() and is_usable(sys.stdin):
             self._modes.enter_context(self._raw_mode())
-            _terminal.keep_ctrl_c_a_signal(sys.stdin.fileno(), ctrl_z_is_a_key=self._prompts)
+            keep_ctrl_c_a_signal(sys.stdin.fileno(), ctrl_z_is_a_key=self._prompts)
         self._waker.wake()
 
     @contextmanager
@@ -137,7 +143,7 @@ class Screen:
 
     def _before_render(self, app: object) -> None:
         self._rendering.enter_context(self._held())
-        _terminal.make_blocking(self._app.input.fileno())  # each attachment to the loop ends in a render
+        make_blocking(self._app.input.fileno())  # each attachment to the loop ends in a render
 
     def _write(self, stream: io.TextIOWrapper, text: str) -> int:
         """Hold a line until it ends, or the foot would cover it. Any thread."""

@@ -13,7 +13,7 @@ from typing import Literal, TextIO
 from .. import _time, memory
 from .._assembly import Assembly
 from .._errors import log
-from .._platform import _terminal
+from .._platform import is_usable, read_input
 from ._command import MAX_LINE
 from ._console import Console
 from ._dashboard import Dashboard, Reading
@@ -49,8 +49,8 @@ class Session:
             self._screen.close()
 
     async def _serve(self) -> None:
-        on_terminal = _terminal.is_usable(sys.stdout) and os.environ.get("TERM") != "dumb"
-        self._prompts = self._reads and on_terminal and _terminal.is_usable(sys.stdin)
+        on_terminal = is_usable(sys.stdout) and os.environ.get("TERM") != "dumb"
+        self._prompts = self._reads and on_terminal and is_usable(sys.stdin)
         try:
             async with asyncio.TaskGroup() as tasks:
                 if self._prompts or (self._shows and on_terminal):
@@ -149,8 +149,8 @@ class Session:
 
 async def script_lines(stream: TextIO) -> AsyncGenerator[str, None]:
     """The lines of a script: UTF-8, or UTF-16 or 32 with a byte-order mark, with any kind of line end."""
-    data = await _terminal.read(stream, _CHUNK)
-    while data[:1] in _MARK_STARTS and len(data) < 4 and (more := await _terminal.read(stream, 1)):
+    data = await read_input(stream, _CHUNK)
+    while data[:1] in _MARK_STARTS and len(data) < 4 and (more := await read_input(stream, 1)):
         data += more
     characters = codecs.getincrementaldecoder(json.detect_encoding(data))("replace")
     decoder, rest = io.IncrementalNewlineDecoder(characters, translate=True), ""
@@ -160,6 +160,6 @@ async def script_lines(stream: TextIO) -> AsyncGenerator[str, None]:
         for line in whole:
             yield line
         await asyncio.sleep(0)  # a file never makes `read` suspend
-        data = await _terminal.read(stream, _CHUNK)
+        data = await read_input(stream, _CHUNK)
     if rest := rest + decoder.decode(b"", final=True):
         yield rest.removesuffix("\n")

@@ -15,14 +15,9 @@ from typing import Any
 
 from .. import _checks, _time
 from .._assembly import Assembly
-from .._frames._collector import GcCallbacks, calls
-from .._jobs import _spawn
-from .._jobs._dispatcher import Dispatcher
-from .._jobs._instruments import Instrument
-from .._jobs._job import Job, owner_of
-from .._jobs._priority import Priority
-from .._jobs._yield import maybe_yield
-from ..memory import _tags
+from .._core import Dispatcher, Instrument, Job, Priority, current_owner, maybe_yield, no_scheduler, owner_of
+from .._frames import GcCallbacks, calls
+from ..memory import swap_tag, tag_for
 
 MAX_EVENTS = 200_000
 
@@ -62,7 +57,7 @@ class Recorder(Instrument):
         self._dispatcher = dispatcher
         self._own_timer = dispatcher.turns.timer is not None
         self._origin = _time.now()
-        self._tag = _tags.tag_for("(trace)")
+        self._tag = tag_for("(trace)")
         self._last_step = (-1.0, self._origin, _time.thread_cpu())
         self._under_way: Iterator[None] = iter(())
         self._collections: deque[tuple[int, float, float, int]] = deque(maxlen=max_events)
@@ -87,7 +82,7 @@ class Recorder(Instrument):
         self.span("job", job, start, end)
 
     def span(self, kind: str, subject: Any, start: float, end: float) -> None:
-        outer = _tags.swap(self._tag)  # or the buffer would look like a leak in whichever module just ran
+        outer = swap_tag(self._tag)  # or the buffer would look like a leak in whichever module just ran
         try:
             level, module = 0, None
             if kind == "job":
@@ -100,7 +95,7 @@ class Recorder(Instrument):
             thread = threading.current_thread()
             self._add(kind, subject, level, module, thread.ident or 0, thread.name, start, end)
         finally:
-            _tags.swap(outer)
+            swap_tag(outer)
 
     def _add_collections(self) -> None:
         names = {thread.ident: thread.name for thread in threading.enumerate()}
@@ -203,9 +198,9 @@ class _Trace:
         self._recorder: Recorder | None = None
 
     async def __aenter__(self) -> None:
-        owner = _spawn.current_owner()
+        owner = current_owner()
         if owner is None:
-            raise _spawn.no_scheduler("trace()")
+            raise no_scheduler("trace()")
         if self._recorder is not None:
             raise RuntimeError("this trace is already recording: call trace() again for another")
         self._recorder = Recorder(owner.dispatcher, claim(self._path), self._max_events)

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from .._assembly import EngineStats
-from .._assets._cache import AssetStats
-from .._frames._stats import Percentiles, SlowFrame
-from .._jobs._scheduler import JobInfo
+from .._assets import AssetStats
+from .._frames import Percentiles, SlowFrame
+from .._jobs import JobInfo
 from ..memory import Snapshot
 from ._text import counted, duration, one_line, place, size
 

@@ -18,20 +18,24 @@ from typing import Any
 
 from .. import _checks, _time
 from .._assembly import Assembly
+from .._asyncio import users_line
+from .._core import (
+    Dispatcher,
+    Instrument,
+    Job,
+    Priority,
+    Role,
+    current_owner,
+    no_scheduler,
+    open_dispatchers,
+    owner_of,
+    state_of,
+)
 from .._errors import log
-from .._frames._collector import Collector, last_request
-from .._frames._drivers import TickDriver
-from .._frames._stats import BLOCKED, COLLECTOR, SlowFrame
-from .._jobs import _spawn, _stacks
-from .._jobs._dispatcher import Dispatcher
-from .._jobs._instruments import Instrument
-from .._jobs._job import Job, owner_of, state_of
-from .._jobs._owner import Role
-from .._jobs._priority import Priority
-from .._jobs._scheduler import job_info, live_jobs, scheduler_stats
-from .._platform import CPU_CLOCK_STEP
-from .._platform._browser import timers_are_prompt_since
-from .._threads._workers import default_workers
+from .._frames import BLOCKED, COLLECTOR, Collector, SlowFrame, TickDriver, last_request
+from .._jobs import job_info, live_jobs, scheduler_stats
+from .._platform import CPU_CLOCK_STEP, timers_are_prompt_since
+from .._threads import default_workers
 from ._text import counted, duration, one_line, place
 from ._views import slow_frame
 
@@ -117,7 +121,7 @@ class EngineChecks(NoEngineChecks):
 
     def _check_start(self, patience: int) -> None:
         job, assembly = self._frames.late_watch.starting, self._assembly
-        waiting = job is not None and bool(self._frames.waits)
+        waiting = job is not None and bool(self._frames.times.moments)
         is_idle = waiting and assembly.dispatcher.policy.is_idle() and not assembly.pools.have_calls()
         beats = self._beats_at_start = self._beats_at_start + 1 if is_idle else 0
         if job is None or beats < patience:
@@ -354,7 +358,7 @@ class Watchdog(Instrument):
     def _report_hold(
         self, job: Job[Any] | None, stack: list[tuple[FrameType, int]], now: float, held: float, *, new: bool
     ) -> None:
-        users = [each for each in stack if _stacks.users_line([each[0]])]
+        users = [each for each in stack if users_line([each[0]])]
         if not (users or (stack and job is not None)):
             return  # between callbacks: if one of them was at fault, the beat will say so
         self._explained = True
@@ -512,8 +516,8 @@ def _remove_limit(dog: Watchdog, limit: float) -> bool:
 
 def _rate_limit_for(loop: asyncio.AbstractEventLoop) -> RateLimit:
     """The watchdogs of two schedulers on one loop see the same holds, so they share it."""
-    for other in _spawn.open_here.dispatchers:
-        if other.loop is loop and (dog := other.locals.get(Watchdog)) is not None:
+    for other in open_dispatchers.get(loop, ()):
+        if (dog := other.locals.get(Watchdog)) is not None:
             return dog.reports  # type: ignore[no-any-return]
     return RateLimit()
 
@@ -537,9 +541,9 @@ class _Watching:
         self._dog: Watchdog | None = None
 
     async def __aenter__(self) -> None:
-        owner = _spawn.current_owner()
+        owner = current_owner()
         if owner is None:
-            raise _spawn.no_scheduler("watchdog()")
+            raise no_scheduler("watchdog()")
         if self._dog is not None:
             raise RuntimeError("this watchdog is already watching: call watchdog() again for another")
         self._dog = _add_limit(owner.dispatcher, self._limit)

@@ -6,8 +6,15 @@ Any thread may call these functions. None of them suspends, and stopping an engi
 import dataclasses as _dataclasses
 import warnings as _warnings
 
-from kerosene_async._platform import _memory
+from kerosene_async._platform import resident as _resident
 from kerosene_async.memory import _tags
+from kerosene_async.memory._tags import (  # for the rest of the package
+    MISC_TAG,
+    start_tracking,
+    swap_tag,
+    tag_for,
+    why_off,
+)
 
 __all__ = ["Snapshot", "disable", "enable", "reset_peak", "snapshot"]
 
@@ -43,7 +50,7 @@ def enable() -> None:
     tracking is impossible (the hook was not compiled, or tracemalloc started first) this gives one
     `RuntimeWarning` that says why, and the program goes on untracked.
     """
-    reason = _tags.start()
+    reason = start_tracking()
     if reason is not None and reason not in _warned:
         _warned.add(reason)
         _warnings.warn(reason, RuntimeWarning, stacklevel=2)
@@ -67,7 +74,7 @@ def snapshot() -> Snapshot:
     if _tags.why_off() is None:
         return _read(enabled=True)
     held = _at_disable  # read once: another thread's disable() may replace it
-    return _dataclasses.replace(held, tags=dict(held.tags), resident=_memory.resident())
+    return _dataclasses.replace(held, tags=dict(held.tags), resident=_resident())
 
 
 def _read(*, enabled: bool) -> Snapshot:
@@ -77,4 +84,4 @@ def _read(*, enabled: bool) -> Snapshot:
     for tag, size in by_tag.items():
         tags[names.get(tag, "misc")] += size
     largest_first = dict(sorted(tags.items(), key=lambda item: -item[1]))
-    return Snapshot(live, peak, allocations, frees, largest_first, enabled, _memory.resident())
+    return Snapshot(live, peak, allocations, frees, largest_first, enabled, _resident())

@@ -6,28 +6,28 @@ never find one held.
 
 from collections.abc import Callable
 
-MISC = 0
+MISC_TAG = 0
 LIMIT = 1024  # TAG_LIMIT in _shadow.h
 
 tracking: bool = False
 """True while tracking is on. Read it as `_tags.tracking`: a copy made by an import goes stale."""
 
-swap: Callable[[int], int]
-"""Set the calling thread's tag and return the previous one. Every thread starts with `MISC`."""
+swap_tag: Callable[[int], int]
+"""Set the calling thread's tag and return the previous one. Every thread starts with `MISC_TAG`."""
 
 
 def _swap_nothing(tag: int, /) -> int:
-    return MISC
+    return MISC_TAG
 
 
 try:
     import kerosene_async.memory._hook as _hook
 except ImportError:
     COMPILED = False
-    swap = _swap_nothing
+    swap_tag = _swap_nothing
 else:
     COMPILED = True
-    swap = _hook.swap
+    swap_tag = _hook.swap
 
 _REASONS = {
     None: "Memory tracking is off. To turn it on, call kerosene_async.memory.enable() as the program starts.",
@@ -45,12 +45,12 @@ _REASONS = {
     ),
 }
 
-_names = {MISC: "misc"}
-_ids = {"misc": MISC}
+_names = {MISC_TAG: "misc"}
+_ids = {"misc": MISC_TAG}
 
 
 def tag_for(name: str) -> int:
-    """Return the tag for a module name, always the same one. Once all are taken, new names get `MISC`."""
+    """Return the tag for a module name, always the same one. Once all are taken, new names get `MISC_TAG`."""
     if name in _ids:
         return _ids[name]
     # setdefault is atomic and every caller tries the tags in one order, so racing callers agree.
@@ -58,7 +58,7 @@ def tag_for(name: str) -> int:
         if _names.setdefault(tag, name) == name:
             _ids[name] = tag
             return tag
-    return MISC
+    return MISC_TAG
 
 
 def names() -> dict[int, str]:
@@ -73,7 +73,7 @@ def why_off() -> str | None:
     return None if tracking else _REASONS[obstacle]
 
 
-def start() -> str | None:
+def start_tracking() -> str | None:
     """Turn tracking on, or return the reason why it cannot be."""
     obstacle = _hook.start() if COMPILED else "not compiled"
     _follow_hook()

@@ -16,13 +16,10 @@ from typing import Any
 
 from .. import _checks, _time
 from .._assembly import Assembly
+from .._core import OWNER, Failure, Instrument
 from .._engine import Engine, configure, settings_of
-from .._jobs._failure import Failure
-from .._jobs._instruments import Instrument
-from .._jobs._owner import OWNER
-from .._lifecycle._hooks import Phase
-from .._lifecycle._plan import GeneratorEntry, StandIns, key_of
 from .._module import Game
+from .._modules import GeneratorEntry, Phase, StandIns, key_of
 
 # Idle workers of the loop's default executor and of anyio belong to the loop, which ends them.
 _SHARED_WORKERS = ("asyncio_", "uvloop_", "ThreadPoolExecutor-", "AnyIO worker")

@@ -10,9 +10,8 @@ import pytest
 
 import kerosene_async as ka
 from kerosene_async import _time
-from kerosene_async._frames import _loop_private
+from kerosene_async._asyncio import _loops, coarse_step
 from kerosene_async._frames._background import NAP
-from kerosene_async._jobs._loop_clock import coarse_step
 from tests.coarse import TICK, System
 from tests.frames.display import Display
 from tests.frames.support import busy, hooks
@@ -229,7 +228,7 @@ def test_naps_do_not_make_a_short_sleep_spin_on_a_coarse_clock(system, in_job):
 @pytest.mark.one_loop
 async def test_the_io_of_asyncios_own_loop_is_seen_and_not_lost():
     loop = asyncio.get_running_loop()
-    has_io = _loop_private.io_check(loop)
+    has_io = _loops.io_check(loop)
     near, far = socket.socketpair()
     with near, far:
         near.setblocking(False)
@@ -248,8 +247,8 @@ def test_no_descriptor_is_taken_for_a_poller_where_select_takes_only_sockets(mon
         def _get_backend_id(self):
             return 2**64 - 1  # as winloop does
 
-    monkeypatch.setattr(_loop_private, "SELECT_TAKES_ONLY_SOCKETS", True)
-    assert _loop_private.poller_descriptor(Loop()) is None
+    monkeypatch.setattr(_loops, "SELECT_TAKES_ONLY_SOCKETS", True)
+    assert _loops.poller_descriptor(Loop()) is None
 
 
 def test_a_loop_with_a_clock_of_its_own_is_believed_on_a_coarse_system(monkeypatch):

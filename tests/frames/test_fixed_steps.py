@@ -6,7 +6,7 @@ import random
 import pytest
 
 import kerosene_async as ka
-from kerosene_async._frames._clock import StepCounter
+from kerosene_async._core import StepCounter
 from tests.frames.support import FPS, PERIOD, hooks, recorder, timed
 from tests.support import turns
 

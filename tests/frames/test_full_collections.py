@@ -334,7 +334,7 @@ def test_of_two_collectors_the_second_takes_over_and_the_last_leaves_no_trace():
     assert outcome("""
         import contextlib
         from kerosene_async._frames._collector import Collector
-        from kerosene_async._jobs._instruments import Instruments
+        from kerosene_async._core import Instruments
 
         Clock.now = ka._time.now  # so that a collection takes time
 

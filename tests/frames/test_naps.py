@@ -14,7 +14,8 @@ import weakref
 import pytest
 
 import kerosene_async as ka
-from kerosene_async._frames import _background, _loop_private
+from kerosene_async._asyncio import _loops
+from kerosene_async._frames import _background
 from kerosene_async._frames._background import HostLoop, host_loop
 from tests.frames.support import PERIOD, frames_done, hooks, recorder, timed
 from tests.support import turns, until
@@ -171,7 +172,7 @@ def test_an_engine_does_not_keep_its_loop_alive():
 
 async def test_the_loops_ready_queue_is_found():
     loop = asyncio.get_running_loop()
-    ready = _loop_private.ready_callbacks(loop)
+    ready = _loops.ready_callbacks(loop)
     handle = loop.call_soon(int)
     assert handle in ready
     await turns()
@@ -182,7 +183,7 @@ async def test_the_loops_ready_queue_is_found():
 async def test_the_loops_poller_is_found(sockets):
     near, far = sockets
     loop = asyncio.get_running_loop()
-    poller = _loop_private.poller_descriptor(loop)
+    poller = _loops.poller_descriptor(loop)
     loop.add_reader(near, int)
     await turns()
     assert select.select([poller], [], [], 0)[0] == []
@@ -198,11 +199,11 @@ async def test_a_poller_too_high_for_select_is_asked_before_a_plain_nap(monkeypa
 
     loop, slept = asyncio.get_running_loop(), []
     try:
-        high = fcntl.fcntl(_loop_private.poller_descriptor(loop), fcntl.F_DUPFD, 1024)
+        high = fcntl.fcntl(_loops.poller_descriptor(loop), fcntl.F_DUPFD, 1024)
     except OSError:
         pytest.skip("the limit on open files is too low")
     try:
-        monkeypatch.setattr(_loop_private, "poller_descriptor", lambda loop: high)
+        monkeypatch.setattr(_background, "poller_descriptor", lambda loop: high)
         monkeypatch.setattr(time, "sleep", slept.append)
         host = HostLoop(loop)
         assert not host.wait_for_io(0.5)
@@ -227,5 +228,5 @@ def test_frames_run_on_a_loop_with_no_poller():
             await frames_done(engine, 3)
 
     with asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(selectors.SelectSelector())) as runner:
-        assert _loop_private.poller_descriptor(runner.get_loop()) is None
+        assert _loops.poller_descriptor(runner.get_loop()) is None
         runner.run(main())

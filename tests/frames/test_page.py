@@ -50,8 +50,8 @@ class FakeDisplay:
 @pytest.fixture
 def display(monkeypatch):
     display = FakeDisplay()
-    page = SimpleNamespace(IN_BROWSER=True, PageDisplay=lambda period: display)
-    monkeypatch.setattr("kerosene_async._assembly._browser", page)
+    monkeypatch.setattr("kerosene_async._assembly.IN_BROWSER", True)
+    monkeypatch.setattr("kerosene_async._assembly.PageDisplay", lambda period: display)
     return display
 
 

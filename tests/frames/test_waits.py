@@ -70,9 +70,7 @@ async def test_cancelled_waits_leave_nothing_behind_and_spare_the_others():
                 job.cancel()
         await ctx.engine.step()
         assert kept.result() is None
-        waits = ctx._facilities.frames.waits
-        assert not (waits or waits.waiters())
-        assert not waits.scripts.engines.seconds._heap
+        assert not ctx._facilities.frames.times.moments
 
 
 @WAITS

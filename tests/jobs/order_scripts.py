@@ -3,7 +3,7 @@
 import asyncio
 
 import kerosene_async as ka
-from kerosene_async._jobs._instruments import Instrument
+from kerosene_async._core import Instrument
 from tests.support import FakeTimer, turns
 
 LIMITS = (1, 2)

@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 import kerosene_async as ka
-from kerosene_async._jobs._job_set import evict
+from kerosene_async._core import stop_jobs
 from tests.jobs.support import (
     HIGH,
     LOW,
@@ -403,7 +403,7 @@ async def test_when_a_stop_cancels_a_member_the_rest_run_on_and_leaving_raises(s
 
     async def work(n):
         if n == 0:
-            evict([asyncio.current_task()])
+            stop_jobs([asyncio.current_task()])
         await turns(3)
         log.append(n)
 
@@ -434,7 +434,7 @@ async def test_a_stop_is_passed_up_through_jobs_that_it_did_not_cancel_itself():
         jobs.spawn(nest(2), counter=counter)
         closing = asyncio.Task(jobs.aclose(grace=60))
         await turns()
-        evict(leaves[-1:])
+        stop_jobs(leaves[-1:])
         await closing
     with pytest.raises(ka.ClosedError):
         await counter.wait()

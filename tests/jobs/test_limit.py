@@ -9,7 +9,7 @@ import anyio
 import pytest
 
 import kerosene_async as ka
-from kerosene_async._jobs._limit import last_in_line
+from kerosene_async._core import last_in_line
 from tests.jobs.support import HIGH, LOW, MEDIUM, Gauge, clean_up_slowly, fail, forever, give, note, wait_on
 from tests.support import turns
 

@@ -17,7 +17,7 @@ async def nothing():
 @pytest.mark.skipif(
     not ka.COMPILED, reason="a subclass could skip __init__, which only C code cannot survive"
 )
-@pytest.mark.parametrize("base", [ka.Counter, ka.Limit, ka.JobGroup])
+@pytest.mark.parametrize("base", [ka.Counter, ka.Limit])
 def test_a_compiled_class_cannot_be_subclassed(base):
     with pytest.raises(TypeError, match="not an acceptable base type"):
         type("Mine", (base,), {})

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 import kerosene_async as ka
-from kerosene_async._jobs import _failure
+from kerosene_async._core import _failure
 from tests.jobs.support import HIGH, LOW, MEDIUM, fail, forever, give, is_closed, wait_on
 from tests.lifecycle.support import context
 from tests.support import errors, python_command, turns, until

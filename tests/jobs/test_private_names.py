@@ -11,7 +11,7 @@ import anyio
 import pytest
 
 import kerosene_async as ka
-from kerosene_async._jobs import _asyncio_private
+from kerosene_async._asyncio import _tasks
 from tests.jobs.support import forever, give, wait_on
 from tests.support import run_python, turns
 
@@ -45,8 +45,8 @@ async def test_leave_task_leaves_no_current_task(jobs):
 
 
 async def test_get_running_loop_answers_none_instead_of_raising():
-    assert _asyncio_private.running_loop() is asyncio.get_running_loop()
-    assert await asyncio.to_thread(_asyncio_private.running_loop) is None
+    assert _tasks.running_loop() is asyncio.get_running_loop()
+    assert await asyncio.to_thread(_tasks.running_loop) is None
 
 
 async def test_asyncio_future_blocking_is_set_by_an_await_and_cleared_by_the_waiter(start):

@@ -20,7 +20,7 @@ USER = contextvars.ContextVar("user", default=None)
 
 @pytest.fixture(autouse=True)
 def no_patience(monkeypatch):
-    monkeypatch.setattr("kerosene_async._jobs._failure.PATIENCE", 0.005)
+    monkeypatch.setattr("kerosene_async._core._failure.PATIENCE", 0.005)
 
 
 async def after_patience(jobs, caplog):
@@ -63,7 +63,7 @@ async def test_a_failure_is_logged_in_the_context_of_the_code_that_failed(monkey
     users = []
     monkeypatch.setattr(ka._errors.log, "filters", [lambda record: users.append(USER.get())])
     if when != "overdue":
-        monkeypatch.setattr("kerosene_async._jobs._failure.PATIENCE", 3600)
+        monkeypatch.setattr("kerosene_async._core._failure.PATIENCE", 3600)
     USER.set("bob")
     async with hosted() as ctx:
         kept = [contextvars.copy_context().run(fail_for_ann)]

@@ -202,7 +202,7 @@ async def test_time_at_a_breakpoint_does_not_count_against_the_stop_timeout(
 ):
     timer, events = FakeTimer(), []
     monkeypatch.setattr(_time, "now", timer)
-    monkeypatch.setattr("kerosene_async._jobs._deadline._BEAT", 0.001)
+    monkeypatch.setattr("kerosene_async._jobs._timers._BEAT", 0.001)
     monkeypatch.delitem(sys.modules, "bdb", raising=False)
     if debugger:
         monkeypatch.setitem(sys.modules, "bdb", types.ModuleType("bdb"))

@@ -156,7 +156,7 @@ async def test_a_modules_own_stop_timeout_replaces_the_engines(kind):
 async def test_by_default_a_stop_hook_gets_a_minute_and_is_named_every_five_seconds(monkeypatch, caplog):
     timer = FakeTimer()
     monkeypatch.setattr("kerosene_async._time.now", timer)
-    monkeypatch.setattr("kerosene_async._jobs._deadline._BEAT", 0.0001)
+    monkeypatch.setattr("kerosene_async._jobs._timers._BEAT", 0.0001)
     worked = []
 
     async def save(ctx):

@@ -58,11 +58,11 @@ def in_child(test=None, *, compiled=True, options=(), needs=None):
 
 @contextlib.contextmanager
 def tagged(name):
-    previous = _tags.swap(_tags.tag_for(name))
+    previous = _tags.swap_tag(_tags.tag_for(name))
     try:
         yield
     finally:
-        _tags.swap(previous)
+        _tags.swap_tag(previous)
 
 
 def held_by(name):

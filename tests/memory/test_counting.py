@@ -109,9 +109,9 @@ def check_against_a_model():
             choices += [(allocator.malloc, size), (allocator.calloc, size, 1), (allocator.calloc, 1, size)]
         choice = rng.choice(choices)
         call, arguments = choice[0], choice[1:]
-        _tags.swap(tag)
+        _tags.swap_tag(tag)
         addresses[slot] = call(*arguments) or 0
-        _tags.swap(0)
+        _tags.swap_tag(0)
         owners[slot] = (name, size) if addresses[slot] else None
 
     for _ in range(200):

@@ -127,7 +127,7 @@ def test_what_ended_threads_allocated_stays_counted():
     kept = []
 
     def work():
-        _tags.swap(_tags.tag_for("churn"))
+        _tags.swap_tag(_tags.tag_for("churn"))
         kept.append(bytes(10_000))
 
     for _ in range(ROUNDS):

@@ -10,8 +10,8 @@ import pytest
 
 import kerosene_async as ka
 from kerosene_async import Priority, testing
+from kerosene_async._core._calls import Batch
 from kerosene_async._threads import _pool_map
-from kerosene_async._threads._calls import Batch
 from tests.support import errors, turns, until
 from tests.threads.support import Gate, Thing, coroutine_function, fail, occupy, on_thread, until_freed
 

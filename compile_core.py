@@ -1,0 +1,359 @@
+"""Translate the files of kerosene_async/_core into one Cython source, with C types from their annotations.
+
+The rules, which docs/architecture.md explains for those who edit the core:
+
+- The files are joined, so their imports of each other go, and no two may define the same name.
+- A class becomes a C class. Its fields are those annotated in its body, and those that `__init__` sets.
+- `int`, `float`, `bool`, `list`, `dict`, `set` and the core's own classes give C types; all else is `object`.
+- A function with only plain parameters is called directly from C, unless it suspends or has a closure.
+- A number that a module assigns to a name in capitals is written in where it is used.
+- `with x._lock:` becomes a critical section on `x`.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+import textwrap
+from pathlib import Path
+
+CORE = Path("kerosene_async/_core")
+NOT_COMPILED = ("__init__", "_fast", "_failure", "_deadlocks")  # _fast.pxd takes the place of the second
+
+NUMBERS = {"float": "double", "int": "long long", "Index": "int", "Byte": "unsigned char", "bool": "bint"}
+CONTAINERS = ("list", "dict", "set")
+SIZES = {"int": 4, "unsigned char": 1, "Flag": 1}
+
+PREAMBLE = """
+cimport cython
+from cpython.object cimport PyTypeObject
+from cpython.type cimport PyType_Modified
+from ._fast cimport *
+
+cdef show_to_python(type kind, str name):
+    cdef dict members = <dict>(<PyTypeObject *>kind).tp_dict
+    members[name] = members.pop("python" + name)
+    PyType_Modified(kind)
+"""
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+def translate() -> str:
+    trees = {
+        path.stem: ast.parse(path.read_text(encoding="utf-8"))
+        for path in sorted(CORE.glob("*.py"))
+        if path.stem not in NOT_COMPILED
+    }
+    order = in_import_order(trees)
+    body = [node for name in order for node in trees[name].body if is_kept(node, order)]
+    return Translator(body).source(order)
+
+
+def in_import_order(trees: dict[str, ast.Module]) -> list[str]:
+    order: list[str] = []
+
+    def visit(name: str) -> None:
+        if name in trees and name not in order:
+            for node in trees[name].body:
+                if isinstance(node, ast.ImportFrom) and node.level == 1:
+                    visit(node.module)
+            order.append(name)
+
+    for name in trees:
+        visit(name)
+    return order
+
+
+def is_kept(node: ast.stmt, sources: list[str]) -> bool:
+    if isinstance(node, ast.ImportFrom):
+        return node.module != "__future__" and not (node.level == 1 and node.module in (*sources, "_fast"))
+    is_for_typing = isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
+    return not (is_for_typing or is_docstring(node) or "= TypeVar(" in ast.unparse(node).partition("\n")[0])
+
+
+def is_docstring(node: ast.stmt) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+
+
+def bare_name(annotation: ast.expr | None) -> str:
+    """`Job` for `Job[Any] | None`."""
+    if isinstance(annotation, ast.BinOp) and ast.unparse(annotation.right) == "None":
+        name = bare_name(annotation.left)
+        return "" if name in NUMBERS else name
+    if isinstance(annotation, ast.Subscript):
+        return bare_name(annotation.value)
+    return annotation.id if isinstance(annotation, ast.Name) else ""
+
+
+def own_nodes(function: Function) -> list[ast.AST]:
+    """All that is in its body, down to any inner function but not inside that."""
+    nodes: list[ast.AST] = list(function.body)
+    for node in nodes:
+        if not isinstance(node, Function | ast.Lambda):
+            nodes += ast.iter_child_nodes(node)
+    return nodes
+
+
+def methods_called_on_changing_fields(body: list[ast.stmt]) -> set[str]:
+    """For `a.b.method()`, Cython only borrows `a.b`, so a change of that field could free `self`."""
+    functions = [node for top in body for node in ast.walk(top) if isinstance(node, Function)]
+    changing = {
+        node.attr
+        for function in functions
+        for node in ast.walk(function)
+        if function.name != "__init__" and isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
+    }
+    return {
+        node.func.attr
+        for function in functions
+        for node in ast.walk(function)
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute)
+        if any(getattr(link, "attr", None) in changing for link in ast.walk(node.func.value))
+    }
+
+
+class Translator:
+    def __init__(self, body: list[ast.stmt]) -> None:
+        self.body = body
+        self.classes = {
+            node.name: node
+            for node in body
+            if isinstance(node, ast.ClassDef) and "enum." not in "".join(map(ast.unparse, node.bases))
+        }
+        self.may_lose_self = methods_called_on_changing_fields(body)
+        self.constants = {
+            node.targets[0].id: node.value
+            for node in body
+            if isinstance(node, ast.Assign) and re.fullmatch(r"[A-Z_]+ = [\d.e+-]+", ast.unparse(node))
+        }
+
+    def source(self, files: list[str]) -> str:
+        variables, parts = {}, []
+        for node in self.body:
+            for name, meaning in self.names_bound_by(node).items():
+                if variables.setdefault(name, meaning) != meaning:
+                    raise SyntaxError(f"two files of the core define {name}: rename one")
+            if isinstance(node, ast.ClassDef) and node.name in self.classes:
+                parts.append(self.c_class(node))
+            elif isinstance(node, Function):
+                parts.append(self.function(node, None))
+            else:
+                parts.append(
+                    ast.unparse(node if isinstance(node, ast.ClassDef) else Simplifier({}, False).visit(node))
+                )
+        # A C variable is quicker to read than a global. The last lines copy each to a global as well.
+        in_c = [
+            name for name, meaning in variables.items() if not isinstance(meaning, Function | ast.ClassDef)
+        ]
+        return "\n".join(
+            [
+                PREAMBLE,
+                f"SOURCES = {files}",
+                *(f"cdef object {name}" for name in in_c),
+                *parts,
+                *(f"globals()[{name!r}] = {name}" for name in in_c),
+                "",
+            ]
+        )
+
+    def names_bound_by(self, node: ast.stmt) -> dict[str, object]:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            return {each.asname or each.name: (getattr(node, "module", ""), each.name) for each in node.names}
+        if isinstance(node, Function | ast.ClassDef):
+            return {node.name: node}
+        stored = [each for each in ast.walk(node) if isinstance(getattr(each, "ctx", None), ast.Store)]
+        return {each.id: node for each in stored if isinstance(each, ast.Name)}
+
+    def c_type(self, annotation: ast.expr | None) -> str:
+        name = bare_name(annotation)
+        return name if name in self.classes or name in CONTAINERS else NUMBERS.get(name, "object")
+
+    def lineage(self, kind: ast.ClassDef) -> list[ast.ClassDef]:
+        """The class and its bases in the core. Any other base is only for type checkers."""
+        base = self.classes.get(bare_name(kind.bases[0])) if kind.bases else None
+        return [kind] if base is None else [kind, *self.lineage(base)]
+
+    def c_class(self, kind: ast.ClassDef) -> str:
+        bases = self.lineage(kind)[1:]
+        inherited = {name for base in bases for name in self.fields(base)}
+        fields = {name: c_type for name, c_type in self.fields(kind).items() if name not in inherited}
+        lines = [ast.unparse(ast.Module(kind.body[:1], []))] if is_docstring(kind.body[0]) else []
+        after = []
+        for name, c_type in sorted(fields.items(), key=lambda field: -SIZES.get(field[1], 8)):
+            lines.append(f"cdef {c_type} {name}" if name.startswith("__") else f"cdef public {c_type} {name}")
+        for node in kind.body:
+            if isinstance(node, Function):
+                is_new = all(node.name not in map(name_of, base.body) for base in bases)
+                if is_new and self.keyword(node, kind) == "cdef":
+                    names = ", ".join(each.arg for each in node.args.args[1:])
+                    lines.append(f"def python{node.name}(self, {names}): return self.{node.name}({names})")
+                    after.append(f"show_to_python({kind.name}, {node.name!r})")
+                lines.append(self.function(node, kind))
+            elif isinstance(node, ast.Assign) and not ast.unparse(node).startswith(("__slots__", "_lock")):
+                lines.append(ast.unparse(node))
+        header = f"cdef class {kind.name}({bases[0].name if bases else 'object'}):"
+        return "\n".join(["@cython.final" * is_final(kind), header, indented(lines), *after])
+
+    def fields(self, kind: ast.ClassDef) -> dict[str, str]:
+        found = {}
+        for node in kind.body:
+            if isinstance(node, ast.AnnAssign):
+                if node.value is not None and ast.literal_eval(node.value):
+                    raise SyntaxError(f"{kind.name}.{node.target.id} begins as zero in C: set it in code")
+                found[node.target.id] = self.c_type(node.annotation)
+            elif isinstance(node, ast.FunctionDef) and node.name == "__init__":
+                found = self.fields_set_by(node) | found
+        return {name: "Flag" if c_type == "bint" else c_type for name, c_type in found.items()}
+
+    def fields_set_by(self, init: ast.FunctionDef) -> dict[str, str]:
+        parameters = {each.arg: each.annotation for each in init.args.args}
+        found: dict[str, str] = {}
+        for node in own_nodes(init):
+            if isinstance(node, ast.AnnAssign):
+                targets, c_type = [node.target], self.c_type(node.annotation)
+            elif isinstance(node, ast.Assign):
+                targets, c_type = node.targets, self.c_type(evident_type(node.value, parameters))
+            else:
+                continue
+            for target in targets:
+                if isinstance(target, ast.Attribute) and ast.unparse(target.value) == "self":
+                    found.setdefault(target.attr, c_type)
+        return {name: c_type for name, c_type in found.items() if not name.startswith("__")}
+
+    def function(self, node: Function, kind: ast.ClassDef | None) -> str:
+        keyword, nodes, arguments = self.keyword(node, kind), own_nodes(node), node.args
+        is_private = node.name.startswith("_") and not node.name.startswith("__")
+        result = self.c_type(node.returns)
+        has_status = is_private and keyword != "def" and ast.unparse(node.returns) == "None"
+        # Only a function that C can call has its numbers converted: the others check a user's arguments.
+        parameters = {
+            each.arg: c_type
+            for each in arguments.args
+            if (c_type := self.c_type(each.annotation)) != "object"
+            and (keyword != "def" or c_type in self.classes)
+        }
+        variables = {
+            each.target.id: self.c_type(each.annotation)
+            for each in nodes
+            if isinstance(each, ast.AnnAssign) and isinstance(each.target, ast.Name)
+        }
+        docstring = ast.unparse(ast.Module(node.body[:1], [])) if is_docstring(node.body[0]) else ""
+        decorators = [f"@{ast.unparse(each)}" for each in node.decorator_list]
+        body = ast.Module(node.body[bool(docstring) :] or [ast.Pass()], [])
+        body = Simplifier(self.constants, has_status, node.name == "__next__").visit(body)
+        for each in (
+            *arguments.posonlyargs,
+            *arguments.args,
+            *arguments.kwonlyargs,
+            arguments.vararg,
+            arguments.kwarg,
+        ):
+            if each is not None:
+                each.annotation = None
+                each.arg = f"{parameters.get(each.arg, '')} {each.arg}".strip()
+        signature = f"{node.name}({ast.unparse(arguments)})"
+        if keyword == "def":
+            header = f"{'async ' * isinstance(node, ast.AsyncFunctionDef)}def {signature}:"
+        elif has_status:
+            header = f"{keyword} int {signature} except -1:"
+        else:
+            header = f"{keyword} {result} {signature}{' except? -1' * (result in NUMBERS.values())}:"
+        hold = "held_self = self" if kind and keyword != "def" and node.name in self.may_lose_self else ""
+        lines = [
+            docstring,
+            *(f"cdef {c_type} {name}" for name, c_type in variables.items()),
+            hold,
+            ast.unparse(body),
+        ]
+        return "\n".join([*decorators, header, indented(lines)])
+
+    def keyword(self, node: Function, kind: ast.ClassDef | None) -> str:
+        """In a class with subclasses, each call of a `cpdef` would look for an override in Python.
+
+        So a private method there is a `cdef`, which `c_class` makes callable from Python by itself.
+        """
+        first_kind, first = kind, node  # where it is first defined
+        for base in [] if kind is None else self.lineage(kind):
+            for each in base.body:
+                if name_of(each) == node.name:
+                    first_kind, first = base, each
+        arguments = first.args
+        has_closure = ast.Lambda | ast.GeneratorExp | ast.Yield | ast.YieldFrom | Function
+        if (
+            isinstance(first, ast.AsyncFunctionDef)
+            or first.decorator_list
+            or first.name.startswith("__")
+            or any((arguments.defaults, arguments.kwonlyargs, arguments.vararg, arguments.kwarg))
+            or any(isinstance(each, has_closure) for each in own_nodes(first))
+        ):
+            return "def"
+        return "cdef" if node.name.startswith("_") and not (first_kind and is_final(first_kind)) else "cpdef"
+
+
+def indented(lines: list[str]) -> str:
+    return textwrap.indent("\n".join(filter(None, lines)), "    ")
+
+
+def name_of(node: ast.stmt) -> str:
+    return node.name if isinstance(node, Function) else ""
+
+
+def is_final(kind: ast.ClassDef) -> bool:
+    return "final" in map(ast.unparse, kind.decorator_list)
+
+
+def evident_type(value: ast.expr, parameters: dict[str, ast.expr | None]) -> ast.expr | None:
+    """That of a literal, of a parameter, or of a call of a class."""
+    if isinstance(value, ast.Constant):
+        return ast.Name(type(value.value).__name__)
+    if isinstance(value, ast.Name):
+        return parameters.get(value.id)
+    return value.func if isinstance(value, ast.Call) else None
+
+
+class Simplifier(ast.NodeTransformer):
+    """Rewrites the statements of one function."""
+
+    def __init__(self, constants: dict[str, ast.expr], has_status: bool, ends_an_await: bool = False) -> None:
+        self.constants = constants
+        self.has_status = has_status  # it returns an int in C, which is -1 for an exception
+        self.ends_an_await = ends_an_await
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return self.constants.get(node.id, node)
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.stmt:
+        if node.value is None:
+            return ast.Pass()
+        return ast.Assign([self.visit(node.target)], self.visit(node.value), lineno=node.lineno)
+
+    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        """Cython infers no type from `x = None if a else b`, but does from two assignments."""
+        self.generic_visit(node)
+        if not isinstance(node.value, ast.IfExp):
+            return node
+        values = node.value.body, node.value.orelse
+        return ast.If(
+            node.value.test, *([ast.Assign(node.targets, each, lineno=node.lineno)] for each in values)
+        )
+
+    def visit_Return(self, node: ast.Return) -> ast.AST:
+        return ast.Return(ast.Constant(0)) if self.has_status else self.generic_visit(node)
+
+    def visit_With(self, node: ast.With) -> ast.AST:
+        manager = node.items[0].context_expr
+        if isinstance(manager, ast.Attribute) and manager.attr == "_lock":
+            node.items[0].context_expr = ast.Call(ast.Name("cython.critical_section"), [manager.value], [])
+        return self.generic_visit(node)
+
+    def visit_Raise(self, node: ast.Raise) -> ast.AST | list[ast.AST]:
+        """Cython adds a costly traceback to a StopIteration with a value, but only returns for a bare one."""
+        if (
+            self.ends_an_await
+            and isinstance(node.exc, ast.Call)
+            and bare_name(node.exc.func) == "StopIteration"
+        ):
+            result = ast.Call(ast.Name("set_await_result"), [self.visit(node.exc.args[0])], [])
+            return [ast.Expr(result), ast.Raise(node.exc.func)]
+        return self.generic_visit(node)

@@ -1,0 +1,31 @@
+"""Every use of a private name of asyncio, a loop or another library. Each is checked, or has a fallback.
+
+The names that a job mirrors, so that it passes for a task, are in the last sections of Promise and Job.
+"""
+
+from . import _tasks  # first, for its checks
+from ._call_graph import HAS_CALL_GRAPHS, StandIn, tasks_awaited_through, waiters_of
+from ._carrier import Carrier
+from ._loops import (
+    coarse_step,
+    current_loop,
+    io_check,
+    is_patched_for_nesting,
+    poller_descriptor,
+    ready_callbacks,
+    refine_clock,
+    resting,
+)
+from ._stacks import await_chain, format_frames, leak, users_line
+from ._task_factory import SENTRY, TaskFactory, isolated_for_sentry, sentrys_coroutine
+from ._tasks import (
+    EAGER_TASKS,
+    current_tasks,
+    is_asyncios_wait,
+    leave_task,
+    list_task,
+    running_loop,
+    swap_current_task,
+    task_references,
+    unlist_task,
+)

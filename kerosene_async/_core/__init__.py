@@ -1,0 +1,94 @@
+"""All that is compiled: plain typed Python, from which the build makes one extension module.
+
+Without that module, or with KEROSENE_INTERPRETED=1, the same files run as they are.
+"""
+
+import importlib
+import os
+import sys
+
+COMPILED = False
+if os.environ.get("KEROSENE_INTERPRETED", "").strip() in ("", "0"):
+    try:
+        _compiled = importlib.import_module(f"{__name__}._compiled")
+    except ModuleNotFoundError as error:
+        if error.name != f"{__name__}._compiled":
+            raise
+    else:  # it has the names of each of its source files, so the imports below find them there
+        sys.modules.update({f"{__name__}.{name}": _compiled for name in _compiled.SOURCES})
+        COMPILED = True
+
+
+from ._calls import Batch, Call, CallPath, fit_for_await, outcome_of
+from ._counter import Counter, check_counter
+from ._current import (
+    OWNER,
+    SHARE,
+    SLOTS,
+    STARTED_BY_STOP,
+    acting_job,
+    calling_job,
+    current_owner,
+    current_priority,
+    current_share,
+    default_level,
+    no_scheduler,
+    open_dispatchers,
+    running_dispatcher,
+    users_job,
+)
+from ._deadlocks import end_halted_waits, holding_up, orphans_of, refuse_waits, wait_only_for
+from ._failure import Failure, FailureLog, Instrument, Instruments
+from ._frame_jobs import FrameJobs, FrameSpawner, start_in_frame, tie_running_job, tie_to_frame
+from ._game_time import (
+    EPSILON,
+    FIXED_STEPS,
+    FRAMES,
+    MAX_DT,
+    MAX_SCALE,
+    SECONDS,
+    GameTime,
+    GameTimes,
+    Moment,
+    StepCounter,
+)
+from ._group import JobGroup, MapGroup
+from ._job import (
+    Job,
+    cancel_together,
+    following_caller,
+    is_finalising,
+    is_service,
+    is_stopped,
+    is_yet_to_be_told,
+    keep_cancellation,
+    leave_job_behind,
+    mark_as_service,
+    owner_of,
+    spawned_at,
+    split_for_stop,
+    state_of,
+    stop_jobs,
+    was_cut_short,
+)
+from ._limit import Limit, last_in_line
+from ._loans import act_for_caller, call_at_end, set_own_level
+from ._locks import Lock, Queue, Semaphore
+from ._mail import MailPath, Poster, Route
+from ._owner import Account, JobSet, Owner, Role
+from ._policy import DEFAULT_MINIMUM_SHARE
+from ._promise import Latch, Promise, failure_of, parked_on
+from ._queue import MEDIUM, PRIORITY_OF_LEVEL, SPARE_GAPS, Priority, Share, check_share, level_of
+from ._run_loop import DEFAULT_TIME_SLICE, TO_BACK_OF_LEVEL, Dispatcher, maybe_yield, should_yield
+from ._scripts import DEADLOCK, Every, QuickWait, Scripts, find_scripts, moment_after
+from ._spawn import (
+    Adoption,
+    Spawner,
+    adopt_tasks_of,
+    not_for_sentry,
+    not_wrapped,
+    release_jobs,
+    spawn,
+    spawn_in,
+    start_job,
+)

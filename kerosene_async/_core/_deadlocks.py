@@ -1,0 +1,145 @@
+"""Ending the waits that cannot end: for a frame that awaits the waiter, or for an engine that has halted.
+
+Only our own links are followed: a job parked on a job, or on a counter, group, scope or latch. A wait through
+anything else, such as `gather`, a task group or an event, goes unnoticed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextvars import Context
+from typing import Any
+
+from .._asyncio import is_asyncios_wait
+from .._errors import ClosedError
+from ._game_time import GameTimes
+from ._job import Job, stop_jobs
+from ._owner import Role
+from ._promise import Promise, is_awaited, parked_on
+from ._run_loop import Dispatcher
+
+
+def holding_up(jobs: list[Job[Any]], candidates: list[Any]) -> list[Any]:
+    """The jobs and tasks among `candidates` that `jobs` wait for, or that are among `jobs`."""
+    needed: set[Any] = set(jobs)
+    for job in jobs:  # downwards, which is the only way to find a plain task that a job awaits
+        awaited = job._fut_waiter
+        while awaited is not None and not (awaited.done() or awaited in needed):
+            needed.add(awaited)
+            awaited = awaited._fut_waiter if isinstance(awaited, Job) else None
+    innocent: set[Any] = set()
+    return [each for each in candidates if _holds_up(each, needed, innocent)]
+
+
+def _holds_up(job: Any, needed: set[Any], innocent: set[Any]) -> bool:
+    """Follow the links upwards: a counter or a group knows who waits for it, but not whom it waits for."""
+    found: set[Any] = set()
+    unvisited: list[Any] = [job]
+    while unvisited:
+        each = unvisited.pop()
+        if each in needed:
+            needed.add(job)  # so that a later search can stop here
+            return True
+        if isinstance(each, Promise) and not (each in found or each in innocent):
+            found.add(each)
+            unvisited += parked_on(each)
+            if isinstance(each, Job):
+                unvisited += each._joins()
+    innocent |= found
+    return False
+
+
+def wait_only_for(jobs: list[Job[Any]], waiters: list[Any]) -> bool:
+    """Whether each of `jobs` is one of `waiters`, or waits for one of either to end."""
+    links = {*jobs, *waiters, *(join for job in jobs for join in job._joins())}
+    return all(job._fut_waiter in links for job in {*jobs} - {*waiters})
+
+
+def refuse_waits(waiters: list[Any], times: GameTimes, problem: str) -> None:
+    """Raise a RuntimeError in each of these jobs and plain tasks, which wait in game time."""
+    for_tasks: dict[Any, BaseException] = {}
+    for waiter in waiters:
+        error = RuntimeError(f"{waiter.get_name()!r} {problem}")
+        if not isinstance(waiter, Job):
+            for_tasks[waiter] = error
+        elif waiter._fut_waiter is not None and not waiter._fut_waiter.done():  # else it is on its way out
+            waiter._interrupt(error)
+    if for_tasks:
+        times.refuse(for_tasks.get)
+
+
+_HALTED_WAIT = (
+    "waits for a frame, a close or a stop that cannot come first, because the engine is stopping: "
+    "in a clean-up or a stop hook, wait with asyncio.sleep(), and close a scope with aclose()"
+)
+
+
+def end_halted_waits(dispatcher: Dispatcher, waiters: list[Any], look_again: Callable[..., object]) -> None:
+    """A job is cancelled. A hook or a clean-up gets ClosedError, since it must not be cut short in silence.
+
+    Cancelling a job or a task would also end its groups, and its siblings in a gather() or a TaskGroup. One
+    of those may be saving, so that is put off until all of them wait. `look_again` is called as each ends.
+    """
+    ours = {job: None for job in waiters if type(job) is Job and job._owner.dispatcher is dispatcher}
+    to_cancel, tasks = [], []
+    at_work: dict[Any, Any] = {}  # for each set, one of its members that does not wait
+
+    def is_put_off(job: Any, sets: list[Any]) -> bool:
+        sets += job._led_sets()
+        for each in set(sets) - at_work.keys():
+            members = (job for job in each.jobs() if not job._is_task or is_awaited(job))
+            at_work[each] = next((job for job in members if job not in ours or is_put_off(job, [])), None)
+        return any(at_work[each] for each in sets)
+
+    for job in ours:
+        owner = job._owner
+        if owner.role is Role.TASK and not job.cancelling():
+            tasks += [job] if is_awaited(job) and not is_put_off(job, [job._set]) else []
+        elif owner.role is Role.USER and not (job._is_stopped or (owner.closed and not owner.is_in_grace)):
+            to_cancel += [] if is_put_off(job, []) else [job]
+        elif owner.role is not Role.ENGINE:
+            job._interrupt(ClosedError(f"{job.get_name()!r} {_HALTED_WAIT}"))
+    for job in filter(None, at_work.values()):
+        job.remove_done_callback(look_again)
+        job.add_done_callback(look_again)
+    stop_jobs(to_cancel)
+    for task in tasks:
+        _cancel_task(task)
+
+
+def orphans_of(dispatcher: Dispatcher) -> list[Any]:
+    """The tasks that a gather(), a wait() or a shield() still holds, though their creator has ended."""
+    tasks: list[Any] = [
+        task for owner in dispatcher.owners if owner.role is Role.TASK for task in owner.jobs()
+    ]
+    return [
+        task
+        for task in tasks
+        if task._set.leader is None and any(is_asyncios_wait(fn) for fn, _ in task._callbacks or ())
+    ]
+
+
+def _cancel_task(task: Any) -> None:
+    """To a TaskGroup or a wait(), a cancelled task is a finished one. Its creator must not go on as if so.
+
+    So the creator is cancelled too, if its wait is ended by the done callbacks between these two.
+    """
+    creator, wait = task._set.leader, None
+
+    def note_wait(task: object) -> None:
+        nonlocal wait
+        if creator._fut_waiter is not None and not creator._fut_waiter.done():
+            wait = creator._fut_waiter
+
+    def cancel_if_woken(task: object) -> None:
+        if wait is not None and wait.done():
+            if creator._is_task:
+                _cancel_task(creator)
+            else:
+                stop_jobs([creator])
+
+    if creator is not None:
+        task.add_done_callback(cancel_if_woken)
+        task._callbacks.insert(0, (note_wait, Context()))
+    task.cancel()
+    task._is_stopped_directly = True

@@ -1,0 +1,272 @@
+"""An exception on its way to whoever waits for it, the log for when nobody does, and instruments."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextvars import Context
+from typing import Any
+
+from .. import _time
+from .._asyncio import is_asyncios_wait
+from .._errors import log
+
+PATIENCE = 1.0  # seconds that a failure waits for a reader before it is logged
+
+
+class Failure:
+    """Held by all who could still be asked for the exception: the job, its counter, its group.
+
+    Unless someone has read it, it is logged when the last of them lets go, or after a second. That can
+    be in anyone's code, so it keeps the context variables of the code that failed, to log in those.
+    """
+
+    def __init__(
+        self,
+        source: str,
+        error: BaseException,
+        failures: FailureLog | None = None,
+        context: Context | None = None,
+    ) -> None:
+        self.source = source
+        self.error = error
+        self.seen = False  # someone has read it
+        self.logged = False
+        self.is_promised = False  # its group is sure to raise it, however long that takes
+        self.counter: weakref.ref[Any] | None = None
+        self._readers: list[weakref.ref[Any]] = []  # the callbacks of each gather() or wait() of it
+        self._context = None if context is None else context.copy()  # until it has been read or logged
+        self._traceback = error.__traceback__
+        self._log = failures  # None once it is reported, or if it never will be
+        if failures is not None:
+            failures.add(self)
+
+    def take(self) -> BaseException:
+        """Hand the exception to a waiter, without the frames that earlier waiters added to it."""
+        self.seen = True
+        self._context = None
+        return self.error.with_traceback(self._traceback)
+
+    def expect_readers(self, callbacks: list[Any]) -> None:
+        """gather() and wait() read a failure only once all their futures are done, which may take long.
+
+        Each call makes one callback for all its futures, so the call is under way while that callback lives.
+        """
+        self._readers = [weakref.ref(fn) for fn, _ in callbacks if is_asyncios_wait(fn)]
+
+    def is_awaited(self) -> bool:
+        counter = None if self.counter is None else self.counter()
+        is_gathered = not self.seen and any(reader() is not None for reader in self._readers)
+        return is_gathered or (counter is not None and counter._is_awaited())
+
+    def log_once(self) -> None:
+        if not (self.seen or self.logged):
+            self.logged = True
+            exc_info = (type(self.error), self.error, self._traceback)
+            self._run_in_context(
+                log.error, "%s failed, and nothing awaited it", self.source, exc_info=exc_info
+            )
+
+    def _run_in_context(self, fn: Callable[..., object], *args: object, **options: object) -> None:
+        context, self._context = self._context, None
+        (context or Context()).run(fn, *args, **options)
+
+    def report(self) -> None:
+        """Unless it has been read, log it and tell the instruments. For when no reader can come any more."""
+        failures, self._log = self._log, None
+        if failures is not None and not self.seen:
+            self.log_once()
+            failures.instruments.tell("went_unseen", self)
+
+    __del__ = report
+
+
+class TaskFailure(Failure):
+    """That of an adopted task. As asyncio does, it tells the loop's handler if it goes unread."""
+
+    def __init__(self, task: Any, error: BaseException) -> None:
+        super().__init__(repr(task), error, None, task.get_context())
+        self._details = task.get_loop(), task.get_name(), task.get_coro()
+
+    def __del__(self) -> None:
+        if not self.seen:
+            loop = self._details[0]
+            ended = _EndedTask(*self._details, self.error.with_traceback(self._traceback))
+            report = {
+                "message": "Task exception was never retrieved",
+                "exception": self.error,
+                "future": ended,
+            }
+            self._run_in_context(loop.call_exception_handler, report)
+
+
+class _EndedTask(asyncio.Future[Any]):
+    """Stands for a task that is gone, in what the loop's exception handler is given."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, name: str, coro: Any, error: BaseException) -> None:
+        super().__init__(loop=loop)
+        self._name, self._coro = name, coro
+        self.set_exception(error)
+        self.exception()  # or it would report itself once more
+
+    def __repr__(self) -> str:
+        return f"<Task finished name={self._name!r} exception={self.exception()!r}>"
+
+    def get_name(self) -> str:
+        return self._name
+
+    def get_coro(self) -> Any:
+        return self._coro
+
+
+class FailureLog:
+    """Logs the unread failures of one scheduler or pool. It holds none of them, so each can go sooner.
+
+    With `on_error`, that is told of a job's failure in place of the log.
+    """
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, instruments: Instruments) -> None:
+        self.instruments = instruments
+        self.on_error: Callable[[Any, Any], object] | None = None
+        self._awaited: dict[Failure, Any] = {}  # with their jobs, in case the waiter never reads them
+        self._loop = loop
+        self._pending: weakref.WeakKeyDictionary[Failure, None] = weakref.WeakKeyDictionary()
+        self._recent: deque[tuple[float, weakref.ref[Failure]]] = deque()  # each with the time it is due
+        self._is_watching = False  # `_log_overdue` is on its way
+        self._timer: asyncio.Handle | None = None
+
+    def add(self, failure: Failure) -> None:
+        """Any thread. It appends and then reads the flag; the loop clears the flag and then looks again."""
+        self._pending[failure] = None
+        self._recent.append((_time.now() + PATIENCE, weakref.ref(failure)))
+        if not self._is_watching:
+            self._is_watching = True
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(self._log_overdue, context=Context())
+
+    def job_failed(self, job: Any, failure: Failure, was_awaited: bool) -> None:
+        """For `on_error`, once the job has ended."""
+        if failure.is_promised:
+            return
+        if was_awaited:
+            self._awaited[failure] = job
+        elif self.tell(job, failure.error):
+            failure.seen = True
+
+    def tell(self, job: Any, error: BaseException) -> bool:
+        """Call `on_error`, in the job's context variables. Return whether it has taken the error."""
+        if self.on_error is None:
+            return False
+        context = job.get_context().copy()
+        try:
+            context.run(self.on_error, job, error)
+        except Exception:
+            context.run(log.exception, "on_error failed, for job %r", job.get_name())
+            return False
+        return True
+
+    def _tell_if_unread(self, failure: Failure) -> None:
+        job = self._awaited.pop(failure, None)
+        if job is not None and not failure.seen:
+            self.job_failed(job, failure, False)
+
+    def _log_overdue(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        now = _time.now()
+        for _ in range(len(self._recent)):
+            if not self._recent or self._recent[0][0] > now:
+                break
+            reference = self._recent.popleft()[1]
+            if (failure := reference()) is None or failure.is_promised:
+                continue
+            if failure.is_awaited():
+                self._recent.append((now + PATIENCE, reference))
+                continue
+            self._tell_if_unread(failure)
+            failure.log_once()
+            if failure.counter is not None and (counter := failure.counter()) is not None:
+                counter._keep_or_forget(failure)
+        self._is_watching = False
+        if self._recent:
+            self._is_watching = True
+            delay = max(self._recent[0][0] - now, 0.01)
+            self._timer = self._loop.call_later(delay, self._log_overdue, context=Context())
+
+    def add_logged(self, source: str, error: BaseException) -> Failure:
+        """Keep track of an error that the caller logs in its own words."""
+        failure = Failure(source, error, self)
+        failure.logged = True
+        return failure
+
+    def report_all(self) -> None:
+        """Its scheduler or pool has closed."""
+        self._recent.clear()
+        if self._timer is not None:
+            self._timer.cancel()
+        for reference in self._pending.keyrefs():
+            if failure := reference():
+                self._tell_if_unread(failure)
+                failure.report()
+
+
+def group_of(message: str, failures: Iterable[Failure]) -> BaseExceptionGroup[BaseException]:
+    return BaseExceptionGroup(message, [failure.take() for failure in failures])
+
+
+class Instrument:
+    """The one protocol through which tools watch a scheduler or an engine.
+
+    Override the events that you want. An instrument that raises is logged and detached.
+    """
+
+    def stepped(self, job: Any, start: float, end: float) -> None:
+        """A job took a step, between these readings of the scheduler's timer. The loop's thread."""
+
+    def span(self, kind: str, subject: Any, start: float, end: float) -> None:
+        """A "frame", "mail", "pool", "tick", "gc" or "hitch" has ended, in real time. Any thread."""
+
+    def slow_frame(self, slow: Any) -> None:
+        """A frame was slow, for the reasons in this SlowFrame. The loop's thread."""
+
+    def went_unseen(self, failure: Any) -> None:
+        """Nobody read this Failure before its last holder went or its scheduler closed. Any thread."""
+
+    def left_behind(self, kind: str, description: str) -> None:
+        """A "job" or a "thread" outlasted its stop timeout. The loop's thread."""
+
+
+class Instruments:
+    """Those attached to one dispatcher. Any thread may `tell` them."""
+
+    def __init__(self) -> None:
+        self._attached: list[Instrument] = []
+        self.want_steps = self.want_spans = False  # so that events which nobody wants cost nothing
+
+    def attach(self, instrument: Instrument) -> None:
+        self._attached.append(instrument)
+        self._note_wants()
+
+    def detach(self, instrument: Instrument) -> None:
+        try:
+            self._attached.remove(instrument)
+        except ValueError:
+            return
+        self._note_wants()
+
+    def tell(self, event: str, *args: object) -> None:
+        """Call the method named `event` on each."""
+        for instrument in self._attached.copy():
+            try:
+                getattr(instrument, event)(*args)
+            except Exception:
+                self.detach(instrument)
+                log.exception("the instrument %r failed and is detached", instrument)
+
+    def _note_wants(self) -> None:
+        kinds = [type(instrument) for instrument in self._attached.copy()]
+        self.want_steps = any(kind.stepped is not Instrument.stepped for kind in kinds)
+        self.want_spans = any(kind.span is not Instrument.span for kind in kinds)

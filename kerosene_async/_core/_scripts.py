@@ -1,0 +1,356 @@
+"""Scripts: jobs that wait in game time. A frame steps them at its own pace once their moment has passed."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from asyncio import current_task
+from collections.abc import Callable, Coroutine
+from math import floor
+from typing import Any, Self, final
+
+from .._asyncio import running_loop
+from .._errors import ClosedError
+from ._current import OWNER, STARTED_BY_STOP, acting_job, calling_job, current_owner, open_dispatchers
+from ._fast import copy_context, running
+from ._frame_jobs import FrameJobs
+from ._game_time import EPSILON, FIXED_STEPS, FRAMES, SECONDS, GameTime, GameTimes, Moment, Timeline
+from ._job import Job
+from ._owner import JobSet, Owner, Role
+from ._promise import PENDING, RESOLVED, CoroutineLike, parked_on
+from ._queue import HIGH, LOW, Lane
+from ._run_loop import Dispatcher
+from ._spawn import new_job
+
+DEADLOCK = (
+    "so that frame would wait for ever. Spawn the work with ctx.spawn(), and do not await it in a frame."
+)
+
+
+@final
+class Scripts:
+    """A script whose moment has passed is held where it is parked, until the frame releases it.
+
+    It then takes one step in the FRAME lane, and keeps its own level. The loop's thread only.
+    """
+
+    def __init__(self, dispatcher: Dispatcher, times: GameTimes, jobs: FrameJobs, period: float) -> None:
+        self.dispatcher = dispatcher
+        self.times = times
+        self.period = period  # of the frames
+        self.behind = 0  # the times that a LOW script had not taken its step when the next frame began
+        self.woken = 0  # the scripts whose waits the last frame ended
+        self.have_modules_started = False
+        self.is_closed = False
+        self.on_wait: Callable[[], object] | None = None  # in a stop, it sees to it that the new wait ends
+        self._jobs = jobs
+        self._alarms = Owner(dispatcher, "the engine", Role.ENGINE)
+        self._held: list[Moment] = []
+        self._first_low = 1  # the ages of the LOW scripts that were released last, which follow each other
+        self._last_low = 0
+        dispatcher.scripts = self
+
+    def begin_frame(self, unscaled: float, elapsed: float | None) -> None:
+        """Move every clock on, as `GameTimes.advance` does."""
+        moment: Moment
+        oldest: Job[Any] | None = self.dispatcher.policy.ready.low.oldest()
+        if oldest is not None:
+            self.behind += max(0, self._last_low + 1 - max(oldest._age, self._first_low))
+        self._first_low = self._last_low + 1
+        self.times.advance(unscaled, elapsed, self._held)
+        self.woken = 0
+        for moment in self._held:
+            self.woken += moment._parked
+
+    def held(self) -> list[Job[Any]]:
+        return [job for moment in self._held for job in parked_on(moment)]
+
+    def release_one(self, job: Job[Any]) -> None:
+        """Let a held script step now."""
+        moment: Moment = job._fut_waiter
+        moment._unpark(job)
+        self.dispatcher.policy.ready.frame.push(job)
+        self.dispatcher.turns.request()
+
+    def release_high(self) -> bool:
+        """Put the held HIGH scripts in the FRAME lane, and return whether there were any."""
+        moment: Moment
+        job: Job[Any]
+        before = self.dispatcher.policy.ready.frame.count
+        for moment in self._held:
+            if moment._had_high:  # a walk through a crowd misses the cache
+                moment._had_high = False
+                for job in parked_on(moment):
+                    if job._level <= HIGH:
+                        self.release_one(job)
+        return self.dispatcher.policy.ready.frame.count > before
+
+    def release_all(self) -> bool:
+        """LOW scripts go to the back of their own lane. Return whether any others went to the FRAME lane."""
+        if not self._held:
+            return False
+        had_high = self.release_high()
+        moments, self._held = self._held, []
+        return self.release(moments, True) or had_high
+
+    def release(self, moments: list[Moment], counts_as_behind: bool) -> bool:
+        """`release_all`, for moments that are not held."""
+        moment: Moment
+        job: Job[Any]
+        ready, low = self.dispatcher.policy.ready, []
+        frame: Lane = ready.frame
+        before = frame.count
+        for moment in moments:
+            while moment._parked:
+                job = moment._unpark_oldest()
+                if job._level == LOW:
+                    low.append(job)
+                else:
+                    frame.push(job)
+        if counts_as_behind:
+            self._first_low, self._last_low = ready.pushes + 1, ready.pushes + len(low)
+        for job in low:
+            ready.low.push(job)
+        self.dispatcher.turns.request()
+        return frame.count > before
+
+    def note_wait(self) -> None:
+        """Something begins a wait that only a running engine can end."""
+        if self.on_wait is not None:
+            self.on_wait()
+
+    def check_caller(self, what: str) -> Owner:
+        """Raise if the caller cannot wait in game time. Otherwise return the owner whose clock it follows."""
+        job = calling_job()
+        role = None if job is None else job._owner.role
+        if job is not None and (role is Role.FRAME or job in self._jobs):
+            raise RuntimeError(f"{job.get_name()!r} cannot await {what}: it is part of a frame, {DEADLOCK}")
+        if (
+            job is not None
+            and role is Role.LIFECYCLE
+            and (not self.have_modules_started or STARTED_BY_STOP.get())
+        ):
+            raise RuntimeError(
+                f"{job.get_name()!r} cannot await {what}: no frames run while modules start or stop. "
+                "Spawn the work with ctx.spawn(), or use asyncio.sleep()."
+            )
+        if self.is_closed:
+            raise ClosedError(f"{what} cannot return, because the engine has stopped")
+        owner: Owner | None = job._owner if job is not None and job._owner.is_counted else OWNER.get()
+        return owner if owner is not None and owner.dispatcher is self.dispatcher else self.dispatcher.root
+
+    def timeline(self, owner: Owner, unit: int, unscaled: bool) -> Timeline:
+        game_time: GameTime | None = self.times.unscaled if unscaled else owner.game_time
+        return (self.times.engines if game_time is None else game_time).timelines[unit]
+
+    def new_alarm(self, jobs: JobSet, coro: Coroutine[Any, Any, None], level: int) -> Job[None]:
+        """For `Timeline.alarm_moment`: a job whose `coro` begins by awaiting that moment."""
+        coro.send(None)
+        job = new_job(self._alarms, coro, copy_context(), level)
+        job._name = "timeout"
+        jobs.add(job)
+        return job
+
+
+def find_scripts(what: str) -> Scripts:
+    """Those of the caller's engine, or else of the newest on this loop."""
+    dispatcher: Dispatcher
+    owner = current_owner()
+    if owner is not None and owner.dispatcher.loop is running_loop():
+        for dispatcher in [owner.dispatcher, *reversed(open_dispatchers.get(owner.dispatcher.loop, ()))]:
+            if dispatcher.scripts is not None:
+                return dispatcher.scripts
+    raise ClosedError(f"{what} needs a running Engine; with only a Scheduler, use asyncio.sleep()")
+
+
+def _calling_script() -> Job[Any] | None:
+    """The calling job, if it is an ordinary one of a running engine, which needs no further check."""
+    job = calling_job()
+    if job is None or not job._owner.is_counted or (job._set is not None and job._set.is_part_of_frame):
+        return None
+    dispatcher = job._owner.dispatcher
+    return None if dispatcher.stopping or dispatcher.scripts is None else job
+
+
+def _timeline_of(script: Job[Any], unit: int, unscaled: bool) -> Timeline:
+    return script._owner.dispatcher.scripts.timeline(script._owner, unit, unscaled)  # type: ignore[union-attr]
+
+
+def moment_after(what: Any, unit: int, distance: float, unscaled: bool) -> Moment:
+    """The moment for the caller to await at once. `what` names the wait in errors."""
+    job = _calling_script()
+    if job is not None:
+        return _timeline_of(job, unit, unscaled).shared_moment(distance, job._owner)
+    scripts = find_scripts(what)
+    owner = scripts.check_caller(what)
+    if scripts.dispatcher.stopping and STARTED_BY_STOP.get():
+        raise RuntimeError(f"{what} cannot return, because frames have ended: use asyncio.sleep()")
+    scripts.note_wait()
+    job, timeline = calling_job(), scripts.timeline(owner, unit, unscaled)
+    if job is not None and job._owner.dispatcher is scripts.dispatcher:
+        return timeline.shared_moment(distance, owner)
+    return timeline.own_moment(distance, owner, acting_job() or current_task())
+
+
+@final
+class Every:
+    """What `every()` returns. It is no async generator, so a `break` leaves nothing to close."""
+
+    def __init__(self, seconds: float, unscaled: bool) -> None:
+        self._seconds = seconds
+        self._unscaled = unscaled
+        self._due = 0.0  # of the last beat
+        self._last = 0.0  # when that was taken
+        self._timeline: Timeline | None = None  # that the caller followed last
+        self._offset = 0.0  # from that timeline's time to the two above
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> float:
+        job = _calling_script()
+        scripts = None if job is None else job._owner.dispatcher.scripts
+        if job is None or scripts is None:
+            scripts = find_scripts("every()")
+            owner = scripts.check_caller("every()")
+        else:
+            owner = job._owner
+        now = self._now(scripts, owner, 0.0)
+        due = self._next_due(now, scripts.period)
+        await moment_after("every()", SECONDS, max(due - now, 0.0), self._unscaled)
+        before, self._due = self._last, due
+        self._last = self._now(scripts, owner, max(due, before + self._seconds))
+        return max(self._last - before, 0.0)
+
+    def _now(self, scripts: Scripts, owner: Owner, at_least: float) -> float:
+        """A task that outlives its scope goes on in the engine's time, which has another reading."""
+        before = self._timeline
+        timeline = self._timeline = scripts.timeline(owner, SECONDS, self._unscaled)
+        if before is None:
+            self._due = self._last = timeline.now
+        elif timeline is not before and timeline is scripts.times.engines.timelines[SECONDS]:
+            self._offset = max(before.now + self._offset, at_least) - timeline.now
+        return timeline.now + self._offset
+
+    def _next_due(self, now: float, period: float) -> float:
+        due = min(self._due, now) + self._seconds
+        # A beat about as short as a frame is often just past, through jitter alone. That one is not skipped.
+        slack = self._seconds if self._seconds < 2 * period else 0.0
+        if due + slack <= now + EPSILON:
+            due += self._seconds * (floor((now - due + EPSILON) / self._seconds) + 1)
+        return due
+
+
+_NOT_GIVEN = object()
+
+
+@final
+class QuickWait:
+    """Stands in for the `async def` of a wait in game time, whose coroutine would cost more than the rest.
+
+    It serves a job that gives ordinary arguments, and leaves every other call to the `async def`. It has the
+    attributes by which `inspect` knows an `async def`.
+    """
+
+    __dict__: dict[str, Any]
+    __weakref__: Any
+
+    def __init__(self, unit: int, function: Any) -> None:
+        self._unit = unit
+        self._function = function
+        self._takes_distance: bool = function.__code__.co_argcount > 0
+        self._what = f"{function.__name__}()"
+        like_a_function = ("__code__", "__defaults__", "__kwdefaults__", *functools.WRAPPER_ASSIGNMENTS)
+        functools.update_wrapper(self, function, like_a_function)
+
+    def __call__(self, distance: Any = _NOT_GIVEN, /, **options: Any) -> Any:
+        unscaled: Any = options.get("unscaled") if options else False
+        if not self._takes_distance:
+            is_ordinary = distance is _NOT_GIVEN
+        elif type(distance) is int:
+            is_ordinary = 0 < distance < 0x7FFFFFFF
+        else:
+            is_ordinary = type(distance) is float and self._unit == SECONDS and distance >= 0
+        if options and (len(options) > 1 or type(unscaled) is not bool or self._unit == FIXED_STEPS):
+            is_ordinary = False
+        if not is_ordinary or running() is None:
+            return (
+                self._function(**options) if distance is _NOT_GIVEN else self._function(distance, **options)
+            )
+        wait = Wait.__new__(Wait)
+        wait._kind, wait._distance, wait._unscaled = self, distance if self._takes_distance else 1, unscaled
+        return wait
+
+    def __repr__(self) -> str:
+        return repr(self._function)
+
+    def __reduce__(self) -> Any:
+        return self._function.__name__
+
+
+@final
+class Wait(CoroutineLike):
+    """The coroutine of a QuickWait."""
+
+    __weakref__: Any
+    _kind: QuickWait
+    _distance: float
+    _unscaled: bool
+    _has_begun: bool = False
+    _moment: Moment | None = None  # while it is suspended, it has one of these two
+    _real: Any = None  # the coroutine of the `async def`
+
+    def __next__(self) -> Any:
+        moment = self._moment
+        if moment is not None and moment._state == RESOLVED:
+            self._moment = None
+            raise StopIteration
+        if not self._has_begun:
+            self._has_begun = True
+            moment = self._moment = moment_after(
+                self._kind._what, self._kind._unit, self._distance, self._unscaled
+            )
+            moment._blocking = True
+            return moment
+        if self._real is not None:
+            return self._real.send(None)
+        if moment is None or moment._state == PENDING:
+            raise RuntimeError(
+                f"this {self._kind._what} has already been awaited: call it again for each wait"
+            )
+        self._moment = None
+        return moment.result()  # raises why it was refused
+
+    def close(self) -> None:
+        self._moment = None
+        self._has_begun = True
+        if self._real is not None:
+            self._real.close()
+
+    def __del__(self) -> None:
+        if not self._has_begun and self._kind is not None:
+            warnings.warn(f"coroutine '{self!r}' was never awaited", RuntimeWarning, stacklevel=1)
+
+    def __repr__(self) -> str:
+        return str(self._kind._function.__name__)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("cr_code", "__name__", "__qualname__"):
+            raise AttributeError(f"'coroutine' object has no attribute {name!r}")
+        return getattr(self._kind._function, "__code__" if name == "cr_code" else name)
+
+    @property
+    def cr_frame(self) -> Any:
+        """Whoever asks before it has begun gets a real one, and the wait takes the slow way."""
+        kind = self._kind
+        if not self._has_begun:
+            self._has_begun = True
+            distance: Any = self._distance
+            distance = round(distance) if kind._unit == FRAMES else distance
+            options = {"unscaled": True} if self._unscaled else {}
+            self._real = kind._function(*[distance] * kind._takes_distance, **options)
+        return None if self._real is None else self._real.cr_frame
+
+    @property
+    def cr_suspended(self) -> bool:
+        return self._moment is not None or (self._real is not None and self._real.cr_suspended)

@@ -1,0 +1,388 @@
+"""Starting jobs and adopted tasks: who owns a new one, at what priority, and with which checks."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import threading
+import weakref
+from collections.abc import Callable, Coroutine
+from contextvars import Context
+from sys import modules as imported_modules
+from types import CoroutineType
+from typing import Any, TypeVar, final
+
+from .. import _checks
+from .._asyncio import HAS_CALL_GRAPHS, SENTRY, Carrier, TaskFactory, sentrys_coroutine, waiters_of
+from .._errors import ClosedError, QueueFullError, WrongThreadError
+from ._counter import Counter, check_counter
+from ._current import OWNER, SHARE, SLOTS, acting_job, current_owner, level_for_a_child, no_scheduler
+from ._fast import (
+    COMPILED,
+    allocate_job,
+    copy_context,
+    hide_from_collector,
+    read_variable,
+    running,
+    show_to_collector,
+    thread_id,
+)
+from ._job import Job, jobs_parked_on
+from ._limit import Limit, Slot, take_slot
+from ._loans import call_at_end, extras_of, note_chooser
+from ._owner import Account, JobSet, Owner, Role
+from ._queue import SPARE_GAPS, Priority, Share, ShareLanes, check_share, level_of
+from ._run_loop import Dispatcher, adopts
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+_NOT_WRAPPED: set[object] = set()
+_NOT_FOR_SENTRY: set[object] = set()
+
+allocate_job(Job)  # the first call makes the blank that later ones copy, so it must not race
+
+
+class Spawner:
+    """The `spawn` of Scheduler and of Ctx. Inherited, because a forwarding call costs as much as a job."""
+
+    def __init__(self, owner: Owner | None) -> None:
+        self._owner = owner
+
+    def spawn(
+        self,
+        coro: Coroutine[Any, Any, T],
+        *,
+        priority: Priority | None = None,
+        counter: Counter | None = None,
+        limit: Limit | None = None,
+        name: str | None = None,
+        share: Share | None = None,
+    ) -> Job[T]:
+        """Queue `coro` as a job, in a copy of the caller's context variables. It never runs inline.
+
+        The priority defaults to the calling job's; in a hook or outside any job, to MEDIUM. The share
+        defaults to the caller's. Scheduler's thread only; never suspends. Raises ClosedError once closing
+        has begun, and QueueFullError if the line behind `limit` is full.
+        """
+        owner = self._owner
+        if owner is None:
+            _checks.discard(coro)
+            raise ClosedError("the scheduler is not open yet: spawn inside its `async with` block")
+        return start_job(owner, owner.account.module is None, coro, priority, counter, limit, name, share)
+
+
+def spawn(
+    coro: Coroutine[Any, Any, T],
+    *,
+    priority: Priority | None = None,
+    counter: Counter | None = None,
+    limit: Limit | None = None,
+    name: str | None = None,
+    share: Share | None = None,
+) -> Job[T]:
+    """`Scheduler.spawn` on the calling job's scheduler, else on the newest one open on this loop.
+
+    What a module's code spawns belongs to that module. Scheduler's thread only; never suspends.
+    """
+    owner = current_owner()
+    if owner is None:
+        _checks.discard(coro)
+        raise no_scheduler("spawn()")
+    return start_job(owner, False, coro, priority, counter, limit, name, share)
+
+
+def spawn_in(owner: Owner, coro: Coroutine[Any, Any, T], priority: Priority | None, name: str) -> Job[T]:
+    """For the package's own jobs, which belong to `owner` whoever is calling."""
+    return start_job(owner, False, coro, priority, None, None, name, None)
+
+
+def start_job(
+    owner: Owner, or_callers: bool, coro: Any, priority: Any, counter: Any, limit: Any, name: Any, share: Any
+) -> Job[Any]:
+    """With `or_callers`, the calling module comes before `owner`. A coroutine that is refused is closed."""
+    stepping: Dispatcher | None = running()
+    inherited: Owner | None = read_variable(OWNER)
+    dispatcher = owner.dispatcher
+    if or_callers and inherited is not None and inherited.dispatcher is dispatcher:
+        owner = inherited
+    if (
+        owner.closed
+        or dispatcher.stopping
+        or (stepping is not dispatcher and dispatcher.thread != thread_id())
+        or type(coro) is not CoroutineType
+        or not (counter is None or type(counter) is Counter)
+        or not (limit is None or type(limit) is Limit)
+        or not (priority is None or type(priority) is Priority)
+    ):
+        _check_spawn(owner, coro, priority, counter, limit)
+    caller = None if stepping is None else stepping.current
+    level = level_for_a_child(caller) if priority is None else level_of(priority)
+    context = copy_context()
+    if inherited is not owner and (inherited is not None or owner is not dispatcher.root):
+        context.run(OWNER.set, owner)
+    if name is not None:
+        name = str(name)
+    if limit is not None or share is not None or dispatcher.has_extras or SENTRY in imported_modules:
+        job = _new_job_with_extras(owner, coro, context, level, limit, _share_for(owner, inherited, share))
+    else:
+        job = new_job(owner, coro, context, level)
+    if name is not None:
+        job._name = name
+    if priority is not None and caller is not None:
+        note_chooser(job, caller)
+    if counter is not None:
+        job._counter = counter
+        job._counter._increase(1, False)
+    if job._slot is None:
+        job._wake()
+    else:
+        job._slot.limit._admit(job, job._slot)
+    return job
+
+
+def new_job(owner: Owner, coro: Any, context: Any, level: int) -> Job[Any]:
+    """The caller must queue it: a job that is hidden from the collector has to reach its end."""
+    turns = owner.dispatcher.turns
+    if not turns.scheduled:  # otherwise the last reading is at most a slice old, and costs nothing
+        turns.stamp = turns.now()
+    members = owner._members
+    if len(members) > 4 * owner.count + SPARE_GAPS:
+        owner._close_gaps()
+    job: Job[Any] = allocate_job(Job)
+    job._init_promise(owner.dispatcher.loop)
+    if COMPILED:
+        hide_from_collector(coro, context)
+    else:  # compiled, every field begins as None or zero
+        job._fut_waiter = job._counter = job._slot = job._set = job._led = job._throw = None
+        job._cancel_pending = job._has_stepped = job._adopts = False
+        job._cancels = 0
+    job._level = job._own_level = level
+    job._owner = owner
+    job._coroutine = coro
+    job._context = context
+    job._spawned_at = turns.stamp
+    job._position_in_owner = len(members)
+    members.append(job)
+    owner.count += 1
+    if owner.is_counted:
+        owner.dispatcher.spawned += 1
+    return job
+
+
+def _check_spawn(owner: Owner, coro: object, priority: object, counter: object, limit: object) -> None:
+    try:
+        _checks.coroutine("spawn()", coro)
+        if owner.refuses_jobs():
+            raise ClosedError(
+                f"cannot spawn {_checks.describe(coro)}: {owner.label} is closed. "
+                "Spawn it before closing begins, or await it directly."
+            )
+        if owner.dispatcher.thread != thread_id():
+            raise WrongThreadError(
+                f"cannot spawn {_checks.describe(coro)} from thread {threading.current_thread().name!r}: "
+                "go through mailbox.call() or loop.call_soon_threadsafe()"
+            )
+        if counter is not None:
+            check_counter(counter)
+        if not (limit is None or isinstance(limit, Limit)):
+            raise TypeError(f"limit must be a Limit, not {limit!r}: make one Limit(n) and share it")
+        if priority is not None:
+            level_of(priority)
+    except Exception:
+        _checks.discard(coro)
+        raise
+
+
+def _share_for(owner: Owner, callers_owner: Owner | None, given: object) -> Any:
+    """A scope's share goes to what is spawned into it from outside. Within it, the caller's comes first."""
+    if given is not None or not owner.is_counted:
+        return given
+    share = read_variable(SHARE)
+    return owner.share if owner.share is not None and (share is None or callers_owner is not owner) else share
+
+
+def _new_job_with_extras(
+    owner: Owner, coro: Any, context: Any, level: int, limit: Any, share: Any
+) -> Job[Any]:
+    dispatcher = owner.dispatcher
+    given = wrapped = coro
+    lanes: ShareLanes | None = None
+    try:
+        if share is not None:
+            check_share(share)
+            dispatcher.has_extras = True
+            lanes = dispatcher.policy.lanes_of(share)
+            if share is not read_variable(SHARE):
+                context.run(SHARE.set, share)
+        if owner.is_counted and dispatcher.wrap is not None and _code_of(given) not in _NOT_WRAPPED:
+            coro = wrapped = context.run(call_wrap, dispatcher.wrap, given)
+        if owner.is_counted and SENTRY in imported_modules and _code_of(given) not in _NOT_FOR_SENTRY:
+            coro = context.run(sentrys_coroutine, dispatcher.loop, wrapped)
+        slot: Slot | None = None if limit is None else take_slot(limit, context)
+    except BaseException as error:
+        dispatcher.refused += isinstance(error, QueueFullError)
+        discard_all(coro, wrapped, given)
+        raise
+    job = new_job(owner, coro, context, level)
+    job._slot = slot
+    job._share = lanes
+    if coro is not given:
+        job._name = _checks.describe(given)
+        # If the job is cancelled before it starts, the wrapper never gets to await what it wraps.
+        call_at_end(job, functools.partial(discard_all, wrapped, given))
+    return job
+
+
+def _code_of(coro: object) -> object:
+    return getattr(coro, "cr_code", None)
+
+
+def discard_all(*coroutines: object) -> None:
+    for each in coroutines:
+        _checks.discard(each)
+
+
+def call_wrap(wrap: Callable[[Any], Any], coro: Any) -> Any:
+    wrapper = wrap(coro)
+    if type(wrapper) is not CoroutineType and not isinstance(wrapper, Coroutine):
+        raise TypeError(
+            f"wrap= must return a coroutine, but {_checks.describe(wrap)} returned "
+            f"{_checks.describe(wrapper)}: make it an `async def` that awaits its argument"
+        )
+    return wrapper
+
+
+def not_for_sentry(fn: F) -> F:
+    """Marks an `async def` of ours whose job stands for the task that awaits it, which Sentry has seen."""
+    _NOT_FOR_SENTRY.add(fn.__code__)
+    return fn
+
+
+def not_wrapped(fn: F) -> F:
+    """Marks an `async def` of ours that only starts other jobs, which `wrap` and Sentry then get."""
+    _NOT_WRAPPED.add(fn.__code__)
+    return not_for_sentry(fn)
+
+
+def release_jobs(dispatcher: Dispatcher) -> None:
+    """Its loop has closed, so its jobs and tasks will never end. Let the collector free them."""
+    job: Job[Any]
+    for owner in list(dispatcher.owners):
+        for job in owner.jobs():
+            job._leave_all_tasks()
+            show_to_collector(job, job._coroutine, job._context)
+
+
+_SHOW_AFTER = 0.1  # seconds; a job that ends sooner is spared the cost of showing it to other processes
+
+
+@final
+class Adoption:
+    """Runs the tasks that a job creates at that job's priority and share.
+
+    Nothing closes the owners of those tasks, so they outlive the scheduler.
+    """
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
+        self._owners: dict[Account, Owner] = {}
+        self._unshown: list[weakref.ref[Job[Any]]] = []  # unless this is empty, `show` is on its way
+        task = asyncio.current_task()
+        self._holder = None if task is None else weakref.ref(task)  # the task that entered the scheduler
+        self._holders_cancels: int = 0 if task is None else task.cancelling()
+        self._factory = TaskFactory.of(dispatcher.loop, make_task)
+        self._factory.users.add(id(self))
+        dispatcher.adoption = self
+
+    def close(self) -> None:
+        """Adopt no more. It may be called again, once a factory that was installed over ours has gone."""
+        self._factory.users.discard(id(self))
+        self._factory.remove_if_unused(self._dispatcher.loop)
+
+    def enrol(self, job: Job[Any]) -> None:
+        """List an adopted task, or a job that has suspended, among asyncio's tasks until it ends."""
+        job._adopts = True
+        job._join_all_tasks()
+        if HAS_CALL_GRAPHS:
+            if not self._unshown:
+                self._dispatcher.call_later(_SHOW_AFTER, self.show)
+            self._unshown.append(weakref.ref(job))
+
+    def show(self) -> None:
+        """For `python -m asyncio ps`."""
+        unshown, self._unshown = self._unshown, []
+        for reference in unshown:
+            job: Job[Any] | None = reference()
+            if job is not None and not job.done():
+                waiters = waiters_of(job, jobs_parked_on)
+                job._stand_in().show_waiters(
+                    [each._stand_in() if type(each) is Job else each for each in waiters]
+                )
+
+    def notice_cancellation(self, job: Job[Any]) -> None:
+        """A shutdown handler that cancels all tasks reaches both a job and the task that holds its scheduler.
+
+        The close that follows must not cut the job's clean-up short, so this cancellation counts as its own.
+        """
+        holder = None if self._holder is None or job._is_task else self._holder()
+        if holder is not None and not holder.done() and holder.cancelling() > self._holders_cancels:
+            waiter = job._fut_waiter
+            if job._must_cancel or (waiter is not None and waiter.cancelled()):
+                job._is_stopped = job._is_stopped_directly = True
+
+    def start(self, creator: Job[Any], coro: Any, context: Any, name: Any) -> Job[Any]:
+        account = creator._owner.account
+        owner: Owner | None = self._owners.get(account)
+        if owner is None:
+            self._owners = {
+                key: each for key, each in self._owners.items() if each.count
+            }  # scenes come and go
+            label = "the scheduler" if account.module is None else f"module {account.module!r}"
+            owner = self._owners[account] = Owner(self._dispatcher, label, Role.TASK, account)
+        job = new_job(owner, coro, context, level_for_a_child(self._dispatcher.current))
+        job._name = name
+        job._is_task = job._adopts = True
+        job._is_service = creator._is_service
+        job._share = creator._share
+        extras = extras_of(creator)
+        if extras.tasks is None:
+            extras.tasks = JobSet()
+        extras.tasks.add(job)
+        extras.tasks.follow(job, creator)
+        return job
+
+
+def adopt_tasks_of(job: Job[Any]) -> None:
+    """For a new job, on a scheduler that may not adopt the tasks of its other jobs."""
+    dispatcher = job._owner.dispatcher
+    if dispatcher.adoption is None:
+        Adoption(dispatcher)
+    job._adopts = not dispatcher.adopts_tasks
+
+
+def make_task(factory: TaskFactory, loop: Any, coro: Any, **options: Any) -> Any:
+    """The loop's task factory. Where possible an adopted task is a job, which costs less than a real one."""
+    creator = acting_job()
+    if creator is None or not (adopts(creator) and creator._loop is loop and factory.users):
+        return factory.make_real(loop, coro, options)
+    dispatcher, context, name = creator._owner.dispatcher, options.get("context"), options.get("name")
+    adoption = dispatcher.adoption
+    is_coroutine = type(coro) is CoroutineType or asyncio.iscoroutine(coro)
+    if adoption is None or dispatcher.is_closed or not is_coroutine or type(context) not in _CONTEXT_TYPES:
+        return factory.make_real(loop, coro, options)
+    dispatcher.turns.notice_nesting()  # the creator may be about to run the loop until this task ends
+    if factory.must_make_real or options.get("eager_start"):
+        carrier = Carrier(dispatcher, coro)
+        own = Context()  # the job does the task's waiting, and so lends the task's slots
+        own.run(SLOTS.set, SLOTS.get() if context is None else context.get(SLOTS))
+        job = adoption.start(creator, carrier.carry(), own, carrier.name)
+        return carrier.make_task(job, job._owner.excuses, factory, options)
+    context = copy_context() if context is None else context
+    job = adoption.start(creator, coro, context, None if name is None else str(name))
+    adoption.enrol(job)
+    job._wake()
+    return job
+
+
+_CONTEXT_TYPES = (Context, type(None))

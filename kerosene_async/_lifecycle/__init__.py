@@ -1,1 +1,0 @@
-"""Modules, their contexts, and the supervisor that starts and stops them."""

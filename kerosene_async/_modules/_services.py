@@ -1,0 +1,244 @@
+"""What keeps a service going: its restarts, the beat of a periodic function, and its drain."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import math
+import random
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from .. import _checks
+from .._core import (
+    EPSILON,
+    Call,
+    Job,
+    JobSet,
+    Owner,
+    is_stopped,
+    mark_as_service,
+    not_wrapped,
+    spawn_in,
+    users_job,
+    was_cut_short,
+)
+from .._errors import log
+from .._frames import VirtualClock, new_clock
+from .._jobs import Grace, LoopClock
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Restart:
+    """For `ctx.service(restart=...)`: how a service is called again after a failure.
+
+    It waits `delay` seconds, and twice as long after each further failure, up to `max_delay`. A run that
+    lasts for `window` seconds resets the delay. After `limit` restarts within `window` seconds the next
+    failure is fatal; with None it never is. The default delays grow too fast to reach the default limit,
+    so the service outlasts any outage, and each failure is logged. With `fps=None` these times are virtual.
+    """
+
+    delay: float = 0.1
+    max_delay: float = 30
+    limit: int | None = 10
+    window: float = 60
+
+    def __post_init__(self) -> None:
+        _checks.number("the delay of a Restart", self.delay, zero=True)
+        _checks.number("the max_delay of a Restart", self.max_delay, zero=True)
+        _checks.number("the window of a Restart", self.window, infinite=True)
+        if self.limit is not None:
+            _checks.whole_number("the limit of a Restart, unless it is None,", self.limit, 0)
+
+
+def check_async_function(where: str, fn: Any) -> None:
+    if inspect.iscoroutine(fn):
+        _checks.discard(fn)
+        raise TypeError(
+            f"{where} needs a function that it can call again, not a coroutine: "
+            f"pass {_checks.describe(fn)} without calling it, or a lambda that calls it"
+        )
+    _checks.function(where, fn)
+    _checks.takes(where, fn)
+
+
+@not_wrapped
+async def keep_running(owner: Owner, name: str, fn: Callable[[], Awaitable[T]], restart: Restart) -> T:
+    clock = new_clock(owner.dispatcher)
+    now = clock.now
+    restarted_at: deque[float] = deque(maxlen=restart.limit or 0)
+    delay, runs = restart.delay, JobSet()
+    while True:
+        began_at, run = now(), None
+        try:
+            run = _start_run(owner, name, fn, runs, is_service=True)
+            return await run
+        except (Exception, asyncio.CancelledError) as error:
+            while restarted_at and now() - restarted_at[0] > restart.window:
+                restarted_at.popleft()
+            if _ends_the_job(owner, run, error) or len(restarted_at) == restart.limit:
+                raise
+            if now() - began_at >= restart.window:
+                delay = restart.delay
+            delay = min(delay, max(restart.delay, restart.max_delay))
+            text = "service %r of %s failed, and restarts in %g s"
+            _report(owner, run, error, text, name, owner.label, delay)
+        finally:
+            del run  # or its locals would live until the next run
+        restarted_at.append(now())
+        await clock.sleep(delay)
+        delay *= 2
+        owner.dispatcher.restarts += 1
+
+
+def keep_beat(
+    owner: Owner, name: str, fn: Callable[[], Awaitable[object]], seconds: float, jitter: float
+) -> Coroutine[Any, Any, None]:
+    """The beat counts from this call. Beats that pass during a run are skipped."""
+    return _keep_beat(owner, name, fn, seconds, jitter, new_clock(owner.dispatcher))
+
+
+@not_wrapped
+async def _keep_beat(
+    owner: Owner,
+    name: str,
+    fn: Callable[[], Awaitable[object]],
+    seconds: float,
+    jitter: float,
+    clock: LoopClock | VirtualClock,
+) -> None:
+    beat, lateness, runs = 0, 0.0, JobSet()
+    keeper: Any = asyncio.current_task()
+    while not keeper.cancelling():  # a run may swallow the cancellation
+        # At least the next, since a loop's timers may fire a little early.
+        beat = max(beat, math.floor((clock.now() - lateness + EPSILON) / seconds)) + 1
+        lateness, run = random.uniform(0, jitter), None
+        await clock.sleep(beat * seconds + lateness - clock.now())
+        try:
+            # A grace waits for a run that began before it.
+            run = _start_run(owner, name, fn, runs, is_service=_is_closing(owner))
+            await run
+        except (Exception, asyncio.CancelledError) as error:
+            if _ends_the_job(owner, run, error):
+                raise
+            text = "periodic %r of %s failed, and runs again on its beat"
+            _report(owner, run, error, text, name, owner.label)
+        finally:
+            del run  # or its locals would live until the next run
+
+
+def call_async(fn: Callable[[], Awaitable[T]]) -> Coroutine[Any, Any, T]:
+    """A coroutine, named after `fn`, that calls it and awaits what it returns."""
+
+    async def run() -> T:
+        pending = fn()
+        if not inspect.isawaitable(pending):
+            raise TypeError(
+                f"{_checks.describe(fn)} returned {_checks.describe(pending)}, which cannot be awaited: "
+                "make it `async def`, or pass `lambda: pool.run(fn)` for blocking work"
+            )
+        return await pending
+
+    coro: Any = run()
+    coro.__qualname__ = _checks.describe(fn)
+    return coro  # type: ignore[no-any-return]
+
+
+def _start_run(
+    owner: Owner, name: str, fn: Callable[[], Awaitable[T]], runs: JobSet, is_service: bool
+) -> Job[T]:
+    """In a job of its own. `wrap` then sees its failure, and nothing that it leaves reaches the next run.
+
+    Before Python 3.13, a TaskGroup that fails leaves its task looking cancelled.
+    """
+
+    job = spawn_in(owner, call_async(fn), None, name)
+    if is_service:
+        mark_as_service(job)
+    runs.add(job)
+    if (keeper := users_job()) is not None:
+        runs.follow(job, keeper)  # so that it keeps the priority of the calling job
+    return job
+
+
+def _is_closing(owner: Owner) -> bool:
+    return owner.closed or owner.dispatcher.stopping
+
+
+def _ends_the_job(owner: Owner, run: Job[Any] | None, error: BaseException) -> bool:
+    """A cancellation of something that the function awaited is a failure like any other."""
+    job: Any = asyncio.current_task()
+    if isinstance(error, asyncio.CancelledError):
+        is_in_grace = owner.is_in_grace or (owner.dispatcher.root.is_in_grace and not owner.closed)
+        return bool(job.cancelling()) or (_is_closing(owner) and (is_stopped(run) or not is_in_grace))
+    return bool(job.cancelling()) or owner.excuses(error, job.get_context())
+
+
+def _report(owner: Owner, run: Job[Any] | None, error: BaseException, text: str, *args: object) -> None:
+    """In the context variables of the run, or of the calling job if no run could start."""
+    job: Any = run or asyncio.current_task()
+    if job.done() and not job.cancelled():
+        job.exception()  # this takes our frames off the traceback, where they would keep the run in a cycle
+    owner.dispatcher.failed += isinstance(error, asyncio.CancelledError)  # its job has counted any other
+    job.get_context().copy().run(log.error, text, *args, exc_info=error)
+    owner.dispatcher.failures.tell(job, error)
+
+
+class Drain:
+    """That of one service. It is among `drains` until the service ends."""
+
+    def __init__(
+        self, owner: Owner, service: Job[Any], fn: Callable[[], Awaitable[object]], drains: dict[Drain, None]
+    ) -> None:
+        self._owner = owner
+        self._service = service
+        self._fn = fn
+        self._context = owner.new_context()  # that of the code which started the service
+        self._drains = drains
+        self._job: Job[object] | None = None  # its last run
+        self._has_ended_last = False  # after all other work that could add to the backlog
+        drains[self] = None
+        service.add_done_callback(self._service_has_ended)
+
+    def start(self) -> None:
+        """As an ordinary job, which a grace therefore waits for."""
+        if not (self._service.done() or self._owner.refuses_jobs() or self._is_under_way()):
+            name, priority = f"drain {self._service.get_name()}", self._service.priority
+            self._job = self._context.run(spawn_in, self._owner, call_async(self._fn), priority, name)
+
+    async def finish(self, grace: Grace, calls: Callable[[], list[Call]]) -> None:
+        """Once the other jobs have ended. Pool `calls` that are left may still add to the backlog."""
+        earlier = self._job
+        self.start()
+        if (job := self._job) is not None and job is not earlier:
+            await grace.wait(lambda: [job])
+            self._has_ended_last = (
+                job.done() and not job.cancelled() and not any(map(Call.holds_a_grace, calls()))
+            )
+
+    def _is_under_way(self) -> bool:
+        return self._job is not None and not self._job.done()
+
+    def give_up(self) -> None:
+        """The service is about to be cancelled. A grace has already named a drain that outlasted it."""
+        has_ended = self._service.done() and not was_cut_short(self._service)
+        if not (self._has_ended_last or self._is_under_way() or has_ended):
+            log.warning(
+                "service %r of %s is cancelled before its drain has ended for the last time, so its backlog "
+                "may be lost: a drain runs only in the time that Engine(grace=...) or "
+                "scope.aclose(grace=...) gives",
+                self._service.get_name(),
+                self._owner.label,
+            )
+        del self._drains[self]
+
+    def _service_has_ended(self, service: object) -> None:
+        """Nothing works on the backlog now, so its drain would use up the whole grace."""
+        if not was_cut_short(self._service):  # as in a wait in game time; `give_up` will tell of that
+            self._drains.pop(self, None)
+        if self._job is not None and not self._job.cancelling():
+            self._job.cancel()
