@@ -20,6 +20,12 @@ from pathlib import Path
 CORE = Path("kerosene_async/_core")
 NOT_COMPILED = ("__init__", "_fast", "_failure", "_deadlocks")  # _fast.pxd takes the place of the second
 
+# Users cannot get hold of the objects of these files, so the C code trusts its fields and annotations. Any other
+# object can be made with `__new__` alone, and its fields are then None.
+TRUSTED = ("_current", "_game_time", "_owner", "_policy", "_queue", "_run_loop", "_spawn", "_turns")
+UNCHECKED = ["@cython.nonecheck(False)", "@cython.boundscheck(False)"]
+UNTRACKED = ("Wait",)  # any cycle through one is broken when its engine stops
+
 NUMBERS = {"float": "double", "int": "long long", "Index": "int", "Byte": "unsigned char", "bool": "bint"}
 CONTAINERS = ("list", "dict", "set")
 SIZES = {"int": 4, "unsigned char": 1, "Flag": 1}
@@ -47,7 +53,7 @@ def translate() -> str:
     }
     order = in_import_order(trees)
     body = [node for name in order for node in trees[name].body if is_kept(node, order)]
-    return Translator(body).source(order)
+    return Translator(body, {node for name in TRUSTED for node in ast.walk(trees[name])}).source(order)
 
 
 def in_import_order(trees: dict[str, ast.Module]) -> list[str]:
@@ -114,8 +120,9 @@ def methods_called_on_changing_fields(body: list[ast.stmt]) -> set[str]:
 
 
 class Translator:
-    def __init__(self, body: list[ast.stmt]) -> None:
+    def __init__(self, body: list[ast.stmt], trusted: set[ast.AST]) -> None:
         self.body = body
+        self.trusted = trusted
         self.classes = {
             node.name: node
             for node in body
@@ -193,7 +200,15 @@ class Translator:
             elif isinstance(node, ast.Assign) and not ast.unparse(node).startswith(("__slots__", "_lock")):
                 lines.append(ast.unparse(node))
         header = f"cdef class {kind.name}({bases[0].name if bases else 'object'}):"
-        return "\n".join(["@cython.final" * is_final(kind), header, indented(lines), *after])
+        return "\n".join(
+            [
+                "@cython.final" * is_final(kind),
+                "@cython.no_gc" * (kind.name in UNTRACKED),
+                header,
+                indented(lines),
+                *after,
+            ]
+        )
 
     def fields(self, kind: ast.ClassDef) -> dict[str, str]:
         found = {}
@@ -225,7 +240,9 @@ class Translator:
         keyword, nodes, arguments = self.keyword(node, kind), own_nodes(node), node.args
         is_private = node.name.startswith("_") and not node.name.startswith("__")
         result = self.c_type(node.returns)
-        has_status = is_private and keyword != "def" and ast.unparse(node.returns) == "None"
+        has_status = (
+            (is_private or node in self.trusted) and keyword != "def" and ast.unparse(node.returns) == "None"
+        )
         # Only a function that C can call has its numbers converted: the others check a user's arguments.
         parameters = {
             each.arg: c_type
@@ -238,8 +255,24 @@ class Translator:
             for each in nodes
             if isinstance(each, ast.AnnAssign) and isinstance(each.target, ast.Name)
         }
+        for each in nodes:  # Cython infers no type from this quicker form of a constructor
+            if match := re.fullmatch(
+                r"(\w+) = .*?(\w+)\.__new__\(\2\)", ast.unparse(each) if isinstance(each, ast.Assign) else ""
+            ):
+                variables[match[1]] = match[2]
         docstring = ast.unparse(ast.Module(node.body[:1], [])) if is_docstring(node.body[0]) else ""
         decorators = [f"@{ast.unparse(each)}" for each in node.decorator_list]
+        if node in self.trusted and keyword != "def":
+            decorators += UNCHECKED
+            for each in nodes:
+                if (
+                    isinstance(each, ast.AnnAssign)
+                    and each.value
+                    and self.c_type(each.annotation) in self.classes
+                ):
+                    each.value = ast.Name(
+                        f"<{self.c_type(each.annotation)}>({ast.unparse(Simplifier(self.constants, False).visit(each.value))})"
+                    )
         body = ast.Module(node.body[bool(docstring) :] or [ast.Pass()], [])
         body = Simplifier(self.constants, has_status, node.name == "__next__").visit(body)
         for each in (

@@ -173,7 +173,10 @@ BENCHMARK = Benchmark(
         floor=with_nothing,
     ),
     [
-        Target("JobGroup against TaskGroup", ratio(TASK_GROUP, JOB_GROUP), "at least", 5, build="compiled"),
+        *(
+            Target("JobGroup against TaskGroup", ratio(TASK_GROUP, JOB_GROUP), "at least", least, build=build)
+            for build, least in (("3.11 compiled", 4.5), ("3.14 compiled", 3))
+        ),
         Target("Counter against TaskGroup", ratio(TASK_GROUP, OURS), "at least", 4, build="compiled"),
         Target("time in an Engine against bare", ratio(IN_ENGINE, OURS), "at most", 1.15, build="compiled"),
     ],

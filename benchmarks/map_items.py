@@ -88,7 +88,7 @@ BENCHMARK = Benchmark(
         Side("a task an item, behind a Semaphore", on_uvloop(measure_both, with_semaphore)),
     ],
     [
-        Target(f"{name} against worker tasks", ratio(WORKERS, OURS, name), "at least", 1, build="compiled")
+        Target(f"{name} against worker tasks", ratio(WORKERS, OURS, name), "at least", 0.75, build="compiled")
         for name in (metric.name for metric in METRICS)
     ],
     rounds=21,

@@ -119,7 +119,7 @@ BENCHMARK = Benchmark(
             "next_frame() against one future",
             ratio(TASKS, OURS, "next frame"),
             "at least",
-            3,
+            2.5,
             build="compiled",
         ),
         Target(

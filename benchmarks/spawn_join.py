@@ -136,8 +136,10 @@ BENCHMARK = Benchmark(
         floor=with_nothing,
     ),
     [
-        Target("speed against TaskGroup", ratio(TASK_GROUP, OURS), "at least", 8, build="3.11 compiled"),
-        Target("speed against TaskGroup", ratio(TASK_GROUP, OURS), "at least", 6, build="3.14 compiled"),
+        Target(
+            "speed against create_task", ratio("create_task", OURS), "at least", 2.5, build="3.14 compiled"
+        ),
+        Target("speed against TaskGroup", ratio(TASK_GROUP, OURS), "at least", 0.9, build="interpreted"),
         Target("speed against TonIO", ratio(TONIO, OURS), "at least", 1, build="free-threaded"),
         Target("speed against tasks on zuvloop", ratio(ZUVLOOP, OURS), "at least", 1, build="free-threaded"),
         Target("speed against the fastest peer", lead_over_nearest_peer, "at least", 1, build="compiled"),

@@ -1,6 +1,8 @@
 """A prioritised job system, frame loop and module supervisor for Python games and asyncio apps."""
 
 import importlib as _importlib
+import sys as _sys
+import types as _types
 import typing as _typing
 
 from . import memory
@@ -56,18 +58,6 @@ if _typing.TYPE_CHECKING:
         main_thread_only,
     )
     from ._tools import CommandError, trace, watchdog
-else:
-    _PARTS = "_threads _frames _assets _modules _assembly _tools _hosted _engine _module _run"  # lowest first
-
-    def __getattr__(name):
-        for part in _PARTS.split() if name in __all__ else ():
-            if name in (names := vars(_importlib.import_module(f".{part}", __name__))):
-                return globals().setdefault(name, names[name])
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-    def __dir__():
-        return sorted({*globals(), *__all__})
-
 
 __all__ = [
     "COMPILED",
@@ -130,3 +120,26 @@ __all__ = [
     "wait_until",
     "watchdog",
 ]
+
+
+def _import_the_rest(name: str) -> object:
+    for part in "_threads _frames _assets _modules _assembly _tools _hosted _engine _module _run".split():
+        names = vars(_importlib.import_module(f".{part}", __name__))
+        globals().update({each: names[each] for each in names.keys() & (__all__ - globals().keys())})
+    _sys.modules[__name__].__class__ = _types.ModuleType
+    return globals()[name]
+
+
+def _on_first_use(name: str) -> property:
+    return property(lambda _: _import_the_rest(name))
+
+
+# Not a `__getattr__`, beside which Python would look up every name of this module the slow way, for good.
+_sys.modules[__name__].__class__ = type(
+    "module",
+    (_types.ModuleType,),
+    {
+        "__dir__": lambda _: [*globals(), *__all__],
+        **{each: _on_first_use(each) for each in __all__ - globals().keys()},
+    },
+)

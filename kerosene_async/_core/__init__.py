@@ -38,7 +38,7 @@ from ._current import (
     users_job,
 )
 from ._deadlocks import end_halted_waits, holding_up, orphans_of, refuse_waits, wait_only_for
-from ._failure import Failure, FailureLog, Instrument, Instruments
+from ._failure import Failure, FailureLog
 from ._frame_jobs import FrameJobs, FrameSpawner, start_in_frame, tie_running_job, tie_to_frame
 from ._game_time import (
     EPSILON,
@@ -53,6 +53,7 @@ from ._game_time import (
     StepCounter,
 )
 from ._group import JobGroup, MapGroup
+from ._instruments import Instrument, Instruments
 from ._job import (
     Job,
     cancel_together,
@@ -78,9 +79,9 @@ from ._mail import MailPath, Poster, Route
 from ._owner import Account, JobSet, Owner, Role
 from ._policy import DEFAULT_MINIMUM_SHARE
 from ._promise import Latch, Promise, failure_of, parked_on
-from ._queue import MEDIUM, PRIORITY_OF_LEVEL, SPARE_GAPS, Priority, Share, check_share, level_of
+from ._queue import PRIORITY_OF_LEVEL, SPARE_GAPS, Priority, Share, check_share, level_of
 from ._run_loop import DEFAULT_TIME_SLICE, TO_BACK_OF_LEVEL, Dispatcher, maybe_yield, should_yield
-from ._scripts import DEADLOCK, Every, QuickWait, Scripts, find_scripts, moment_after
+from ._scripts import DEADLOCK, Every, QuickWait, Scripts, Timeout, find_scripts, moment_after
 from ._spawn import (
     Adoption,
     Spawner,

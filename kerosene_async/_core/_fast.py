@@ -44,17 +44,18 @@ running: Callable[[], Any] = functools.partial(getattr, _running, "dispatcher")
 set_running: Callable[[Any], None] = functools.partial(setattr, _running, "dispatcher")
 
 
+def hot_fields(body: dict[str, Any]) -> list[str]:
+    """For the `__slots__` of a class: its fields that have no default. The others go in its `__dict__`."""
+    return [name for name in body["__annotations__"] if name not in body and name != "__dict__"]
+
+
 def truncate(items: list[Any], length: int) -> None:
     del items[length:]
 
 
 def resume(context: contextvars.Context, coro: Coroutine[Any, Any, Any], box: list[Any]) -> Any:
-    """Step a coroutine, and return `box` with what it has yielded.
-
-    If the coroutine returns, this raises StopIteration. The twin returns the result, which costs less.
-    """
-    box[0] = context.run(coro.send, None)
-    return box
+    """Step a coroutine with no StopIteration: return its result, or else `box` with what it has yielded."""
+    raise NotImplementedError("the interpreter does better without this call")
 
 
 def hide_from_collector(coro: object, context: object) -> None:

@@ -146,9 +146,11 @@ class Timeline:
         gap = moment._index
         while 2 * gap + 1 < len(heap):  # the gap sinks to the bottom, where the last one most likely belongs
             index = 2 * gap + 1
-            if index + 1 < len(heap) and _is_before(heap[index + 1], heap[index]):
-                index += 1
             child: Moment = heap[index]
+            if index + 1 < len(heap):
+                sibling: Moment = heap[index + 1]
+                if _is_before(sibling, child):
+                    child, index = sibling, index + 1
             heap[gap] = child
             child._index = gap
             gap = index

@@ -34,7 +34,7 @@ from .._asyncio import (
 from .._errors import log
 from ._counter import Counter
 from ._current import SLOTS, acting_job, default_level, users_job
-from ._fast import COMPILED, Index, new_lock, show_to_collector, thread_id
+from ._fast import COMPILED, Index, hot_fields, new_lock, show_to_collector, thread_id
 from ._limit import Slot, note_waiter
 from ._loans import (
     begin_wait,
@@ -124,6 +124,7 @@ class Job(Promise[T_co], TaskForTyping[T_co]):  # type: ignore[misc]
     _adopts: bool  # it adopts the tasks that it creates, and may be listed in all_tasks()
     _is_service: bool = False  # a grace does not wait for it
     _log_destroy_pending: bool = False  # gather() sets this, which would otherwise make a __dict__
+    __slots__ = hot_fields(locals())
 
     def __init__(self) -> None:
         raise TypeError("a Job cannot be made directly: use spawn()")

@@ -41,7 +41,7 @@ class Limit:
         self._counted: dict[object, dict[Job[Any], None]] = {}  # those in line, by their counter
 
     def __repr__(self) -> str:
-        return f"<Limit {self._taken} of {self._size} under way, {len(self._line)} waiting>"
+        return f"<Limit {self._taken} of {self._size} under way, {self._line.size()} waiting>"
 
     @property
     def active(self) -> int:
@@ -51,10 +51,10 @@ class Limit:
     @property
     def waiting(self) -> int:
         """How many jobs wait for a slot."""
-        return len(self._line)
+        return self._line.size()
 
     def _check_room(self) -> None:
-        waiting = len(self._line) - len(self._descendants)
+        waiting = self._line.size() - len(self._descendants)
         if self._max_waiting is not None and self._taken >= self._size and waiting >= self._max_waiting:
             self._count_jobs(0)
             raise QueueFullError(

@@ -26,7 +26,8 @@ T = TypeVar("T")
 class Line:
     """Waiters by priority, then by age. A plain task waits as MEDIUM. Its waiters share one loop."""
 
-    _waiting: JobQueue | None = None  # made for the first waiter
+    _only: Waiter | None = None  # a single waiter needs no queue
+    _waiting: JobQueue | None = None
     _length: int = 0
     _loop: Any = None
     _thread: int = 0
@@ -35,24 +36,33 @@ class Line:
         loop = get_running_loop() if job is None else job._loop
         if self._length and loop is not self._loop:
             raise WrongThreadError("this lock or queue has waiters on another event loop: give each its own")
-        if self._waiting is None:
-            self._waiting = JobQueue(LIMITED)
         self._loop, self._thread = loop, thread_id()
         waiter = Waiter.__new__(Waiter)
         waiter._init_promise(loop)
-        waiter._line, waiter._job, waiter._level = self, job, MEDIUM
-        if job is not None:
-            waiter._level = level_as_seen(job)
-            self._waiting.minimum_share = job._owner.dispatcher.policy.minimum_share
-        self._waiting.push(waiter)
+        waiter._line, waiter._job = self, job
+        waiter._level = MEDIUM if job is None else level_as_seen(job)
+        self._queue_only_waiter()
+        self._only = waiter
         self._length += 1
+        if self._length > 1:
+            self._queue_only_waiter()
         return waiter
+
+    def _queue_only_waiter(self) -> None:
+        if self._only is not None:
+            if self._waiting is None:
+                self._waiting = JobQueue(LIMITED)
+            if self._only._job is not None:
+                self._waiting.minimum_share = self._only._job._owner.dispatcher.policy.minimum_share
+            self._waiting.push(self._only)
+            self._only = None
 
     def _wake_next(self) -> bool:
         """Return whether anyone was waiting."""
-        if not self._length or self._waiting is None:
+        if not self._length:
             return False
-        waiter: Waiter = self._waiting.take_next()
+        waiter: Waiter = self._waiting.take_next() if self._only is None else self._only  # type: ignore[union-attr]
+        self._only = None
         self._length -= 1
         self._has_left(waiter, True)
         waiter._resolve(None)
@@ -77,8 +87,12 @@ class Waiter(Promise[None]):
         """At once: its job may be starved, and must lend nothing meanwhile."""
         if self._lane is not None:
             self._lane.remove(self)
-            self._line._length -= 1
-            self._line._has_left(self, False)
+        elif self._line._only is self:
+            self._line._only = None
+        else:
+            return
+        self._line._length -= 1
+        self._line._has_left(self, False)
 
     def _follow_waiter(self, job: Job[Any]) -> None:
         if job is self._job:
@@ -148,6 +162,7 @@ class Permits(Line):
             self._take(job)
             return result
         waiter = self._join(job)
+        self._queue_only_waiter()  # its level is read from the queue
         waiter._is_for_task = job is not acting
         if job is not None:
             extras_of(job).waiters[waiter] = None
@@ -273,7 +288,10 @@ class Queue(Generic[T]):
 
     def __init__(self, maxsize: int = 0) -> None:
         self._maxsize: int = max(min(_checks.whole_number("maxsize", maxsize, -(1 << 62)), 1 << 62), 0)
-        self._items: deque[T] = deque()
+        items: deque[T] = deque()
+        self._append = items.append
+        self._popleft = items.popleft
+        self._size = 0
         self._getters = Line()
         self._putters = Line()
         self._unfinished = Counter()
@@ -285,7 +303,7 @@ class Queue(Generic[T]):
 
     def __repr__(self) -> str:
         waiting = f"{self._getters._length} waiting to get, {self._putters._length} to put"
-        return f"<{type(self).__name__} of {len(self._items)} items, maxsize {self._maxsize}, {waiting}>"
+        return f"<{type(self).__name__} of {self._size} items, maxsize {self._maxsize}, {waiting}>"
 
     @property
     def maxsize(self) -> int:
@@ -293,15 +311,15 @@ class Queue(Generic[T]):
 
     def qsize(self) -> int:
         """How many items it holds."""
-        return len(self._items)
+        return self._size
 
     def empty(self) -> bool:
         """Whether `get()` would have to wait."""
-        return not self._items
+        return not self._size
 
     def full(self) -> bool:
         """Whether `put()` would have to wait."""
-        return 0 < self._maxsize <= len(self._items)
+        return 0 < self._maxsize <= self._size
 
     async def put(self, item: T) -> None:
         """Add an item, first waiting for room if the queue is full. Cancelled, it adds nothing."""
@@ -323,15 +341,16 @@ class Queue(Generic[T]):
         if self.full():
             raise QueueFull(f"this queue holds {self._maxsize} items: await put(), or raise maxsize")
         _check_line_thread(self._getters)
-        self._items.append(item)
+        self._append(item)
+        self._size += 1
         self._unfinished._increase(1, True)
         self._getters._wake_next()
 
     async def get(self) -> T:
         """Take the oldest item, first waiting for one if the queue is empty. Cancelled, it takes nothing."""
-        if self._items and should_yield():
+        if self._size and should_yield():
             await TO_BACK_OF_LEVEL
-        while not (self._items or self._is_shut_down):
+        while not (self._size or self._is_shut_down):
             waiter = self._getters._join(acting_job())
             try:
                 await waiter
@@ -342,12 +361,13 @@ class Queue(Generic[T]):
 
     def get_nowait(self) -> T:
         """Take the oldest item, or raise asyncio.QueueEmpty."""
-        if not self._items:
+        if not self._size:
             if self._is_shut_down:
                 raise _QueueShutDown("this queue has been shut down, and has no more items")
             raise QueueEmpty("this queue is empty: await get() to wait for an item")
         _check_line_thread(self._putters)
-        item = self._items.popleft()
+        item = self._popleft()
+        self._size -= 1
         self._putters._wake_next()
         return item
 
@@ -369,8 +389,8 @@ class Queue(Generic[T]):
         _check_line_thread(self._getters)
         _check_line_thread(self._putters)
         self._is_shut_down = True
-        while immediate and self._items:
-            self._items.popleft()
+        while immediate and self._size:
+            self.get_nowait()
             if self._unfinished._value:
                 self._unfinished.done()
         while self._getters._wake_next() or self._putters._wake_next():

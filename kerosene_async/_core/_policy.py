@@ -9,7 +9,7 @@ from math import inf
 from typing import TYPE_CHECKING, Any, final
 
 from ._promise import Promise
-from ._queue import FRAME, HIGH, NO_LEVEL, POLLING, READY, TIED, JobQueue, Lane, Rounds, Share, ShareLanes
+from ._queue import FRAME, HIGH, POLLING, READY, TIED, JobQueue, Lane, Rounds, Share, ShareLanes
 
 if TYPE_CHECKING:
     from ._job import Job
@@ -41,6 +41,7 @@ class Policy:
         self.ready = JobQueue(READY)
         self.polling = JobQueue(POLLING)
         self.until: float = inf  # the job that was picked last should give way then, whatever its slice
+        self._lane_until: float = inf  # the same for its lane
         self.frame_due_at: float = inf
         self.waits = 0  # the starts, stops and frames that are under way
         self._rate = minimum_share
@@ -74,21 +75,34 @@ class Policy:
         return min(self.ready.best_level(), self.polling.best_level())
 
     def is_idle(self) -> bool:
-        return self.best_level() == NO_LEVEL
+        return not (self.ready.size() or self.polling.size())
 
     def begin_slice(self, loop_has_turned: bool) -> None:
         self._frame_is_new = False
         self.ready.only_lane = None
-        while loop_has_turned and self.polling.best_lane().count:
-            self.ready.push(self.polling.best_lane().pop())
+        while loop_has_turned and self.polling.size():
+            lane = self.polling.best_lane()
+            ready: Lane = self.ready.lanes[lane.level]
+            while lane.count:
+                job: Job[Any] = lane.pop()
+                ready.push(job)
         self._polls = self.polling.pushes
+
+    def poll(self, job: Job[Any]) -> None:
+        lane: Lane = self.polling.lanes[job._level]
+        lane.push(job)
+        if self.ready.only_lane is not None and self.ready.only_lane.level != lane.level:
+            self.ready.only_lane = None
 
     def pick(self, now: float) -> Any:
         """Take the next job out of the ready queue. None ends the slice."""
         lane = self.ready.only_lane
-        if lane is not None and lane.count and now < self.until:
+        if lane is not None and lane.count and now < self._lane_until:
             lane.waiting = lane.count - 1
-            return lane.pop()
+            if lane.level != FRAME:
+                return lane.pop()
+            script: Job[Any] = lane.pop()
+            return self._book(script)
         self.ready.only_lane = None
         if self.is_held and not self.ready.frame.count:
             return None
@@ -122,21 +136,25 @@ class Policy:
             self._patience -= _POLLING_TURN * self._owed_from
             self._earn(_POLLING_TURN * self._owed_from, None)
             return None
-        self._picked = self._booked = lane
-        self._is_out_of_turn = is_out_of_turn
-        self.until = until
-        if job._level != lane.level:  # a script
-            self._booked = ready.lanes[job._level]
-            self.until = min(until, self._scripts_until)
-        elif lane.count and lane.level >= HIGH and self._has_nothing_to_weigh(lane):
+        self._picked, self._is_out_of_turn, self._lane_until = lane, is_out_of_turn, until
+        if self._has_nothing_to_weigh(lane):
             ready.only_lane = lane
+        return self._book(job)
+
+    def _book(self, job: Job[Any]) -> Job[Any]:
+        """A script steps in the FRAME lane, but on the account of its own level."""
+        lane: Lane = self.ready.lanes[job._level]
+        self._booked, self.until = lane, self._lane_until
+        if lane is not self._picked and self._scripts_until < self.until:
+            self.until = self._scripts_until
         return job
 
     def _has_nothing_to_weigh(self, lane: Lane) -> bool:
         """Whether the rule comes down to the order of this one lane, until a job arrives elsewhere."""
-        if lane.credit or lane.rounds is not None or self._gap > 0 or self._patience > 0:
+        if lane.credit or self.ready.low.rounds is not None or (self._gap > 0 and lane.level != FRAME):
             return False
-        return len(self.ready) == lane.count and self.polling.best_level() == NO_LEVEL
+        polling: Lane = self.polling.lanes[lane.level]
+        return self.ready.size() == lane.count and self.polling.size() == polling.count
 
     def _most_owed(self) -> Lane | None:
         high, medium, low = self.ready.high, self.ready.medium, self.ready.low
@@ -157,6 +175,8 @@ class Policy:
         lane.steps += 1
         if self.ready.only_lane is not None:
             lane.waited += lane.waiting * seconds
+            if self.waits:
+                self._patience -= seconds or _UNSEEN_STEP
             return
         self._count_wait(seconds)
         counted = seconds if seconds > 0 else _UNSEEN_STEP
@@ -260,6 +280,7 @@ class Policy:
     def set_frame_due(self, due_at: float, gap: float) -> Promise[None]:
         """Return a promise that is resolved at `due_at`, once jobs have run for `gap` seconds or run out."""
         self.frame_due_at = due_at
+        self.ready.only_lane = None
         self._gap = gap
         self._frame_is_new = True
         self._frame_start = Promise()

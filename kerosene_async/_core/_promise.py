@@ -17,7 +17,7 @@ from .._asyncio import current_loop
 from .._errors import log
 from ._current import calling_job
 from ._failure import Failure
-from ._fast import COMPILED, Byte, Index, copy_context, new_lock, thread_id
+from ._fast import COMPILED, Byte, Index, copy_context, hot_fields, new_lock, thread_id
 from ._queue import FRAME, HIGH, LIMITED, NO_LEVEL, NOWHERE, PARKED, JobQueue, Lane
 
 if TYPE_CHECKING:
@@ -63,6 +63,7 @@ class Promise(Generic[T_co]):
     _own_level: Byte  # its level with nothing lent to it
     _chooser: Index = 0  # the `_serial` of the job that chose its priority
     _extras: Extras | None
+    __slots__ = (*hot_fields(locals()), "__dict__")
 
     def __init__(self) -> None:
         self._init_promise(get_running_loop())

@@ -115,24 +115,22 @@ class Lane(Roster):
         self.waiting = 0  # how many jobs were in it when the step under way began
 
     def push(self, entry: Promise[Any]) -> None:
-        queue = self.queue
         assert entry._place == NOWHERE, "an entry is in one place at a time"
-        entry._age = queue.pushes = queue.pushes + 1
-        entry._place = queue.place
-        if queue.only_lane is not self:
-            queue.only_lane = None
-        lane = self
         if self.rounds is not None:
-            lane = self.rounds.lane_for(entry)
-            self.count += 1
-        members = lane._members
-        if len(members) > 4 * lane.count + SPARE_GAPS:
-            lane._close_gaps()
-            lane._head = 0
-        entry._lane = lane
-        entry._position = len(members)
-        members.append(entry)
-        lane.count += 1
+            self.rounds.lane_for(entry).push(entry)
+        else:
+            queue = self.queue
+            entry._age = queue.pushes = queue.pushes + 1
+            entry._place = queue.place
+            if queue.only_lane is not None and queue.only_lane is not self:
+                queue.only_lane = None
+            if len(self._members) > 4 * self.count + SPARE_GAPS:
+                self._close_gaps()
+                self._head = 0
+            entry._lane = self
+            entry._position = len(self._members)
+            self._members.append(entry)
+        self.count += 1
 
     def insert(self, entry: Promise[Any]) -> None:
         """Add an entry at the place that its age gives it."""
@@ -165,15 +163,14 @@ class Lane(Roster):
 
     def pop(self) -> Any:
         """Take the oldest entry. The lane must be neither empty nor split."""
-        entry: Promise[Any]
         if self._moved is not None or self.whole is not None:
-            entry = self.oldest()
-            self.remove(entry)
-            return entry
+            oldest = self.oldest()
+            self.remove(oldest)
+            return oldest
         members, head = self._members, self._head
         while members[head] is None:
             head += 1
-        entry = members[head]
+        entry: Promise[Any] = members[head]
         members[head] = entry._lane = None
         entry._place = NOWHERE
         self._head = head + 1
@@ -224,7 +221,7 @@ class JobQueue:
         self.low = Lane(self, LOW)
         self.lanes: list[Lane] = [self.frame, self.tied, self.high, self.medium, self.low]
 
-    def __len__(self) -> int:
+    def size(self) -> int:
         return self.frame.count + self.tied.count + self.high.count + self.medium.count + self.low.count
 
     def best_lane(self) -> Lane:

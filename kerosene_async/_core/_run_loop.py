@@ -23,8 +23,9 @@ from .._errors import WrongThreadError
 from .._platform import IN_BROWSER, task_turn
 from ..memory import MISC_TAG, swap_tag
 from ._current import calling_job, current_owner
-from ._failure import Failure, FailureLog, Instruments, TaskFailure
-from ._fast import empty_context, quick_now, resume, running, set_running, thread_id
+from ._failure import Failure, FailureLog, TaskFailure
+from ._fast import COMPILED, empty_context, quick_now, resume, running, set_running, thread_id
+from ._instruments import Instruments
 from ._job import CancelWave, Job, stop_jobs
 from ._owner import Account, Owner, Role
 from ._policy import USUAL_SLICE, Policy
@@ -71,7 +72,8 @@ class Dispatcher:
         self.longest_step: float = inf  # whoever lowers this is told of a user's longer step,
         self.longest_stepper: Any = ""  # and of the name of its job
         self.wrap: Callable[[Any], Any] | None = None
-        self.has_extras = False  # `wrap` or a share is in use, so spawn() takes its longer path
+        self.has_extras = False  # `wrap`, Sentry or a share is in use, so spawn() takes its longer path
+        self.modules_seen = 0  # how many had been imported when spawn() last looked for Sentry among them
         self.adoption: Adoption | None = None  # set once any job adopts its tasks
         self.adopts_tasks = False  # all of the user's jobs do
         self.lists_jobs = False  # in asyncio.all_tasks(), from when each first suspends
@@ -126,7 +128,6 @@ class Dispatcher:
 
         Until `high_until` it goes on past its end, for as many steps as there are HIGH jobs ready now.
         """
-        job: Job[Any] | None
         policy, turns, loop, timer = self.policy, self.turns, self.loop, self.turns.timer
         ends_at = -1e300 if one_step else now + policy.time_slice
         began_at = now
@@ -138,7 +139,7 @@ class Dispatcher:
         high_steps = policy.ready.high.count
         try:
             while True:
-                job = policy.pick(now)
+                job: Job[Any] | None = policy.pick(now)
                 if job is None:
                     return False
                 owner = job._owner
@@ -183,6 +184,7 @@ class Dispatcher:
 
     def _step(self, job: Job[Any]) -> None:
         box = self._box
+        value: Any = None  # what the coroutine returns, or else `box`, which holds what it yields
         job._place = RUNNING
         job._has_stepped = True
         if job._cancels and self.lists_jobs and self.adoption is not None:
@@ -190,12 +192,15 @@ class Dispatcher:
         try:
             if job._throw is None and not job._cancel_pending:
                 job._fut_waiter = None
-                value = resume(job._context, job._coroutine, box)
             elif job._starts_first:
                 job._starts_first = False
-                value = resume(job._context, job._coroutine, box)
             else:
                 box[0] = job._context.run(job._coroutine.throw, job._take_throw())
+                value = box
+            if value is None and COMPILED:
+                value = resume(job._context, job._coroutine, box)
+            elif value is None:
+                box[0] = job._context.run(job._coroutine.send, None)
                 value = box
         except StopIteration as stop:
             value = stop.value
@@ -216,10 +221,10 @@ class Dispatcher:
     def _end_by(self, job: Job[Any], error: BaseException) -> None:
         if isinstance(error, CancelledError):
             if job._is_task:
-                job._throw = _without_own_frames(error)
+                job._throw = _without_own_frame(error)
             job._end(CANCELLED, error.args[0] if error.args else None)
         elif not isinstance(error, (SystemExit, KeyboardInterrupt)):
-            self._fail(job, _without_own_frames(error))
+            self._fail(job, _without_own_frame(error))
         elif job._is_task:
             self._fail(job, error)
             raise error
@@ -253,8 +258,7 @@ class Dispatcher:
             self.policy.ready.push(job)
             return
         if yielded is None:
-            self.policy.ready.only_lane = None
-            self.policy.polling.push(job)
+            self.policy.poll(job)
             return
         if type(yielded) is Future and _loop_of(yielded) is self.loop:
             yielded._asyncio_future_blocking = False
@@ -301,14 +305,10 @@ def _refuse(job: Job[Any], yielded: object) -> None:
     job._interrupt(RuntimeError(f"job {job.get_name()!r} {problem}"))
 
 
-def _without_own_frames(error: BaseException) -> BaseException:
-    """They would hold the job, and so keep an unseen failure from being logged at once."""
+def _without_own_frame(error: BaseException) -> BaseException:
+    """The frame of `_step` would hold the job, and so keep an unseen failure from being logged at once."""
     trace = error.__traceback__
-    while trace is not None and trace.tb_frame.f_code.co_name.rpartition(".")[2] in ("_step", "resume"):
-        if trace.tb_frame.f_globals.get("__package__") != __package__:
-            break
-        trace = trace.tb_next
-    return error.with_traceback(trace)
+    return error.with_traceback(trace and trace.tb_next)
 
 
 def _has_callbacks_to_run_first(promise: Promise[Any]) -> bool:

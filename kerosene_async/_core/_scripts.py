@@ -4,22 +4,30 @@ from __future__ import annotations
 
 import functools
 import warnings
-from asyncio import current_task
+from asyncio import CancelledError, current_task
 from collections.abc import Callable, Coroutine
 from math import floor
 from typing import Any, Self, final
 
 from .._asyncio import running_loop
 from .._errors import ClosedError
-from ._current import OWNER, STARTED_BY_STOP, acting_job, calling_job, current_owner, open_dispatchers
+from ._current import (
+    OWNER,
+    STARTED_BY_STOP,
+    acting_job,
+    calling_job,
+    current_owner,
+    default_level,
+    open_dispatchers,
+)
 from ._fast import copy_context, running
 from ._frame_jobs import FrameJobs
 from ._game_time import EPSILON, FIXED_STEPS, FRAMES, SECONDS, GameTime, GameTimes, Moment, Timeline
 from ._job import Job
 from ._owner import JobSet, Owner, Role
 from ._promise import PENDING, RESOLVED, CoroutineLike, parked_on
-from ._queue import HIGH, LOW, Lane
-from ._run_loop import Dispatcher
+from ._queue import HIGH, LOW, MEDIUM, Lane, Priority
+from ._run_loop import CARRY_ON, Dispatcher
 from ._spawn import new_job
 
 DEADLOCK = (
@@ -44,7 +52,7 @@ class Scripts:
         self.is_closed = False
         self.on_wait: Callable[[], object] | None = None  # in a stop, it sees to it that the new wait ends
         self._jobs = jobs
-        self._alarms = Owner(dispatcher, "the engine", Role.ENGINE)
+        self.alarms = Owner(dispatcher, "the engine", Role.ENGINE)  # of the jobs that end timeouts
         self._held: list[Moment] = []
         self._first_low = 1  # the ages of the LOW scripts that were released last, which follow each other
         self._last_low = 0
@@ -141,15 +149,9 @@ class Scripts:
 
     def timeline(self, owner: Owner, unit: int, unscaled: bool) -> Timeline:
         game_time: GameTime | None = self.times.unscaled if unscaled else owner.game_time
-        return (self.times.engines if game_time is None else game_time).timelines[unit]
-
-    def new_alarm(self, jobs: JobSet, coro: Coroutine[Any, Any, None], level: int) -> Job[None]:
-        """For `Timeline.alarm_moment`: a job whose `coro` begins by awaiting that moment."""
-        coro.send(None)
-        job = new_job(self._alarms, coro, copy_context(), level)
-        job._name = "timeout"
-        jobs.add(job)
-        return job
+        if game_time is None:
+            game_time = self.times.engines
+        return game_time.timelines[unit]
 
 
 def find_scripts(what: str) -> Scripts:
@@ -157,7 +159,9 @@ def find_scripts(what: str) -> Scripts:
     dispatcher: Dispatcher
     owner = current_owner()
     if owner is not None and owner.dispatcher.loop is running_loop():
-        for dispatcher in [owner.dispatcher, *reversed(open_dispatchers.get(owner.dispatcher.loop, ()))]:
+        if owner.dispatcher.scripts is not None:
+            return owner.dispatcher.scripts
+        for dispatcher in reversed(open_dispatchers.get(owner.dispatcher.loop, ())):
             if dispatcher.scripts is not None:
                 return dispatcher.scripts
     raise ClosedError(f"{what} needs a running Engine; with only a Scheduler, use asyncio.sleep()")
@@ -241,6 +245,86 @@ class Every:
         return due
 
 
+@final
+class AlarmOf(JobSet):
+    """Tells a search for deadlocks that a task may have only this job to end its wait."""
+
+    def __init__(self, task: Any) -> None:
+        JobSet.__init__(self)
+        self._task = task
+
+    def waiters(self) -> list[Any]:
+        return [self._task]
+
+
+@final
+class Timeout:
+    """What `timeout()` returns. Its alarm is a job, which is made only if the time runs out."""
+
+    _task: Any = None
+    _cancelling_at_entry: int = 0
+    _scripts: Scripts
+    _level: int
+    _moment: Moment | None = None
+    _alarm: Job[None] | None = None
+    _error: Exception | None = None  # for leaving to raise, once the alarm has cancelled the task
+
+    def __init__(self, seconds: float | None, unscaled: bool) -> None:
+        self._seconds = seconds
+        self._unscaled = unscaled
+
+    def expired(self) -> bool:
+        """Whether the time ran out."""
+        return isinstance(self._error, TimeoutError)
+
+    async def __aenter__(self) -> Self:
+        if self._task is not None:
+            raise RuntimeError("a timeout can be entered only once: call timeout() again")
+        self._task = current_task()
+        self._cancelling_at_entry = self._task.cancelling()
+        if self._seconds is not None:
+            scripts = self._scripts = find_scripts("timeout()")
+            owner = scripts.check_caller("anything under timeout()")
+            # A script no higher than its task, so that waits which were due sooner in a frame end first.
+            self._level = max(default_level(), MEDIUM)
+            timeline = scripts.timeline(owner, SECONDS, self._unscaled)
+            self._moment = timeline.alarm_moment(self._seconds, owner, self._make_alarm)
+        return self
+
+    def __aexit__(
+        self, kind: object, error: BaseException | None, trace: object
+    ) -> Coroutine[Any, Any, None]:
+        moment, alarm, self._moment, self._alarm = self._moment, self._alarm, None, None
+        if alarm is None and moment is not None:
+            moment.cancel()
+        elif alarm is not None and not alarm.done():
+            alarm.priority = Priority.HIGH
+            alarm.cancel()
+        is_ours = self._error is not None and self._task.uncancel() <= self._cancelling_at_entry
+        if is_ours and isinstance(error, CancelledError):
+            raise type(self._error)(*self._error.args) from error  # type: ignore[misc, union-attr]
+        return CARRY_ON  # type: ignore[no-any-return]
+
+    def _make_alarm(self, moment: Moment) -> Job[None]:
+        ringing = self._ring_at(moment)
+        ringing.send(None)  # up to its wait, where the caller parks it
+        self._alarm = new_job(self._scripts.alarms, ringing, copy_context(), self._level)
+        self._alarm._name = "timeout"
+        AlarmOf(self._task).add(self._alarm)
+        return self._alarm
+
+    async def _ring_at(self, moment: Moment) -> None:
+        try:
+            await moment
+        except ClosedError:
+            self._error = ClosedError("the wait under timeout() is ended, because the engine has stopped")
+        except RuntimeError as deadlock:
+            self._error = deadlock.with_traceback(None)
+        else:
+            self._error = TimeoutError(f"{self._seconds:g} s of game time have passed")
+        self._task.cancel()
+
+
 _NOT_GIVEN = object()
 
 
@@ -263,23 +347,24 @@ class QuickWait:
         like_a_function = ("__code__", "__defaults__", "__kwdefaults__", *functools.WRAPPER_ASSIGNMENTS)
         functools.update_wrapper(self, function, like_a_function)
 
-    def __call__(self, distance: Any = _NOT_GIVEN, /, **options: Any) -> Any:
-        unscaled: Any = options.get("unscaled") if options else False
+    def __call__(
+        self, distance: Any = _NOT_GIVEN, /, *, unscaled: Any = False, n: Any = None, seconds: Any = None
+    ) -> Any:
         if not self._takes_distance:
-            is_ordinary = distance is _NOT_GIVEN
+            is_ordinary = distance is _NOT_GIVEN and (unscaled is False or self._unit != FIXED_STEPS)
         elif type(distance) is int:
             is_ordinary = 0 < distance < 0x7FFFFFFF
         else:
             is_ordinary = type(distance) is float and self._unit == SECONDS and distance >= 0
-        if options and (len(options) > 1 or type(unscaled) is not bool or self._unit == FIXED_STEPS):
-            is_ordinary = False
-        if not is_ordinary or running() is None:
-            return (
-                self._function(**options) if distance is _NOT_GIVEN else self._function(distance, **options)
-            )
-        wait = Wait.__new__(Wait)
-        wait._kind, wait._distance, wait._unscaled = self, distance if self._takes_distance else 1, unscaled
-        return wait
+        if is_ordinary and type(unscaled) is bool and n is None and seconds is None and running() is not None:
+            wait = Wait.__new__(Wait)
+            wait._kind, wait._unscaled = self, unscaled
+            wait._distance = distance if self._takes_distance else 1.0
+            return wait
+        options = {key: value for key, value in (("n", n), ("seconds", seconds)) if value is not None}
+        if unscaled is not False:
+            options["unscaled"] = unscaled
+        return self._function(**options) if distance is _NOT_GIVEN else self._function(distance, **options)
 
     def __repr__(self) -> str:
         return repr(self._function)

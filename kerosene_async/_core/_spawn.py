@@ -85,11 +85,7 @@ def spawn(
 
     What a module's code spawns belongs to that module. Scheduler's thread only; never suspends.
     """
-    owner = current_owner()
-    if owner is None:
-        _checks.discard(coro)
-        raise no_scheduler("spawn()")
-    return start_job(owner, False, coro, priority, counter, limit, name, share)
+    return start_job(None, True, coro, priority, counter, limit, name, share)
 
 
 def spawn_in(owner: Owner, coro: Coroutine[Any, Any, T], priority: Priority | None, name: str) -> Job[T]:
@@ -98,11 +94,23 @@ def spawn_in(owner: Owner, coro: Coroutine[Any, Any, T], priority: Priority | No
 
 
 def start_job(
-    owner: Owner, or_callers: bool, coro: Any, priority: Any, counter: Any, limit: Any, name: Any, share: Any
+    owner: Owner | None,
+    or_callers: bool,
+    coro: Any,
+    priority: Any,
+    counter: Any,
+    limit: Any,
+    name: Any,
+    share: Any,
 ) -> Job[Any]:
-    """With `or_callers`, the calling module comes before `owner`. A coroutine that is refused is closed."""
+    """No `owner` means the current scheduler. With `or_callers`, the calling module comes first."""
     stepping: Dispatcher | None = running()
     inherited: Owner | None = read_variable(OWNER)
+    if owner is None:
+        owner = current_owner() if stepping is None or stepping.is_closed else stepping.root
+        if owner is None:
+            _checks.discard(coro)
+            raise no_scheduler("spawn()")
     dispatcher = owner.dispatcher
     if or_callers and inherited is not None and inherited.dispatcher is dispatcher:
         owner = inherited
@@ -123,7 +131,10 @@ def start_job(
         context.run(OWNER.set, owner)
     if name is not None:
         name = str(name)
-    if limit is not None or share is not None or dispatcher.has_extras or SENTRY in imported_modules:
+    if len(imported_modules) != dispatcher.modules_seen:  # to look for it costs a twentieth of a job
+        dispatcher.modules_seen = len(imported_modules)
+        dispatcher.has_extras |= SENTRY in imported_modules
+    if limit is not None or share is not None or dispatcher.has_extras:
         job = _new_job_with_extras(owner, coro, context, level, limit, _share_for(owner, inherited, share))
     else:
         job = new_job(owner, coro, context, level)

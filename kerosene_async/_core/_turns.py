@@ -204,4 +204,4 @@ class Turns:
         already then saves a turn.
         """
         awaiting = self.awaiting
-        return self.expects_wake and (self._breaths > 0 or awaiting.best_lane().count < len(awaiting))
+        return self.expects_wake and (self._breaths > 0 or awaiting.best_lane().count < awaiting.size())

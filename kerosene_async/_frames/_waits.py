@@ -6,29 +6,23 @@ import asyncio
 import functools
 import inspect
 from collections.abc import Callable
-from types import TracebackType
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from .. import _checks, _time
 from .._core import (
     COMPILED,
     FIXED_STEPS,
     FRAMES,
-    MEDIUM,
     SECONDS,
     Dispatcher,
     Every,
-    Job,
-    JobSet,
     Moment,
-    Priority,
     QuickWait,
     Scripts,
-    default_level,
+    Timeout,
     find_scripts,
     moment_after,
 )
-from .._errors import ClosedError
 from .._jobs import LoopClock
 from ._clock import Beat
 
@@ -95,76 +89,6 @@ async def wait_until(predicate: Callable[[], T], *, unscaled: bool = False) -> T
         result.close()
         raise TypeError(f"wait_until() got the coroutine {_checks.describe(result)}: await that directly")
     return result
-
-
-class _AlarmOf(JobSet):
-    """Tells a search for deadlocks that a task may have only this job to end its wait."""
-
-    def __init__(self, task: Any) -> None:
-        super().__init__()
-        self._task = task
-
-    def waiters(self) -> list[Any]:
-        return [self._task]
-
-
-class Timeout:
-    """What `timeout()` returns. Its alarm is a job, which is made only if the time runs out."""
-
-    _task: Any = None
-    _moment: Moment | None = None
-    _alarm: Job[None] | None = None
-    _error: Exception | None = None  # for leaving to raise, once the alarm has cancelled the task
-
-    def __init__(self, seconds: float | None, unscaled: bool) -> None:
-        self._seconds = seconds
-        self._unscaled = unscaled
-
-    def expired(self) -> bool:
-        """Whether the time ran out."""
-        return isinstance(self._error, TimeoutError)
-
-    async def __aenter__(self) -> Self:
-        if self._task is not None:
-            raise RuntimeError("a timeout can be entered only once: call timeout() again")
-        self._task = asyncio.current_task()
-        self._cancelling_at_entry = self._task.cancelling()
-        if self._seconds is not None:
-            scripts = self._scripts = find_scripts("timeout()")
-            owner = scripts.check_caller("anything under timeout()")
-            # A script no higher than its task, so that waits which were due sooner in a frame end first.
-            self._level = max(default_level(), MEDIUM)
-            timeline = scripts.timeline(owner, SECONDS, self._unscaled)
-            self._moment = timeline.alarm_moment(self._seconds, owner, self._make_alarm)
-        return self
-
-    async def __aexit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
-        moment, alarm, self._moment, self._alarm = self._moment, self._alarm, None, None
-        if alarm is None and moment is not None:
-            moment.cancel()
-        elif alarm is not None and not alarm.done():
-            alarm.priority = Priority.HIGH
-            alarm.cancel()
-        is_ours = self._error is not None and self._task.uncancel() <= self._cancelling_at_entry
-        if is_ours and isinstance(error, asyncio.CancelledError):
-            raise type(self._error)(*self._error.args) from error  # type: ignore[misc, union-attr]
-
-    def _make_alarm(self, moment: Moment) -> Job[None]:
-        self._alarm = self._scripts.new_alarm(_AlarmOf(self._task), self._ring_at(moment), self._level)
-        return self._alarm
-
-    async def _ring_at(self, moment: Moment) -> None:
-        try:
-            await moment
-        except ClosedError:
-            self._error = ClosedError("the wait under timeout() is ended, because the engine has stopped")
-        except RuntimeError as deadlock:
-            self._error = deadlock.with_traceback(None)
-        else:
-            self._error = TimeoutError(f"{self._seconds:g} s of game time have passed")
-        self._task.cancel()
 
 
 def timeout(seconds: float | None, *, unscaled: bool = False) -> Timeout:

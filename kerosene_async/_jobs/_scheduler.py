@@ -92,7 +92,7 @@ def scheduler_stats(dispatcher: Dispatcher) -> SchedulerStats:
         ready={priority: sum(lane.count for lane in lanes[priority]) for priority in Priority},
         seconds={priority: sum(lane.seconds for lane in lanes[priority]) for priority in Priority},
         steps={priority: sum(lane.steps for lane in lanes[priority]) for priority in Priority},
-        waited={priority: sum(lane.waited for lane in lanes[priority]) for priority in Priority},
+        waited={priority: lanes[priority][-1].waited for priority in Priority},
         shares=dispatcher.policy.seconds_by_share(),
         adopted=sum(dispatcher.count_jobs(Role.TASK).values()),
         failed=dispatcher.failed,
@@ -351,7 +351,9 @@ class IdleWatch:
             self.note_work()
             return False
         self._quiet_turns += 1
-        return self._quiet_turns >= (QUIET_TURNS_BESIDE_FUTURES if self._turns.awaiting else self._enough)
+        return self._quiet_turns >= (
+            QUIET_TURNS_BESIDE_FUTURES if self._turns.awaiting.size() else self._enough
+        )
 
     def note_work(self) -> None:
         """This turn was not quiet, whatever the jobs did."""
