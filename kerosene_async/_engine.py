@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
-import dataclasses
 import functools
 from collections.abc import Callable, Iterable
 from contextlib import AbstractAsyncContextManager
@@ -12,9 +10,17 @@ from types import TracebackType
 from typing import Any, Self, TypeVar, overload
 
 from . import _checks
-from ._assembly import Assembly, EngineStats, Settings
-from ._core import DEFAULT_MINIMUM_SHARE, DEFAULT_TIME_SLICE, Latch, is_finalising
-from ._errors import ClosedError
+from ._assembly import Assembly, EngineStats
+from ._core import (
+    DEFAULT_MINIMUM_SHARE,
+    DEFAULT_TIME_SLICE,
+    Latch,
+    calling_job,
+    is_finalising,
+    keep_cancellation,
+    owner_of,
+)
+from ._errors import ClosedError, log
 from ._frames import DEFAULT_GROWTH, Clock, check_growth, collect_all
 from ._hosted import Host
 from ._jobs import (
@@ -27,8 +33,7 @@ from ._jobs import (
     timeouts_for,
     wait_through_cancel,
 )
-from ._modules import BaseGame, EnteringTask, Provider, check_has_present, find, plan
-from ._platform import before_forced_end
+from ._modules import Game, Provider, Settings, find, is_clean_exit, log_lost_exit, plan
 from ._threads import CAPACITY, Mailbox, workers_for_engine
 from ._time import CountingTimer
 from ._tools import Console, add_command
@@ -68,7 +73,7 @@ class Engine:
         self,
         modules: Iterable[AbstractAsyncContextManager[Any]] = (),
         *,
-        game: BaseGame | None = None,
+        game: Game | None = None,
         fps: float | None = 60,
         fixed_hz: float = 60,
         vsync: bool | None = None,
@@ -92,10 +97,8 @@ class Engine:
             grace=None if grace is None else check_grace(grace),
             max_mail=_checks.whole_number("max_mail", max_mail, 1),
             vsync=vsync is not None and _checks.flag("vsync", vsync),
-            entries=plan(modules, game, timeouts),
+            entries=plan(modules, game, timeouts, bool(vsync)),
         )
-        if vsync:
-            check_has_present(self._settings.entries)
         if timer is None and fps is None:
             timer = CountingTimer()
         self.scheduler = Scheduler(
@@ -117,19 +120,12 @@ class Engine:
         if self._opened is not None:
             raise RuntimeError("an Engine can be entered only once: make a new one")
         self._entering_task = EnteringTask()
-        self._opened = assembly = Assembly(
-            self,
-            self._settings,
-            self.scheduler,
-            self.clock,
-            add_command=lambda *command: add_command(self._console, *command),
-            stopped=self._stopped,
-            on_stopped=self._on_stopped,
-        )
-        self._console: Console = Console(assembly)
+        self._opened = assembly = Assembly(self, self._settings, self.scheduler, self.clock, self._stopped)
+        self._console = Console(assembly)
+        assembly.add_command = functools.partial(add_command, self._console)
         if self._stop_asked:
             assembly.stop()
-        assembly.begin()
+        assembly.begin(self._entering_task.interrupt)
         try:
             await assembly.supervisor.started.wait()
         except asyncio.CancelledError as error:
@@ -144,7 +140,7 @@ class Engine:
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         self._assembly.dispatcher.check_thread("leave an engine")
-        self._entering_task.leave(error, self.error, self._assembly.supervisor.stopping)
+        self._entering_task.leave(error, self.error, self._assembly.dispatcher.stopping)
         self.stop()
         if is_finalising(error):
             return
@@ -160,15 +156,7 @@ class Engine:
         `manage_gc` and `gc_growth` are those of run().
         """
         gc_growth = check_growth(gc_growth, _checks.flag("manage_gc", manage_gc))
-
-        def prepare(tool: Any) -> None:
-            configure(self, tool, is_hosted=True, manage_gc=manage_gc, gc_growth=gc_growth)
-
-        has_threads = bool(self._settings.workers)
-        endings = functools.partial(
-            before_forced_end, lambda: stop_without_grace(self), may_start_thread=has_threads
-        )
-        return Host(self, self._settings, prepare, endings)
+        return Host(self, self._settings, manage_gc, gc_growth)
 
     @property
     def running(self) -> bool:
@@ -213,9 +201,9 @@ class Engine:
     def get(self, key: str, /) -> Any: ...
     def get(self, key: object, /) -> Any:
         """What a module provides, as `Ctx.get`. Any thread."""
-        entries = self._settings.entries if self._opened is None else self._opened.entries
-        scenes = list if self._opened is None else self._opened.scenes.entries
-        return find(key, entries, self._settings.stand_ins, "the engine", scenes)
+        if self._opened is None:
+            return find(key, self._settings.entries, self._settings.stand_ins, "the engine", {})
+        return self._opened.get(key, None)
 
     def stats(self) -> EngineStats:
         """A frozen record of frames, jobs, modules, threads, pools and mail. Engine's thread only."""
@@ -246,6 +234,10 @@ class Engine:
         It runs no frame and waits for no timer. It never returns while a job is endlessly busy.
         """
         self._assembly.dispatcher.check_thread("settle an engine")
+        if (job := calling_job()) is not None and owner_of(job).dispatcher is self._assembly.dispatcher:
+            raise RuntimeError(
+                f"job {job.get_name()!r} cannot await settle(): call it from outside the engine's jobs"
+            )
         await self._assembly.settle()
 
     @property
@@ -256,9 +248,56 @@ class Engine:
             )
         return self._opened
 
-    def _on_stopped(self) -> None:
-        if self.error is not None:  # after `_stopped` has opened, so that whoever watches is told first
-            self._entering_task.interrupt()
+
+class EnteringTask:
+    """What a fatal error means for the task that entered the engine, and for the one that leaves it."""
+
+    def __init__(self) -> None:
+        self._task = asyncio.current_task()
+        self._cancelling_at_entry = 0 if self._task is None else self._task.cancelling()
+        self._cancelled = False
+        self._body_came_first = False
+        self._body_cancelled: BaseException | None = None
+        self.in_body = False
+
+    def interrupt(self) -> None:
+        """The engine has stopped on an error: end the body of `async with`, if its task is still alive."""
+        if self.in_body and self._task is not None:
+            self._cancelled = self._task.cancel()
+
+    def leave(self, from_body: BaseException | None, fatal: BaseException | None, stopping: bool) -> None:
+        """The body has ended, perhaps with an exception. `fatal` and `stopping` are the engine's just now."""
+        self.in_body = False
+        if isinstance(from_body, asyncio.CancelledError):
+            self._body_cancelled = asyncio.CancelledError(*from_body.args)  # without its frames
+        body_failed = not (
+            from_body is None
+            or from_body is fatal
+            or is_clean_exit(from_body)
+            or isinstance(from_body, asyncio.CancelledError | GeneratorExit)
+            or (stopping and isinstance(from_body, ClosedError))  # a result of the stop, not a cause
+        )
+        self._body_came_first = body_failed and fatal is None
+        if body_failed and fatal is not None:
+            log.error("the body of `async with Engine` failed too", exc_info=from_body)
+
+    def outcome(
+        self, fatal: BaseException | None, cancelled: asyncio.CancelledError | None
+    ) -> BaseException | None:
+        """Once the engine has stopped: what leaving should raise in place of the body's exception."""
+        leaver = asyncio.current_task()
+        if self._cancelled and leaver is not None and leaver is self._task:
+            leaver.uncancel()
+        base = self._cancelling_at_entry if leaver is self._task else 0
+        self._task = None
+        if fatal is None and not self._body_came_first:
+            return cancelled
+        if leaver is not None and (cancelled is not None or not self._body_came_first):
+            keep_cancellation(leaver, base, cancelled or self._body_cancelled)
+        if not self._body_came_first:
+            return fatal
+        log_lost_exit(fatal)  # it must not hide why the body ended
+        return None
 
 
 def end_grace(engine: Engine) -> None:
@@ -270,8 +309,7 @@ def stop_without_grace(engine: Engine) -> None:
     """Any thread: for when the process has only seconds left, which the modules need to save."""
     engine.stop()
     if engine._opened is not None:
-        with contextlib.suppress(RuntimeError):  # the loop has closed
-            engine._opened.dispatcher.loop.call_soon_threadsafe(end_grace, engine)
+        engine._opened.stop_without_grace()
 
 
 def settings_of(engine: Engine) -> Settings:
@@ -280,4 +318,6 @@ def settings_of(engine: Engine) -> Settings:
 
 def configure(engine: Engine, *tools: Any, **changes: Any) -> None:
     """For run(), the command and the test harness: add tools, and change settings, before it is entered."""
-    engine._settings = dataclasses.replace(engine._settings, tools=engine._settings.tools + tools, **changes)
+    engine._settings.tools += tools
+    for name, value in changes.items():
+        setattr(engine._settings, name, value)

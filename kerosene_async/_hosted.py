@@ -9,23 +9,16 @@ import signal
 import threading
 from collections.abc import Callable, Coroutine
 from types import FrameType, TracebackType
-from typing import Any, Protocol, Self, cast
+from typing import Any, Self, cast
 
 from . import _checks, _time
-from ._assembly import Assembly, Settings
+from ._assembly import Assembly
 from ._asyncio import leak, resting, running_loop
 from ._errors import ClosedError, WrongThreadError
 from ._frames import TickDriver
-from ._loop import clear_loop, new_loop, short_switch_interval
-from ._modules import is_clean_exit, log_lost_exit
-from ._platform import fine_timer, hearing_stops, signal_main_thread
-from ._threads import DefaultExecutor
-
-
-class _Engine(contextlib.AbstractAsyncContextManager[Any], Protocol):
-    def stop(self) -> None: ...
-
-    async def wait_stopped(self) -> None: ...
+from ._loop import EngineRun, Stoppable, short_switch_interval
+from ._modules import Settings, is_clean_exit, log_lost_exit
+from ._platform import signal_main_thread
 
 
 class Host:
@@ -35,27 +28,17 @@ class Host:
     may spawn jobs, and use `ctx` and the engine, but not await.
     """
 
-    def __init__(
-        self,
-        engine: _Engine,
-        settings: Settings,
-        prepare: Callable[[Any], None],
-        watch_endings: Callable[[], contextlib.AbstractContextManager[object]],
-    ) -> None:
+    def __init__(self, engine: Stoppable, settings: Settings, manage_gc: bool, gc_growth: float) -> None:
         self._engine = engine
         self._settings = settings
-        self._prepare = prepare  # configures the engine, and adds the tool that it is given
-        self._watch_endings = watch_endings  # stops the engine before the system ends the process
+        self._gc_options = manage_gc, gc_growth
         self._thread: int | None = None  # from when it is entered
         self._is_open = self._is_in_loop = False
-        self._assembly: Assembly | None = None
-        self._outcome: BaseException | None = None  # what ended the engine, until it has been raised
         self._is_interrupted = self._has_given_up = False
         self._is_signalled = False  # a signal has asked the process to end
         self._has_returned_false = False
         self._reminder: threading.Timer | None = None  # of that signal, until the host comes to stop
         self._is_overdue = False
-        self._executor = DefaultExecutor()
         self._changes = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
@@ -65,19 +48,19 @@ class Host:
             raise RuntimeError(
                 "hosted() cannot be entered inside an event loop: use `async with engine` there"
             )
-        self._prepare(self._attach)
+        self._settings.is_hosted = True
+        self._settings.manage_gc, self._settings.gc_growth = self._gc_options
+        self._run = EngineRun(self._engine, self._settings)
         self._thread = threading.get_ident()
-        self._loop = self._changes.enter_context(contextlib.closing(new_loop(self._executor)))
+        self._loop = self._changes.enter_context(contextlib.closing(self._run.new_loop()))
         self._is_open = True
         self._has_started = False
-        self._life = self._start_task(self._live())
+        self._life = self._start_task(self._run.live(self._note_start))
         try:
             self._changes.enter_context(resting(self._loop))
             has_own_handler = signal.getsignal(signal.SIGINT) is not signal.default_int_handler
             on_interrupt = None if has_own_handler else self._on_interrupt
-            self._changes.enter_context(hearing_stops(on_interrupt, self._on_stop_signal, self._is_stopping))
-            self._changes.enter_context(self._watch_endings())
-            self._changes.enter_context(fine_timer())
+            self._changes.enter_context(self._run.using_process(on_interrupt, self._on_stop_signal))
             self._run_until(lambda: self._has_started or self._life.done())
             self._finish_if_stopping()
         except BaseException as error:
@@ -98,7 +81,7 @@ class Host:
         if dt is not None:
             dt = _checks.number("dt", dt, zero=True)
         budget = _checks.number("budget", budget, zero=True)
-        assembly = cast(Assembly, self._assembly)
+        assembly = cast(Assembly, self._run.assembly)
         driver = cast(TickDriver, assembly.driver)
 
         def is_between_ticks() -> bool:
@@ -127,26 +110,24 @@ class Host:
         if error is None or is_clean_exit(error):
             self._raise_outcome()
         else:
-            log_lost_exit(self._outcome)  # any other kind has been logged
+            log_lost_exit(self._run.outcome)
 
     def _wind_up(self) -> None:
         try:
             self._finish()
         finally:
             self._finish()  # again, if a plain task's SystemExit has broken out of the loop
-            self._run_until(self._start_task(clear_loop(self._executor, self._settings)).done)
+            self._run_until(self._start_task(self._run.clear_loop()).done)
 
     def _abandon(self) -> None:
         """After a second Ctrl-C: no job runs again, not even as a finaliser, and threads are told to stop."""
         for task in asyncio.all_tasks(self._loop):
             leak(task)
-        if self._assembly is not None:
-            for runner in self._assembly.supervisor.runners:
-                for holdings in runner.holdings.with_scopes():
-                    holdings.tickers.request_stop()
-                    holdings.threads.request_stop()
-            self._assembly.mail.close_undelivered()  # a thread may be waiting for room or a reply
-            self._assembly.tools.close()
+        if (assembly := self._run.assembly) is not None:
+            for workers in assembly.workers:
+                workers.request_stop()
+            assembly.mail.close_undelivered()  # a thread may be waiting for room or a reply
+            assembly.tools.close()
 
     def _check_caller(self, what: str) -> None:
         if not self._is_open:
@@ -160,18 +141,9 @@ class Host:
         if running_loop() is not None:
             raise RuntimeError(f"{what} cannot happen inside an event loop: use `async with engine` there")
 
-    def _attach(self, assembly: Assembly) -> contextlib.AbstractContextManager[None]:
-        self._assembly = assembly
-        return contextlib.nullcontext()
-
-    async def _live(self) -> None:
-        try:
-            async with self._engine:
-                self._has_started = True
-                self._loop.stop()
-                await self._engine.wait_stopped()
-        except (Exception, SystemExit, KeyboardInterrupt) as error:  # an exit would break out of the loop
-            self._outcome = error
+    async def _note_start(self) -> None:
+        self._has_started = True
+        self._loop.stop()
 
     def _start_task(self, coro: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = self._loop.create_task(coro, name="kerosene-host")
@@ -193,21 +165,18 @@ class Host:
 
     def _note_loop_runs_since(self, moment: float) -> None:
         """So that a watchdog does not take the time between ticks for a hold."""
-        if self._assembly is not None:
-            cast(TickDriver, self._assembly.driver).loop_runs_since = moment
-
-    def _is_stopping(self) -> bool:
-        return self._assembly is not None and self._assembly.dispatcher.stopping
+        if self._run.assembly is not None:
+            cast(TickDriver, self._run.assembly.driver).loop_runs_since = moment
 
     def _finish_if_stopping(self) -> None:
-        if self._assembly is None or not self._assembly.running:
+        if self._run.assembly is None or not self._run.assembly.running:
             self._finish()
             self._raise_outcome()
 
     def _finish(self) -> None:
-        if self._assembly is not None:
-            self._assembly.stop()
-            self._assembly.dispatcher.policy.is_held = False
+        if self._run.assembly is not None:
+            self._run.assembly.stop()
+            self._run.assembly.dispatcher.policy.is_held = False
         elif not self._life.done():
             self._life.cancel()
         try:
@@ -219,8 +188,8 @@ class Host:
                 self._reminder, self._is_overdue = None, False
 
     def _raise_outcome(self) -> None:
-        error = self._outcome or (KeyboardInterrupt() if self._is_interrupted else None)
-        self._outcome, self._is_interrupted = None, False
+        error = self._run.outcome or (KeyboardInterrupt() if self._is_interrupted else None)
+        self._run.outcome, self._is_interrupted = None, False
         if error is not None:
             raise error
 
@@ -242,7 +211,7 @@ class Host:
         """
         self._is_signalled = True
         self._engine.stop()
-        if self._is_in_loop or not self._is_open or self._assembly is None:
+        if self._is_in_loop or not self._is_open or self._run.assembly is None:
             return
         if self._is_overdue:
             raise SystemExit

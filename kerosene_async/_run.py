@@ -13,47 +13,30 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from types import FrameType
-from typing import Any
 
 from . import _checks, _time
 from ._assembly import Assembly
 from ._asyncio import running_loop
 from ._core import calling_job
-from ._engine import Engine, configure, settings_of, stop_without_grace
+from ._engine import Engine, configure, settings_of
 from ._errors import log
 from ._frames import DEFAULT_GROWTH, check_growth
 from ._jobs import prepare_progress_bars
-from ._loop import LoopFactory, check_loop_factory, clear_loop, new_loop, short_switch_interval
-from ._module import Module, engine_for
-from ._platform import (
-    CTRL_C_ECHO_SECONDS,
-    IN_BROWSER,
-    before_forced_end,
-    block_on,
-    can_block,
-    fine_timer,
-    hearing_stops,
-    undone_in_forked_child,
-)
-from ._threads import DefaultExecutor
+from ._loop import EngineRun, Handler, LoopFactory, check_loop_factory, short_switch_interval
+from ._modules import Module, engine_for
+from ._platform import CTRL_C_ECHO_SECONDS, IN_BROWSER, block_on, can_block, undone_in_forked_child
 from ._tools import DEFAULT_LIMIT, claim, finish_trace, new_session, record_trace, watching
 
 
 @contextlib.contextmanager
-def own_process(
-    engine: Engine, is_stopping: Callable[[], bool], last_acts: list[Callable[[], object]]
-) -> Iterator[list[int]]:
-    """Yield the signals received. Each stops the engine; a second Ctrl-C runs `last_acts` and exits."""
+def _own_process(life: EngineRun, on_signal: Handler) -> Iterator[None]:
     with contextlib.ExitStack() as changes, undone_in_forked_child(changes.close):
         # Or a signal that the child handles would reach the parent's loop.
         changes.enter_context(undone_in_forked_child(lambda: signal.set_wakeup_fd(-1)))
         changes.enter_context(_rich_logging())
         changes.enter_context(short_switch_interval())
-        changes.enter_context(fine_timer())
-        received = changes.enter_context(_signals(engine.stop, is_stopping, last_acts))
-        has_threads = bool(settings_of(engine).workers)
-        with before_forced_end(lambda: stop_without_grace(engine), may_start_thread=has_threads):
-            yield received
+        changes.enter_context(life.using_process(on_signal, on_signal))
+        yield
 
 
 @contextlib.contextmanager
@@ -81,19 +64,23 @@ def _rich_logging() -> Iterator[None]:
             logging.lastResort = usual
 
 
-@contextlib.contextmanager
-def _signals(
-    stop: Callable[[], object], is_stopping: Callable[[], bool], last_acts: list[Callable[[], object]]
-) -> Iterator[list[int]]:
-    received: list[int] = []
-    times: list[float] = []
+class _Signals:
+    """Each signal stops the engine, and a second Ctrl-C ends the process."""
 
-    def handle(number: int, frame: FrameType | None) -> None:
-        times.append(_time.now())
-        if number == signal.SIGINT and len(times) > 1 and times[-1] - times[0] < CTRL_C_ECHO_SECONDS:
-            return
-        if number == signal.SIGINT and received:
-            for act in last_acts:
+    def __init__(self, engine: Engine) -> None:
+        self.received: list[int] = []
+        self.last_acts: list[Callable[[], object]] = []  # run before the process ends in that way
+        self._engine = engine
+        self._first_at = 0.0
+
+    def handle(self, number: int, frame: FrameType | None) -> None:
+        if not self.received:
+            self._first_at = _time.now()
+        if number != signal.SIGINT or not self.received:
+            self.received.append(number)
+            self._engine.stop()
+        elif _time.now() - self._first_at >= CTRL_C_ECHO_SECONDS:
+            for act in self.last_acts:
                 with contextlib.suppress(Exception):
                     act()
             report = "\nInterrupted again; not waiting any longer. The main thread was at:\n"
@@ -103,11 +90,6 @@ def _signals(
                 with contextlib.suppress(Exception):
                     stream.flush()
             os._exit(128 + number)
-        received.append(number)
-        stop()
-
-    with hearing_stops(handle, handle, is_stopping):
-        yield received
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,37 +152,30 @@ def run(
         watchdog = _checks.number("watchdog, unless it is None,", watchdog)
     gc_growth = check_growth(gc_growth, manage_gc)
     check_loop_factory(loop_factory)
-    engine = game_or_engine if isinstance(game_or_engine, Engine) else engine_for(game_or_engine)
+    engine: Engine = game_or_engine if isinstance(game_or_engine, Engine) else engine_for(game_or_engine)
     tools = Tools(console, dashboard, trace, watchdog)
     if (adjust := ADJUST.get()) is not None:
         tools = adjust(engine, tools)
+    path = None if tools.trace is None else claim(tools.trace)
+    signals = _Signals(engine)
+
+    def attach_tools(assembly: Assembly) -> contextlib.AbstractContextManager[object]:
+        signals.last_acts.append(lambda: finish_trace(engine.console))
+        if path is not None:
+            record_trace(engine.console, path)
+        if tools.watchdog is None:
+            return contextlib.nullcontext()
+        return watching(assembly.dispatcher, tools.watchdog)
+
+    life = EngineRun(engine, settings_of(engine))
+    configure(engine, attach_tools, manage_gc=manage_gc, gc_growth=gc_growth)
     if IN_BROWSER:
-        configure(engine, manage_gc=manage_gc, gc_growth=gc_growth)
-        _run_on_page(engine, tools)
-        return
-    prepare_progress_bars()
-    last_acts: list[Callable[[], object]] = []  # before a second Ctrl-C ends the process
-    session = None
-    if tools.console or tools.dashboard:
-        session = new_session(tools.console, tools.dashboard)
-        last_acts.append(session.restore_terminal)
-    opened = _attach(engine, tools, last_acts)
-    configure(engine, manage_gc=manage_gc, gc_growth=gc_growth)
-    with own_process(engine, lambda: bool(opened and opened[0].dispatcher.stopping), last_acts) as received:
-        executor = DefaultExecutor()
-        runner = asyncio.Runner(loop_factory=lambda: new_loop(executor, loop_factory))
-        loop = runner.get_loop()
-        try:
-            exit = runner.run(_until_stopped(engine, opened, session))
-        finally:  # not runner.close(), which would wait for ever for a task that swallows its cancellation
-            with contextlib.closing(loop):
-                if opened:  # it is still running if a plain task's SystemExit has broken out of the loop
-                    engine.stop()
-                    runner.run(engine.wait_stopped())
-                runner.run(clear_loop(executor, settings_of(engine)))
-    if exit is not None:
-        raise exit
-    if signal.SIGINT in received:
+        _run_on_page(life, tools)
+    else:
+        _run_in_process(engine, life, tools, signals, loop_factory)
+    if life.outcome is not None:
+        raise life.outcome
+    if signal.SIGINT in signals.received:
         raise KeyboardInterrupt
 
 
@@ -209,57 +184,51 @@ def _is_inside_a_loop() -> bool:
     return calling_job() is not None if IN_BROWSER else running_loop() is not None
 
 
-def _run_on_page(engine: Engine, tools: Tools) -> None:
+def _run_in_process(
+    engine: Engine, life: EngineRun, tools: Tools, signals: _Signals, loop_factory: LoopFactory | None
+) -> None:
+    prepare_progress_bars()
+    session = None
+    if tools.console or tools.dashboard:
+        session = new_session(tools.console, tools.dashboard)
+        signals.last_acts.append(session.restore_terminal)
+
+    async def serve_terminal() -> None:
+        if session is not None and life.assembly is not None and engine.running:
+            await session.serve(life.assembly, engine.console)
+
+    with _own_process(life, signals.handle):
+        runner = asyncio.Runner(loop_factory=lambda: life.new_loop(loop_factory))
+        loop = runner.get_loop()
+        try:
+            runner.run(life.live(serve_terminal))
+        finally:  # not runner.close(), which would wait for ever for a task that swallows its cancellation
+            with contextlib.closing(loop):
+                if life.assembly is not None:
+                    engine.stop()  # it still runs if a plain task's SystemExit has broken out of the loop
+                    runner.run(engine.wait_stopped())
+                runner.run(life.clear_loop())
+
+
+_on_page: set[asyncio.Future[None]] = set()  # the loop holds no task alive
+
+
+def _run_on_page(life: EngineRun, tools: Tools) -> None:
     """The process and the loop are the page's. Without a way to block, the game runs on after the return."""
     if tools.console or tools.dashboard:
         log.warning("a browser has no terminal for a console or a dashboard: use engine.console.execute()")
-    task = asyncio.ensure_future(_until_stopped(engine, _attach(engine, tools, []), None))
-    if not can_block():
+
+    def report(task: asyncio.Future[None]) -> None:
+        _on_page.discard(task)
+        if isinstance(life.outcome, Exception):
+            log.error("the game has stopped: %s", life.outcome)
+        elif isinstance(life.outcome, SystemExit) and life.outcome.code not in (None, 0):
+            log.error("the game has stopped: %r", life.outcome)
+
+    task = asyncio.ensure_future(life.live(lambda: asyncio.sleep(0)))
+    if can_block():
+        block_on(task)
+        task.result()
+    else:
         _on_page.add(task)
-        task.add_done_callback(_forget)
-        return
-    block_on(task)
-    if (exit := task.result()) is not None:
-        raise exit
-
-
-_on_page: set[asyncio.Future[BaseException | None]] = set()  # the loop holds no task alive
-
-
-def _forget(task: asyncio.Future[BaseException | None]) -> None:
-    _on_page.discard(task)
-    if task.cancelled():
-        return
-    if (error := task.exception()) is not None:
-        log.error("the game has stopped: %s", error)
-    elif isinstance(exit := task.result(), SystemExit) and exit.code not in (None, 0):
-        log.error("the game has stopped: %r", exit)
-
-
-def _attach(engine: Engine, tools: Tools, last_acts: list[Callable[[], object]]) -> list[Assembly]:
-    """Return a list that holds the engine's assembly once it is entered."""
-    path = None if tools.trace is None else claim(tools.trace)
-    opened = []
-
-    def attach(assembly: Assembly) -> contextlib.AbstractContextManager[object]:
-        opened.append(assembly)
-        last_acts.append(lambda: finish_trace(engine.console))
-        if path is not None:
-            record_trace(engine.console, path)
-        if tools.watchdog is None:
-            return contextlib.nullcontext()
-        return watching(assembly.dispatcher, tools.watchdog)
-
-    configure(engine, attach)
-    return opened
-
-
-async def _until_stopped(engine: Engine, opened: list[Assembly], session: Any) -> BaseException | None:
-    try:
-        async with engine:
-            if session is not None and engine.running:
-                await session.serve(opened[0], engine.console)
-            await engine.wait_stopped()
-    except (SystemExit, KeyboardInterrupt) as exit:
-        return exit  # raised from a task, it would break out of the loop
-    return None
+        task.add_done_callback(report)

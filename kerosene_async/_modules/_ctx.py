@@ -1,4 +1,4 @@
-"""Ctx: a module's handle on the engine. It checks arguments, and files what it starts in the Holdings."""
+"""Ctx and Scope: the public handles on a Lifetime. They check arguments, and file what they start there."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Executor
 from contextlib import AbstractAsyncContextManager
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from .. import _checks
 from .._assets import Assets
@@ -19,22 +19,20 @@ from .._core import (
     Priority,
     Share,
     Spawner,
-    acting_job,
     calling_job,
     check_share,
     failure_of,
-    holding_up,
     is_finalising,
     is_stopped,
     mark_as_service,
     running_dispatcher,
 )
 from .._errors import ClosedError, EngineThreadError, ModuleError, WrongThreadError, log
-from .._frames import Clock, Ticker
+from .._frames import Clock, Ticker, new_clock
 from .._jobs import check_grace
 from .._threads import MAX_QUEUED, Mailbox, Pool, Registry, StopToken, Streaming, close_registry
-from ._holdings import Holdings
-from ._scope_holdings import ScopeHoldings
+from ._lifetime import Lifetime
+from ._parts import Provider
 from ._services import Drain, Restart, check_async_function, keep_beat, keep_running
 
 if TYPE_CHECKING:
@@ -43,8 +41,11 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class Provider(Generic[T]):
-    """To a type checker: a @module function that yields a T."""
+def new_engine(**options: Any) -> Engine:
+    """For `async with module`. An engine needs modules, and a module can make an engine, so this is late."""
+    from .._engine import Engine
+
+    return Engine(**options)
 
 
 class Ctx(Spawner):
@@ -53,22 +54,22 @@ class Ctx(Spawner):
     Its methods are for the engine's thread, and raise ClosedError once it is closing. Only `start` suspends.
     """
 
-    def __init__(self, name: str, holdings: Holdings, find: Callable[[object], Any]) -> None:
-        super().__init__(holdings.owner)
-        self.name = name
-        self.engine: Engine = holdings.facilities.engine
-        self.mailbox = Mailbox(holdings.facilities.mail, holdings.owner)
-        self._facilities = holdings.facilities
-        self._held = holdings
-        self._find = find
+    def __init__(self, life: Lifetime) -> None:
+        super().__init__(life.owner)
+        self.name = life.name
+        self.engine: Engine = life.parts.engine
+        self.mailbox = Mailbox(life.parts.mail, life.owner)
+        self._life = life
+        self._parts = life.parts
+        self._facilities = life.parts  # only for tests/frames/test_waits.py
 
     def __repr__(self) -> str:
-        return f"<Ctx of {self._held.owner.label}>"
+        return f"<Ctx of {self._life.owner.label}>"
 
     @property
     def streaming(self) -> Streaming:
         """The engine's pool for level streaming."""
-        return self._facilities.streaming
+        return self._parts.streaming
 
     @overload
     def get(self, key: type[T] | Provider[T], /) -> T: ...
@@ -79,7 +80,7 @@ class Ctx(Spawner):
 
         That is the module itself, the value it yielded, or what its `__aenter__` returned.
         """
-        return self._find(key)
+        return self._parts.get(key, self._life.runner)
 
     def service(
         self,
@@ -115,19 +116,19 @@ class Ctx(Spawner):
         given: Any = coro
         if restart is not None:
             check_async_function("ctx.service(restart=...)", given)
-            given = keep_running(self._held.owner, name, given, restart)
+            given = keep_running(self._life.owner, name, given, restart)
         else:
             _checks.coroutine("ctx.service() with no restart=", given)
         job: Job[T] = self.spawn(given, priority=priority, name=name)
         mark_as_service(job)
         JobSet(functools.partial(self._service_gave_no_result, name)).add(job)
         if drain is not None:
-            Drain(self._held.owner, job, drain, self._held.drains)
+            Drain(self._life.owner, job, drain, self._life.drains)
         return job
 
     def _check_drain(self, name: str, drain: object) -> None:
         check_async_function("ctx.service(drain=...)", drain)
-        if not (self._facilities.new_grace() or isinstance(self._held, ScopeHoldings)):
+        if self._parts.settings.grace == 0 and self._life.parent is None:
             raise ValueError(
                 f"the drain of service {name!r} would never run, because this engine has grace=0: "
                 "leave that out, or give it some seconds"
@@ -155,7 +156,7 @@ class Ctx(Spawner):
             raise ValueError(
                 f"jitter is in seconds, and must be at most the period of {seconds:g}, not {jitter!r}"
             )
-        beat = keep_beat(self._held.owner, name, fn, seconds, jitter)
+        beat = keep_beat(self._life.owner, name, fn, seconds, jitter, new_clock(self._parts.dispatcher))
         job = self.spawn(beat, priority=priority, name=name)
         mark_as_service(job)
         return job
@@ -164,18 +165,18 @@ class Ctx(Spawner):
         failure = failure_of(job)
         if failure is not None and failure.seen:  # the stop has excused it
             log.info(
-                "service %r of %s ended during the stop: %s", name, self._held.owner.label, failure.error
+                "service %r of %s ended during the stop: %s", name, self._life.owner.label, failure.error
             )
         elif failure is not None:
-            self._held.fail(ModuleError, f"service {name!r}", failure.take())
-        elif not (self._held.owner.closed or self._facilities.dispatcher.stopping):
+            self._life.fail(f"service {name!r}", failure.take())
+        elif not (self._life.owner.closed or self._parts.dispatcher.stopping):
             if is_stopped(job):
                 hint = ". A job of a closing scope was awaiting it: await asyncio.shield(service) there"
             elif not job.cancelling():
                 hint = ". Give it restart=, or catch that while `asyncio.current_task().cancelling()` is 0"
             else:
                 return  # someone has called its `cancel`
-            self._held.fail(ModuleError, f"service {name!r}", asyncio.CancelledError(), hint)
+            self._life.fail(f"service {name!r}", asyncio.CancelledError(), hint)
 
     def thread(
         self, name: str, fn: Callable[[StopToken], object], *, stack_size: int | None = None
@@ -188,14 +189,14 @@ class Ctx(Spawner):
         _check_takes("ctx.thread()", fn, "token")
         if stack_size is not None:
             _checks.whole_number("stack_size", stack_size, 32_768)
-        if not self._facilities.allows_threads:
+        if not (self._parts.settings.workers or self._parts.settings.threads_without_workers):
             raise RuntimeError(
                 f"thread {name!r} cannot start, because this engine has no threads (workers=0, "
                 "KEROSENE_THREADS=0 or a browser): use ctx.ticker() or ctx.service()"
             )
-        on_crash = functools.partial(self._held.fail, EngineThreadError, f"thread {name!r}")
-        thread, _ = self._held.threads.start(f"kerosene-{self._held.path}-{name}", fn, on_crash, stack_size)
-        return thread
+        on_crash = functools.partial(self._life.fail, f"thread {name!r}", kind=EngineThreadError)
+        threads = self._life.workers().threads
+        return threads.start(f"kerosene-{self._life.path}-{name}", fn, on_crash, stack_size)[0]
 
     def ticker(self, name: str, fn: Callable[[float], object], *, hz: float = 60) -> Ticker:
         """Call `fn(dt)` `hz` times a second on a managed thread; `dt` is game time. An exception is fatal.
@@ -204,8 +205,9 @@ class Ctx(Spawner):
         """
         self._check("a ticker", name)
         _check_takes("ctx.ticker()", fn, "dt")
-        on_crash = functools.partial(self._held.fail, EngineThreadError, f"ticker {name!r}")
-        return self._held.tickers.start(f"{self._held.path}-{name}", fn, _checks.number("hz", hz), on_crash)
+        on_crash = functools.partial(self._life.fail, f"ticker {name!r}", kind=EngineThreadError)
+        hz = _checks.number("hz", hz)
+        return self._life.workers().tickers.start(f"{self._life.path}-{name}", fn, hz, on_crash)
 
     def pool(
         self,
@@ -225,14 +227,14 @@ class Ctx(Spawner):
         self._check("a pool", name)
         grace = check_grace(grace)
         pool = Pool(
-            f"{self._held.path}-{name}",
+            f"{self._life.path}-{name}",
             workers,
             processes=processes,
             executor=executor,
             max_queued=max_queued,
-            stop_timeout=max(self._held.timeouts.ignoring, grace),
+            stop_timeout=max(self._life.timeouts.ignoring, grace),
         )
-        self._held.pools.open(pool, grace)
+        self._life.workers().pools.open(pool, grace)
         return pool
 
     def command(self, name: str, fn: Callable[..., object]) -> None:
@@ -242,9 +244,8 @@ class Ctx(Spawner):
         """
         self._check("a command", name)
         _checks.function("ctx.command()", fn)
-        self._held.cleanups.append(
-            self._facilities.add_command(name, fn, self._held.owner, self._held.command_context)
-        )
+        remove = self._parts.add_command(name, fn, self._life.owner, self._life.command_context)
+        self._life.cleanups.append(remove)
 
     def assets(self, budget: float, *, limit: int = 20) -> Assets:
         """A new cache over streaming, of `budget` bytes, with at most `limit` top-level loads under way.
@@ -252,13 +253,13 @@ class Ctx(Spawner):
         All that it has is unloaded once the module or scope has stopped.
         """
         self._check("an asset cache")
-        return self._facilities.assets.open(self._held.path, self._held.owner, self.streaming, budget, limit)
+        return self._parts.assets.open(self._life.path, self._life.owner, self.streaming, budget, limit)
 
     def registry(self) -> Registry[Any]:
         """A new Registry of objects by id, which any thread can use."""
         self._check("a registry")
-        registry: Registry[Any] = Registry(self._facilities.mail, self._held.owner)
-        self._held.cleanups.append(functools.partial(close_registry, registry))
+        registry: Registry[Any] = Registry(self._parts.mail, self._life.owner)
+        self._life.cleanups.append(functools.partial(close_registry, registry))
         return registry
 
     def scope(self, name: str, *, share: Share | None = None) -> Scope:
@@ -270,7 +271,10 @@ class Ctx(Spawner):
         self._check("a scope", name)
         if share is not None:
             check_share(share)
-        return Scope(name, ScopeHoldings(self._held, name, share), self._find)
+            self._parts.dispatcher.has_extras = True
+        scope = Lifetime(self._parts, self._life, name)
+        scope.owner.share = share or scope.owner.share
+        return Scope(scope)
 
     async def start(self, module: AbstractAsyncContextManager[Any]) -> Scope:
         """Start a module now, in a new scope within this Ctx, and return that scope: a scene.
@@ -279,57 +283,55 @@ class Ctx(Spawner):
         and if the scope is closed meanwhile, ClosedError. Cancelling the call closes the scene, unless that
         is because the caller's own scope has closed. Closing the scene stops the module.
         """
-        self._facilities.dispatcher.check_thread("start a scene")
-        scene = self._facilities.new_scene(self._held, module)
-        scope: Scope = scene.runner.ctx
+        self._parts.dispatcher.check_thread("start a scene")
+        scene = self._life.new_scene(module)
+        scope = scene.runner.ctx = Scope(scene)
         scene.launch()
         try:
-            if await scene.started.wait():
+            if await scene.runner.started.wait():
                 return scope
             await scope.wait_closed()
         except asyncio.CancelledError:
-            if not (is_stopped(calling_job()) or self._facilities.dispatcher.stopping):
+            if not (is_stopped(calling_job()) or self._parts.dispatcher.stopping):
                 scene.close()
             raise
         raise scope.error or ClosedError(f"{scene.owner.label} was closed before it had started")
 
     def _check(self, what: str, name: str = "-") -> None:
         _checks.name(what, name)
-        self._facilities.dispatcher.check_thread(f"make {what}")
-        if self._held.owner.refuses_jobs():
-            raise ClosedError(f"{self._held.owner.label} is closed: make {what} before it begins to stop")
+        self._parts.dispatcher.check_thread(f"make {what}")
+        if self._life.owner.refuses_jobs():
+            raise ClosedError(f"{self._life.owner.label} is closed: make {what} before it begins to stop")
 
 
 class Scope(Ctx):
     """A child Ctx. What would be fatal to a module is logged, and closes only the scope."""
 
-    _held: ScopeHoldings
-
     @property
     def closed(self) -> bool:
         """Whether it has begun to close. Any thread."""
-        return self._held.is_closing
+        return self._life.is_closing
 
     @property
     def clock(self) -> Clock:
         """Game time for this scope and those within it: their `dt`, `fixed_update`, tickers and waits."""
-        if not self._held.has_own_clock:
-            self._facilities.dispatcher.check_thread("first use a scope's clock")
-        return self._held.clock()
+        if self._life.own_clock is None:
+            self._parts.dispatcher.check_thread("first use a scope's clock")
+        return self._life.clock()
 
     @property
     def error(self) -> ModuleError | None:
         """The ModuleError that closed it, if one did. Any thread."""
-        if self._held.failure is not None:
-            self._held.failure.seen = True
-        return self._held.errors[0] if self._held.errors else None
+        if self._life.failure is not None:
+            self._life.failure.seen = True
+        return self._life.errors[0] if self._life.errors else None
 
     def close(self) -> None:
         """Begin to close it, without waiting. Any thread, any number of times; never suspends."""
-        if threading.get_ident() == self._facilities.dispatcher.thread:
-            self._held.close()
+        if threading.get_ident() == self._parts.dispatcher.thread:
+            self._life.close()
         else:
-            self._held.close_soon()
+            self._life.close_soon()
 
     def replace(self, module: AbstractAsyncContextManager[Any]) -> Scope:
         """Close this scope when the frame under way ends, and then start `module` as a scene in its place.
@@ -337,28 +339,18 @@ class Scope(Ctx):
         It returns the new scene at once, so the old one's own hooks and jobs can call it. If the new one
         fails to start, that is logged, and is its `error`. Raises ClosedError the second time.
         """
-        held = self._held
-        self._facilities.dispatcher.check_thread("replace a scene")
-        if held.successor is not None or held.is_closing:
+        life = self._life
+        self._parts.dispatcher.check_thread("replace a scene")
+        if life.successor is not None or life.is_closing:
             name = getattr(module, "name", _checks.describe(module))
-            why = "is closed" if held.successor is None else f"is changing to {held.successor.owner.label}"
+            why = "is closed" if life.successor is None else f"is changing to {life.successor.owner.label}"
             raise ClosedError(
-                f"cannot change to scene {name!r}: {held.owner.label} {why}. "
+                f"cannot change to scene {name!r}: {life.owner.label} {why}. "
                 "Call replace() on the scene that is current, which the last replace() returned."
             )
-        scene = self._facilities.new_scene(held.parent, module)
-        # One that has yet to start hands on its place, so that the next still waits for the old `stop`.
-        scene.predecessor = getattr(held, "predecessor", None) or held
-        scene.predecessor.successor = scene
-        scene.rank = held.rank or scene.rank
-        if scene.predecessor is held:
-            within: list[Any] = held.with_scopes()
-            for each in within:
-                each.stop_hooks("fixed_update", "update")  # it is still drawn in this frame
-            self._facilities.frames.between_frames(held.close)
-        else:
-            held.close()
-        return scene.runner.ctx  # type: ignore[no-any-return]
+        scene = life.replace(module)
+        scope = scene.runner.ctx = Scope(scene)
+        return scope
 
     async def aclose(self, grace: float = 0) -> None:
         """Stop all that it started, and wait for that. Closing goes on even if the wait is cancelled.
@@ -367,32 +359,18 @@ class Scope(Ctx):
         not waited for. Called from one of its own jobs, it cancels that job too.
         """
         grace = check_grace(grace)
-        if asyncio.get_running_loop() is not self._facilities.dispatcher.loop:
+        if asyncio.get_running_loop() is not self._parts.dispatcher.loop:
             raise WrongThreadError(
                 "close a scope on its engine's loop: use asyncio.run_coroutine_threadsafe()"
             )
-        self._held.close(grace)
+        self._life.close(grace)
         await self.wait_closed()
 
     async def wait_closed(self) -> None:
         """Suspend until it has closed, for whatever reason. Cancelling the wait leaves it open."""
-        held, frames = self._held, self._facilities.frames
-        if running_dispatcher() is self._facilities.dispatcher:
-            frames.scripts.note_wait()
-            if held.grace is not None:
-                held.grace.exempt(acting_job())
-            hooks = frames.jobs.hook.jobs()
-            if hooks and holding_up(hooks, [asyncio.current_task()]):
-                self._let_hooks_go(hooks)
-        await held.closed.wait()
-
-    def _let_hooks_go(self, hooks: list[Job[Any]]) -> None:
-        """A close waits for the frame's hook, but that is waiting for the caller."""
-        within: list[Any] = self._held.with_scopes()
-        for each in within:
-            each.let_hook_go(hooks)
-        if self._held.successor is not None:
-            self._held.close()  # `replace` would wait for the frame's end, and the frame for this hook
+        if running_dispatcher() is self._parts.dispatcher:
+            self._life.note_waiter()
+        await self._life.closed.wait()
 
     async def __aenter__(self) -> Self:
         return self
@@ -401,7 +379,7 @@ class Scope(Ctx):
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         if is_finalising(error):
-            self._held.close_soon()  # the collector runs anywhere
+            self._life.close_soon()  # the collector runs anywhere
         else:
             await self.aclose()
 

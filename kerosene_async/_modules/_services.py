@@ -95,15 +95,8 @@ async def keep_running(owner: Owner, name: str, fn: Callable[[], Awaitable[T]], 
         owner.dispatcher.restarts += 1
 
 
-def keep_beat(
-    owner: Owner, name: str, fn: Callable[[], Awaitable[object]], seconds: float, jitter: float
-) -> Coroutine[Any, Any, None]:
-    """The beat counts from this call. Beats that pass during a run are skipped."""
-    return _keep_beat(owner, name, fn, seconds, jitter, new_clock(owner.dispatcher))
-
-
 @not_wrapped
-async def _keep_beat(
+async def keep_beat(
     owner: Owner,
     name: str,
     fn: Callable[[], Awaitable[object]],
@@ -111,6 +104,7 @@ async def _keep_beat(
     jitter: float,
     clock: LoopClock | VirtualClock,
 ) -> None:
+    """The beat counts from when `clock` was made. Beats that pass during a run are skipped."""
     beat, lateness, runs = 0, 0.0, JobSet()
     keeper: Any = asyncio.current_task()
     while not keeper.cancelling():  # a run may swallow the cancellation
@@ -131,7 +125,7 @@ async def _keep_beat(
             del run  # or its locals would live until the next run
 
 
-def call_async(fn: Callable[[], Awaitable[T]]) -> Coroutine[Any, Any, T]:
+def _call_async(fn: Callable[[], Awaitable[T]]) -> Coroutine[Any, Any, T]:
     """A coroutine, named after `fn`, that calls it and awaits what it returns."""
 
     async def run() -> T:
@@ -151,12 +145,11 @@ def call_async(fn: Callable[[], Awaitable[T]]) -> Coroutine[Any, Any, T]:
 def _start_run(
     owner: Owner, name: str, fn: Callable[[], Awaitable[T]], runs: JobSet, is_service: bool
 ) -> Job[T]:
-    """In a job of its own. `wrap` then sees its failure, and nothing that it leaves reaches the next run.
+    """Each run is a job, so that `wrap` sees its failure, and nothing that it leaves reaches the next run.
 
     Before Python 3.13, a TaskGroup that fails leaves its task looking cancelled.
     """
-
-    job = spawn_in(owner, call_async(fn), None, name)
+    job = spawn_in(owner, _call_async(fn), None, name)
     if is_service:
         mark_as_service(job)
     runs.add(job)
@@ -179,7 +172,7 @@ def _ends_the_job(owner: Owner, run: Job[Any] | None, error: BaseException) -> b
 
 
 def _report(owner: Owner, run: Job[Any] | None, error: BaseException, text: str, *args: object) -> None:
-    """In the context variables of the run, or of the calling job if no run could start."""
+    """Log a failure in the context of its run, or of the calling job if no run could start."""
     job: Any = run or asyncio.current_task()
     if job.done() and not job.cancelled():
         job.exception()  # this takes our frames off the traceback, where they would keep the run in a cycle
@@ -189,7 +182,7 @@ def _report(owner: Owner, run: Job[Any] | None, error: BaseException, text: str,
 
 
 class Drain:
-    """That of one service. It is among `drains` until the service ends."""
+    """The `drain` function of one service, and its runs. It is among `drains` until the service ends."""
 
     def __init__(
         self, owner: Owner, service: Job[Any], fn: Callable[[], Awaitable[object]], drains: dict[Drain, None]
@@ -205,13 +198,13 @@ class Drain:
         service.add_done_callback(self._service_has_ended)
 
     def start(self) -> None:
-        """As an ordinary job, which a grace therefore waits for."""
+        """Run the drain as an ordinary job, which a grace therefore waits for."""
         if not (self._service.done() or self._owner.refuses_jobs() or self._is_under_way()):
             name, priority = f"drain {self._service.get_name()}", self._service.priority
-            self._job = self._context.run(spawn_in, self._owner, call_async(self._fn), priority, name)
+            self._job = self._context.run(spawn_in, self._owner, _call_async(self._fn), priority, name)
 
     async def finish(self, grace: Grace, calls: Callable[[], list[Call]]) -> None:
-        """Once the other jobs have ended. Pool `calls` that are left may still add to the backlog."""
+        """Run it after the other jobs have ended. Pool `calls` that are left may still add to the backlog."""
         earlier = self._job
         self.start()
         if (job := self._job) is not None and job is not earlier:

@@ -114,7 +114,7 @@ async def test_an_engine_gives_a_grace_by_default():
 
 @pytest.mark.parametrize("workers", [0, 1])
 async def test_on_virtual_time_the_default_grace_waits_for_work_but_not_for_the_clock(workers, monkeypatch):
-    monkeypatch.setattr("kerosene_async._assembly.DEFAULT_GRACE", HOUR)
+    monkeypatch.setattr("kerosene_async._modules._parts.DEFAULT_GRACE", HOUR)
 
     async def save():
         await turns()

@@ -189,7 +189,7 @@ async def test_a_step_of_the_stop_that_fails_keeps_no_other_module_from_its_stop
     events = []
     with pytest.raises(ZeroDivisionError):
         async with ka.Engine([Noted(events, "a"), module := Noted(events, "b")]):
-            module.ctx._held.cleanups.append(lambda: 1 / 0)
+            module.ctx._life.cleanups.append(lambda: 1 / 0)
     assert names(events, "stop") == "ba"
     assert len(errors(caplog)) == 1
 

@@ -1,0 +1,505 @@
+"""Lifetime: the one kind of owner under modules, scopes and scenes, and its one teardown."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import math
+from collections.abc import Callable
+from contextvars import Context, copy_context
+from typing import Any
+
+from .._assets import CURRENT
+from .._core import (
+    Account,
+    Call,
+    Failure,
+    GameTime,
+    Job,
+    Latch,
+    Owner,
+    Priority,
+    Role,
+    acting_job,
+    holding_up,
+    orphans_of,
+    spawn_in,
+)
+from .._errors import ClosedError, ModuleError, log
+from .._frames import Clock, TickerSet, clock_of, wait_frames
+from .._jobs import Deadline, Grace, Timeouts, close_owner
+from .._threads import LoopWaker, PoolSet, ThreadSet
+from ._hints import awaited_scope_hint
+from ._parts import EngineParts, Workers
+from ._runner import AwaitedThrough, Entry, Phase, Runner, out_of_time
+from ._services import Drain
+
+_MOST_SCOPES_IN_A_NAME = 8
+
+
+class Lifetime:
+    """Owns the jobs, threads, pools and child scopes that were started through one Ctx.
+
+    A module's has a Runner of its own and no parent. A scope's has a parent. A scene's has both.
+    What would be fatal to a module closes only a scope or a scene. The loop's thread only, unless noted.
+    """
+
+    def __init__(self, parts: EngineParts, parent: Lifetime | None, what: Entry | str) -> None:
+        """`what` is the module to run, or the name of a plain scope."""
+        self.parts = parts
+        self.parent = parent
+        self.has_runner = isinstance(what, Entry)
+        if isinstance(what, Entry):
+            self.name = self.path = what.name  # the path is "module-scope", for the names of threads
+            self._depth = 0  # below the nearest module or scene
+            label = f"{'scene' if parent else 'module'} {what.name!r}"
+            self.owner: Owner = Owner(parts.dispatcher, label, Role.USER, Account(what.name))
+            outer, stop = (parent.runner, self.close) if parent else (None, parts.stop)
+            self.runner: Runner = Runner(what, self.owner, parts.frames, outer, self.fail, stop)
+        else:
+            assert parent is not None
+            self.name, self.runner, self._depth = what, parent.runner, parent._depth + 1
+            label, self.path = f"scope {what!r} of {parent.owner.label}", f"{parent.path}-{what}"
+            if self._depth > _MOST_SCOPES_IN_A_NAME:
+                label = f"scope {what!r}, {self._depth} deep in {self.runner.owner.label}"
+                self.path = f"{self.runner.entry.name}-{self._depth}-{what}"
+            self.owner = Owner(parts.dispatcher, label, Role.USER, parent.owner.account)
+        self.timeouts: Timeouts = self.runner.entry.timeouts
+        self.scopes: dict[Lifetime, None] = {}  # its children, scenes included
+        self.drains: dict[Drain, None] = {}
+        self.cleanups: list[Callable[[], object]] = []  # run last, after the module's stop
+        self.errors: list[ModuleError] = []
+        self.failure: Failure | None = None  # tells a test whether anyone read the error that closed it
+        self.closed = Latch()
+        self.own_clock: Clock | None = None if parent else parts.clock
+        # That of its own clock, or of the nearest clock around it.
+        self._game_time: GameTime = parent._game_time if parent else parts.frames.times.engines
+        self._made_at = self._game_time.time
+        self._workers: Workers | None = None
+        self._scenes: dict[Lifetime, None] = {}  # within it at any depth, but not within each other
+        self._grace: Grace | None = None  # its own, from `aclose`
+        self._parents_grace: Grace | None = None
+        self._has_closer = False  # a job will see its close through
+        self._is_told_to_stop = False  # its jobs have been cancelled
+        self.successor: Lifetime | None = None  # the scene that starts once this has closed
+        self._predecessor: Lifetime | None = None  # the scope that this scene waits to replace
+        self._rank = 0  # a scene's place in the order of frame hooks
+        self._launch_in: Context | None = None  # a scene's context, until its job has been spawned there
+        if parent is not None:
+            self.owner.game_time, self.owner.share = parent.owner.game_time, parent.owner.share
+            parent.scopes[self] = None
+            for runner in parent.runner.chain:
+                runner.scope_count += 1
+
+    # What it holds.
+
+    def workers(self) -> Workers:
+        if self._workers is None:
+            settings = self.parts.settings
+            is_threaded = bool(settings.workers) and settings.fps is not None
+            tickers = TickerSet(self.owner, self.parts.frames, self._game_time, is_threaded)
+            self._workers = Workers(ThreadSet(self.owner), tickers, PoolSet(self.owner))
+            self.parts.workers[self._workers] = self.timeouts
+        return self._workers
+
+    def with_scopes(self) -> list[Lifetime]:
+        """Itself, and every open scope within it."""
+        found = [self]
+        for each in found:
+            found.extend(each.scopes)
+        return found
+
+    def jobs(self) -> list[Job[Any]]:
+        """Its own, and those of the scopes within it."""
+        return [job for each in self.with_scopes() for job in each.owner.jobs()]
+
+    def all_drains(self) -> list[Drain]:
+        return [drain for each in self.with_scopes() for drain in each.drains]
+
+    def _calls(self) -> list[Call]:
+        return [] if self._workers is None else self._workers.pools.calls()
+
+    def _runners(self) -> list[Runner]:
+        return [each.runner for each in self.with_scopes() if each.has_runner]
+
+    def command_context(self) -> Context:
+        """The caller's context variables, with the module's own on top."""
+        context = copy_context()
+        for variable, value in self.runner.own_variables().items():
+            context.run(variable.set, value)
+        return context.run(self.owner.new_context)
+
+    def clock(self, is_new: bool = False) -> Clock:
+        """Made on first use, after those of the scopes around it. A new scope has no waits to move."""
+        without, each = [], self
+        while each.own_clock is None and each.parent is not None and not self.closed.is_open:
+            without.append(each)
+            each = each.parent
+        for each in reversed(without):
+            each._open_clock(has_waits=not (is_new and each is self))
+        return self.own_clock or Clock()  # nothing follows the clock of a scope that has closed
+
+    def _open_clock(self, has_waits: bool) -> None:
+        within, made_at = self.with_scopes(), self._made_at
+        owners = {each.owner for each in within if has_waits and not each._is_told_to_stop}
+        game_time = self.parts.frames.times.open(self._game_time, self._game_time.time - made_at, owners)
+        self.own_clock = clock_of(game_time)
+        for each in within:
+            each._game_time = game_time
+            each._made_at -= made_at
+            if not each._is_told_to_stop:  # else its clean-ups stay in the engine's time
+                each.owner.game_time = game_time
+            if each._workers is not None:
+                each._workers.tickers.move_to(game_time)
+
+    # Failures.
+
+    def fail(
+        self,
+        what: str,
+        cause: BaseException,
+        hint: str = "",
+        *,
+        kind: type[ModuleError] = ModuleError,
+        loses_work: bool = False,
+    ) -> None:
+        """Report something fatal. If it `loses_work`, the run fails even for a scope's. Any thread."""
+        if isinstance(cause, SystemExit | KeyboardInterrupt):
+            self.parts.fail(cause)
+            return
+        if any(error.__cause__ is cause for error in self.errors):
+            return  # a hook or a service passed on the failure of a service that it awaited
+        message = f"{what} of {self.owner.label} failed: {_show(cause)}{awaited_scope_hint(cause) or hint}"
+        error = kind(message, self.runner.entry.name)
+        error.__cause__ = cause
+        log.error("%s", error, exc_info=cause)
+        self.errors.append(error)
+        if self.parent is None:
+            self.parts.fail(error)
+        else:
+            self._close_for(error, loses_work)
+
+    def _close_for(self, error: ModuleError, loses_work: bool) -> None:
+        failure = self.parts.dispatcher.failures.add_logged(self.owner.label, error)
+        if error is self.errors[0]:
+            self.failure = failure
+        if loses_work and self.parts.dispatcher.stopping:
+            self.parts.fail(error)
+        elif loses_work:
+            self.parts.fail_at_exit(failure)
+        else:
+            failure.seen = failure is not self.failure  # a test is told only of the first
+        if not self._is_told_to_stop:  # else a scene's `stop` may be under way
+            self.owner.closed = True
+            if self.has_runner:
+                self.runner.stop_hooks()
+            self.close_soon()
+
+    # Scenes within it.
+
+    def new_scene(self, module: object) -> Lifetime:
+        """The scene starts once it is launched."""
+        entry = self.parts.scene_entry(module, self.timeouts)
+        if self.is_closing or self.parts.dispatcher.stopping:
+            closed = f"{self.owner.label} is closed"
+            why = closed if self.owner.closed else "the engine or its scope is stopping"
+            raise ClosedError(
+                f"cannot start scene {entry.name!r}: {why}. Start it from a Ctx that stays open."
+            )
+        scene = Lifetime(self.parts, self, entry)
+        scene._rank = next(self.parts.scene_ranks)
+        scene.clock(is_new=True)  # now, for its hooks
+        # Not the caller's context, or each scene would keep the one before it alive.
+        scene._launch_in = self.runner.context().copy()
+        scene._launch_in.run(CURRENT.set, CURRENT.get())  # a load that starts it may hold the only slot
+        self.parts.scenes[scene.runner] = None
+        for each in self._up_to_module():
+            each._scenes[scene] = None
+        return scene
+
+    def _up_to_module(self) -> list[Lifetime]:
+        """Itself, and those around it as far as the nearest scene or module."""
+        found = [self]
+        while (last := found[-1]).parent is not None and not last.has_runner:
+            found.append(last.parent)
+        return found
+
+    def launch(self) -> None:
+        """Spawn the job that starts this scene, waits for its close and tears it down, if that is due."""
+        context, self._launch_in, self._predecessor = self._launch_in, None, None
+        if context is not None:
+            name, started = f"run {self.owner.label}", self.runner.started
+            job = context.run(spawn_in, self.parts.housekeeping, self._live(), Priority.HIGH, name)
+            AwaitedThrough(lambda: [started, self.closed] if self._has_closer else [started]).add(job)
+
+    def replace(self, module: object) -> Lifetime:
+        """Close this scope after the frame. Return the scene that then starts in its place."""
+        assert self.parent is not None
+        scene = self.parent.new_scene(module)
+        # A scene that has yet to start hands on its place, so that the next still waits for the old `stop`.
+        scene._predecessor = self._predecessor or self
+        scene._predecessor.successor = scene
+        scene._rank = self._rank or scene._rank
+        if scene._predecessor is self:
+            for runner in self._runners():
+                runner.stop_hooks("fixed_update", "update")  # it is still drawn in this frame
+            self.parts.frames.between_frames(self.close)
+        else:
+            self.close()
+        return scene
+
+    async def _run_scene(self) -> None:
+        """Return once the scene is to close, and no frame hook of its is under way."""
+        runner, frames = self.runner, self.parts.frames
+        for step in (runner.preload, runner.start):
+            if not (self.is_closing or frames.stopping):
+                await step()
+        is_running = runner.state == "running"
+        if is_running and not self.is_closing:
+            runner.add_hooks(self._rank)
+        runner.started.open(is_running)
+        if not (is_running or frames.stopping or self._has_closer):  # or this would end its grace
+            self.close()
+        await runner.close_asked.wait()
+        if self.failure is not None and self._is_games_last_scene() and not self.closed.has_waiters():
+            self.parts.fail_at_exit(self.failure)
+            if not frames.stopping:
+                spawn_in(self.parts.housekeeping, self._stop_game(self.failure), Priority.HIGH, "last scene")
+        await runner.wait_for_hook()
+
+    def _is_games_last_scene(self) -> bool:
+        has_game = self.parts.modules[-1].entry.phase is Phase.GAME
+        return has_game and all(each.is_closing or self.runner in each.chain for each in self.parts.scenes)
+
+    async def _stop_game(self, failure: Failure) -> None:
+        """Unless the game heeds the failure. With no scene left, it may have nothing that could stop it."""
+        with contextlib.suppress(ClosedError):
+            await wait_frames(2, unscaled=True)  # so that one whole frame can read `error`
+        if not failure.seen and self._is_games_last_scene():
+            self.parts.fail(failure.take())
+
+    # Closing a scope or a scene. The Supervisor does this part for the engine's modules.
+
+    @property
+    def is_closing(self) -> bool:
+        """Any thread. The owner alone cannot tell, since it opens again for a scene's `stop`."""
+        return self._has_closer or self.owner.closed
+
+    def close(self, grace: float = 0) -> None:
+        """With no `grace`, it cuts short one that is under way."""
+        if not grace:
+            if not self._begin_closing():
+                return
+            if self._scenes:  # they stop first, in `_wind_down`
+                self._refuse_work(is_in_grace=False)
+            else:
+                self._request_stop()
+        elif self._grace is not None:
+            self._grace.shorten(grace)
+        elif not self._has_closer and (self.owner.is_in_grace or not self.owner.closed):
+            self._grace = Grace(self.parts.dispatcher, grace)
+            self._refuse_work(is_in_grace=True)
+            self._start_closer()
+
+    def close_soon(self) -> None:
+        """Any thread."""
+        LoopWaker(self.parts.dispatcher.loop, self.close).wake()
+
+    def note_waiter(self) -> None:
+        """The calling code is about to wait for the close, so the close must not wait for that code."""
+        frames = self.parts.frames
+        frames.scripts.note_wait()
+        if self._grace is not None:
+            self._grace.exempt(acting_job())
+        hooks = frames.jobs.hook.jobs()
+        if hooks and holding_up(hooks, [asyncio.current_task()]):
+            for runner in self._runners():
+                runner.let_hook_go(hooks)
+            if self.successor is not None:
+                self.close()  # `replace` would wait for the frame's end, and the frame for this hook
+
+    def _close_in_turn(self, grace: Grace | None) -> None:
+        """For a scene whose parent is closing. What is left of the parent's grace serves its drains too."""
+        if grace is None or self._has_closer:
+            self.close()
+        else:
+            self._parents_grace = grace
+            self._refuse_work(is_in_grace=True)
+            self._start_closer()
+
+    def _refuse_work(self, is_in_grace: bool) -> None:
+        for each in self.with_scopes():
+            if each.has_runner:
+                each.runner.stop_hooks()
+            if not each.is_closing:
+                each.owner.closed, each.owner.is_in_grace = True, is_in_grace
+
+    def _begin_closing(self) -> bool:
+        """End any grace, or start the closer. Return whether its jobs have yet to be cancelled."""
+        if self._grace is not None:
+            self._grace.shorten(0)
+            if not self._is_told_to_stop:
+                self._grace.name_unfinished(self.jobs())
+        elif self._has_closer:
+            return False
+        else:
+            self._start_closer()
+        return not self._is_told_to_stop
+
+    def _start_closer(self) -> None:
+        self._has_closer = True
+        if self.has_runner:
+            self.runner.stop_hooks()
+            self.runner.close_asked.open()
+            self.runner.interrupt()
+            self.launch()
+        else:
+            job = spawn_in(self.parts.housekeeping, self._live(), Priority.HIGH, f"close {self.name}")
+            AwaitedThrough(lambda: [self.closed]).add(job)
+
+    async def _live(self) -> None:
+        try:
+            if self.has_runner:
+                await self._run_scene()
+            await self.tear_down(await self._use_grace())
+        finally:
+            self._leave_parent()
+
+    async def _use_grace(self) -> Grace | None:
+        """Wait for its jobs and pool calls, if it has a grace of its own. Return the grace for its drains."""
+        if self._grace is None:
+            return self._parents_grace
+        for job in self.closed.jobs():
+            self._grace.exempt(job)
+        for drain in self.all_drains():
+            drain.start()
+        await self._grace.wait(self._work)
+        self._grace.renew()
+        return self._grace
+
+    def _work(self) -> list[Call | Job[Any]]:
+        calls = [call for each in self.with_scopes() for call in each._calls() if call.holds_a_grace()]
+        return [*calls, *self.jobs()]
+
+    def _leave_parent(self) -> None:
+        parent, parts = self.parent, self.parts
+        assert parent is not None
+        del parent.scopes[self]
+        for runner in parent.runner.chain:
+            runner.scope_count -= 1
+        if self.has_runner:
+            self.runner.remove_hooks()
+            self.runner.started.open(False)
+            del parts.scenes[self.runner]
+            for each in parent._up_to_module():
+                del each._scenes[self]
+        if self._workers is not None:
+            del parts.workers[self._workers]
+        if self.own_clock is not None:
+            parts.frames.times.close(self._game_time)
+        self.owner.game_time = None
+        self.closed.open()
+        successor, self.successor = self.successor, None
+        if successor is not None:
+            successor.launch()
+
+    # The teardown.
+
+    async def tear_down(self, grace: Grace | None) -> None:
+        """End all that it holds. A module that has started gets its `stop` midway, with its pools open."""
+        runner = self.runner
+        if has_started := self.has_runner and runner.state == "running":
+            runner.state = "stopping"
+        await self._wind_down(grace)
+        if has_started:
+            await self._finish_calls()  # or an old save could overwrite the last
+            self.owner.closed = False  # `stop` can use jobs
+            await self.drain_mail()  # the last words of its threads
+            await runner.stop()
+            await self._wind_down(grace or self.parts.new_grace())  # for what `stop` has begun
+        elif self.has_runner:
+            await runner.skip_start()
+        if self.has_runner or self._workers is not None:
+            pools = self.workers().pools
+            pools.refuse_calls()
+            await self._finish_calls()
+            await pools.close(self.timeouts.ignoring)
+        while self.cleanups:
+            self.cleanups.pop()()
+        self.parts.assets.close(self.owner)
+        if self.has_runner:
+            await self.drain_mail()
+            runner.entry.release()
+            runner.state = "stopped"
+        self.parts.mail.remove_handlers(self.owner)
+
+    async def _wind_down(self, grace: Grace | None) -> None:
+        """End its scenes, jobs, scopes and threads.
+
+        Its scenes come first, newest first, as later modules would. So their `stop` can use all that it has.
+        """
+        while self._scenes:
+            scene = next(reversed(self._scenes))
+            scene._close_in_turn(grace)
+            await scene.closed.wait()
+        if grace is not None:
+            await self._finish_work(grace)
+        with Deadline(self.parts.dispatcher, self.timeouts.ignoring) as deadline:
+            self._request_stop()
+            await self.owner.wait()
+            for scope in list(self.scopes):
+                await scope.closed.wait()
+            if self._workers is not None:
+                await self._workers.tickers.threads.wait(deadline)
+                await self._workers.threads.wait(deadline)
+
+    async def _finish_work(self, grace: Grace) -> None:
+        """Wait for what `stop` hooks have begun, and for the backlogs."""
+        await grace.wait(self._work_left)
+        if drains := self.all_drains():
+            for drain in drains + drains[-2::-1]:  # one service may feed another, older or newer
+                await drain.finish(grace, self._calls)
+            await grace.wait(self._work_left)
+        grace.name_unfinished(self.jobs())
+
+    def _work_left(self) -> list[Job[Any]]:
+        dispatcher = self.parts.dispatcher
+        return self.jobs() + (orphans_of(dispatcher) if dispatcher.stopping else [])
+
+    def _request_stop(self) -> None:
+        """Tell all that it holds to stop. Its scopes, which nest to any depth, close newest first."""
+        untold = [self]
+        while untold:
+            each = untold.pop()
+            each._is_told_to_stop = True
+            for drain in list(each.drains):
+                drain.give_up()
+            each.owner.game_time = None  # clean-ups wait in the engine's time, or a pause would hold them
+            close_owner(each.owner, each.timeouts.ignoring, gradually=not self.parts.dispatcher.stopping)
+            if each._workers is not None:
+                each._workers.request_stop()
+            untold += [scope for scope in each.scopes if scope._begin_closing()]
+
+    async def _finish_calls(self) -> None:
+        """Run what was submitted to its pools, and what a module's code has submitted to other pools."""
+        calls, account = self.parts.pools.calls() if self.has_runner else [], self.owner.account
+        elsewhere = [call for call in calls if call.owner is not None and call.owner.account is account]
+        if dropped := await self.workers().pools.finish_calls(self.timeouts, elsewhere):
+            cause = out_of_time(f"{dropped} submitted calls never ran", self.timeouts)
+            self.fail("the pools", cause, loses_work=True)
+
+    async def drain_mail(self) -> None:
+        """A scene that closes while the engine runs on drops nothing, since the mail is everyone's."""
+        seconds = self.timeouts.at_work if self.parts.dispatcher.stopping else math.inf
+        if dropped := await self.parts.mail.drain(seconds):
+            cause = out_of_time(f"the stop dropped {dropped}", self.timeouts)
+            self.fail("the last mail", cause, loses_work=True)
+
+
+def _show(cause: BaseException) -> str:
+    if isinstance(cause, asyncio.CancelledError):
+        return "it was cancelled, or awaited something that was"
+    try:
+        return repr(cause)
+    except Exception:
+        return type(cause).__name__
