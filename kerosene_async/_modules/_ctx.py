@@ -42,7 +42,7 @@ T = TypeVar("T")
 
 
 def new_engine(**options: Any) -> Engine:
-    """For `async with module`. An engine needs modules, and a module can make an engine, so this is late."""
+    """For `async with module`. Engine imports the modules, so they can import Engine only when they run."""
     from .._engine import Engine
 
     return Engine(**options)

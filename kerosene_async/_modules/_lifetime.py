@@ -48,7 +48,7 @@ class Lifetime:
         """`what` is the module to run, or the name of a plain scope."""
         self.parts = parts
         self.parent = parent
-        self.has_runner = isinstance(what, Entry)
+        self.has_runner = isinstance(what, Entry)  # else `runner` is that of the module or scene around it
         if isinstance(what, Entry):
             self.name = self.path = what.name  # the path is "module-scope", for the names of threads
             self._depth = 0  # below the nearest module or scene
@@ -249,7 +249,7 @@ class Lifetime:
         return scene
 
     async def _run_scene(self) -> None:
-        """Return once the scene is to close, and no frame hook of its is under way."""
+        """Start the scene. Return once it is to close, and none of its frame hooks is under way."""
         runner, frames = self.runner, self.parts.frames
         for step in (runner.preload, runner.start):
             if not (self.is_closing or frames.stopping):
@@ -272,7 +272,7 @@ class Lifetime:
         return has_game and all(each.is_closing or self.runner in each.chain for each in self.parts.scenes)
 
     async def _stop_game(self, failure: Failure) -> None:
-        """Unless the game heeds the failure. With no scene left, it may have nothing that could stop it."""
+        """A game with no scene left might never stop, so it fails unless it reads the error."""
         with contextlib.suppress(ClosedError):
             await wait_frames(2, unscaled=True)  # so that one whole frame can read `error`
         if not failure.seen and self._is_games_last_scene():

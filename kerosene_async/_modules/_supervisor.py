@@ -43,7 +43,8 @@ class Supervisor:
         self._parts = parts
         self._dispatcher = parts.dispatcher
         self._on_started = on_started
-        self._modules = [Lifetime(parts, None, e) for e in (StreamingEntry(parts), *parts.settings.entries)]
+        entries = (StreamingEntry(parts), *parts.settings.entries)
+        self._modules = [Lifetime(parts, None, entry) for entry in entries]
         for module in self._modules:
             module.runner.ctx = Ctx(module)
             parts.modules.append(module.runner)
@@ -133,7 +134,8 @@ class Supervisor:
         # Before any thread's deadline starts: one may be waiting for a reply at the back of the queue.
         await max(reversed(self._lifetimes()), key=lambda each: each.timeouts.at_work).drain_mail()
         with contextlib.ExitStack() as stack:
-            deadlines = {s: stack.enter_context(Deadline(self._dispatcher, s)) for s in {*tickers.values()}}
+            timeouts = set(tickers.values())
+            deadlines = {each: stack.enter_context(Deadline(self._dispatcher, each)) for each in timeouts}
             for each, seconds in tickers.items():
                 await each.threads.wait(deadlines[seconds])
         await root.wait()
@@ -143,7 +145,7 @@ class Supervisor:
 
     def _end_halted_waits(self) -> None:
         """End the waits in game time, for the stop, and for the close of a scope that is still open."""
-        closes = [each.closed for each in self._lifetimes() if not each.is_closing]
+        closes = [each.closed for each in self._lifetimes() if each.parent and not each.is_closing]
         parked = [job for latch in (self._parts.stopped, *closes) for job in latch.jobs()]
         waiters = self._parts.frames.times.waiters() + parked
         end_halted_waits(self._dispatcher, waiters, self._look_at_waits_soon)

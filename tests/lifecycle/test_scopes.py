@@ -150,3 +150,29 @@ async def test_a_closed_scope_is_not_kept_alive():
         await turns()
         gc.collect()
         assert gone() is None
+
+
+async def test_statistics_cover_nested_scopes_and_scenes_without_visiting_them(monkeypatch):
+    def figures():
+        with monkeypatch.context() as patch:
+            patch.delattr("kerosene_async._modules._lifetime.Lifetime.with_scopes")
+            stats = ctx.engine.stats()
+        counts = {name: (each.jobs, each.scopes) for name, each in stats.modules.items()}
+        return counts, [each.name for each in stats.threads], len(stats.tickers)
+
+    async with context(fps=None, grace=0) as ctx:
+        level = ctx.scope("level")
+        room = level.scope("room")
+        scene = await room.start(ka.Scene())
+        menu = scene.scope("menu")
+        for each in (ctx, room, scene, menu):
+            each.spawn(asyncio.Event().wait())
+        room.thread("t", lambda token: token.sleep(3600))
+        menu.ticker("k", float)
+        assert figures() == (
+            {"streaming": (0, 0), "m": (2, 4), "Scene": (2, 1)},
+            ["kerosene-m-level-room-t"],
+            1,
+        )
+        await level.aclose()
+        assert figures() == ({"streaming": (0, 0), "m": (1, 0)}, [], 0)
