@@ -419,11 +419,11 @@ class Lifetime:
             await self._wind_down(grace or self.parts.new_grace())  # for what `stop` has begun
         elif self.has_runner:
             await runner.skip_start()
-        if self.has_runner or self._workers is not None:
-            pools = self.workers().pools
-            pools.refuse_calls()
-            await self._finish_calls()
-            await pools.close(self.timeouts.ignoring)
+        if self._workers is not None:
+            self._workers.pools.refuse_calls()
+        await self._finish_calls()
+        if self._workers is not None:
+            await self._workers.pools.close(self.timeouts.ignoring)
         while self.cleanups:
             self.cleanups.pop()()
         self.parts.assets.close(self.owner)
@@ -484,6 +484,8 @@ class Lifetime:
         """Run what was submitted to its pools, and what a module's code has submitted to other pools."""
         calls, account = self.parts.pools.calls() if self.has_runner else [], self.owner.account
         elsewhere = [call for call in calls if call.owner is not None and call.owner.account is account]
+        if self._workers is None and not elsewhere:
+            return
         if dropped := await self.workers().pools.finish_calls(self.timeouts, elsewhere):
             cause = out_of_time(f"{dropped} submitted calls never ran", self.timeouts)
             self.fail("the pools", cause, loses_work=True)
