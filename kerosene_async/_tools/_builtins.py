@@ -3,31 +3,30 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import heapq
 import itertools
+import math
 import weakref
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from .. import _checks, memory
 from .._assembly import Assembly
 from .._core import MAX_SCALE, Job, cancel_together, is_stopped, owner_of, state_of
-from .._errors import log
+from .._errors import MOST_SHOWN, log
 from .._jobs import job_info, live_jobs, urgency
 from .._time import LONGEST_WAIT
-from ..memory import why_off
-from . import _views
-from ._command import Command, CommandError, suggestion
-from ._text import counted, one_line
+from ._command import Command, CommandError, find_command, suggestion
+from ._text import Row, counted, duration, one_line, pace, place, resident, size, slow_frame, table
 from ._trace import Recorder, claim
 
+T = TypeVar("T")
 
-def unknown(name: str, commands: Mapping[str, Command]) -> CommandError:
-    nearest = suggestion(name, (each.name for each in commands.values()))
-    return CommandError(f"unknown command {name!r}.{nearest or ' Type help for a list.'}")
+_MOST_SLOW_FRAMES = 3
 
 
-def _checked(check: Callable[..., Any], *args: Any, **options: Any) -> Any:
+def _checked(check: Callable[..., T], *args: object, **options: object) -> T:
     try:
         return check(*args, **options)
     except (ValueError, OSError) as error:
@@ -37,6 +36,7 @@ def _checked(check: Callable[..., Any], *args: Any, **options: Any) -> Any:
 class Builtins:
     def __init__(self, assembly: Assembly, commands: Callable[[], Mapping[str, Command]]) -> None:
         self._assembly = assembly
+        self._clock = assembly.clock
         self._commands = commands
         self._last_mem: memory.Snapshot | None = None
         self._ids: weakref.WeakKeyDictionary[Job[Any], int] = weakref.WeakKeyDictionary()
@@ -46,14 +46,13 @@ class Builtins:
     def help(self, command: str | None = None) -> str:
         """List the commands, or explain one."""
         if command is not None:
-            if (found := self._commands().get(command.casefold())) is None:
-                raise unknown(command, self._commands())
+            found = find_command(command, self._commands())
             return f"{found.usage}\n{found.help}"
         rows = [
             (each.name, each.help.partition("\n")[0] + (f" ({each.module})" if each.module else ""))
             for each in self._commands().values()
         ]
-        return _views.table("<<", rows) + "\nType help COMMAND for its arguments."
+        return table("<<", rows) + "\nType help COMMAND for its arguments."
 
     def mem(self, action: Literal["reset_peak"] | None = None) -> str:
         """Show live and peak memory, and what each module holds.
@@ -63,14 +62,27 @@ class Builtins:
         if action is not None:
             memory.reset_peak()
         now = memory.snapshot()
-        if (reason := why_off()) is not None:
-            return reason + _views.resident(now, "\n")
+        if (reason := memory.why_off()) is not None:
+            return reason + resident(now, "\n")
         earlier, self._last_mem = self._last_mem, now
-        return ("" if action is None else "The peak starts over.\n") + _views.memory(now, earlier)
+        rows = [("module", "live", "share", "" if earlier is None else "since last mem")]
+        for name, live in now.tags.items():
+            change = 0 if earlier is None else live - earlier.tags.get(name, 0)
+            shown = f"{'+' if change > 0 else ''}{size(change)}" if change else ""
+            rows.append((name, size(live), f"{live / max(now.live, 1):.0%}", shown))
+        return ("" if action is None else "The peak starts over.\n") + (
+            f"live {size(now.live)}, peak {size(now.peak)}{resident(now, ', ')}\n"
+            f"{now.allocations:,} allocations, {now.frees:,} frees\n{table('<>>>', rows)}"
+        )
 
     def modules(self) -> str:
         """List the modules in start order, with their jobs, time and memory."""
-        return _views.modules(self._assembly.stats(), memory.snapshot())
+        now = memory.snapshot()
+        rows: list[Row] = [("module", "phase", "state", "jobs", "scopes", "time", "memory" * now.enabled)]
+        for each in self._assembly.stats().modules.values():
+            time, live = duration(each.seconds), size(now.tags.get(each.name, 0)) if now.enabled else ""
+            rows.append((each.name, each.phase.name, each.state, each.jobs, each.scopes, time, live))
+        return table("<<<>>>>", rows)
 
     def jobs(self, match: str = "", *, limit: int = 40) -> str:
         """List the jobs, and the line where each waits.
@@ -78,17 +90,11 @@ class Builtins:
         MATCH is a priority, a state, a module or part of a name. The most urgent and oldest come first.
         """
         _checked(_checks.whole_number, "limit", limit, 1)
-        found = [
-            job
-            for job in live_jobs(self._assembly.dispatcher, with_tasks=True)
-            if _matches(job, match.casefold())
-        ]
-        if not found:
+        live = live_jobs(self._assembly.dispatcher, with_tasks=True)
+        if not (found := [job for job in live if not match or _matches(job, match.casefold())]):
             return f"No job matches {match!r}." if match else "No jobs."
-        more = f"\nand {len(found) - limit:,} more: narrow it with MATCH, or raise limit=" * (
-            len(found) > limit
-        )
-        return self._list(found, limit) + more
+        more = f"\nand {len(found) - limit:,} more: narrow it with MATCH, or raise limit="
+        return self._list(found, limit) + (more if len(found) > limit else "")
 
     def cancel(self, job: str, which: Literal["all"] | None = None) -> str:
         """Cancel a job, by its name or by the id that `jobs` shows.
@@ -105,9 +111,8 @@ class Builtins:
             nearest = "" if job.isdigit() else suggestion(job, self._job_names())
             raise CommandError(f"no job is called {job!r}.{nearest or ' Type jobs for a list.'}")
         if len(found) > 1 and which is None:
-            raise CommandError(
-                f"{len(found):,} jobs are called {job!r}: give an id, or add `all`.\n{self._list(found, 10)}"
-            )
+            some = self._list(found, MOST_SHOWN)
+            raise CommandError(f"{len(found):,} jobs are called {job!r}: give an id, or add `all`.\n{some}")
         if not (to_cancel := [each for each in found if not is_stopped(each)]):
             return f"{found[0].get_name()!r} is cleaning up after a close, and is not cancelled again."
         cancel_together(to_cancel, False)
@@ -115,55 +120,93 @@ class Builtins:
 
     def threads(self) -> str:
         """List the managed threads, and each ticker's rate."""
-        return _views.threads(self._assembly.stats())
+        stats = self._assembly.stats()
+        rates = {each.name: f"{each.rate:.1f} of {each.hz:g} Hz" for each in stats.tickers}
+        rows = [("thread", "module", "state", "rate" if rates else "")]
+        for thread in stats.threads:
+            rate = rates.get(thread.name.removeprefix("kerosene-"), "")
+            rows.append((thread.name, thread.module, "stopping" if thread.stopping else "running", rate))
+        rows += [
+            (each.name, "", "in the frame", rates[each.name]) for each in stats.tickers if not each.threaded
+        ]
+        return table("<<<>", rows) if rows[1:] else "No managed threads or tickers."
 
     def pools(self) -> str:
         """List the pools, with their workers and queues."""
-        return _views.pools(self._assembly.stats())
+        counts = ("workers", "running", "queued", "waiting", "completed", "failed")
+        rows = [
+            (pool.name, *(getattr(pool, each) for each in counts)) for pool in self._assembly.stats().pools
+        ]
+        return table("<", [("pool", *counts), *rows]) if rows else "No pools."
 
     def assets(self) -> str:
         """List the asset caches, with their bytes and loads."""
-        return _views.assets(self._assembly.assets.stats())
+        counts = ("held", "cached", "loading", "waiting", "hits", "misses", "failed", "evicted")
+        rows: list[Row] = [("cache", "budget", "used", "in held", *counts)]
+        for cache in self._assembly.assets.stats():
+            budget = "none" if cache.budget == math.inf else size(cache.budget)
+            numbers = [f"{getattr(cache, each):,}" for each in counts]
+            rows.append((cache.name, budget, size(cache.bytes), size(cache.held_bytes), *numbers))
+        return table("<", rows) if rows[1:] else "No asset caches."
 
     def frame(self) -> str:
         """Show the frame rate, the last 600 frames' times, mail and collector pauses."""
-        assembly = self._assembly
-        awaited = [] if assembly.frames.began_at is None else [*assembly.frames.jobs.awaited()][:5]
-        return _views.frames(
-            assembly.stats(), assembly.clock.paused, assembly.clock.scale, [*map(job_info, awaited)]
-        )
+        stats = self._assembly.stats()
+        frames, mail, gc = stats.frames, stats.mail, stats.gc
+        times = {"frame time": frames.time, "interval": frames.interval, "gc pause": gc and gc.pause}
+        ranks = ("p50", "p95", "p99", "max")
+        rows = [(name, *(duration(getattr(of, each)) for each in ranks)) for name, of in times.items() if of]
+        speed = pace(self._clock.paused, self._clock.scale)
+        lines = [
+            f"frame {frames.count}, {frames.fps:.1f} fps, {frames.overruns:,} over budget{speed}",
+            table("<", [("", *ranks), *rows]),
+            f"mail: {mail.per_second:.0f} a second, {mail.pending:,} pending, {mail.dropped:,} dropped",
+        ]
+        if gc is not None:
+            lines.append(f"gc: {counted(gc.collections, 'collection')}, {gc.full:,} full")
+        if frames.refresh_rate is not None or frames.missed_refreshes:
+            rate = "not in step" if frames.refresh_rate is None else f"{frames.refresh_rate:.2f} Hz"
+            lines.append(f"vsync: {rate}, {frames.missed_refreshes:,} missed")
+        if frames.scripts_behind:
+            lines.append(f"LOW scripts fell behind {counted(frames.scripts_behind, 'time')}")
+        if slow := frames.slow[-_MOST_SLOW_FRAMES:]:
+            lines += [*(f"slow: frame {each.index}, {slow_frame(each)}" for each in slow), slow[-1].advice]
+        if self._assembly.frames.began_at is not None:
+            for job in map(job_info, itertools.islice(self._assembly.frames.jobs.awaited(), MOST_SHOWN)):
+                lines.append(f"waits for {job.name!r}, {job.state} {place(job.where)}".rstrip())
+        return "\n".join(lines)
 
     def pause(self) -> str:
         """Stop game time. Jobs, mail, update and render go on."""
-        self._assembly.clock.paused = True
-        return f"Paused at {self._assembly.clock.time:.3f} s of game time."
+        self._clock.paused = True
+        return f"Paused at {self._clock.time:.3f} s of game time."
 
     def resume(self) -> str:
         """Let game time run again."""
-        self._assembly.clock.paused = False
+        self._clock.paused = False
         return "Resumed."
 
     async def step(self, frames: int = 1) -> str:
         """Pause, and advance by one fixed step a frame."""
         _checked(_checks.whole_number, "frames", frames, 1)
-        assembly = self._assembly
+        assembly, clock = self._assembly, self._clock
         if not assembly.running:
             raise CommandError("no frames run while the engine starts or stops")
-        was_paused = assembly.clock.paused
-        assembly.clock.paused = not assembly.is_stepped  # on virtual time, a paused step would not advance
+        was_paused = clock.paused
+        clock.paused = not assembly.is_stepped  # on virtual time, a paused step would not advance
         try:
             await assembly.step(frames)
         finally:
             if assembly.is_stepped and was_paused:
-                assembly.clock.paused = True
-        note = " It stays paused until resume." if assembly.clock.paused and not was_paused else ""
-        return f"Stepped {counted(frames, 'frame')}, to {assembly.clock.time:.3f} s of game time.{note}"
+                clock.paused = True
+        note = " It stays paused until resume." if clock.paused and not was_paused else ""
+        return f"Stepped {counted(frames, 'frame')}, to {clock.time:.3f} s of game time.{note}"
 
     def timescale(self, scale: float | None = None) -> str:
         """Show or set the game seconds that pass in a real second."""
         if scale is not None:
-            self._assembly.clock.scale = _checked(_checks.number, "scale", scale, zero=True, most=MAX_SCALE)
-        return f"The timescale is {self._assembly.clock.scale:g}."
+            self._clock.scale = _checked(_checks.number, "scale", scale, zero=True, most=MAX_SCALE)
+        return f"The timescale is {self._clock.scale:g}."
 
     async def trace(
         self, action: Literal["start", "save", "stop"] | None = None, file: str | None = None
@@ -201,11 +244,9 @@ class Builtins:
     async def wait(self, seconds: float) -> None:
         """Let the game run for some real seconds before a script's next line."""
         _checked(_checks.number, "seconds", seconds, zero=True)
-        try:
+        with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(min(seconds, LONGEST_WAIT)):
                 await self._assembly.stopped.wait()
-        except TimeoutError:
-            pass
 
     def quit(self) -> str:
         """Stop the engine, in order."""
@@ -213,11 +254,13 @@ class Builtins:
         return "Stopping."
 
     def _list(self, jobs: list[Job[Any]], limit: int) -> str:
-        first = heapq.nsmallest(limit, jobs, key=urgency)
-        for job in first:
-            if job not in self._ids:
-                self._ids[job] = next(self._next_id)
-        return _views.jobs({self._ids[job]: job_info(job) for job in first})
+        rows: list[Row] = [("id", "job", "priority", "module", "state", "age", "where")]
+        for job in heapq.nsmallest(limit, jobs, key=urgency):
+            number = self._ids[job] = self._ids.get(job) or next(self._next_id)
+            info = job_info(job)
+            module, age = info.module or "-", duration(info.age)
+            rows.append((number, info.name, info.priority.name, module, info.state, age, place(info.where)))
+        return table("><<<<><", rows)
 
     def _job_names(self) -> list[str]:
         jobs = live_jobs(self._assembly.dispatcher)[:1000]  # enough to suggest from, and quick
@@ -239,8 +282,5 @@ class Builtins:
 
 
 def _matches(job: Job[Any], word: str) -> bool:
-    return (
-        not word
-        or word in job.get_name().casefold()
-        or word in (job.priority.name.lower(), state_of(job), (owner_of(job).account.module or "").casefold())
-    )
+    module = (owner_of(job).account.module or "").casefold()
+    return word in job.get_name().casefold() or word in (job.priority.name.lower(), state_of(job), module)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import functools
 import inspect
@@ -9,9 +10,9 @@ import re
 import sys
 import types
 import typing
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from inspect import Parameter
+from typing import Any, NamedTuple
 
 from .. import _checks
 
@@ -22,15 +23,12 @@ MAX_LINE = 65_536
 _WORD = re.compile(r"""(?:(?P<key>\w+)=)?(?:(?P<quote>["'])(?P<quoted>.*?)(?P=quote)(?!\S)|(?P<bare>\S*))""")
 _TRUTH = dict.fromkeys(("on", "true", "yes", "1"), True) | dict.fromkeys(("off", "false", "no", "0"), False)
 
-Parameter = inspect.Parameter
-
 
 class CommandError(Exception):
     """Raise it in a console command to refuse what was typed. The message is shown; nothing is logged."""
 
 
-@dataclass(frozen=True, slots=True)
-class Word:
+class Word(NamedTuple):
     key: str | None  # what came before `=`
     value: str
 
@@ -41,6 +39,8 @@ class Word:
 
 def split(line: str) -> list[Word]:
     """The words of a line; none if it is blank or a comment."""
+    if "\n" in line.strip():
+        raise CommandError("give one line at a time")
     if len(line) > MAX_LINE:
         raise CommandError(f"a line may have at most {MAX_LINE:,} characters")
     line = line.lstrip("\ufeff").strip()
@@ -69,8 +69,14 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
 
 
-@dataclass(frozen=True, slots=True)
-class Reader:
+def find_command(name: str, commands: Mapping[str, Command]) -> Command:
+    if (command := commands.get(name.casefold())) is None:
+        nearest = suggestion(name, (each.name for each in commands.values()))
+        raise CommandError(f"unknown command {name!r}.{nearest or ' Type help for a list.'}")
+    return command
+
+
+class Reader(NamedTuple):
     """Turns a word into a value of one type."""
 
     wanted: str
@@ -78,49 +84,31 @@ class Reader:
     choices: tuple[str, ...] = ()
 
 
-def _one_of(values: dict[str, Any], shown: Iterable[str]) -> Reader:
+def _one_of(values: Mapping[str, object], *shown: str) -> Reader:
     folded = {name.casefold(): value for name, value in values.items()}
-    choices = tuple(shown)
-    return Reader(
-        " or ".join(choices),
-        lambda text: values[text] if text in values else folded[text.casefold()],
-        choices,
-    )
+    return Reader(" or ".join(shown), lambda text: values.get(text, folded[text.casefold()]), shown)
 
 
-def _any_of(readers: list[Reader]) -> Reader:
-    def convert(text: str) -> object:
-        for reader in readers[:-1]:
-            try:
-                return reader.convert(text)
-            except (ValueError, LookupError, ArithmeticError):
-                continue
-        return readers[-1].convert(text)
-
-    choices = tuple(choice for reader in readers for choice in reader.choices)
-    return Reader(" or ".join(reader.wanted for reader in readers), convert, choices)
-
-
-def _reader(kind: Any) -> Reader | None:
+def _readers(kind: Any) -> Iterator[Reader]:
+    """One for each member of a union, to be tried in order. A type that no word can give has none."""
     origin, members = typing.get_origin(kind), typing.get_args(kind)
     if origin is typing.Annotated:
-        return _reader(members[0])
-    if origin is typing.Literal:
-        return _one_of({str(member): member for member in members}, map(str, members))
-    if origin in (typing.Union, types.UnionType):
-        readers = [reader for member in members if (reader := _reader(member))]
-        return _any_of(readers) if len(readers) > 1 else next(iter(readers), None)
-    if hasattr(kind, "__supertype__") or hasattr(kind, "__value__"):  # NewType, or a `type` statement
-        return _reader(getattr(kind, "__supertype__", None) or kind.__value__)
-    if kind in (str, Any, object):
-        return Reader("text", str)
-    if kind is bool:
-        return _one_of(_TRUTH, ("on", "off"))
-    if not isinstance(kind, type) or kind in (list, tuple, set, frozenset, dict, bytes, type(None)):
-        return None
-    if issubclass(kind, enum.Enum):
-        return _one_of(dict(kind.__members__), (name.lower() for name in kind.__members__))
-    return Reader({int: "a whole number", float: "a number"}.get(kind, f"a {kind.__name__}"), kind)
+        yield from _readers(members[0])
+    elif origin in (typing.Union, types.UnionType):
+        for member in members:
+            yield from _readers(member)
+    elif hasattr(kind, "__supertype__") or hasattr(kind, "__value__"):  # NewType, or a `type` statement
+        yield from _readers(getattr(kind, "__supertype__", None) or kind.__value__)
+    elif origin is typing.Literal:
+        yield _one_of({str(member): member for member in members}, *map(str, members))
+    elif kind is bool:
+        yield _one_of(_TRUTH, "on", "off")
+    elif isinstance(kind, enum.EnumType):
+        yield _one_of(kind.__members__, *map(str.lower, kind.__members__))
+    elif kind in (str, Any, object):
+        yield Reader("text", str)
+    elif isinstance(kind, type) and kind not in (list, tuple, set, frozenset, dict, bytes, type(None)):
+        yield Reader({int: "a whole number", float: "a number"}.get(kind, f"a {kind.__name__}"), kind)
 
 
 def _kind_of(parameter: Parameter, fn: Any) -> Any:
@@ -148,11 +136,11 @@ class Command:
         described = fn.func if isinstance(fn, functools.partial) else fn
         self.help = inspect.getdoc(described) or ""
         self._signature = _signature(fn)
-        self._readers: dict[str, Reader] = {}
-        self._parameters: list[Parameter] = []
+        self._readers: dict[str, list[Reader]] = {}
+        self._parameters: list[Parameter] = []  # those that can be typed
         for parameter in self._signature.parameters.values():
-            if (reader := _reader(_kind_of(parameter, fn))) is not None:
-                self._readers[parameter.name] = reader
+            if readers := list(_readers(_kind_of(parameter, fn))):
+                self._readers[parameter.name] = readers
                 self._parameters.append(parameter)
             elif parameter.default is Parameter.empty:
                 raise TypeError(
@@ -167,7 +155,7 @@ class Command:
     def usage(self) -> str:
         words = [self.name]
         for parameter in self._parameters:
-            word = "|".join(self._readers[parameter.name].choices) or parameter.name.upper()
+            word = "|".join(self._choices(parameter)) or parameter.name.upper()
             if parameter.kind is Parameter.KEYWORD_ONLY:
                 word = f"{parameter.name}={word}"
             if parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD):
@@ -179,7 +167,7 @@ class Command:
         """What could be typed as the argument at `position`."""
         parameter = self._positional[position] if position < len(self._positional) else self._rest
         keywords = [f"{each.name}=" for each in self._parameters if each.kind is Parameter.KEYWORD_ONLY]
-        return [*(self._readers[parameter.name].choices if parameter else ()), *keywords]
+        return [*(self._choices(parameter) if parameter else ()), *keywords]
 
     def parse(self, words: list[Word]) -> Callable[[], object]:
         """The call that `words` ask for."""
@@ -211,12 +199,16 @@ class Command:
         bound.apply_defaults()
         return functools.partial(self.fn, *bound.args, **bound.kwargs)
 
+    def _choices(self, parameter: Parameter) -> list[str]:
+        return [choice for reader in self._readers[parameter.name] for choice in reader.choices]
+
     def _read(self, parameter: Parameter, text: str) -> object:
-        reader = self._readers[parameter.name]
-        try:
-            return reader.convert(text)
-        except Exception:  # any class may stand here, and refuse a word in its own way
-            raise self._misuse(f"{parameter.name} must be {reader.wanted}, not {text!r}") from None
+        readers = self._readers[parameter.name]
+        for reader in readers:
+            with contextlib.suppress(Exception):  # any class may stand here, and refuse a word in its own way
+                return reader.convert(text)
+        wanted = " or ".join(reader.wanted for reader in readers)
+        raise self._misuse(f"{parameter.name} must be {wanted}, not {text!r}")
 
     def _misuse(self, problem: str) -> CommandError:
         return CommandError(f"{problem}. Usage: {self.usage}")
@@ -229,7 +221,7 @@ def _signature(fn: Callable[..., object]) -> inspect.Signature:
 
             try:
                 return inspect.signature(fn)
-            except NameError:
+            except NameError:  # an annotation names what only a type checker imports
                 return inspect.signature(fn, annotation_format=Format.STRING)
         return inspect.signature(fn)
     except ValueError:  # some built-in functions have none

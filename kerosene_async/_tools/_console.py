@@ -9,7 +9,7 @@ import io
 import threading
 from collections import ChainMap
 from collections.abc import Callable, Mapping
-from contextvars import Context, copy_context
+from contextvars import Context
 from types import TracebackType
 
 from .. import _checks
@@ -17,8 +17,8 @@ from .._assembly import Assembly
 from .._asyncio import users_line
 from .._core import Owner, Priority, spawn_in
 from .._errors import WrongThreadError, log
-from ._builtins import Builtins, unknown
-from ._command import Command, CommandError, split
+from ._builtins import Builtins
+from ._command import Command, CommandError, find_command, split
 from ._text import many_lines
 
 
@@ -52,36 +52,14 @@ class Console:
         names = [name for name in vars(Builtins) if not name.startswith("_")]
         return ChainMap(self._table, {name: Command(name, getattr(self._builtins, name)) for name in names})
 
-    def _add(
-        self,
-        name: str,
-        fn: Callable[..., object],
-        owner: Owner | None,
-        new_context: Callable[[], Context] = copy_context,
-    ) -> Callable[[], object]:
-        if not name.isprintable() or name.split() != [name] or name[0] in "#'\"":
-            raise ValueError(f"the name of a command must be one word that can be typed, not {name!r}")
-        key = name.casefold()
-        if key in self._table:
-            module = self._table[key].module
-            holder = "is built in" if module is None else f"belongs to module {module!r}"
-            raise ValueError(f"the command {name!r} {holder}: choose another name")
-        command = self._table[key] = Command(name, fn, None if owner is None else owner.account.module)
-        if owner is not None:
-            self._owners[command] = owner, new_context
-        return lambda: self._owners.pop(self._table.pop(key), None)
-
     async def _answer(self, line: str) -> tuple[bool, str]:
         """Whether it worked, and the output."""
         name = ""
         try:
-            if len([each for each in line.split("\n") if each.strip()]) > 1:
-                raise CommandError("give one line at a time")
             if not (words := split(line)):
                 return True, ""
             name = words[0].text
-            if (command := self._commands.get(name.casefold())) is None:
-                raise unknown(name, self._commands)
+            command = find_command(name, self._commands)
             return True, _as_text(await self._call(command, command.parse(words[1:])))
         except CommandError as error:
             return False, many_lines(f"error: {error}")
@@ -134,7 +112,16 @@ def add_command(
     console: Console, name: str, fn: Callable[..., object], owner: Owner, new_context: Callable[[], Context]
 ) -> Callable[[], object]:
     """Add a module's command, and return the function that removes it."""
-    return console._add(name, fn, owner, new_context)
+    if not name.isprintable() or name.split() != [name] or name[0] in "#'\"":
+        raise ValueError(f"the name of a command must be one word that can be typed, not {name!r}")
+    table, key = console._table, name.casefold()
+    if key in table:
+        module = table[key].module
+        holder = "is built in" if module is None else f"belongs to module {module!r}"
+        raise ValueError(f"the command {name!r} {holder}: choose another name")
+    table[key] = Command(name, fn, owner.account.module)
+    console._owners[table[key]] = owner, new_context
+    return lambda: console._owners.pop(table.pop(key))
 
 
 def record_trace(console: Console, path: str) -> None:
@@ -147,6 +134,7 @@ def finish_trace(console: Console) -> None:
 
 
 def _users_part(error: Exception) -> TracebackType | None:
+    """The traceback from the command's own first frame."""
     trace = error.__traceback__
     while trace is not None and not users_line([trace.tb_frame]):
         trace = trace.tb_next

@@ -4,22 +4,17 @@ import io
 import itertools
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from rich import box
 from rich.console import Console, Group, RenderableType
 from rich.panel import Panel
 from rich.table import Table
 from rich.text import Text
 
+from .. import _time
 from .._assembly import EngineStats
 from .._core import Priority
 from ..memory import Snapshot
-from ._text import duration, one_line, size
-from ._views import pace, resident
-
-_TWO_COLUMNS = 76  # the least width for them
-_FRAMES_HEIGHT, _JOBS_HEIGHT, _MAIL_HEIGHT, _TRIM = 5, 6, 3, 3  # the trim is two borders and a heading
+from ._text import Row, duration, one_line, pace, resident, size
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,9 +27,17 @@ class Reading:
     budget: float
     """The seconds that a frame may take; 0 if uncapped."""
 
+    def rate(self, before: "Reading", growth: float) -> float:
+        """A growth since `before`, per second. A scene may have taken the name of one that has ended."""
+        return max(growth, 0) / max(self.at - before.at, _time.MILLISECOND)
+
 
 class Dashboard:
-    def __init__(self, encoding: str | None, color: bool, give_way: Callable[[], Awaitable[None]]) -> None:
+    """Draws one panel at a time. Before each, it awaits `give_way` with the seconds that a panel may take."""
+
+    def __init__(
+        self, encoding: str | None, color: bool, give_way: Callable[[float], Awaitable[None]]
+    ) -> None:
         self._console = Console(
             file=io.TextIOWrapper(io.BytesIO(), encoding),  # tells rich which characters it may use
             force_terminal=color,
@@ -43,28 +46,31 @@ class Dashboard:
         )
         self._bars = "_.-=+*#" if self._console.options.ascii_only else "▁▂▃▄▅▆▇█"
         self._give_way = give_way
+        self._costs: dict[Callable[..., Panel], float] = {}  # the seconds that each panel last took
 
     async def render(self, before: Reading, now: Reading, width: int, height: int) -> list[str]:
-        span = max(now.at - before.at, 1e-9)
-        rest = height - _FRAMES_HEIGHT - _TRIM
-        if width >= _TWO_COLUMNS:
-            column, thread_rows, module_rows = width // 2, rest - _JOBS_HEIGHT, rest - _MAIL_HEIGHT
-        else:
-            column = width
-            thread_rows = module_rows = (rest - _TRIM - _JOBS_HEIGHT - _MAIL_HEIGHT) // 2
-        top = await self._lines(width, self._frames(now, width))
-        left = await self._lines(column, _jobs(before, now, span), _threads(before, now, span, thread_rows))
-        right = await self._lines(column, _modules(before, now, span, module_rows), _mail(now))
+        """The frames come first. The lists of threads and modules get the room that the rest leaves."""
+        column = width // 2 if width // 2 > height else width  # two columns, unless the area is upright
+        top = await self._draw(width, self._frames, now, width)
+        jobs, mail = await self._draw(column, _jobs, before, now), await self._draw(column, _mail, now)
+        trim = len(jobs) - len(Priority)  # the borders and the heading of a table
+        room = height - len(top) - trim
+        thread_rows, module_rows = room - len(jobs), room - len(mail)
+        if column == width:
+            thread_rows = module_rows = (room - trim - len(jobs) - len(mail)) // 2
+        left = jobs + await self._draw(column, _threads, before, now, thread_rows)
+        right = await self._draw(column, _modules, before, now, module_rows) + mail
         pairs = itertools.zip_longest(left, right, fillvalue=" " * column)
-        below = [(one + other).rstrip() for one, other in pairs] if column < width else left + right
+        below = left + right if column == width else [(one + other).rstrip() for one, other in pairs]
         return (top + below)[:height]
 
-    async def _lines(self, width: int, *panels: Panel) -> list[str]:
-        self._console.size = (width, 1000)
+    async def _draw(self, width: int, panel: Callable[..., Panel], *args: object) -> list[str]:
+        await self._give_way(max(self._costs.values(), default=0.0))
+        began = _time.now()
+        self._console.size = (width, self._console.height)
         with self._console.capture() as captured:
-            for panel in panels:
-                await self._give_way()
-                self._console.print(panel)
+            self._console.print(panel(*args))
+        self._costs[panel] = _time.now() - began
         return captured.get().splitlines()
 
     def _frames(self, now: Reading, width: int) -> Panel:
@@ -93,15 +99,15 @@ class Dashboard:
 
 
 def _text(text: object) -> Text:
-    """Never markup."""
+    """Rich would read a plain string as markup."""
     return Text(one_line(str(text)), no_wrap=True, overflow="crop")
 
 
 def _panel(title: str, body: RenderableType) -> Panel:
-    return Panel(body, box.ROUNDED, title=Text(title, "bold cyan"), title_align="left", border_style="cyan")
+    return Panel(body, title=Text(title, "bold cyan"), title_align="left", border_style="cyan")
 
 
-def _table(heading: Sequence[str], rows: Sequence[Sequence[Any]], most: int) -> Table:
+def _table(heading: Sequence[str], rows: Sequence[Row], most: int) -> Table:
     if len(rows) > (most := max(most, 1)):
         rows = [*rows[: most - 1], (f"and {len(rows) - most + 1} more",)]
     table = Table(box=None, expand=True, pad_edge=False, padding=(0, 0, 0, 1))
@@ -113,39 +119,30 @@ def _table(heading: Sequence[str], rows: Sequence[Sequence[Any]], most: int) -> 
     return table
 
 
-def _jobs(before: Reading, now: Reading, span: float) -> Panel:
+def _jobs(before: Reading, now: Reading) -> Panel:
     jobs, then = now.stats.jobs, before.stats.jobs
-    rows = [
-        (each.name, f"{jobs.ready[each]:,}", f"{(jobs.seconds[each] - then.seconds[each]) / span:6.1%}")
-        for each in Priority
-    ]
-    return _panel(f"jobs: {jobs.live:,} live", _table(("priority", "ready", "time"), rows, 3))
+    shares = {each: now.rate(before, jobs.seconds[each] - then.seconds[each]) for each in Priority}
+    rows = [(each.name, f"{jobs.ready[each]:,}", f"{share:6.1%}") for each, share in shares.items()]
+    return _panel(f"jobs: {jobs.live:,} live", _table(("priority", "ready", "time"), rows, len(rows)))
 
 
-def _modules(before: Reading, now: Reading, span: float, most: int) -> Panel:
-    memory = now.memory
+def _modules(before: Reading, now: Reading, most: int) -> Panel:
+    modules, memory = now.stats.modules, now.memory
     then = {name: each.seconds for name, each in before.stats.modules.items()}
-    # A scene may be new since `before`, or have taken the name of one that has ended.
-    seconds = {name: max(0.0, each.seconds - then.get(name, 0.0)) for name, each in now.stats.modules.items()}
-    names = list(seconds) if len(seconds) <= most else sorted(seconds, key=lambda name: -seconds[name])
-    rows = [
-        (
-            name,
-            f"{now.stats.modules[name].jobs:,}",
-            f"{seconds[name] / span:6.1%}",
-            f"{size(memory.tags.get(name, 0)):>10}" if memory.enabled else "-",
-        )
-        for name in names
-    ]
+    shares = {name: now.rate(before, each.seconds - then.get(name, 0.0)) for name, each in modules.items()}
+    rows = []
+    for name in shares if len(shares) <= most else sorted(shares, key=lambda name: -shares[name]):
+        held = size(memory.tags.get(name, 0)) if memory.enabled else "-"
+        rows.append((name, f"{modules[name].jobs:,}", f"{shares[name]:6.1%}", held))
     return _panel("modules", _table(("module", "jobs", "time", "memory"), rows, most))
 
 
-def _threads(before: Reading, now: Reading, span: float, most: int) -> Panel:
+def _threads(before: Reading, now: Reading, most: int) -> Panel:
     stats = now.stats
     completed = {pool.name: pool.completed for pool in before.stats.pools}
     rows = [(each.name, "", "", f"{each.rate:.0f}/{each.hz:g} Hz") for each in stats.tickers]
     for pool in stats.pools:
-        rate = max(0, pool.completed - completed.get(pool.name, 0)) / span
+        rate = now.rate(before, pool.completed - completed.get(pool.name, 0))
         rows.append((pool.name, f"{pool.running}/{pool.workers}", f"{pool.queued:,}", f"{rate:,.0f}/s"))
     names = (each.name.removeprefix("kerosene-") for each in stats.threads)
     rows += [(name, "", "", "") for name in names if name not in {each.name for each in stats.tickers}]
@@ -154,6 +151,5 @@ def _threads(before: Reading, now: Reading, span: float, most: int) -> Panel:
 
 def _mail(now: Reading) -> Panel:
     mail = now.stats.mail
-    return _panel(
-        "mail", _text(f"{mail.per_second:,.0f}/s, {mail.pending:,} pending, {mail.dropped:,} dropped")
-    )
+    text = f"{mail.per_second:,.0f}/s, {mail.pending:,} pending, {mail.dropped:,} dropped"
+    return _panel("mail", _text(text))

@@ -28,7 +28,6 @@ from .._threads import LoopWaker
 from ._command import MAX_LINE
 
 LEAD = "kerosene> "
-ROOM_FOR_PROMPT = 6
 
 
 class _History(FileHistory):
@@ -54,7 +53,7 @@ class Screen:
     """
 
     def __init__(self, prompts: bool) -> None:
-        usual = (sys.stdout, sys.__stdout__, sys.stderr, sys.__stderr__)  # a wrapper's writes end in one
+        usual = (sys.stdout, sys.__stdout__, sys.stderr, sys.__stderr__)  # a wrapper writes to one of these
         streams = [each for each in usual if isinstance(each, io.TextIOWrapper) and is_usable(each)]
         self._stream = streams[0] if streams else sys.stdout
         self.output = create_output(self._stream)
@@ -69,7 +68,6 @@ class Screen:
             output=self.output,
             history=_History(os.path.join(state, "kerosene", "history")),
             complete_while_typing=False,
-            reserve_space_for_menu=ROOM_FOR_PROMPT,
             enable_suspend=True,
             erase_when_done=True,
             interrupt_exception=EOFError,
@@ -92,7 +90,7 @@ class Screen:
         for stream in streams:  # on the stream itself, which log handlers and others have kept
             vars(stream)["write"] = functools.partial(self._write, stream)
             self._hooks.callback(vars(stream).pop, "write", None)
-        self._hooks.enter_context(undone_in_forked_child(self._hooks.close))  # the modes are not a child's
+        self._hooks.enter_context(undone_in_forked_child(self._hooks.close))  # a child leaves the modes alone
 
     def close(self) -> None:
         """Put the terminal back; the last dashboard stays to be read. Also from a signal handler."""
@@ -110,10 +108,15 @@ class Screen:
         buffer = self._prompt.default_buffer
         words = WordCompleter(lambda: complete(buffer.document.text_before_cursor), WORD=True)
         words.ignore_case = words.match_middle = True  # so that it offers all that `complete` has chosen
-        with self._rendering:  # which a failed render leaves open
+        with self._rendering:  # a render that fails would keep the lock
             return await self._prompt.prompt_async(
                 completer=words, handle_sigint=False, set_exception_handler=False
             )
+
+    def room(self) -> tuple[int, int]:
+        """The width and the height that the dashboard may take."""
+        rows, columns = self.output.get_size()
+        return columns, rows - (self._prompt.reserve_space_for_menu if self._prompts else 1)
 
     def show(self, panel: list[str]) -> None:
         self._panel = panel
@@ -143,7 +146,7 @@ class Screen:
 
     def _before_render(self, app: object) -> None:
         self._rendering.enter_context(self._held())
-        make_blocking(self._app.input.fileno())  # each attachment to the loop ends in a render
+        make_blocking(self._app.input.fileno())  # the prompt renders whenever it attaches to the loop
 
     def _write(self, stream: io.TextIOWrapper, text: str) -> int:
         """Hold a line until it ends, or the foot would cover it. Any thread."""

@@ -14,22 +14,20 @@ from .. import _time, memory
 from .._assembly import Assembly
 from .._errors import log
 from .._platform import is_usable, read_input
-from ._command import MAX_LINE
+from ._command import MAX_LINE, Command
 from ._console import Console
 from ._dashboard import Dashboard, Reading
-from ._screen import LEAD, ROOM_FOR_PROMPT, Screen
+from ._screen import LEAD, Screen
 from ._text import encodable, one_line
+from ._watchdog import DEFAULT_LIMIT
 
-_CHUNK = 4096
 _MARK_STARTS = (b"\xff", b"\xfe", b"\0")  # a byte-order mark may arrive in pieces
 _REFRESH, _REFRESH_IN_A_PIPE = 0.5, 5.0
-_PANEL_COST = 0.004  # the spare time that one panel is drawn in
-_COMMAND_PATIENCE = 0.3  # then the prompt comes back, and the output follows when it is ready
 _MOST_COMMANDS = 16  # that a prompt has under way
 
 
 class Session:
-    """Plain tasks and not jobs, so that it still answers when jobs are starved."""
+    """Runs as plain tasks and not as jobs, so that it still answers when jobs are starved."""
 
     def __init__(self, console: bool, dashboard: bool) -> None:
         self._reads = console
@@ -93,15 +91,15 @@ class Session:
             self._refreshing = tasks.create_task(self._refresh()) if is_wanted else None
             screen.show([])
 
-        with suppress(ValueError):  # a module has taken the name
-            self._console._add("dashboard", dashboard, None)
+        self._console._table.setdefault("dashboard", Command("dashboard", dashboard))  # a module's goes first
         under_way: set[asyncio.Task[None]] = set()
         with suppress(EOFError, OSError):  # Ctrl-D, or the terminal hung up
             while True:
                 entry = await screen.read(self._console._complete)
                 under_way = {task for task in under_way if not task.done()}
                 under_way.add(tasks.create_task(self._run_entry(entry)))
-                patience = _COMMAND_PATIENCE if len(under_way) < _MOST_COMMANDS else None
+                # After as long as a hitch, the prompt comes back, and the output follows when it is ready.
+                patience = DEFAULT_LIMIT if len(under_way) < _MOST_COMMANDS else None
                 await asyncio.wait(under_way, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
         self._assembly.stop()
 
@@ -111,22 +109,18 @@ class Session:
             self._say(await self._console.execute(line), sys.stdout)
 
     def _read(self) -> Reading:
-        assembly, clock = self._assembly, self._assembly.clock
-        stats = assembly.stats()
-        return Reading(
-            _time.now(), stats, memory.snapshot(), clock.paused, clock.scale, assembly.frames.beat.period
-        )
+        stats, clock, beat = self._assembly.stats(), self._assembly.clock, self._assembly.frames.beat
+        return Reading(_time.now(), stats, memory.snapshot(), clock.paused, clock.scale, beat.period)
 
     async def _refresh(self) -> None:
         screen, before = self._screen, self._read()
-        color = screen is not None and type(screen.output).__name__ != "Win32Output"  # a legacy console's
+        color = screen is not None and type(screen.output).__name__ != "Win32Output"  # a legacy console
         dashboard = Dashboard(getattr(sys.stdout, "encoding", None), color, self._wait_for_spare_time)
         await asyncio.sleep(_REFRESH)
         while self._assembly.running:
-            await self._wait_for_spare_time()
+            await self._wait_for_spare_time(0.0)
             now = self._read()
-            height, width = (1000, 100) if screen is None else screen.output.get_size()
-            height -= ROOM_FOR_PROMPT if self._prompts else 1
+            width, height = (100, 1000) if screen is None else screen.room()
             lines = await dashboard.render(before, now, max(width, 20), max(height, 1))
             if screen is None:
                 self._say("\n".join(lines), sys.stdout)
@@ -135,21 +129,23 @@ class Session:
             before = now
             await asyncio.sleep(_REFRESH_IN_A_PIPE if screen is None else _REFRESH)
 
-    async def _wait_for_spare_time(self) -> None:
-        """Keep out of a frame's way, or the dashboard would cause what it shows. It does not wait long."""
-        assembly = self._assembly
+    async def _wait_for_spare_time(self, seconds: float) -> None:
+        """Wait for a gap between frames, or the dashboard would cause the hitches that it shows.
+
+        If no such gap comes within one frame's period, none will.
+        """
+        dispatcher, frames = self._assembly.dispatcher, self._assembly.frames
         await asyncio.sleep(0)
-        give_up = _time.now() + 0.03
-        while assembly.dispatcher.turns.timer is None and (now := _time.now()) < give_up:
-            spare = assembly.dispatcher.policy.frame_due_at - now
-            if assembly.frames.began_at is None and spare > _PANEL_COST:
+        give_up_at = _time.now() + min(frames.beat.period, DEFAULT_LIMIT)
+        while dispatcher.turns.timer is None and (now := _time.now()) < give_up_at:
+            if frames.began_at is None and dispatcher.policy.frame_due_at - now > seconds:
                 return
-            await asyncio.sleep(0.001)
+            await asyncio.sleep(_time.MILLISECOND)
 
 
 async def script_lines(stream: TextIO) -> AsyncGenerator[str, None]:
     """The lines of a script: UTF-8, or UTF-16 or 32 with a byte-order mark, with any kind of line end."""
-    data = await read_input(stream, _CHUNK)
+    data = await read_input(stream, io.DEFAULT_BUFFER_SIZE)
     while data[:1] in _MARK_STARTS and len(data) < 4 and (more := await read_input(stream, 1)):
         data += more
     characters = codecs.getincrementaldecoder(json.detect_encoding(data))("replace")
@@ -160,6 +156,6 @@ async def script_lines(stream: TextIO) -> AsyncGenerator[str, None]:
         for line in whole:
             yield line
         await asyncio.sleep(0)  # a file never makes `read` suspend
-        data = await read_input(stream, _CHUNK)
+        data = await read_input(stream, io.DEFAULT_BUFFER_SIZE)
     if rest := rest + decoder.decode(b"", final=True):
         yield rest.removesuffix("\n")

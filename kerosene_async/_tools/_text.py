@@ -1,7 +1,13 @@
-"""Names, times and sizes as people read them."""
+"""Names, times, sizes and tables as people read them."""
 
 import contextlib
 import os
+from collections.abc import Iterable, Sequence
+
+from .._frames import SlowFrame
+from ..memory import Snapshot
+
+Row = Sequence[object]
 
 
 def one_line(text: str) -> str:
@@ -47,3 +53,39 @@ def place(where: str) -> str:
     with contextlib.suppress(OSError):  # it may have been deleted
         where = where.removeprefix(os.getcwd() + os.sep)
     return one_line(where)
+
+
+def table(sides: str, rows: Iterable[Row]) -> str:
+    """`sides` has a < or a > for each column, and any further columns are aligned to the right.
+
+    It is no rich table, because one of forty jobs would take longer than a frame.
+    """
+    from rich.cells import cell_len  # here, since importing the package imports no rich
+
+    cells = [[one_line(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+
+    def pad(cell: str, side: str, room: int) -> str:
+        gap = " " * (room - cell_len(cell))
+        return cell + gap if side == "<" else gap + cell
+
+    return "\n".join("  ".join(map(pad, row, sides.ljust(len(row), ">"), widths)).rstrip() for row in cells)
+
+
+def resident(now: Snapshot, lead: str) -> str:
+    return "" if now.resident is None else f"{lead}resident {size(now.resident)}"
+
+
+def pace(paused: bool, scale: float) -> str:
+    return ", paused" * paused + ("" if scale == 1 else f", timescale {scale:g}")
+
+
+def slow_frame(slow: SlowFrame) -> str:
+    """Its length, and each cause that took at least a twentieth of it."""
+    names = {slow.cause: f"{slow.cause} ({one_line(slow.culprit)})"} if slow.culprit else {}
+    parts = (
+        f"{names.get(cause, cause)} {duration(seconds)}"
+        for cause, seconds in slow.parts.items()
+        if seconds >= slow.seconds / 20
+    )
+    return f"{duration(slow.seconds)}: {', '.join(parts)}"

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
+import functools
 import json
 import os
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractAsyncContextManager
-from types import TracebackType
 from typing import Any
 
 from .. import _checks, _time
@@ -22,14 +21,16 @@ from ..memory import swap_tag, tag_for
 MAX_EVENTS = 200_000
 
 _OPENING = '{"traceEvents":['
-_EVENTS_PER_WRITE = 50
 
 # Spans on one track must nest, and these do not nest with job steps.
 _OWN_TRACKS = {"frame": "frames", "hitch": "watchdog"}
 
-# Kind, subject, priority, module, thread id, thread name, start and length in nanoseconds. Only strings
-# and numbers, so that a trace keeps no job alive and gives the collector nothing to walk.
-Span = tuple[str, Any, int, str | None, int, str, int, int]
+# These spans are named for their kind, and their subject is a number with this meaning.
+_NUMBERED = {"frame": "index", "gc": "generation", "mail": "messages"}
+
+# Kind, subject, priority, module, thread id, thread name, start and end. A span holds only strings and
+# numbers, so that a trace keeps no job alive and gives the collector nothing to walk.
+Span = tuple[str, object, int, str | None, int, str, float, float]
 
 
 def claim(path: str | os.PathLike[str]) -> str:
@@ -68,6 +69,7 @@ class Recorder(Instrument):
         self._dispatcher.instruments.attach(self)
         engine = self._dispatcher.locals.get(Assembly)
         if engine is not None and engine.settings.manage_gc is not None:
+            # Only C code may run inside a collection, so each is noted now and becomes a span later.
             gc = GcCallbacks()
             collections = zip(
                 gc.generations(), gc.starts(), calls(_time.now), calls(threading.get_ident), strict=True
@@ -93,7 +95,7 @@ class Recorder(Instrument):
             if self._collections:
                 self._add_collections()
             thread = threading.current_thread()
-            self._add(kind, subject, level, module, thread.ident or 0, thread.name, start, end)
+            self.spans.append((kind, subject, level, module, thread.ident or 0, thread.name, start, end))
         finally:
             swap_tag(outer)
 
@@ -102,22 +104,8 @@ class Recorder(Instrument):
         with contextlib.suppress(IndexError):  # none is left
             while True:
                 generation, start, end, thread = self._collections.popleft()
-                self._add("gc", generation, 0, None, thread, names.get(thread, "ended thread"), start, end)
-
-    def _add(
-        self,
-        kind: str,
-        subject: Any,
-        level: int,
-        module: str | None,
-        thread: int,
-        name: str,
-        start: float,
-        end: float,
-    ) -> None:
-        began = max(0, int((start - self._origin) * 1e9))
-        length = max(0, int((end - self._origin) * 1e9) - began)
-        self.spans.append((kind, subject, level, module, thread, name, began, length))
+                name = names.get(thread, "ended thread")
+                self.spans.append(("gc", generation, 0, None, thread, name, start, end))
 
     def _in_real_time(self, start: float, end: float) -> tuple[float, float]:
         """Place a step that a stand-in timer measured. The loop may have slept before a slice's first."""
@@ -126,33 +114,35 @@ class Recorder(Instrument):
         return (last_now if start == last_end else max(last_now, now - (cpu - last_cpu))), now
 
     def write(self) -> None:
-        self._add_collections()
-        _finish(self._begin(self.path, self.spans.copy()))
+        """Write the whole file now."""
+        self._begin_writing(self.path)
+        _finish(self._under_way)
 
     async def save(self, path: str) -> int:
         """Write a little at a time, so that frames go on. If cancelled, write the rest at once."""
-        self._add_collections()
-        spans = self.spans.copy()
-        writing = self._begin(path, spans)
+        count = self._begin_writing(path)
+        writing = self._under_way
         try:
             for _ in writing:
                 await maybe_yield()
         finally:
             _finish(writing)
+        return count
+
+    def _begin_writing(self, path: str) -> int:
+        _finish(self._under_way)  # two writers of one file would leave a mixture
+        self._add_collections()
+        spans = self.spans.copy()
+        self._under_way = self._writing(path, spans)
         return len(spans)
 
-    def _begin(self, path: str, spans: deque[Span]) -> Iterator[None]:
-        _finish(self._under_way)  # two writers of one file would leave a mixture
-        self._under_way = self._writing(path, spans)
-        return self._under_way
-
     def _writing(self, path: str, spans: deque[Span]) -> Iterator[None]:
-        events = _events(spans, self._dispatcher.thread)
+        events = _events(spans, self._dispatcher.thread, self._origin)
         about = {"max_events": spans.maxlen, "buffer_full": len(spans) == spans.maxlen}
         with open(path, "w", encoding="ascii") as file:
-            file.write(_OPENING + json.dumps(next(events)))
-            while some := list(itertools.islice(events, _EVENTS_PER_WRITE)):
-                file.write(",\n" + json.dumps(some, separators=(",", ":"))[1:-1])
+            file.write(_OPENING + next(events))
+            for event in events:
+                file.write(",\n" + event)
                 yield
             file.write(f'],\n"displayTimeUnit":"ms","otherData":{json.dumps(about)}}}\n')
 
@@ -162,12 +152,12 @@ def _finish(writing: Iterator[None]) -> None:
         pass
 
 
-def _events(spans: Iterable[Span], main_thread: int) -> Iterator[dict[str, Any]]:
+def _events(spans: Iterable[Span], main_thread: int, origin: float) -> Iterator[str]:
     pid = os.getpid()
-    yield {"ph": "M", "pid": pid, "tid": 0, "name": "process_name", "args": {"name": "kerosene"}}
+    yield _naming("process_name", pid, 0, "kerosene")
     ids = {(0, "frames"): 1, (main_thread, "main"): 2, (0, "watchdog"): 3}  # viewers sort by these
     named = set()
-    for kind, subject, level, module, thread, thread_name, start, length in spans:
+    for kind, subject, level, module, thread, thread_name, start, end in spans:
         if kind in _OWN_TRACKS:
             track = (0, _OWN_TRACKS[kind])
         else:
@@ -175,18 +165,24 @@ def _events(spans: Iterable[Span], main_thread: int) -> Iterator[dict[str, Any]]
         tid = ids.setdefault(track, len(ids) + 1)
         if tid not in named:
             named.add(tid)
-            yield {"ph": "M", "pid": pid, "tid": tid, "name": "thread_name", "args": {"name": track[1]}}
-        name, args = _label(kind, subject, level, module)
-        times = {"ts": start / 1000, "dur": length / 1000}
-        yield {"ph": "X", "pid": pid, "tid": tid, "cat": kind, "name": name, **times, "args": args}
+            yield _naming("thread_name", pid, tid, track[1])
+        # In whole nanoseconds first, or rounding could make a span overlap the next.
+        began, ended = max(0, int((start - origin) * 1e9)), int((end - origin) * 1e9)
+        times = f'"ts":{began / 1000},"dur":{max(0, ended - began) / 1000}'
+        yield f'{{"ph":"X","pid":{pid},"tid":{tid},{times},{_label(kind, subject, level, module)}}}'
 
 
-def _label(kind: str, subject: Any, level: int, module: str | None) -> tuple[str, dict[str, object]]:
+def _naming(what: str, pid: int, tid: int, name: str) -> str:
+    return json.dumps({"ph": "M", "pid": pid, "tid": tid, "name": what, "args": {"name": name}})
+
+
+@functools.lru_cache
+def _label(kind: str, subject: object, level: int, module: str | None) -> str:
+    """The fields that name an event, as JSON. Most recur, and encoding them is the slow part of a write."""
+    name, args = (kind, {_NUMBERED[kind]: subject}) if kind in _NUMBERED else (str(subject), {})
     if kind == "job":
-        return subject, {"priority": Priority(level).name, **({} if module is None else {"module": module})}
-    if kind in ("frame", "gc", "mail"):
-        return kind, {{"frame": "index", "gc": "generation", "mail": "messages"}[kind]: subject}
-    return str(subject), {}
+        args = {"priority": Priority(level).name, **({} if module is None else {"module": module})}
+    return json.dumps({"cat": kind, "name": name, "args": args}, separators=(",", ":"))[1:-1]
 
 
 class _Trace:
@@ -205,13 +201,11 @@ class _Trace:
             raise RuntimeError("this trace is already recording: call trace() again for another")
         self._recorder = Recorder(owner.dispatcher, claim(self._path), self._max_events)
 
-    async def __aexit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
+    async def __aexit__(self, kind: type[BaseException] | None, *exception: object) -> None:
         recorder, self._recorder = self._recorder, None
         assert recorder is not None
         recorder.stop()
-        if isinstance(error, GeneratorExit):
+        if kind is GeneratorExit:  # it may not suspend
             recorder.write()
         else:
             await recorder.save(recorder.path)

@@ -35,7 +35,9 @@ async def readings(costs):
 
 
 async def draw(before, now, columns=100, rows=40):
-    return await Dashboard("utf-8", False, lambda: asyncio.sleep(0)).render(before, now, columns, rows)
+    return await Dashboard("utf-8", False, lambda seconds: asyncio.sleep(0)).render(
+        before, now, columns, rows
+    )
 
 
 async def test_it_shows_time_by_priority_and_time_and_memory_by_module():

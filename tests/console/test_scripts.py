@@ -53,7 +53,8 @@ def test_a_script_runs_in_order_up_to_quit(source, tmp_path):
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32"])
 async def test_every_line_end_and_marked_encoding_reads_the_same(encoding, end, chunk, tmp_path, monkeypatch):
-    monkeypatch.setattr(_session, "_CHUNK", chunk)
+    read = _session.read_input
+    monkeypatch.setattr(_session, "read_input", lambda stream, most: read(stream, min(most, chunk)))
     (tmp_path / "script").write_bytes(SCRIPT.replace("\n", end).encode(encoding))
     with (tmp_path / "script").open("rb") as file:
         assert [line async for line in _session.script_lines(file)] == SCRIPT.split("\n")

@@ -204,12 +204,17 @@ def test_a_suspended_process_is_no_hitch(rest):
         assert (child.returncode, child.stderr.read()) == (0, b"")
 
 
-def test_reports_are_limited_for_each_cause_and_in_all():
-    limit = RateLimit()
-    assert [limit.admit("ai", now) for now in (0, 1, 9, 10)] == [0, None, None, 2]
-    assert [limit.admit(job, 11) for job in range(6)] == [0, 0, 0, 0, None, None]
-    assert limit.admit("ai", 12, new=False) is None
-    assert limit.admit(5, 21) == 2
+def test_reports_are_limited_for_each_cause_and_in_all(monkeypatch):
+    def admit(cause, now, **options):
+        with monkeypatch.context() as patch:
+            patch.setattr("kerosene_async._time.now", lambda: now)
+            return limit.admit(cause, **options)
+
+    limit, two = RateLimit(), " (2 earlier reports held back)"
+    assert [admit("ai", now) for now in (0, 1, 9, 10)] == ["", None, None, two]
+    assert [admit(job, 11) for job in range(6)] == ["", "", "", "", None, None]
+    assert admit("ai", 12, new=False) is None
+    assert admit(5, 21) == two
 
 
 @pytest.mark.parametrize(
