@@ -6,16 +6,14 @@ import argparse
 import asyncio
 import contextlib
 import glob
-import importlib
-import importlib.machinery
 import importlib.util
 import inspect
 import os
 import sys
-from dataclasses import dataclass
+from collections.abc import Mapping
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 from .. import _checks
 from .._assembly import Assembly
@@ -28,38 +26,84 @@ from .._run import ADJUST, Tools, run
 from .._threads import default_workers
 from .._tools import claim, suggestion
 from ..memory import start_tracking
-from ._refusal import Refusal
+
+_RUNNABLE = "a Game, a Module or an Engine"
 
 
-@dataclass(frozen=True, slots=True)
-class Source:
-    module: str
-    path: str
-    is_file: bool  # named by its path, so that the module's name may be taken or be no identifier
+class Refusal(BaseException):
+    """The command line asks for what cannot be done. No Exception, because it may pass through a game."""
 
 
-def locate(target: str) -> tuple[Source, str | None]:
-    """Where the code is, and the name after the colon. It extends sys.path, and runs no code of the game."""
+def launch(options: argparse.Namespace, game_args: list[str]) -> None:
+    if options.threads is not None:
+        os.environ["KEROSENE_THREADS"] = str(options.threads)  # for pools that ask default_workers()
+    try:
+        default_workers()
+    except ValueError as error:
+        raise Refusal(error) from None
+    trace = options.trace and os.path.abspath(os.path.expanduser(options.trace))  # the game may chdir
+    has_run = False
+
+    def adjust(engine: Engine, tools: Tools) -> Tools:
+        nonlocal has_run
+        has_run = True
+        _adjust_engine(engine, options)
+        try:
+            path = tools.trace if trace is None else claim(trace)
+        except OSError as error:
+            raise Refusal(f"cannot write the trace: {error}") from None
+        watchdog = None if options.no_watchdog else options.watchdog or tools.watchdog
+        return Tools(tools.console or options.console, tools.dashboard or options.dashboard, path, watchdog)
+
+    where, name = _split(options.target)
+    sys.argv = [where, *game_args]
+    if not options.no_memory:
+        start_tracking()  # where it cannot, `mem` says why; a warning is for those who asked
+    token = ADJUST.set(adjust)
+    try:
+        module = _load(where, as_main=not name)
+        if not has_run:
+            game = _made(_named(module, name), name) if name else _only_game(module, where)
+            if isinstance(game, Module | Engine):
+                run(game)
+            elif not has_run:  # a function may call run() itself
+                raise Refusal(f"{name}() returned {_checks.describe(game)}, not {_RUNNABLE}")
+    finally:
+        ADJUST.reset(token)
+
+
+def _split(target: str) -> tuple[str, str]:
+    """Where the code is, and the name after the colon, if any. A path may have a colon of its own."""
     where, colon, name = target.rpartition(":")
     if not colon or os.path.exists(target) or "/" in name or "\\" in name:
-        where, name = target, ""
-    elif not (where and name):
+        return target, ""
+    if not (where and name):
         raise Refusal(f"{target!r} lacks a part: write game.py:Name or package.module:Name")
+    return where, name
+
+
+def _load(where: str, *, as_main: bool) -> ModuleType:
+    """Import a directory, a file or a module, or run it as the program."""
     path = Path(where)
     _add_to_path(Path.cwd())
     if os.path.isdir(path):  # Path's own tests raise for a name too long or a locked directory
-        inside = (
-            path / each for each in ("__init__.py" if name else "__main__.py", "__init__.py", "game.py")
-        )
-        if (found := next((each for each in inside if os.path.isfile(each)), None)) is None:
+        names = ["__main__.py"] * as_main + ["__init__.py", "game.py"]
+        if not (found := [path / each for each in names if os.path.isfile(path / each)]):
             raise Refusal(f"{where!r} is a directory with no __main__.py or game.py: name a file in it")
-        path = found
+        path = found[0]
     if os.path.isfile(path):
-        return _file(path.resolve()), name or None
+        path = path.resolve()
+        return _execute(_module_name(path), path, as_main)
     if where.endswith(".py") or not all(part.isidentifier() for part in where.split(".")):
         nearest = suggestion(path.name, glob.glob("*.py", root_dir=path.parent))
         raise Refusal(f"there is no file {where!r}.{nearest}")
-    return _module(where, not name), name or None
+    spec = _find(where)
+    if as_main and spec.submodule_search_locations:
+        spec = importlib.util.find_spec(f"{where}.__main__") or spec
+    sys.argv[0] = origin = spec.origin or where
+    if as_main and origin.endswith(".py"):
+        return _execute(spec.name, Path(origin), as_main)
+    return importlib.import_module(spec.name)
 
 
 def _add_to_path(directory: Path) -> None:
@@ -67,9 +111,8 @@ def _add_to_path(directory: Path) -> None:
         sys.path.insert(0, str(directory))
 
 
-def _file(path: Path) -> Source:
-    if not os.access(path, os.R_OK):
-        raise Refusal(f"{str(path)!r} cannot be read: check its permissions")
+def _module_name(path: Path) -> str:
+    """The dotted name of a file. This extends sys.path, so that the file's imports work."""
     names = [] if path.stem == "__init__" else [path.stem.replace(".", "_")]
     root = path.parent
     if names and names != ["__main__"]:
@@ -78,63 +121,51 @@ def _file(path: Path) -> Source:
         names.insert(0, root.name)
         root = root.parent
     _add_to_path(root)
-    return Source(".".join(names), str(path), True)
+    return ".".join(names)
 
 
-def _module(name: str, prefers_main: bool) -> Source:
-    """Walks the packages without importing them, so that memory is tracked from their first line."""
-    spec = None
-    parts = name.split(".")
-    for depth in range(1, len(parts) + 1):
-        so_far = ".".join(parts[:depth])
-        if spec is None:
-            spec = None if name == "__main__" else importlib.util.find_spec(so_far)
-        else:
-            spec = _inside(spec, parts[depth - 1])
-        if spec is None:
-            raise Refusal(f"there is no file or module {so_far!r}: check the name, and the working directory")
-    assert spec is not None
-    if prefers_main and (main := _inside(spec, "__main__")) is not None:
-        name, spec = f"{name}.__main__", main
-    return Source(name, spec.origin or name, False)
+def _find(name: str) -> ModuleSpec:
+    """Check each parent first, because find_spec would import one that is no package."""
+    package = name.rpartition(".")[0]
+    may_exist = _find(package).submodule_search_locations if package else name != "__main__"
+    if may_exist and (spec := importlib.util.find_spec(name)):
+        return spec
+    raise Refusal(f"there is no file or module {name!r}: check the name, and the working directory")
 
 
-def _inside(package: importlib.machinery.ModuleSpec, name: str) -> importlib.machinery.ModuleSpec | None:
-    return importlib.machinery.PathFinder.find_spec(name, list(package.submodule_search_locations or ()))
-
-
-def load(source: Source, *, as_main: bool) -> ModuleType:
-    """Import it, or run it as the program."""
-    is_package = Path(source.path).name == "__init__.py"
-    if is_package or not (source.is_file or (as_main and source.path.endswith(".py"))):
-        return importlib.import_module(source.module)
-    package = source.module.rpartition(".")[0]
-    if package:
+def _execute(name: str, path: Path, as_main: bool) -> ModuleType:
+    """Unlike runpy, this leaves the module in place, for a game that runs after the file has ended."""
+    if not os.access(path, os.R_OK):
+        raise Refusal(f"{str(path)!r} cannot be read: check its permissions")
+    sys.argv[0] = str(path)
+    if path.name == "__init__.py":
+        return importlib.import_module(name)
+    if package := name.rpartition(".")[0]:
         importlib.import_module(package)
-    if not as_main and getattr(sys.modules.get(source.module), "__file__", None) == source.path:
-        return sys.modules[source.module]  # its package has imported it
-    name = "__main__" if as_main else source.module + "_" * (source.module in sys.modules)
-    module = sys.modules[name] = ModuleType(name)
+    if not as_main and getattr(sys.modules.get(name), "__file__", None) == str(path):
+        return sys.modules[name]  # its package has imported it
+    free_name = "__main__" if as_main else name + "_" * (name in sys.modules)
+    module = sys.modules[free_name] = ModuleType(free_name)
     if as_main:  # what a worker process sends back names its classes after this alias of multiprocessing's
         sys.modules["__mp_main__"] = module
-    module.__file__, module.__package__ = source.path, package
+    module.__file__, module.__package__ = str(path), package
     if package:  # so that a process pool's workers can import it too
-        module.__spec__ = importlib.util.spec_from_file_location(source.module, source.path)
-    exec(compile(Path(source.path).read_bytes(), source.path, "exec", dont_inherit=True), vars(module))
+        module.__spec__ = importlib.util.spec_from_file_location(name, path)
+    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     return module
 
 
-def named(module: ModuleType, name: str) -> Module | Engine:
-    found: Any = module
+def _named(module: ModuleType, name: str) -> object:
+    found: object = module
     for part in name.split("."):
         if not hasattr(found, part):
             known = [each for each in dir(found) if not each.startswith("_")]
             raise Refusal(f"{module.__name__} has no {name!r}.{suggestion(part, known)}")
         found = getattr(found, part)
-    return _made(found, name)
+    return found
 
 
-def only_game(module: ModuleType, target: str) -> Module | Engine:
+def _only_game(module: ModuleType, target: str) -> object:
     """Its one Engine, else Game, else Module. An instance goes before a class, and its own before imports."""
     public = {name: value for name, value in vars(module).items() if not name.startswith("_")}
     for kind in (Engine, Game, Module):
@@ -147,7 +178,7 @@ def only_game(module: ModuleType, target: str) -> Module | Engine:
         classes = {name: each for name, each in classes.items() if each not in bases}
         own = {name: each for name, each in classes.items() if each.__module__ == module.__name__}
         instances = {name: value for name, value in public.items() if isinstance(value, kind)}
-        found: dict[str, Any] = {**instances, **own} if kind is Module else instances or own or classes
+        found: Mapping[str, object] = {**instances, **own} if kind is Module else instances or own or classes
         if len({id(value) for value in found.values()}) > 1:
             example = f"{target}:{next(iter(found))}"
             raise Refusal(f"{target} has several to run ({', '.join(found)}): name one, as in {example}")
@@ -158,72 +189,19 @@ def only_game(module: ModuleType, target: str) -> Module | Engine:
     )
 
 
-def _made(found: Any, name: str) -> Module | Engine:
+def _made(found: object, name: str) -> object:
     """An instance as it is; else what the class or the function gives."""
     if isinstance(found, Module | Engine):
         return found
-    wanted = "a Game, a Module or an Engine"
     unrelated = isinstance(found, type) and not issubclass(found, Module | Engine)
     if unrelated or not callable(found) or inspect.iscoroutinefunction(found):
-        raise Refusal(f"{name} is not {wanted}, or a plain function that returns one")
+        raise Refusal(f"{name} is not {_RUNNABLE}, or a plain function that returns one")
     try:
         inspect.signature(found).bind()
     except (TypeError, ValueError) as error:
-        raise Refusal(
-            f"{name} needs arguments ({error}): name a function that takes none and calls it"
-        ) from None
-    made = found()
-    if not isinstance(made, Module | Engine):
-        raise NothingToRun(f"{name}() returned {_checks.describe(made)}, not {wanted}")
-    return made
-
-
-class NothingToRun(Refusal):
-    """A function returned nothing to run. That is no mistake if it has called run() itself."""
-
-
-def launch(options: argparse.Namespace, game_args: list[str]) -> None:
-    if options.threads is not None:
-        os.environ["KEROSENE_THREADS"] = str(options.threads)  # for pools that ask default_workers()
-    try:
-        default_workers()
-    except ValueError as error:
-        raise Refusal(error) from None
-    runs = 0
-
-    def adjust(engine: Engine, tools: Tools) -> Tools:
-        nonlocal runs
-        runs += 1
-        _adjust_engine(engine, options)
-        return Tools(
-            tools.console or options.console,
-            tools.dashboard or options.dashboard,
-            tools.trace if options.trace is None else _trace_path(trace),
-            None if options.no_watchdog else options.watchdog or tools.watchdog,
-        )
-
-    trace = options.trace and os.path.abspath(os.path.expanduser(options.trace))  # the game may chdir
-    source, name = locate(options.target)
-    sys.argv = [source.path, *game_args]
-    if not options.no_memory:
-        start_tracking()  # where it cannot, `mem` says why; a warning is for those who asked
-    token = ADJUST.set(adjust)
-    try:
-        module = load(source, as_main=name is None)
-        if not runs:
-            run(only_game(module, options.target) if name is None else named(module, name))
-    except NothingToRun:
-        if not runs:
-            raise
-    finally:
-        ADJUST.reset(token)
-
-
-def _trace_path(path: str) -> str:
-    try:
-        return claim(path)
-    except OSError as error:
-        raise Refusal(f"cannot write the trace: {error}") from None
+        advice = "name a function that takes none and calls it"
+        raise Refusal(f"{name} needs arguments ({error}): {advice}") from None
+    return found()
 
 
 def _adjust_engine(engine: Engine, options: argparse.Namespace) -> None:

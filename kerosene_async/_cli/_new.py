@@ -8,7 +8,7 @@ from string import Template
 
 from .._platform import quote
 from .._tools import one_line
-from ._refusal import Refusal
+from ._launch import Refusal
 
 _GAME = '''\
 """Enemies arrive in waves. Run it with `kerosene run game.py --console`, and type `help`."""

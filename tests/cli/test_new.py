@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from kerosene_async import testing
-from kerosene_async._cli._main import main
+from kerosene_async._cli import main
 
 
 @pytest.fixture(autouse=True)

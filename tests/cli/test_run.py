@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import kerosene_async as ka
-from kerosene_async._cli._main import main
+from kerosene_async._cli import main
 
 GAME = """
 import sys, threading, kerosene_async as ka
@@ -108,6 +108,7 @@ def test_console_trace_and_the_games_own_arguments(kerosene, tmp_path):
         (["no\nsuch/x.py"], r"there is no file 'no\nsuch/x.py'"),
         (["x" * 300 + "/game.py"], "there is no file"),
         (["my.gmaes.siege:Siege"], "there is no file or module 'my.gmaes'"),
+        (["script.Siege"], "there is no file or module 'script.Siege'"),  # and the script is not run
         (["game.py:Seige"], "Did you mean 'Siege'?"),
         (["game.py:"], "lacks a part"),
         (["my"], "is a directory"),
