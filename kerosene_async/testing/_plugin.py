@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from .._engine import Engine
-from . import _harness
+from . import _Harness, engine
 
 _HELP = "make every maybe_yield() suspend in the engines of kerosene_async.testing"
 
@@ -19,9 +19,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    usual = _harness.defaults.always_yield
-    _harness.defaults.always_yield = config.getoption("--kerosene-always-yield")
-    config.add_cleanup(lambda: setattr(_harness.defaults, "always_yield", usual))
+    usual = _Harness.always_yield
+    _Harness.always_yield = config.getoption("--kerosene-always-yield")
+    config.add_cleanup(lambda: setattr(_Harness, "always_yield", usual))
 
 
 @pytest.fixture
@@ -29,8 +29,8 @@ def kerosene_engine(request: pytest.FixtureRequest) -> Callable[..., Awaitable[E
     """`engine = await kerosene_engine(*modules, ...)` enters `testing.engine(...)`; teardown leaves it."""
 
     async def start(*modules: Any, **options: Any) -> Engine:
-        harness = _harness.engine(*modules, **options)
-        engine = await harness.__aenter__()
+        harness = engine(*modules, **options)
+        entered = await harness.__aenter__()
         loop = asyncio.get_running_loop()
 
         def leave() -> None:
@@ -45,6 +45,6 @@ def kerosene_engine(request: pytest.FixtureRequest) -> Callable[..., Awaitable[E
         # Not an async fixture, which could be given another loop than the test's. A finalizer added now runs
         # before those of the loop and of every fixture that the modules may be using.
         request.node.addfinalizer(leave)
-        return engine
+        return entered
 
     return start
