@@ -1,9 +1,6 @@
 /* What the hook needs from the compiler and the system: atomics, thread-locals, zeroed pages, thread exit.
  * Nothing here may use Python's allocators, which would call the hook again. */
 
-#ifndef KEROSENE_PLATFORM_H
-#define KEROSENE_PLATFORM_H
-
 #include <Python.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -95,7 +92,5 @@ static void exit_key_set(void *value) { FlsSetValue(exit_key, value); }
 static pthread_key_t exit_key;
 static int exit_key_create(void (*callback)(void *)) { return pthread_key_create(&exit_key, callback) == 0; }
 static void exit_key_set(void *value) { pthread_setspecific(exit_key, value); }
-
-#endif
 
 #endif

@@ -12,7 +12,6 @@ from pathlib import Path
 
 import kerosene_async
 from kerosene_async import memory
-from kerosene_async.memory import _tags
 
 MB = 1_000_000
 ROUNDS = int(os.environ.get("KEROSENE_STRESS_ROUNDS", "20"))
@@ -58,11 +57,11 @@ def in_child(test=None, *, compiled=True, options=(), needs=None):
 
 @contextlib.contextmanager
 def tagged(name):
-    previous = _tags.swap_tag(_tags.tag_for(name))
+    previous = memory.swap_tag(memory.tag_for(name))
     try:
         yield
     finally:
-        _tags.swap_tag(previous)
+        memory.swap_tag(previous)
 
 
 def held_by(name):

@@ -6,7 +6,6 @@ import sys
 import zlib
 
 from kerosene_async import memory
-from kerosene_async.memory import _tags
 from tests.memory.support import (
     DOMAINS,
     MB,
@@ -29,11 +28,11 @@ def test_nothing_is_installed_or_counted_before_enable():
     with tagged("audio"):
         snapshot = memory.snapshot()
     assert dataclasses.replace(snapshot, resident=None) == memory.Snapshot(0, 0, 0, 0, {}, False, None)
-    assert "memory.enable()" in _tags.why_off()
+    assert "memory.enable()" in memory.why_off()
     assert installed_allocators() == before
     memory.enable()
     assert installed_allocators() != before
-    assert (_tags.tracking, _tags.why_off(), memory.snapshot().enabled) == (True, None, True)
+    assert (memory.why_off(), memory.snapshot().enabled) == (None, True)
 
 
 @in_child
@@ -100,7 +99,7 @@ def check_against_a_model():
     owners = [None] * slots
 
     def step(name):
-        slot, size, tag = rng.randrange(slots), rng.choice(sizes), _tags.tag_for(name)
+        slot, size, tag = rng.randrange(slots), rng.choice(sizes), memory.tag_for(name)
         allocator, address = allocators[slot % 3], addresses[slot]
         choices = [(allocator.realloc, address, size)]
         if address:
@@ -109,9 +108,9 @@ def check_against_a_model():
             choices += [(allocator.malloc, size), (allocator.calloc, size, 1), (allocator.calloc, 1, size)]
         choice = rng.choice(choices)
         call, arguments = choice[0], choice[1:]
-        _tags.swap_tag(tag)
+        memory.swap_tag(tag)
         addresses[slot] = call(*arguments) or 0
-        _tags.swap_tag(0)
+        memory.swap_tag(0)
         owners[slot] = (name, size) if addresses[slot] else None
 
     for _ in range(200):
@@ -207,8 +206,8 @@ def test_disable_holds_the_figures_still():
     memory.reset_peak()
     assert dataclasses.replace(memory.snapshot(), resident=first.resident) == first
     assert_near(first.live, MB)
-    assert (first.enabled, _tags.tracking) == (False, False)
-    assert "memory.enable()" in _tags.why_off()
+    assert not first.enabled
+    assert "memory.enable()" in memory.why_off()
 
 
 @in_child

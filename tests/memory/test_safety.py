@@ -11,7 +11,6 @@ import tracemalloc
 import warnings
 
 from kerosene_async import memory
-from kerosene_async.memory import _tags
 from tests.memory.support import (
     MB,
     ROUNDS,
@@ -127,7 +126,7 @@ def test_what_ended_threads_allocated_stays_counted():
     kept = []
 
     def work():
-        _tags.swap_tag(_tags.tag_for("churn"))
+        memory.swap_tag(memory.tag_for("churn"))
         kept.append(bytes(10_000))
 
     for _ in range(ROUNDS):
@@ -155,7 +154,7 @@ def test_any_thread_may_enable_and_disable_beside_busy_threads():
         with running(toggle, toggle):
             pass
         stop.set()
-    assert _tags.tracking
+    assert memory.snapshot().enabled
     assert_churn_left_nothing()
 
 
@@ -226,13 +225,13 @@ def test_enable_declines_while_an_earlier_tracemalloc_runs():
         warnings.simplefilter("always")
         memory.enable()
         memory.enable()
-    assert [str(each.message) for each in caught] == [_tags.why_off()]
-    assert "tracemalloc started first" in _tags.why_off()
+    assert [str(each.message) for each in caught] == [memory.why_off()]
+    assert "tracemalloc started first" in memory.why_off()
     assert not memory.snapshot().enabled
     assert installed_allocators() == before
 
     tracemalloc.stop()
-    assert "tracemalloc" not in _tags.why_off()
+    assert "tracemalloc" not in memory.why_off()
     memory.enable()
     kept = bytes(MB)
     assert_near(memory.snapshot().live, len(kept))
@@ -272,19 +271,18 @@ def test_a_hook_that_another_tool_removed_is_reported_and_not_trusted_again():
 
     put(original)
     assert not memory.snapshot().enabled
-    assert not _tags.tracking
     put(hooked)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         memory.enable()
-    assert [str(each.message) for each in caught] == [_tags.why_off()]
-    assert "another tool" in _tags.why_off()
+    assert [str(each.message) for each in caught] == [memory.why_off()]
+    assert "another tool" in memory.why_off()
 
 
 @in_child(options=("-X", "dev"))
 def test_the_hook_lasts_through_interpreter_exit():
     class Late:
-        def __del__(self, figures=_tags._hook.figures):
+        def __del__(self, figures=memory._hook.figures):
             assert figures()[0] >= 0
 
     memory.enable()

@@ -4,7 +4,6 @@ import threading
 import warnings
 
 from kerosene_async import memory
-from kerosene_async.memory import _tags
 from tests.memory.support import MB, assert_near, held_by, in_child, running, tagged
 
 
@@ -23,19 +22,19 @@ def test_racing_threads_agree_on_one_tag_for_each_name():
 
     def ask():
         barrier.wait()
-        answers.append([_tags.tag_for(name) for name in names])
+        answers.append([memory.tag_for(name) for name in names])
 
     with running(*[ask] * 4):
         pass
     assert answers == [list(range(1, 301))] * 4
-    assert _tags.tag_for("misc") == 0
+    assert memory.tag_for("misc") == 0
 
 
 @in_child
 def test_names_past_the_limit_go_to_misc():
-    tags = [_tags.tag_for(str(number)) for number in range(1, _tags.LIMIT + 50)]
-    assert tags == [*range(1, _tags.LIMIT), *[0] * 50]
-    last = str(_tags.LIMIT - 1)
+    tags = [memory.tag_for(str(number)) for number in range(1, memory._TAG_LIMIT + 50)]
+    assert tags == [*range(1, memory._TAG_LIMIT), *[0] * 50]
+    last = str(memory._TAG_LIMIT - 1)
     memory.enable()
     with tagged(last):
         kept = [bytes(MB)]
@@ -43,17 +42,17 @@ def test_names_past_the_limit_go_to_misc():
         kept.append(bytes(5 * MB))
     assert_near(held_by(last), MB)
     assert_near(held_by("misc"), 5 * MB, within=MB)
-    assert len(memory.snapshot().tags) == _tags.LIMIT
+    assert len(memory.snapshot().tags) == memory._TAG_LIMIT
 
 
 @in_child
 def test_swap_returns_the_previous_tag_of_its_own_thread():
-    audio, seen = _tags.tag_for("audio"), []
-    assert _tags.swap_tag(audio) == 0
-    with running(lambda: seen.append(_tags.swap_tag(_tags.tag_for("physics")))):
+    audio, seen = memory.tag_for("audio"), []
+    assert memory.swap_tag(audio) == 0
+    with running(lambda: seen.append(memory.swap_tag(memory.tag_for("physics")))):
         pass
     assert seen == [0]
-    assert _tags.swap_tag(0) == audio
+    assert memory.swap_tag(0) == audio
 
 
 @in_child
@@ -68,13 +67,13 @@ def test_a_tag_set_before_enable_is_in_force_after_it():
 def test_swap_refuses_what_is_not_a_tag_and_keeps_the_current_one():
     import pytest
 
-    _tags.swap_tag(7)
-    for bad in (-1, _tags.LIMIT, 2**80):
+    memory.swap_tag(7)
+    for bad in (-1, memory._TAG_LIMIT, 2**80):
         with pytest.raises(ValueError, match=f"{bad} is not a memory tag.*tag_for"):
-            _tags.swap_tag(bad)
+            memory.swap_tag(bad)
     with pytest.raises(TypeError, match="str"):
-        _tags.swap_tag("audio")
-    assert _tags.swap_tag(0) == 7
+        memory.swap_tag("audio")
+    assert memory.swap_tag(0) == 7
 
 
 @in_child(compiled=False)
@@ -84,13 +83,13 @@ def test_without_the_hook_enable_warns_once_and_the_program_goes_on():
         memory.enable()
         memory.enable()
     assert [(each.category, each.filename) for each in caught] == [(RuntimeWarning, __file__)]
-    assert str(caught[0].message) == _tags.why_off()
-    assert "not compiled" in _tags.why_off()
+    assert str(caught[0].message) == memory.why_off()
+    assert "not compiled" in memory.why_off()
     with tagged("audio"):
         memory.reset_peak()
         snapshot = memory.snapshot()
     memory.disable()
-    assert (snapshot.enabled, snapshot.live, _tags.tracking) == (False, 0, False)
+    assert (snapshot.enabled, snapshot.live) == (False, 0)
 
 
 @in_child(needs=bool(sysconfig.get_config_var("Py_GIL_DISABLED")))
