@@ -110,7 +110,7 @@ class PriorityMiddleware:
         async def request() -> None:
             await self.app(scope, receive_from_server, send_to_server)
 
-        # One on another loop is left over from an earlier run of the lifespan, as in a test suite.
+        # A scheduler on another loop is left over from an earlier run of the lifespan, as in a test suite.
         if (home := self._home) is None or home.loop is not asyncio.get_running_loop():
             raise ClosedError(
                 "PriorityMiddleware needs an open scheduler: enter a Scheduler or an Engine in the lifespan. "
@@ -156,7 +156,7 @@ class PriorityMiddleware:
                 raise
             self._was_displaced[last] = True
             last.cancel()
-            last.priority = Priority.HIGH  # so that its answer is not starved
+            last.priority = Priority.HIGH  # so that its 503 is sent at once
             job = spawner.spawn(request(), priority=priority, share=share, limit=limit, name=name)
         adopt_tasks_of(job)
         self._was_displaced[job] = False
@@ -167,7 +167,7 @@ class PriorityMiddleware:
         earlier = list(open_dispatchers.get(loop, ()))
 
         async def look_and_send(message: _Message) -> None:
-            # The first that it opened: a module may have a private one.
+            # Take the first scheduler that the lifespan opened: a module may have a private one.
             for each in open_dispatchers.get(loop, ()):
                 if each not in earlier:
                     self._home = each
@@ -178,7 +178,7 @@ class PriorityMiddleware:
         await self.app(scope, receive, look_and_send)
 
     def _look_for_scheduler(self) -> None:
-        """Keep to one while it is open, whatever others the application opens."""
+        """Keep to one scheduler while it is open, whatever others the application opens."""
         home = self._home
         is_gone = home is None or home.is_closed or home.loop is not asyncio.get_running_loop()
         if is_gone and (owner := current_owner()) is not None:
@@ -205,31 +205,34 @@ def _outside_the_job(fn: Callable[..., Awaitable[Any]], *args: Any) -> Generator
     Within `send` and `receive`, a server starts the task of a pipelined request, and registers the reader
     that starts later ones. They would be adopted, be charged to this share, and pass a Limit on this slot.
     """
-
-    async def call() -> Any:
-        return await fn(*args)
-
-    coro = call()
+    coro = _call(fn, args)
     step: Callable[[Any], Any] = coro.send
     value = None
     while True:
         dispatcher = running_dispatcher()
         acting = None if dispatcher is None else dispatcher.carry(None, None)
-        share, slots = SHARE.set(None), SLOTS.set(None)
+        is_placed = SHARE.get() is not None or SLOTS.get() is not None
+        if is_placed:  # setting and resetting them is a third of the cost of a send
+            share, slots = SHARE.set(None), SLOTS.set(None)
         try:
             awaited = step(value)
         except StopIteration as end:
             return end.value
         finally:
             value = None  # or an exception would hold itself, through this frame
-            SLOTS.reset(slots)
-            SHARE.reset(share)
+            if is_placed:
+                SLOTS.reset(slots)
+                SHARE.reset(share)
             if dispatcher is not None and acting is not None:
                 dispatcher.carry(*acting)
         try:
             step, value = coro.send, (yield awaited)
         except BaseException as error:
             step, value = coro.throw, error
+
+
+async def _call(fn: Callable[..., Awaitable[Any]], args: tuple[Any, ...]) -> Any:
+    return await fn(*args)
 
 
 async def _refuse(scope: _Message, send: _Send) -> None:
