@@ -6,6 +6,15 @@ The names that a job mirrors, so that it passes for a task, are in the last sect
 from . import _tasks  # first, for its checks
 from ._call_graph import HAS_CALL_GRAPHS, StandIn, tasks_awaited_through, waiters_of
 from ._carrier import Carrier
+from ._libraries import (
+    AnyioWorkers,
+    ObservedFuture,
+    before_multiprocessing_exits,
+    multiprocessing_is_exiting,
+    raw_environment,
+    size_of_executor,
+    submit_of,
+)
 from ._loops import (
     coarse_step,
     current_loop,

@@ -1,29 +1,13 @@
 """Managed threads, pools, worker processes, the mailbox and registries."""
 
-from ._gate import FrameGate, engine_threads, give_way, main_thread_only
+from ._engine_pools import EnginePools, PoolSet
+from ._gate import FrameGate, give_way
+from ._handover import MAX_QUEUED, LoopWaker, Reply, Request, engine_threads, main_thread_only
 from ._mailbox import CAPACITY, Mailbox, MailQueue, MailStats
-from ._pool import (
-    MAX_QUEUED,
-    MOST_STREAMING_WORKERS,
-    EnginePools,
-    Pool,
-    PoolSet,
-    PoolStats,
-    Streaming,
-    core_of,
-    open_streaming,
-)
-from ._pool_core import PoolCore
+from ._managed import DefaultExecutor, StopToken, ThreadSet, ThreadStats, request_stop
+from ._meter import Meter
+from ._pool import Pool, PoolCore, PoolStats
 from ._registry import Registry, close_registry
-from ._reply import LoopWaker, Reply, Request
-from ._timing import TOLERANCE, Lateness, Meter, wait_on_time
-from ._workers import (
-    MOST_WORKERS,
-    DefaultExecutor,
-    StopToken,
-    ThreadSet,
-    ThreadStats,
-    default_workers,
-    request_stop,
-    workers_for_engine,
-)
+from ._streaming import MOST_STREAMING_WORKERS, Streaming, core_of, open_streaming
+from ._timing import TOLERANCE, Lateness, wait_on_time
+from ._workers import MOST_WORKERS, default_workers, workers_for_engine

@@ -1,37 +1,25 @@
-"""What threads leave to the main one: the GIL while a frame computes, and the functions that are its own."""
+"""The gate at which other threads wait while a frame computes, so that the frame has the GIL."""
 
 from __future__ import annotations
 
-import functools
-import inspect
 import math
 import threading
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
 
-from .. import _checks, _platform, _time
+from .. import _platform, _time
 from .._core import Dispatcher
-from .._errors import WrongThreadError
-from ._reply import LoopWaker
-from ._timing import Lateness
+from ._handover import LoopWaker, engine_threads
+from ._timing import TOLERANCE, Lateness
 
 LONGEST_HOLD = 0.05
 # A thread earns this many seconds of waiting for each second that it is free. So frames that follow each
 # other without a gap slow it down, and cannot starve it.
 HOLD_PER_FREE_SECOND = 4
-_SHORTEST_HOLD = 0.001  # going to sleep for less costs the frame more than it saves
-_GLANCE = 0.002  # how often the waiting threads, between them, check that the main thread is not blocked
-_STIR = 0.0001  # a blocked thread uses less processor time than this between two glances
+_STIR = 0.0001  # a blocked main thread uses less processor time than this between two glances at it
 
 # The gates whose frames are under way. The GIL belongs to the process, so this list does too.
 under_way: list[FrameGate] = []
 _platform.in_forked_child(under_way.clear)
-
-P = ParamSpec("P")
-T = TypeVar("T")
-
-engine_threads: list[int] = []  # one entry for each open engine
-_platform.in_forked_child(engine_threads.clear)
 
 
 def give_way() -> None:
@@ -46,7 +34,7 @@ def give_way() -> None:
 
 
 class FrameGate:
-    """The frames call `begin` and `end`, on the loop's thread. The gate finds the waits in between by itself.
+    """The frames call `begin` and `end`, on the loop's thread. The gate itself notices when a frame waits.
 
     A frame that awaits something has none of its own jobs running or ready. A frame that is blocked in
     a call uses no processor time, which shows only where one thread can read another's clock.
@@ -98,7 +86,8 @@ class FrameGate:
 
     def _sleep(self, wake_up: threading.Lock, seconds: float) -> bool:
         """Sleep for at most `seconds`. Return whether the thread has been released."""
-        glance = _GLANCE * max(1, len(self._waiting))
+        # Between them, the waiting threads glance at the main thread once in each TOLERANCE.
+        glance = TOLERANCE * max(1, len(self._waiting))
         if self._main_cpu is None or seconds < glance:
             return wake_up.acquire(timeout=seconds)
         before = self._main_cpu()
@@ -145,7 +134,7 @@ _allowance = _Allowance()
 
 def gate_to_wait_at() -> FrameGate | None:
     """The gate at which `give_way` would block this thread now, if any."""
-    if under_way and _allowance.at(_time.now()) >= _SHORTEST_HOLD:
+    if under_way and _allowance.at(_time.now()) >= _time.MILLISECOND:  # a shorter sleep would save nothing
         for gate in under_way.copy():
             if gate.is_computing():
                 return None if threading.get_ident() in engine_threads else gate
@@ -166,42 +155,15 @@ def hold(unless: Callable[[], bool] | None) -> bool:
     held = _allowance.counted_at - began
     if held >= allowed:
         _allowance.lateness.note(allowed, held)
-    # The wait for the GIL afterwards can be of any length, and is not the gate's doing. What a coarse timer
-    # adds to every hold is, so the thread is owed that. Naps would be on time, but each takes the GIL.
+    # A coarse timer makes every hold too long, and the thread is owed that time. It is not owed its wait for
+    # the GIL afterwards, which can be of any length. Naps would end on time, but each would take the GIL.
     _allowance.seconds = max(-_allowance.lateness.seconds, allowed - held)
     return _allowance.seconds > 0
 
 
 def release_one(unless: Callable[[], bool]) -> None:
-    """Let go of one thread that is held with this `unless`. A second would start a call that can wait."""
+    """Let go of one thread that is held with this `unless`. A second one would start a call below HIGH."""
     for gate in under_way.copy():
         for wake_up, its_own in gate._waiting.copy().items():
             if its_own == unless and gate._release(wake_up):
                 return
-
-
-def main_thread_only(fn: Callable[P, T]) -> Callable[P, T]:
-    """Make `fn` raise WrongThreadError anywhere but on an engine's thread.
-
-    While no engine is open, that is the process's main thread.
-    """
-    _checks.function("@main_thread_only", fn)
-
-    def check() -> None:
-        here = threading.get_ident()
-        if here not in engine_threads and (engine_threads or here != threading.main_thread().ident):
-            name = _checks.describe(fn)
-            raise WrongThreadError(
-                f"{name} belongs to the main thread, but was called on {threading.current_thread().name!r}: "
-                f"use mailbox.call({name}, ...), or post a message"
-            )
-
-    def guarded(*args: P.args, **kwargs: P.kwargs) -> T:
-        check()
-        return fn(*args, **kwargs)
-
-    async def guarded_async(*args: P.args, **kwargs: P.kwargs) -> Any:
-        check()
-        return await fn(*args, **kwargs)  # type: ignore[misc]
-
-    return functools.wraps(fn)(guarded_async if inspect.iscoroutinefunction(fn) else guarded)  # type: ignore[return-value]

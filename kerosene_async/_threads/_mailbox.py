@@ -8,7 +8,7 @@ import itertools
 import math
 import threading
 import weakref
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar, TypeVarTuple
@@ -16,16 +16,16 @@ from typing import Any, TypeVar, TypeVarTuple
 from .. import _checks, _time
 from .._asyncio import isolated_for_sentry, running_loop
 from .._core import OWNER, Dispatcher, MailPath, Owner, Poster, Route
-from .._errors import MOST_SHOWN, ClosedError, QueueFullError, WrongThreadError, log
-from .._jobs import Deadline
+from .._errors import ClosedError, QueueFullError, WrongThreadError, log
+from .._jobs import Deadline, count_by_name
 from ..memory import MISC_TAG, swap_tag
-from ._reply import LoopWaker, Reply, Request
-from ._timing import Meter
+from ._handover import MAX_QUEUED, USUAL_FRAME, LoopWaker, Reply, Request
+from ._meter import Meter
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
-CAPACITY = 16_384
+CAPACITY = MAX_QUEUED
 
 _MOST_CACHED_TYPES = 1024  # a program may make a message type for each room or each request
 
@@ -33,12 +33,8 @@ _MOST_CACHED_TYPES = 1024  # a program may make a message type for each room or 
 # waits like any other mail, so that a handler which posts to itself cannot hang the loop.
 _DIRECT_ROUNDS = 16
 
-# A frame gives its mail a whole period, and no less than this. A game that holds its frame rate therefore
-# never has mail left over.
-_LEAST_FRAME_SECONDS = 1 / 60
-
-# Any other delivery lets the loop turn after this long, and then goes on. A full mailbox of quick messages
-# must fit, even if the sender takes the GIL for 5 ms meanwhile: each cut costs further thread switches.
+# Except at the start of a frame, a delivery lets the loop turn after this long. A full mailbox of quick
+# messages must fit, even if the sender takes the GIL for 5 ms meanwhile: each cut costs thread switches.
 _TURN_SECONDS = 0.008
 
 _CLOSED = "the mailbox is closed, because its engine has stopped: return when token.stopped"
@@ -113,12 +109,15 @@ class Unload(Request):
 
 
 class MailQueue(MailPath):
+    """The queue behind all of an engine's mailboxes: its handlers, its bounds, and when it is delivered."""
+
     def __init__(self, dispatcher: Dispatcher, direct: bool, capacity: int, fps: float | None = 60) -> None:
         """With `fps=None`, time cuts no delivery short, so that a stepped run is the same each time."""
         super().__init__(dispatcher, direct, capacity)
         self.waker = LoopWaker(dispatcher.loop, self._deliver_if_allowed)
-        self.seconds = 0.0  # that deliveries have taken
-        self._frame_seconds = math.inf if fps is None else max(1 / fps, _LEAST_FRAME_SECONDS)
+        self.seconds = 0.0  # the time that all deliveries have taken
+        # With a whole period for its mail, a game that holds its frame rate never has any left over.
+        self._frame_seconds = math.inf if fps is None else max(1 / fps, USUAL_FRAME)
         self._turn_seconds = math.inf if fps is None else _TURN_SECONDS
         self._stop_seconds = 0.0  # what the latest `drain` was given
         self._owed = 0  # what the main thread has sent during a backlog: the next frame handles as many
@@ -154,7 +153,7 @@ class MailQueue(MailPath):
             self.routes = {}
 
     def check_kind(self, kind: type) -> None:
-        """Any thread."""
+        """Raise unless messages of this type have ever had a handler. Any thread."""
         if not any(base in self._once_handled for base in kind.__mro__):
             if issubclass(kind, type):
                 raise TypeError("a message is an instance, not a class: write post(Message(...))")
@@ -210,7 +209,7 @@ class MailQueue(MailPath):
                 self.waker.wake()
 
     def _queue_unloads(self) -> None:
-        """Those whose ticks have ended. Each leaves `_held` last, so that no later unload can pass it."""
+        """Queue the unloads whose ticks have ended. Each leaves `_held` last, or a later one could pass."""
         while self._held and self._ticks.isdisjoint(self._held[0][0]):
             self.queue.append((self._held[0][1], None))
             self._held.popleft()
@@ -218,7 +217,7 @@ class MailQueue(MailPath):
     def announce(self) -> None:
         """See to it that what has just been queued is delivered or refused."""
         if self.closed:  # checked after the append, so that close() or this thread sees the message
-            self._refuse_all()
+            self._refuse(len(self.queue), _CLOSED)
             raise ClosedError(_CLOSED)
         # Between the ticks of a hosted engine no loop runs, which a handler may need.
         if self.direct and threading.get_ident() == self.thread and not self._delivering and running_loop():
@@ -325,6 +324,7 @@ class MailQueue(MailPath):
         self.dispatcher.failures.add_logged(source, error).report()
 
     def close(self) -> None:
+        """Make the last delivery, and refuse all later mail."""
         self._ticks.clear()  # a tick that is still under way has been left behind
         self._queue_unloads()
         self._deliver(len(self.queue), max(self._stop_seconds, _TURN_SECONDS), 0)
@@ -337,32 +337,29 @@ class MailQueue(MailPath):
             log.warning("the stop dropped mail that came after its last delivery: %s", _summary(unheard))
 
     def _drop(self, count: int, reason: str) -> list[object]:
-        """Take `count` messages, and refuse the calls. Return those that a delivery would have handled."""
-        lost: list[object] = []
-        for _ in range(count):
-            try:
-                item = self.queue.popleft()
-            except IndexError:
-                break  # a sender found the mailbox closed, and has emptied it
-            self.taken += 1
-            self.dropped += 1
-            message, about = item if type(item) is tuple else (item, None)
-            if isinstance(message, Request):
-                message.refuse(ClosedError(reason))
-                if not message.reply.cancelled():
-                    lost.append(message)
-            elif (about is None or about in self.loaded) and self.find_route(type(message)):
-                lost.append(message)
+        """Drop `count` messages. Return those that a delivery would have handled."""
+        dropped = self._refuse(count, reason)
+        self.taken += len(dropped)
+        self.dropped += len(dropped)
         self._offer_room()
-        return lost
+        return [message for message, about in dropped if self._is_wanted(message, about)]
 
-    def _refuse_all(self) -> None:
-        """Empty the queue of a closed mailbox. Any thread."""
-        with contextlib.suppress(IndexError):
-            while True:
+    def _is_wanted(self, message: object, about: int | None) -> bool:
+        if isinstance(message, Request):
+            return not message.reply.cancelled()
+        return (about is None or about in self.loaded) and self.find_route(type(message)) is not None
+
+    def _refuse(self, count: int, reason: str) -> list[tuple[object, int | None]]:
+        """Take out `count` messages, and give the calls among them ClosedError. Any thread, once closed."""
+        taken = []
+        with contextlib.suppress(IndexError):  # another thread found the mailbox closed, and has emptied it
+            for _ in range(count):
                 item = self.queue.popleft()
-                if type(item) is tuple and isinstance(item[0], Request):
-                    item[0].refuse(ClosedError(_CLOSED))
+                message, about = item if type(item) is tuple else (item, None)
+                if isinstance(message, Request):
+                    message.refuse(ClosedError(reason))
+                taken.append((message, about))
+        return taken
 
     def stats(self) -> MailStats:
         return MailStats(len(self.queue), self.meter.total, self.dropped, self.meter.rate(_time.now()))
@@ -376,8 +373,4 @@ def _describe(message: object) -> str:
 
 
 def _summary(messages: list[object]) -> str:
-    shown = Counter(map(_describe, messages)).most_common(MOST_SHOWN)
-    parts = [f"{count:,} of {kind}" for kind, count in shown]
-    if rest := len(messages) - sum([count for _, count in shown]):
-        parts.append(f"{rest:,} more")
-    return "; ".join(parts)
+    return f"{count_by_name(messages, _describe)}, {len(messages):,} in all" if messages else ""

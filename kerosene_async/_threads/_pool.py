@@ -1,28 +1,33 @@
-"""Pools, which run blocking calls by priority: a program's own, and the engine's for streaming."""
+"""Pool, which runs blocking calls by priority, and PoolCore, its side that the engine sees."""
 
 from __future__ import annotations
 
 import asyncio
-import collections
-import functools
-from collections.abc import AsyncIterable, Callable, Hashable, Iterable
-from concurrent.futures import Executor
+import concurrent.futures
+from collections.abc import AsyncIterable, Callable, Iterable
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextvars import Context
 from dataclasses import dataclass
 from types import TracebackType
-from typing import Self, TypeVar, TypeVarTuple
+from typing import TYPE_CHECKING, Any, Self, TypeVar, TypeVarTuple
 
 import anyio
 
-from .. import _checks
+from .. import _checks, _time
+from .._asyncio import size_of_executor, submit_of
 from .._core import (
     DEFAULT_TIME_SLICE,
     Account,
     Call,
+    CallPath,
     Counter,
     Dispatcher,
+    FailureLog,
     Latch,
+    Limit,
     Owner,
     Priority,
+    Role,
     call_at_end,
     calling_job,
     check_counter,
@@ -30,24 +35,24 @@ from .._core import (
     following_caller,
     is_finalising,
     is_stopped,
-    set_own_level,
+    outcome_of,
+    start_job,
 )
 from .._errors import ClosedError, QueueFullError, log
-from .._jobs import Deadline, Progress, Timeouts, close_owner, reminders, reporting, wait_through_cancel
-from ._gate import FrameGate
-from ._pool_core import PoolCore
-from ._pool_map import BatchedMap
-from ._process_main import exit_if_unguarded
-from ._workers import MOST_WORKERS, default_workers, leave_behind, wait_for_threads
+from .._jobs import Deadline, Progress, close_owner, reporting, wait_through_cancel
+from ._gate import hold, release_one, under_way
+from ._handover import MAX_QUEUED, LoopWaker
+from ._managed import leave_behind, wait_for_threads
+from ._pool_map import BatchedMap, seconds_for_a_batch
+from ._process_main import call_on_copies, exit_if_unguarded
+from ._workers import MOST_WORKERS, SECONDS_TO_EXIT, WorkerThreads, default_workers
+
+if TYPE_CHECKING:
+    from ._worker_processes import WorkerProcesses
 
 T = TypeVar("T")
 Item = TypeVar("Item")
 Args = TypeVarTuple("Args")
-
-MAX_QUEUED = 16_384
-
-
-MOST_STREAMING_WORKERS = 4  # more only make a disk seek
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,8 +93,10 @@ class Pool:
         stop_timeout: float = 5.0,
     ) -> None:
         self.name = _checks.name("a pool", name)
-        self._asked = None if workers is None else _checks.whole_number("workers", workers, 0, MOST_WORKERS)
-        self._default = default_workers()
+        if workers is not None:
+            workers = _checks.whole_number("workers", workers, 0, MOST_WORKERS)
+        elif (size := size_of_executor(executor)) is not None:
+            workers = min(size, MOST_WORKERS)
         if not isinstance(processes, bool):
             raise TypeError(
                 f"processes must be True or False, not {processes!r}: `workers` gives their number"
@@ -103,33 +110,31 @@ class Pool:
                 f"executor must be a concurrent.futures.Executor, not {_checks.describe(executor)}; "
                 "for a Dask client, pass client.get_executor()"
             )
-        if self._asked is None and type(size := getattr(executor, "_max_workers", None)) is int:
-            self._asked = min(size, MOST_WORKERS)
-        self._max_queued = _checks.whole_number("max_queued", max_queued, 1)
-        self._stop_timeout = _checks.number("stop_timeout", stop_timeout, zero=True, infinite=True)
-        self._leaver: asyncio.Task[object] | None = None  # that is in its block, or leaving it
-        self._core = PoolCore(self.name, executor, processes)
+        max_queued = _checks.whole_number("max_queued", max_queued, 1)
+        stop_timeout = _checks.number("stop_timeout", stop_timeout, zero=True, infinite=True)
+        self._core = PoolCore(name, workers, processes, executor, max_queued, stop_timeout)
 
     async def __aenter__(self) -> Self:
-        self._open(current_owner())
-        self._leaver = calling_job()
+        self._core.open(current_owner())
+        self._core.block_job = calling_job()
         return self
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         core = self._core
-        self._leaver = calling_job()
+        core.block_job = calling_job()
+        if is_finalising(error):
+            core.close()
+            return
         try:
-            if not is_finalising(error):
-                await self._finish_queue(error)
+            await core.finish_queue(is_normal_exit=error is None)
         finally:
             core.close()
-            if not is_finalising(error):
-                # anyio would cancel on every turn, and each retry would begin the last waits anew.
-                with anyio.CancelScope(shield=True), Deadline(core.dispatcher, self._stop_timeout) as limit:
-                    if cancelled := await wait_through_cancel(lambda: self._end(limit), lambda: None):
-                        raise cancelled
+            # anyio would cancel on every turn, and each retry would begin the last waits anew.
+            with anyio.CancelScope(shield=True), Deadline(core.dispatcher, core.stop_timeout) as limit:
+                if cancelled := await wait_through_cancel(lambda: core.end(limit), lambda: None):
+                    raise cancelled
 
     async def run(self, fn: Callable[[*Args], T], *args: *Args, priority: Priority | None = None) -> T:
         """Return `fn(*args)`, run on a worker, first waiting for room if the queue is full.
@@ -152,9 +157,9 @@ class Pool:
         `counter` counts the call until it has ended or been dropped. A failure nobody reads is logged.
         """
         core = self._core
-        if core.queue.size >= self._max_queued:
+        if core.queue.size >= core.max_queued:
             raise QueueFullError(
-                f"pool {self.name!r} has {self._max_queued} calls queued: "
+                f"pool {self.name!r} has {core.max_queued} calls queued: "
                 "use `await pool.run(...)`, which waits for room, or raise max_queued"
             )
         if counter is not None:
@@ -181,8 +186,10 @@ class Pool:
             hint = ": collect them in a list first" if isinstance(items, AsyncIterable) else ""
             given = _checks.describe(items)
             raise TypeError(f"pool.map() needs items for a plain `for` loop, not {given}{hint}")
-        self._core.check_caller()
-        batches = BatchedMap(self._core, fn, items, self._max_queued)
+        core = self._core
+        core.check_caller()
+        seconds = 0.0 if core.is_inline else seconds_for_a_batch(core.shares_gil)
+        batches = BatchedMap(core, fn, items, core.at_once, core.max_queued, seconds)
         with (
             following_caller(priority, batches.set_level),
             reporting("pool.map(progress=...)", progress, _checks.describe(fn), batches.total) as report,
@@ -191,255 +198,250 @@ class Pool:
 
     def stats(self) -> PoolStats:
         """A frozen record of its load. Loop's thread only."""
-        core = self._core
-        if core.opened:
-            core.dispatcher.check_thread("read a pool's statistics")
-        finished = len(core.finished)
-        in_line = core.queue.size
-        queued = min(in_line, self._max_queued)
-        running = max(0, len(core.pending) - in_line - finished)
-        return PoolStats(
-            self.name,
-            core.workers,
-            min(running, core.workers or running),  # the workers move on between the readings
-            queued,
-            in_line - queued,
-            core.completed,
-            core.failed,
-        )
-
-    def _open(self, owner: Owner | None) -> None:
-        if self._core.opened:
-            raise RuntimeError(f"pool {self.name!r} can be entered only once: make a new one")
-        dispatcher = Dispatcher(DEFAULT_TIME_SLICE, None, 0.0) if owner is None else owner.dispatcher
-        if engine_pools := dispatcher.locals.get(EnginePools):
-            self._default = engine_pools.default_workers
-            engine_pools.open[self] = None
-        size = self._default if self._asked is None else self._asked
-        account = Account(None) if owner is None else owner.account
-        self._core.open(dispatcher, account, size, threaded=bool(size and self._default))
-
-    async def _finish_queue(self, error: BaseException | None) -> None:
-        try:
-            if error is None:
-                await _wait_idle(self._core)
-        finally:
-            # A stop cancels the job that is in the block, but nobody has cancelled the calls it submitted.
-            is_stop = self._core.dispatcher.stopping and is_stopped(calling_job())
-            if is_stop and not all(call.done() for call in self._core.pending):
-                await _wait_idle(self._core)
-
-    async def _end(self, deadline: Deadline) -> None:
-        """Once its core has closed: see the workers out."""
-        core = self._core
-        await _wait_idle(core, deadline)
-        core.collect()
-        if core.threads is not None:
-            if core.processes is not None and await wait_for_threads([core.threads.keeper], deadline):
-                core.processes.kill(self._stop_timeout)
-            # With no call left, the threads are on their way out, however little of the timeout remains.
-            with Deadline(core.dispatcher, 0.05 if core.pending and not core.processes else 1.0) as grace:
-                if await wait_for_threads([core.threads.keeper], grace):
-                    leave_behind(core.threads.at_work.copy(), self._stop_timeout, core.dispatcher.instruments)
-        elif core.jobs is not None:
-            if core.pending:
-                text = "pool %r leaves %d calls behind in its executor after %g s"
-                log.error(text, self.name, len(core.pending), self._stop_timeout)
-            close_owner(core.jobs, self._stop_timeout)
-            await core.jobs.wait()
-        core.collect()
-        for call in list(core.pending):
-            core.give_up(call, "closed while the call still ran", True)
-        core.failures.report_all()
-        if engine_pools := core.dispatcher.locals.get(EnginePools):
-            engine_pools.open.pop(self, None)
-        self._leaver = None
+        return self._core.stats()
 
 
-class PoolSet:
-    """The pools of one module or scope."""
-
-    def __init__(self, owner: Owner) -> None:
-        self._owner = owner
-        self._pools: list[Pool] = []
-        self._grace = 0.0  # the longest that any of them was given
-
-    def open(self, pool: Pool, grace: float) -> None:
-        pool._open(self._owner)
-        self._pools.append(pool)
-        self._grace = max(self._grace, grace)
-
-    def calls(self) -> list[Call]:
-        return [call for pool in self._pools for call in pool._core.pending]
-
-    def refuse_calls(self) -> None:
-        for pool in self._pools:
-            pool._core.refuse_calls()
-
-    async def finish_calls(self, timeouts: Timeouts, elsewhere: list[Call]) -> int:
-        """Wait for their calls, and for some on other pools. Return how many of theirs never ran.
-
-        A queue gets the time for what is at work. A running call gets the time for what ignores a stop,
-        counted from when the queue last moved.
-        """
-        own, timeouts = self.calls(), Timeouts(*(max(seconds, self._grace) for seconds in timeouts))
-        left = {call: None for call in own + elsewhere if not call.is_overdue}
-        if not left:
-            return 0
-        dispatcher, dropped = self._owner.dispatcher, 0
-        longest = timeouts.at_work if any(call.is_queued() for call in left) else timeouts.ignoring
-
-        def on_end(call: Call) -> None:
-            if call in left:
-                del left[call]
-                one_ended.open()
-
-        for call in left:
-            call_at_end(call, functools.partial(on_end, call))
-        with (
-            reminders(dispatcher, f"the pool calls of {self._owner.label}", longest),
-            Deadline(dispatcher, timeouts.at_work) as for_queue,
-        ):
-            while left:
-                has_queue = any(call.is_queued() for call in reversed(left))
-                one_ended = Latch()
-                with Deadline(dispatcher, timeouts.ignoring) as for_one:
-                    await for_one.wait_for(one_ended)
-                if for_queue.passed and has_queue:
-                    dropped = sum(
-                        pool._core.drop(call)
-                        for pool in self._pools
-                        for call in list(pool._core.pending)
-                        if call in left
-                    )
-                    for call in [call for call in left if call.is_queued()]:
-                        call.owner = None  # so that its maker does not wait for it again
-                        del left[call]  # on a pool that stays open, it still runs before any later call
-                    has_queue = False
-                if for_one.passed and not has_queue:
-                    break
-        for call in left:
-            call.is_overdue = True
-        if late := [call for call in set(elsewhere).difference(own) if call in left]:
-            log.error(
-                "%s stops without waiting any longer for %s, which is still running after %g s",
-                self._owner.label,
-                ", ".join(f"{_checks.describe(call.fn)!r} on pool {call.pool.name!r}" for call in late),
-                timeouts.ignoring,
-            )
-        return dropped
-
-    async def close(self, timeout: float) -> None:
-        while self._pools:
-            core = (pool := self._pools.pop())._core
-            core.close()
-            with Deadline(core.dispatcher, 0.0 if core.pending else timeout) as deadline:
-                await pool._end(deadline)
-
-
-class EnginePools:
-    """Every pool that is open under one engine, whoever opened it."""
+class PoolHost:
+    """What a pool needs of the engine under which it opens."""
 
     def __init__(self, dispatcher: Dispatcher, default_workers: int) -> None:
-        exit_if_unguarded()
         self.default_workers = default_workers
-        self.gate = FrameGate(dispatcher)
-        self.open: dict[Pool, None] = {}  # also one that its user has dropped, since its threads live on
-        dispatcher.locals[EnginePools] = self
-
-    def have_calls(self) -> bool:
-        return any(pool._core.pending for pool in list(self.open))
-
-    def calls(self) -> list[Call]:
-        return [call for pool in list(self.open) for call in pool._core.pending]
-
-    def close_abandoned(self) -> int:
-        """Close the pools whose block the stop has left behind. Return how many calls never ran."""
-        dropped = 0
-        for pool in [pool for pool in self.open if pool._leaver is not None and pool._leaver.cancelled()]:
-            dropped += pool._core.close()
-            if pool._core.processes is not None:
-                pool._core.processes.kill(pool._stop_timeout)
-            del self.open[pool]
-        return dropped
-
-    def busy_since(self, moment: float) -> list[str]:
-        """The names of the pools whose threads have been in a call since `moment`, a `_time.now()`."""
-        cores = (pool._core for pool in list(self.open))
-        return [core.name for core in cores if core.shares_gil and core.has_run_since(moment)]
+        self.open: dict[PoolCore, None] = {}  # also a pool that its user has dropped, whose threads live on
+        dispatcher.locals[PoolHost] = self
 
 
-class Streaming:
-    """`ctx.streaming`: a pool of at most four workers that every module shares. Engine's thread only."""
+class PoolCore(CallPath):
+    """Runs a pool's calls on threads, in processes, in an executor, or as jobs.
 
-    def __init__(self) -> None:
-        self._opened: Pool | None = None
-        # For each key: its call, a latch that opens at the end, and how many requests are live at each level.
-        self._loads: dict[Hashable, tuple[Call, Latch, collections.Counter[int]]] = {}
+    A pool ends in two steps: `close` drops what is queued, and `end` waits for the workers.
+    """
 
-    async def run(self, fn: Callable[[*Args], T], *args: *Args, priority: Priority | None = None) -> T:
-        """`Pool.run` on the streaming pool: it suspends; cancelled, it drops a queued call."""
-        return await self._pool.run(fn, *args, priority=priority)
+    def __init__(
+        self,
+        name: str,
+        workers: int | None,
+        processes: bool,
+        executor: Executor | None,
+        max_queued: int,
+        stop_timeout: float,
+    ) -> None:
+        super().__init__(name)
+        self.max_queued = max_queued
+        self.stop_timeout = stop_timeout
+        self.block_job: asyncio.Task[object] | None = None  # the job in its `async with`, or leaving that
+        self.is_inline = False  # its calls run on the loop's thread
+        self.shares_gil = False  # its calls run on other threads of this process
+        self.at_once = 1  # how many calls can run together, which an executor allows without workers
+        self.threads: WorkerThreads | None = None  # made for the first call
+        self._processes: WorkerProcesses | None = None
+        self._jobs: Owner | None = None  # owns the jobs that run the calls, where there are no threads
+        self._host: PoolHost | None = None
+        self._workers = 0
+        self._asked_workers = workers
+        self._default_workers = default_workers()
+        self._executor = executor
+        self._wants_processes = processes
 
-    async def load(
-        self, key: Hashable, fn: Callable[[*Args], T], *args: *Args, priority: Priority | None = None
-    ) -> T:
-        """`run`, but requests for one `key` that overlap in time share one call. It is not a cache.
+    def open(self, owner: Owner | None) -> None:
+        if self.opened:
+            raise RuntimeError(f"pool {self.name!r} can be entered only once: make a new one")
+        dispatcher = Dispatcher(DEFAULT_TIME_SLICE, None, 0.0) if owner is None else owner.dispatcher
+        self.opened, self.dispatcher, self._host = True, dispatcher, dispatcher.locals.get(PoolHost)
+        if self._host is not None:
+            self._default_workers = self._host.default_workers
+            self._host.open[self] = None
+        size = self._default_workers if self._asked_workers is None else self._asked_workers
+        if size and self._default_workers:
+            self._workers = self.unstarted = self.at_once = size
+        else:
+            account = Account(None) if owner is None else owner.account
+            self._jobs = Owner(dispatcher, f"pool {self.name!r}", Role.ENGINE, account)
+            self.at_once = 1 if self._executor is None else max(1, size)
+            self._limit = None if self._executor is None else Limit(self.at_once)
+        self._choose_runner()
+        self.queue.calls.minimum_share = dispatcher.policy.minimum_share
+        self.failures = FailureLog(dispatcher.loop, dispatcher.instruments)
+        self.waker = LoopWaker(dispatcher.loop, self.collect)
+        self.thread = dispatcher.thread
 
-        The call has the highest priority among those that are live. Cancelling one request leaves the
-        others; when all are cancelled, a call that has not started is dropped.
-        """
-        core = self._pool._core
-        if callable(key) and not callable(fn):
-            raise TypeError("streaming.load() takes a key first: write load(key, fn, *args)")
-        _checks.plain_function("streaming.load()", fn)
-        core.check_caller()
+    def _choose_runner(self) -> None:
+        if self._executor is not None:
+            name, submit = self.name, submit_of(self._executor)
+            self.runner = lambda fn, args: _result_of(name, submit(fn, *args))
+            self.shares_gil = isinstance(self._executor, ThreadPoolExecutor)
+        elif not self._workers:
+            self.runner = call_on_copies if self._wants_processes else None
+            self.is_inline = True
+        elif self._wants_processes:
+            from ._worker_processes import WorkerProcesses  # imports multiprocessing
+
+            self._processes = WorkerProcesses(self.name)
+            self.runner = self._processes.call
+        else:
+            self.shares_gil = True
+        if self.shares_gil:
+            self.queue.frames = under_way
+
+    def has_run_since(self, moment: float) -> bool:
+        """Whether a call is running, or has ended since `moment` in real time."""
+        # The counts are read first, because a worker stamps a call before it counts as finished.
+        return len(self.pending) > self.queue.size + len(self.finished) or self.ran_at >= moment
+
+    def prepare(self, call: Call, priority: Priority) -> None:
+        if self._jobs is not None:
+            run = self._run_as_job(call)
+            call.job = start_job(self._jobs, False, run, priority, None, self._limit, self.name, None)
+        else:
+            work = self.work if self._processes is None else self._work_with_process
+            # In an empty context, or its loop and threads would keep the first caller's variables alive.
+            self.threads = Context().run(WorkerThreads, self.name, work, self._worker_did_not_start)
+            self.has_threads = True
+
+    def start_worker(self) -> None:
+        assert self.threads is not None
+        self.threads.order(self._workers - self.unstarted)
+
+    def hold_worker(self) -> bool:
+        return hold(self.queue.has_high)
+
+    def release_worker(self) -> None:
+        release_one(self.queue.has_high)
+
+    def _work_with_process(self) -> bool:
+        if not (goes_on := self.work()) and self._processes is not None:
+            self._processes.retire()
+        return goes_on
+
+    def _worker_did_not_start(self, error: BaseException, none_left: bool) -> None:
+        log.error("pool %r could not start a worker: %s", self.name, error)
+        if none_left:
+            LoopWaker(self.dispatcher.loop, self.close).wake()  # its calls would wait for ever
+
+    async def _run_as_job(self, call: Call) -> None:
+        if not self.queue.remove(call):
+            return
+        if self._executor is None:
+            self.run_here(call)
+        else:
+            started = _time.now()
+            call.failed, call.outcome = outcome_of(
+                call.context, submit_of(self._executor), (call.fn, *call.args)
+            )
+            if not call.failed:
+                ended = Latch()
+                call.outcome.add_done_callback(lambda _: ended.open())
+                try:
+                    await ended.wait()
+                except asyncio.CancelledError:
+                    call.outcome.cancel()
+                    self.give_up(call, "closed while the call still ran", True)
+                    raise
+                call.failed, call.outcome = outcome_of(call.context, _result_of, (self.name, call.outcome))
+                self.ran_at = _time.now()
+                call.seconds = self.ran_at - started
+        self.finished.append(call)
+        del call
+        self.collect()
+
+    def stats(self) -> PoolStats:
+        if self.opened:
+            self.dispatcher.check_thread("read a pool's statistics")
+        finished, in_line = len(self.finished), self.queue.size
+        queued = min(in_line, self.max_queued)
+        running = max(0, len(self.pending) - in_line - finished)
+        running = min(running, self._workers or running)  # the workers move on between the readings
+        return PoolStats(
+            self.name, self._workers, running, queued, in_line - queued, self.completed, self.failed
+        )
+
+    async def finish_queue(self, is_normal_exit: bool) -> None:
+        """For the job that leaves its block: wait for the calls that are not to be dropped."""
         try:
-            load = self._loads.get(key)
-        except TypeError:
-            raise TypeError(
-                f"streaming.load() needs a hashable key, not {_checks.describe(key)}: use a string or a tuple"
-            ) from None
-        if load is None:
-            load = self._loads[key] = core.add(fn, args, priority, None), Latch(), collections.Counter()
-            load[0].on_end = lambda: self._loads.pop(key)[1].open()
-        call, ended, requests = load
-        counted: list[int] = []  # the level of this request, while it is live
-
-        def set_level(*level: int) -> None:
-            requests.subtract(counted)
-            counted[:] = level
-            requests.update(counted)
-            if levels := +requests:
-                set_own_level(call, min(levels))
-            else:
-                core.withdraw(call)
-
-        try:
-            with following_caller(priority, set_level):
-                await ended.wait()
+            if is_normal_exit:
+                await self._wait_idle()
         finally:
-            set_level()
-        return call.result()  # type: ignore[no-any-return]
+            # A stop cancels the job that is in the block, but nobody has cancelled the calls it submitted.
+            is_stop = self.dispatcher.stopping and is_stopped(calling_job())
+            if is_stop and not all(call.done() for call in self.pending):
+                await self._wait_idle()
 
-    @property
-    def _pool(self) -> Pool:
-        if self._opened is None:
-            raise ClosedError("streaming is not open yet: use it from a module's hooks or jobs")
-        return self._opened
+    async def _wait_idle(self, deadline: Deadline | None = None) -> None:
+        """Wait for its calls to end. A cancelled call that is running ends later than its future."""
+        while self.pending and not (deadline and deadline.passed):
+            ended = Latch()
+            call_at_end(next(reversed(self.pending)), ended.open)
+            await (ended.wait() if deadline is None else deadline.wait_for(ended))
+
+    def drop(self, call: Call) -> bool:
+        """Give up a call, unless it has started. Return whether it had not."""
+        if was_queued := self.queue.remove(call):
+            self.give_up(call, "ran out of time before the call started", False)
+        return was_queued
+
+    def refuse_calls(self) -> None:
+        self.thread = 0
+
+    def close(self) -> int:
+        """Refuse new calls, and have each worker end after its call. Drop the queued ones, and count them."""
+        self.refuse_calls()
+        dropped = self.queue.close()
+        if lost := [call for call in dropped if call.on_end is None]:  # a map or a load reports for itself
+            log.warning(
+                "pool %r closed, and dropped %d queued calls, from %s on: "
+                "await the calls that must run before anything ends the pool's block",
+                self.name,
+                len(lost),
+                _checks.describe(lost[0].fn),
+            )
+        for call in dropped:
+            self.give_up(call, "closed before the call started", False)
+        if self.threads is not None:
+            self.threads.order(None)
+        return len(dropped)
+
+    async def end(self, deadline: Deadline) -> None:
+        """After `close`: wait for the workers, and kill or leave behind those that outlast `deadline`."""
+        await self._wait_idle(deadline)
+        self.collect()
+        if self.threads is not None:
+            await self._end_threads(self.threads, deadline)
+        elif self._jobs is not None:
+            if self.pending:
+                text = "pool %r leaves %d calls behind in its executor after %g s"
+                log.error(text, self.name, len(self.pending), self.stop_timeout)
+            close_owner(self._jobs, self.stop_timeout)
+            await self._jobs.wait()
+        self.collect()
+        for call in list(self.pending):
+            self.give_up(call, "closed while the call still ran", True)
+        self.failures.report_all()
+        if self._host is not None:
+            self._host.open.pop(self, None)
+        self.block_job = None
+
+    async def _end_threads(self, threads: WorkerThreads, deadline: Deadline) -> None:
+        if self._processes is not None and await wait_for_threads([threads.keeper], deadline):
+            self.kill_processes()
+        # Threads with no call are on their way out, however little of the timeout remains. A thread that is
+        # stuck in a call keeps the keeper alive, so then the others get only a moment.
+        is_stuck = self.pending and self._processes is None
+        with Deadline(self.dispatcher, 0.05 if is_stuck else SECONDS_TO_EXIT) as grace:
+            if await wait_for_threads([threads.keeper], grace):
+                leave_behind(threads.at_work.copy(), self.stop_timeout, self.dispatcher.instruments)
+
+    def kill_processes(self) -> None:
+        if self._processes is not None:
+            self._processes.kill(self.stop_timeout)
 
 
-def open_streaming(streaming: Streaming, pool: Pool) -> None:
-    streaming._opened = pool
-
-
-def core_of(streaming: Streaming) -> PoolCore:
-    return streaming._pool._core
-
-
-async def _wait_idle(core: PoolCore, deadline: Deadline | None = None) -> None:
-    """Wait for its calls to end, which for a cancelled call is later than its future."""
-    while core.pending and not (deadline and deadline.passed):
-        ended = Latch()
-        call_at_end(next(reversed(core.pending)), ended.open)
-        await (ended.wait() if deadline is None else deadline.wait_for(ended))
+def _result_of(pool: str, future: Future[Any]) -> Any:
+    try:
+        return future.result()
+    except concurrent.futures.CancelledError:
+        if not future.cancelled():
+            raise
+        raise ClosedError(
+            f"the executor of pool {pool!r} cancelled the call: close the pool before the executor"
+        ) from None
+    finally:
+        del future  # it holds the exception, whose traceback leads back to this frame

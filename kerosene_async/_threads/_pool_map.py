@@ -10,27 +10,54 @@ from collections.abc import Callable, Iterable, Sized
 from typing import Any
 
 from .. import _checks, _platform
-from .._core import PRIORITY_OF_LEVEL, Batch, Call, Latch, Priority, maybe_yield, set_own_level, should_yield
+from .._core import (
+    PRIORITY_OF_LEVEL,
+    Batch,
+    Call,
+    CallPath,
+    Latch,
+    Priority,
+    maybe_yield,
+    set_own_level,
+    should_yield,
+)
 from .._errors import ClosedError
 from .._jobs import Progress
 from ._gate import gate_to_wait_at
-from ._pool_core import PoolCore
+from ._handover import MAX_QUEUED, USUAL_FRAME
 
 # How long a batch should take. A HIGH call waits for one, and each costs a trip to its worker and back.
 _SECONDS_WITH_GIL = 0.002
 _SECONDS_WITHOUT_GIL = 0.005
 _SECONDS_IN_ANOTHER_PROCESS = 0.02
-_SECONDS_QUEUED = 0.03  # for each worker, so that none runs dry while a frame has the main thread
-_MOST_ITEMS = 16_384
-_GROWTH = 16  # from one batch to the next, at most
+_GROWTH = 16  # a batch is at most this many times as large as the one that was measured
+
+
+def seconds_for_a_batch(shares_gil: bool) -> float:
+    if not shares_gil:
+        return _SECONDS_IN_ANOTHER_PROCESS
+    return _SECONDS_WITH_GIL if _platform.has_gil() else _SECONDS_WITHOUT_GIL
 
 
 class BatchedMap:
-    """One call of `Pool.map`. The loop's thread only."""
+    """One call of `Pool.map`. The loop's thread only.
 
-    def __init__(self, core: PoolCore, fn: Callable[[Any], Any], items: Iterable[Any], room: int) -> None:
+    The pool runs `at_once` batches together, and its queue has `room` for so many. A batch aims at `seconds`,
+    or with 0, where the pool has no workers, ends with its job's time slice.
+    """
+
+    def __init__(
+        self,
+        core: CallPath,
+        fn: Callable[[Any], Any],
+        items: Iterable[Any],
+        at_once: int,
+        room: int,
+        seconds: float,
+    ) -> None:
         self.total = len(items) if isinstance(items, Sized) else None
         self._core = core
+        self._at_once = at_once
         self._priority = Priority.MEDIUM
         self._source = iter(items)
         self._reads_fast = type(items) in (list, tuple, range)  # none of the user's code runs
@@ -40,17 +67,17 @@ class BatchedMap:
         self._ended: deque[Call] = deque()  # those of `_sent` whose outcome is in
         self._news = Latch()
         self._done = 0
-        self._size = 1
+        self._size = 1  # the items in the next batch
         self._least_trip = math.inf  # what a batch costs whatever its size, as in a network's latency
-        self._seconds = _seconds_for_a_batch(core)
+        self._seconds = seconds
         self._room = max(1, room // 2) if self._seconds else 1  # the rest of the queue is for others
-        self._wanted_out = core.at_once + 1  # how many batches should be queued or running
+        self._wanted_out = at_once + 1  # how many batches should be queued or running
         self._name = f"map({_checks.describe(fn)})"
         self._batch = Batch(self._name, fn, 2 * self._seconds, gate_to_wait_at)
 
     def set_level(self, level: int) -> None:
         self._priority = PRIORITY_OF_LEVEL[level]
-        self._batch.gives_way = self._core.shares_gil and self._priority is not Priority.HIGH
+        self._batch.gives_way = self._seconds == _SECONDS_WITH_GIL and self._priority is not Priority.HIGH
         for call in self._sent:
             set_own_level(call, level)
 
@@ -99,7 +126,7 @@ class BatchedMap:
     def _read(self) -> range:
         start, size = len(self._slots), self._size
         if self.total is not None:  # the last batches shrink, so that the workers finish together
-            size = min(size, max(1, size // 8, (self.total - start) // self._core.at_once))
+            size = min(size, max(1, size // 8, (self.total - start) // self._at_once))
         if self._reads_fast:
             self._slots += itertools.islice(self._source, size)
         else:
@@ -112,7 +139,7 @@ class BatchedMap:
     def _on_end(self, call: Call) -> None:
         if call.failed:
             self._ended.appendleft(call)
-            self._drop_queued()  # now: a busy main thread may not get to this map's job for long
+            self._drop_queued()  # at once, since a busy main thread may take long to reach this map's job
         else:
             self._ended.append(call)
         self._news.open()
@@ -131,21 +158,21 @@ class BatchedMap:
         if self._seconds:
             self._least_trip = min(self._least_trip, call.seconds - seconds_at_work)
             self._resize(count, max(call.seconds - self._least_trip, 1e-7) / count)
-        else:  # the time slice cuts it short
-            self._size = count if rest else min(max(self._size, _GROWTH * count), _MOST_ITEMS)
+        else:  # a batch that the time slice has cut short shows how many items fit
+            self._size = count if rest else min(max(self._size, _GROWTH * count), MAX_QUEUED)
         self._done += count
         if report is not None:
             report(self._done, self.total)
         return []
 
     def _resize(self, count: int, each: float) -> None:
-        """A batch of `count` items has taken `each` seconds for one."""
-        fits = max(1, min(int(self._seconds / each), _MOST_ITEMS))
+        """A batch of `count` items has ended, and each item took `each` seconds."""
+        fits = max(1, min(int(self._seconds / each), MAX_QUEUED))
         self._size = min(fits, max(self._size, _GROWTH * count))
         if self._size < fits:  # a long queue would only fill with batches that are too small
-            self._wanted_out = self._core.at_once + 1
-        else:
-            self._wanted_out = self._core.at_once * (2 + int(_SECONDS_QUEUED / max(each, self._seconds)))
+            self._wanted_out = self._at_once + 1
+        else:  # enough that no worker runs dry while two frames have the main thread
+            self._wanted_out = self._at_once * (2 + int(2 * USUAL_FRAME / max(each, self._seconds)))
 
     def _drop_queued(self) -> None:
         for call in self._sent:
@@ -158,11 +185,3 @@ class BatchedMap:
         self._drop_queued()
         for call in self._sent:
             call.cancel()
-
-
-def _seconds_for_a_batch(core: PoolCore) -> float:
-    if core.is_inline:
-        return 0.0
-    if not core.shares_gil:
-        return _SECONDS_IN_ANOTHER_PROCESS
-    return _SECONDS_WITH_GIL if _platform.has_gil() else _SECONDS_WITHOUT_GIL

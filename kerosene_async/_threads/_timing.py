@@ -1,4 +1,4 @@
-"""Timing on any thread: how late timed waits end, a wait that makes up for it, and events per second."""
+"""Waiting on time where timers are coarse. "Coarse timers" in docs/frames.md states these numbers."""
 
 from __future__ import annotations
 
@@ -8,23 +8,17 @@ from collections import deque
 from .. import _time
 
 TOLERANCE = 0.002  # a timer that is later than this is late
-_MOST = 0.02  # that is ever allowed for
-_STALL = 0.05  # no timer is this coarse: the process stood still
+_MOST_EARLY = 0.02  # no timer is set earlier than this to make up for its lateness
+_STALL = 0.05  # no timer is this coarse, so the process stood still
 
-# Timers count as late if this many of the recent ones were later than this. A crowded machine often delays
-# a wake-up by a few milliseconds, and there naps would gain nothing, since it delays them too.
+# Timers count as late if, of the recent ones, as many as a pair says were later than it says. Fewer prove
+# nothing: a crowded machine often delays a wake-up by a few milliseconds, and would delay a nap too.
 _RECENT = 8
 _ENOUGH_LATE = ((3, 0.006), (7, TOLERANCE))
 
-_SHORTEST_TIMER = 0.001  # systems round a shorter wait up to this
-_TRIAL_TIMER = 0.002
-_TO_PASS = 3  # on a coarse tick, a short timer that follows another is always late
+_TO_PASS = 3  # timers in a trial; on a coarse tick, a short timer that follows another is always late
 _FIRST_TRUST = 1.0  # seconds until the first trial
 _LONGEST_TRUST = 64.0
-
-_NAP = 0.001  # a napping thread sees its event this often
-
-_WINDOW = 2.0
 
 
 class Lateness:
@@ -42,7 +36,7 @@ class Lateness:
 
     def __init__(self) -> None:
         self.seconds = 0.0  # 0 while timers count as fine
-        self._recent: deque[float] = deque(maxlen=_RECENT)  # how late each was, with no excuse
+        self._recent: deque[float] = deque(maxlen=_RECENT)  # how late each timer was, less its excuse
         self._trust = self._trial_at = 0.0
         self._passed = 0  # timers that were on time in this trial
 
@@ -54,23 +48,23 @@ class Lateness:
         if not self.seconds:
             return seconds
         if _time.now() >= self._trial_at:
-            return min(seconds, _TRIAL_TIMER)
+            return min(seconds, TOLERANCE)
         safe = seconds - self.seconds - margin
-        return safe if safe >= _SHORTEST_TIMER else 0.0
+        return safe if safe >= _time.MILLISECOND else 0.0
 
     def note(self, asked: float, took: float, excused: float = 0.0) -> None:
         """A timer has fired. `excused` is the time for which other work may have held it up."""
         if took < asked / 2 or took - asked > _STALL:
-            return  # so early a timer was not slept on
+            return  # nothing slept on this timer, or the process stood still
         now, late = _time.now(), took - asked - excused
         self._recent.append(late)
         if self.seconds and now - took >= self._trial_at:
             self._judge_trial(late, now)
         if self.seconds:
             if late > TOLERANCE:
-                self.seconds = max(self.seconds, min(took - asked, _MOST))
+                self.seconds = max(self.seconds, min(took - asked, _MOST_EARLY))
         elif late > TOLERANCE and self._are_enough_late():
-            self.seconds = min(max(*self._recent, took - asked), _MOST)
+            self.seconds = min(max(*self._recent, took - asked), _MOST_EARLY)
             self._trust_for(_FIRST_TRUST, now)
 
     def _are_enough_late(self) -> bool:
@@ -107,30 +101,6 @@ def wait_on_time(event: threading.Event, seconds: float) -> bool:
             if timer == left:
                 break
         else:
-            _time.nap(min(left, _NAP))
+            _time.nap(min(left, _time.MILLISECOND))  # short, since the event cannot end a nap
         now = _time.now()
     return event.is_set()
-
-
-class Meter:
-    """One thread marks; any thread reads."""
-
-    def __init__(self) -> None:
-        self.total = 0
-        self._marks: deque[tuple[float, int]] = deque(maxlen=512)
-
-    def mark(self, now: float, count: int = 1) -> None:
-        self.total += count
-        self._marks.append((now, self.total))
-
-    def rate(self, now: float) -> float:
-        marks = list(self._marks.copy())
-        marks = [mark for mark in marks[:-2] if mark[0] >= now - _WINDOW] + marks[-2:]
-        if len(marks) < 2:
-            return 0.0
-        (first, before), (last, after) = marks[0], marks[-1]
-        gap = (last - first) / (len(marks) - 1)
-        if now - last > max(_WINDOW, 2 * gap):
-            return 0.0
-        span = max(last, now - 2 * gap) - first  # a silence counts once it is longer than usual
-        return (after - before) / span if span > 0 else 0.0

@@ -8,7 +8,6 @@ from __future__ import annotations
 import contextlib
 import multiprocessing
 import multiprocessing.connection
-import multiprocessing.util
 import os
 import sys
 import threading
@@ -17,12 +16,13 @@ from concurrent.futures.process import BrokenProcessPool
 from typing import Any
 
 from .. import _checks
+from .._asyncio import before_multiprocessing_exits, multiprocessing_is_exiting, raw_environment
 from .._errors import ClosedError
 from .._platform import Family, killer, starting_worker
 from ._process_main import EXIT_UNGUARDED, NAME_PREFIX, STOP, follow_game, pack_call, serve, unpack_outcome
+from ._workers import SECONDS_TO_EXIT
 
 _SPAWN = multiprocessing.get_context("spawn")
-_SECONDS_TO_EXIT = 1.0  # for an idle worker to end by itself, before it is killed
 _GUARD = "`if __name__ == '__main__':`"
 _reaping = threading.Lock()  # Process.start() polls every child; two threads that reap one lose its exit code
 
@@ -45,14 +45,13 @@ class _Worker:
             raise
         self._family = Family(self._process.pid or 0, self._process.sentinel)
         # At the exit, multiprocessing would send SIGTERM, which a worker outlasts, and then wait for ever.
-        self._at_exit = multiprocessing.util.Finalize(None, self._process.kill, exitpriority=0)
+        self._forget_at_exit = before_multiprocessing_exits(self._process.kill)
 
     def send(self, request: bytes) -> None:
         if not self.is_ready:
             # On Windows the worker's end stays open here until its imports are over, so its death is no EOF.
-            if self.connection not in multiprocessing.connection.wait(
-                [self.connection, self._process.sentinel]
-            ):
+            ready = multiprocessing.connection.wait([self.connection, self._process.sentinel])
+            if self.connection not in ready:
                 raise EOFError
             self.connection.recv_bytes()
             self.is_ready = True
@@ -60,13 +59,12 @@ class _Worker:
         self.connection.send_bytes(request)
 
     def _send_surroundings(self) -> None:
-        """What a call on a thread would share with the game; only if it has changed."""
+        """Send the game's directory, environment and `sys.path`, if they have changed since the last call."""
         try:
             directory = os.getcwd()
         except OSError:  # it has been deleted
             directory = os.curdir
-        # To decode the whole environment would cost as much as the rest of a call.
-        now = directory, dict(getattr(os.environ, "_data", os.environ)), sys.path.copy()
+        now = directory, raw_environment(), sys.path.copy()
         if now != self._followed:
             self._followed = now
             environment = {name: value for name in os.environ if (value := os.getenv(name)) is not None}
@@ -80,16 +78,16 @@ class _Worker:
 
     def end(self) -> int | None:
         """See that the process has gone, and return its exit code."""
-        # Closing alone would not tell it, if a fork of this process holds the connection open.
+        # The worker would not notice a mere close while a fork of this process holds the connection open.
         with self.connection, contextlib.suppress(OSError):
             self.connection.send_bytes(STOP)
-        if not multiprocessing.connection.wait([self._process.sentinel], _SECONDS_TO_EXIT):
+        if not multiprocessing.connection.wait([self._process.sentinel], SECONDS_TO_EXIT):
             self.kill()
         with _reaping:
             self._process.kill()
             self._process.join()
             code = self._process.exitcode
-        self._at_exit.cancel()
+        self._forget_at_exit()
         self._family.release()
         with contextlib.suppress(ValueError):  # a foreign thread has reaped it, and has yet to say so
             self._process.close()
@@ -106,8 +104,8 @@ class WorkerProcesses:
     def __init__(self, name: str) -> None:
         self._name = name
         self._workers: dict[int, _Worker] = {}  # by the id of its thread
-        self._killed: str | None = None  # why
-        self._cannot_start: str | None = None  # why, once it is certain that another try would fail too
+        self._killed: str | None = None  # the reason, for the errors of the calls
+        self._cannot_start: str | None = None  # the reason, once another try is certain to fail too
 
     def call(self, fn: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         """On a worker thread: have its process make the call."""
@@ -158,14 +156,14 @@ class WorkerProcesses:
                 "use fewer workers, or threads if this is itself a worker process"
             ) from error
         self._workers[threading.get_ident()] = worker
-        if self._killed is not None or multiprocessing.util.is_exiting():
+        if self._killed is not None or multiprocessing_is_exiting():
             worker.kill()
         return worker
 
     def _check_usable(self, name: str) -> None:
         if self._killed is not None:
             raise ClosedError(f"pool {self._name!r} killed the worker process of {name}, {self._killed}")
-        if multiprocessing.util.is_exiting():  # it would wait for a new process for ever
+        if multiprocessing_is_exiting():  # it would wait for a new process for ever
             raise ClosedError(f"pool {self._name!r} cannot run {name}, because Python is exiting")
         if self._cannot_start is not None:
             raise BrokenProcessPool(self._cannot_start)

@@ -1,218 +1,22 @@
-"""The threads that the package starts: managed ones, those of `asyncio.to_thread`, and a pool's."""
+"""A pool's worker threads: how many there are by default, and how they are borrowed from anyio."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
 import functools
-import math
 import os
-import queue
-import sys
 import threading
-import traceback
-from collections.abc import Callable, Collection
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextvars import Context, copy_context
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextvars import Context
 from typing import Any
 
-import anyio
-import anyio.to_thread
-
-from .. import _checks, _platform, _time
-from .._core import Instruments, Owner
-from .._errors import ClosedError, log
-from .._jobs import Deadline
+from .. import _checks
+from .._asyncio import AnyioWorkers
 from .._platform import HAS_THREADS, usable_cores
-from ._timing import wait_on_time
-
-_stack_size_lock = threading.Lock()  # threading.stack_size() is one setting for the whole process
 
 MOST_WORKERS = 1024
-
-
-class StopToken:
-    """Tells a managed thread when to return. Any thread may use it."""
-
-    __slots__ = ("_event",)
-
-    def __init__(self) -> None:
-        self._event = threading.Event()
-
-    @property
-    def stopped(self) -> bool:
-        """Whether a stop has been asked for."""
-        return self._event.is_set()
-
-    def sleep(self, seconds: float) -> bool:
-        """Block for `seconds`. Return True as soon as a stop is asked for, else False."""
-        seconds = _checks.number("the seconds of token.sleep()", seconds, zero=True, infinite=True)
-        return wait_on_time(self._event, seconds)
-
-
-@dataclass(frozen=True, slots=True)
-class ThreadStats:
-    name: str
-    module: str
-    stopping: bool
-
-
-class ThreadSet:
-    """One owner's threads. They are daemons, so that one which is left behind cannot delay the exit."""
-
-    def __init__(self, owner: Owner) -> None:
-        self._owner = owner
-        self._tokens: dict[threading.Thread, StopToken] = {}
-
-    def start(
-        self,
-        name: str,
-        fn: Callable[[StopToken], object],
-        on_crash: Callable[[BaseException], object],
-        stack_size: int | None = None,
-    ) -> tuple[threading.Thread, StopToken]:
-        token = StopToken()
-
-        def run() -> None:
-            try:
-                fn(token)
-            except BaseException as error:
-                was_told = isinstance(error, ClosedError) and token.stopped
-                if not (was_told or self._owner.excuses(error, copy_context())):
-                    on_crash(error)
-
-        args = (self._owner.new_context(), run)
-        thread = threading.Thread(target=self._owner.call, args=args, name=name, daemon=True)
-        _start(thread, stack_size)
-        self._tokens = {each: its for each, its in self._tokens.items() if each.is_alive()}
-        self._tokens[thread] = token
-        return thread, token
-
-    def request_stop(self) -> None:
-        for token in self._tokens.values():
-            request_stop(token)
-
-    async def wait(self, deadline: Deadline) -> None:
-        """Wait for the threads, and leave behind those that outlast `deadline`."""
-        stuck = await wait_for_threads(list(self._tokens), deadline)
-        # A closing scope and a halting engine can both be waiting for one ticker; the first reports it.
-        stuck = [thread for thread in stuck if self._tokens.pop(thread, None)]
-        leave_behind(stuck, deadline.seconds, self._owner.dispatcher.instruments)
-
-    def stats(self) -> list[ThreadStats]:
-        module = self._owner.account.module or ""
-        return [
-            ThreadStats(each.name, module, token.stopped)
-            for each, token in self._tokens.items()
-            if each.is_alive()
-        ]
-
-
-def request_stop(token: StopToken) -> None:
-    token._event.set()
-
-
-def _start(thread: threading.Thread, stack_size: int | None) -> None:
-    with _stack_size_lock:
-        if stack_size is None:
-            thread.start()
-            return
-        usual = _platform.set_stack_size(stack_size)
-        try:
-            thread.start()
-        finally:
-            threading.stack_size(usual)
-
-
-async def wait_for_threads(threads: list[threading.Thread], deadline: Deadline) -> list[threading.Thread]:
-    """Wait until they have ended or the deadline has passed. Return those still alive.
-
-    It polls: a thread can announce that it is about to end, but not that it has.
-    """
-    pause = 0.001
-    while (threads := [thread for thread in threads if thread.is_alive()]) and not deadline.passed:
-        await asyncio.sleep(pause)
-        pause = min(pause * 1.5, 0.02)
-    return threads
-
-
-def leave_behind(threads: Collection[threading.Thread], timeout: float, instruments: Instruments) -> None:
-    frames = sys._current_frames() if threads else {}
-    for thread in threads:
-        frame = frames.get(thread.ident or 0)
-        stack = "".join(traceback.format_stack(frame)).rstrip() if frame else ""
-        log.error(
-            "thread %r did not stop within %g s and is left behind, at:\n%s", thread.name, timeout, stack
-        )
-        instruments.tell("left_behind", "thread", repr(thread.name))
-
-
-class DefaultExecutor(ThreadPoolExecutor):
-    """The threads behind `asyncio.to_thread`, on a loop of the engine's own. The loop's thread only.
-
-    They are daemons, whereas Python waits at the exit for those of the class that asyncio demands.
-    """
-
-    def __init__(self) -> None:
-        self._size = min(32, (os.cpu_count() or 1) + 4)  # as asyncio's
-        super().__init__(self._size)
-        self._calls: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = queue.SimpleQueue()
-        self._idle = threading.Semaphore(0)
-        self._workers: list[threading.Thread] = []
-        self._busy_since: dict[threading.Thread, float] = {}  # each worker writes its own entry
-        self._left_behind: set[threading.Thread] = set()  # these take no further call
-        self._is_closed = False
-
-    def submit(self, fn: Callable[..., Any], /, *args: Any, **options: Any) -> Future[Any]:
-        if self._is_closed:
-            raise RuntimeError("the event loop is closing, and its threads take no new call: use a stop hook")
-        if not self._idle.acquire(blocking=False) and len(self._workers) < self._size:
-            self._add_worker()
-        future: Future[Any] = Future()
-        self._calls.put((future, functools.partial(fn, *args, **options)))
-        return future
-
-    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """Have the workers end once the queue is empty. Only `finish` waits for that."""
-        self._is_closed = True
-        self._calls.put(None)
-
-    async def finish(self, timeout: float) -> None:
-        """Run the calls that nobody has cancelled. Leave behind each that takes `timeout` from here on."""
-        self.shutdown()
-        began = _time.now()
-        while workers := [worker for worker in set(self._workers) - self._left_behind if worker.is_alive()]:
-            for worker in workers:
-                if _time.now() - max(self._busy_since.get(worker, math.inf), began) >= timeout:
-                    self._left_behind.add(worker)
-                    leave_behind([worker], timeout, Instruments())
-                    self._add_worker()  # for what is still queued
-            await asyncio.sleep(0.001)
-
-    def _add_worker(self) -> None:
-        name = f"asyncio_{len(self._workers)}"
-        worker = threading.Thread(target=Context().run, args=(self._work,), name=name, daemon=True)
-        worker.start()
-        self._workers.append(worker)
-
-    def _work(self) -> None:
-        worker = threading.current_thread()
-        while worker not in self._left_behind and (call := self._calls.get()) is not None:
-            self._busy_since[worker] = _time.now()
-            _answer(*call)
-            del call, self._busy_since[worker]
-            self._idle.release()
-        self._calls.put(None)  # for the next worker
-
-
-def _answer(future: Future[Any], fn: Callable[[], Any]) -> None:
-    if future.set_running_or_notify_cancel():
-        try:
-            future.set_result(Context().run(fn))
-        except BaseException as error:
-            future.set_exception(error)
-            del future  # the traceback leads here, which would make a cycle
+SECONDS_TO_EXIT = 1.0  # for a worker with no call, thread or process, to end by itself
 
 
 def default_workers() -> int:
@@ -244,7 +48,7 @@ def workers_for_engine(asked: int | None) -> int:
 
 
 class _KeeperLoop(asyncio.SelectorEventLoop):
-    """`anyio.from_thread` takes this for the loop that made a pool call, so it refuses what a call sends."""
+    """Refuses what a pool call sends it, since `anyio.from_thread` mistakes it for the caller's loop."""
 
     def __init__(self, at_work: set[threading.Thread]) -> None:
         super().__init__()
@@ -272,12 +76,12 @@ class WorkerThreads:
     ) -> None:
         self._name = name
         self._work = work
-        self._on_error = on_error  # on the keeper: a worker could not start, and whether no other has
+        self._on_error = on_error  # gets the error of a failed start, and whether the pool has no worker
         self._borrowed = 0
         self.at_work: set[threading.Thread] = set()  # those that have not returned from their last call
         self._loop = _KeeperLoop(self.at_work)
-        self._orders: asyncio.Queue[int | None] = asyncio.Queue()  # a worker's number, or None to finish
-        self._unshared: Any = None  # see `_unshared_pool`
+        self._orders: asyncio.Queue[int | None] = asyncio.Queue()
+        self._anyio = AnyioWorkers()
         self._workers: dict[int, threading.Thread] = {}  # by number
         self.keeper = threading.Thread(target=self._keep, name="kerosene-keeper", daemon=True)
         try:
@@ -287,6 +91,7 @@ class WorkerThreads:
             raise
 
     def order(self, number: int | None) -> None:
+        """Have the keeper start the worker with this number, or with None end once the workers have."""
         with contextlib.suppress(RuntimeError):  # the keeper has gone
             self._loop.call_soon_threadsafe(self._orders.put_nowait, number, context=Context())
 
@@ -298,8 +103,7 @@ class WorkerThreads:
             self._loop.run_forever()
         finally:
             self._loop.close()
-        if self._unshared is not None:
-            self._unshared.shutdown()
+        self._anyio.shutdown()
         for worker in list(self._workers.values()):
             worker.join()
 
@@ -311,11 +115,7 @@ class WorkerThreads:
     async def _borrow(self, number: int) -> None:
         self._borrowed += 1
         try:
-            self._unshared = self._unshared or _unshared_pool()
-            if self._unshared is None:
-                await anyio.to_thread.run_sync(self._on_worker, number, limiter=anyio.CapacityLimiter(1))
-            else:
-                await self._unshared.submit(Context(), self._on_worker, (number,), anyio.CancelScope())
+            await self._anyio.run(functools.partial(self._on_worker, number))
         except Exception:  # anyio's private class may have changed
             self._start_plain_thread(number)
 
@@ -336,19 +136,8 @@ class WorkerThreads:
         thread.name = f"kerosene-{self._name}-{number}"
         self.at_work.add(thread)
         try:
-            while self._work():  # compiled, this loop would keep the GIL through a whole queue of C functions
+            # This loop is not in the core, where it would keep the GIL through a whole queue of C functions.
+            while self._work():
                 pass
         finally:
             self.at_work.discard(thread)
-
-
-def _unshared_pool() -> Any:
-    """From 4.17, anyio keeps one set of workers for the whole process. This makes another; None before that.
-
-    A shared worker would outlive our pool, and carry its thread-local state, such as a database connection,
-    into other pools and into the host's calls.
-    """
-    from anyio._backends import _asyncio as backend  # slow, so it is left to the keeper
-
-    kind = getattr(backend, "WorkerThreadPool", None)
-    return None if kind is None else kind()

@@ -12,7 +12,7 @@ import kerosene_async as ka
 from kerosene_async import Priority, _platform, _time
 from kerosene_async._core import current_owner
 from kerosene_async._threads import _gate
-from kerosene_async._threads._pool import EnginePools
+from kerosene_async._threads._pool import PoolHost
 from tests.support import FakeTimer, until
 from tests.threads.support import Gate, hosted, occupy
 
@@ -37,7 +37,7 @@ class Stage(ka.Game):
 
     async def setup(self, ctx):
         self.ctx = ctx
-        self.pools = current_owner().dispatcher.locals[EnginePools]
+        self.pools = current_owner().dispatcher.locals[PoolHost]
 
     async def update(self, frame):
         await self.script()
@@ -382,7 +382,7 @@ async def test_without_a_gil_nothing_is_held(monkeypatch):
 @pytest.mark.parametrize("fps", [60, None])
 async def test_busy_since_names_the_thread_pools_that_ran_calls(fps):
     async def find_pools():
-        return current_owner().dispatcher.locals[EnginePools]
+        return current_owner().dispatcher.locals[PoolHost]
 
     gate = Gate()
     async with hosted(fps=fps) as ctx:

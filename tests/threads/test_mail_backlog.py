@@ -212,7 +212,7 @@ async def test_a_stop_gives_mail_its_timeout_and_fails_with_what_it_drops(fps, t
     assert seen == list(range(len(seen))) and 1 <= timer() < 1.25
     assert ctx.engine.stats().mail.dropped == 2000 - len(seen)
     [record] = errors(caplog)
-    assert f"{2000 - len(seen):,} of the message 'int'" in record.getMessage()
+    assert f"the message 'int' ({2000 - len(seen)})" in record.getMessage()
 
 
 @pytest.mark.parametrize("fps", [60, None])
@@ -250,7 +250,7 @@ async def test_each_caller_gets_its_answer_or_an_error(timer, caplog):
         with pytest.raises(ka.ClosedError, match=r"was dropped.* stop_timeout of 1 s"):
             reply.result(0)
     [record] = errors(caplog)
-    assert f"{999 - len(seen)} of the call 'slow.<locals>.handle'" in record.getMessage()
+    assert f"the call 'slow.<locals>.handle' ({999 - len(seen)})" in record.getMessage()
 
 
 async def test_threads_that_wait_for_room_or_a_reply_are_not_left_behind(timer, caplog):
@@ -317,10 +317,8 @@ async def test_a_drain_counts_only_what_it_lost_and_names_the_commonest_kinds(ti
             ctx.mailbox.post(kind(), about=gone)
         registry.unload(gone)
         summary = await ctx.mailbox._mail.drain(1)
-    assert summary.startswith("20 of the message") and summary.endswith(" more")
-    assert sum(int(n.replace(",", "")) for n in re.findall(r"([\d,]+) (?:of|more)", summary)) == 2000 - len(
-        seen
-    )
+    assert re.match(r"the message 'Kind\d+' \(20\), ", summary)
+    assert summary.endswith(f" and others, {2000 - len(seen):,} in all")
 
 
 async def test_a_module_with_a_longer_timeout_gets_that_long_for_its_mail(timer, caplog):
@@ -350,4 +348,4 @@ async def test_mail_that_comes_after_the_last_delivery_is_logged(caplog):
         engine.mailbox.on(Save, engine.mailbox.post)
         engine.mailbox.post(Save())
     [record] = [each for each in caplog.records if each.levelno >= logging.WARNING]
-    assert "after its last delivery: 1 of the message 'Save'" in record.getMessage()
+    assert "after its last delivery: the message 'Save' (1)" in record.getMessage()

@@ -13,7 +13,7 @@ import pytest
 import kerosene_async as ka
 from kerosene_async import Priority
 from kerosene_async._core._calls import CallQueue
-from kerosene_async._threads._reply import LoopWaker
+from kerosene_async._threads import LoopWaker
 from tests.support import errors, turns, until
 from tests.threads.support import (
     Gate,

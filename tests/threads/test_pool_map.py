@@ -57,7 +57,7 @@ def test_a_batch_that_is_out_of_time_leaves_the_rest():
 class Costs:
     """Stands in for a pool, on which an item and the trip of a batch take the given seconds."""
 
-    name, at_once, is_inline, shares_gil = "costs", 2, False, False
+    name = "costs"
 
     def __init__(self, item, trip):
         self.item, self.trip = item, trip
@@ -84,7 +84,8 @@ class Costs:
 @pytest.mark.parametrize(("item", "size"), [(1e-8, 16_384), (1e-4, 200), (1.0, 1)])
 async def test_batches_grow_to_their_time_whatever_the_trip_costs(item, trip, size):
     costs, items = Costs(item, trip), list(range(size * 20))
-    assert await _pool_map.BatchedMap(costs, abs, items, 100).run(None) == items
+    seconds = _pool_map.seconds_for_a_batch(shares_gil=False)
+    assert await _pool_map.BatchedMap(costs, abs, items, 2, 100, seconds).run(None) == items
     assert max(costs.sizes) == pytest.approx(size, rel=0.01)
     assert len(costs.sizes) < 50
     assert costs.most_out <= (4 if item == 1.0 else 6)

@@ -1,24 +1,62 @@
-"""How one thread has another make a call: with no answer, or with a future for its outcome."""
+"""Handing a call to the thread that must make it: the guard, the wake-up, the request and its reply."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
+import inspect
 import threading
 from collections.abc import Callable, Generator
-from concurrent.futures import Future
 from contextvars import Context
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
-from .. import _checks
+from .. import _checks, _platform
+from .._asyncio import ObservedFuture
 from .._core import Failure, FailureLog, Owner, fit_for_await
-from .._errors import ClosedError
+from .._errors import ClosedError, WrongThreadError
 
+P = ParamSpec("P")
 T = TypeVar("T")
+
+MAX_QUEUED = 16_384  # the default bound of all that waits for another thread: mail, and a pool's calls
+USUAL_FRAME = 1 / 60  # the seconds for which a frame may keep the main thread from what is handed to it
+
+engine_threads: list[int] = []  # one entry for each open engine
+_platform.in_forked_child(engine_threads.clear)
+
+
+def main_thread_only(fn: Callable[P, T]) -> Callable[P, T]:
+    """Make `fn` raise WrongThreadError anywhere but on an engine's thread.
+
+    While no engine is open, that is the process's main thread.
+    """
+    _checks.function("@main_thread_only", fn)
+
+    def check() -> None:
+        here = threading.get_ident()
+        if here not in engine_threads and (engine_threads or here != threading.main_thread().ident):
+            name = _checks.describe(fn)
+            raise WrongThreadError(
+                f"{name} belongs to the main thread, but was called on {threading.current_thread().name!r}: "
+                f"use mailbox.call({name}, ...), or post a message"
+            )
+
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> T:
+        check()
+        return fn(*args, **kwargs)
+
+    async def guarded_async(*args: P.args, **kwargs: P.kwargs) -> Any:
+        check()
+        return await fn(*args, **kwargs)  # type: ignore[misc]
+
+    return functools.wraps(fn)(guarded_async if inspect.iscoroutinefunction(fn) else guarded)  # type: ignore[return-value]
 
 
 class LoopWaker:
-    """One call_soon_threadsafe per item would be slow, and would fill the pipe that also carries signals.
+    """Has a loop call `callback` once for any number of wake-ups, which any thread may send.
+
+    One call_soon_threadsafe per item would be slow, and would fill the pipe that also carries signals.
 
     A sender (1) queues its item, then (2) wakes the loop unless `pending` is set. The loop (a) clears
     `pending`, then (b) reads the queue. If 2 finds it set, then a has yet to happen, so b will see the item.
@@ -42,10 +80,10 @@ class LoopWaker:
         self._callback()
 
 
-class Reply(Future[T]):
-    """Its future, which a job or task can also await. A failure that nobody reads is logged.
+class Reply(ObservedFuture[T]):
+    """The future of a Request, which a job or task can also await. A failure that nobody reads is logged.
 
-    Waiting on the very thread that must make the call would deadlock, so there it calls `serve` first.
+    `server` is the thread that makes the call. A wait there would deadlock, so it calls `serve` first.
     """
 
     def __init__(self, server: int | None, serve: Callable[[], object]) -> None:
@@ -69,14 +107,10 @@ class Reply(Future[T]):
             self._failure.seen = True
         return error
 
-    def _get_snapshot(self) -> Any:
-        # From Python 3.15, asyncio.wrap_future() reads the outcome through this, and not exception().
-        if self._failure is not None:
-            self._failure.seen = True
-        return super()._get_snapshot()  # type: ignore[misc]
-
 
 class Request:
+    """A call that another thread is to `answer` or `refuse`, as code of `owner`."""
+
     __slots__ = ("args", "context", "fn", "owner", "reply")
 
     def __init__(

@@ -1,0 +1,94 @@
+"""What anyio, executors, multiprocessing and `os` keep to themselves. Each use has a fallback.
+
+Every program imports this file, so it imports anyio and multiprocessing only inside functions.
+"""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import os
+import sys
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from contextvars import Context
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class AnyioWorkers:
+    """Worker threads of anyio's that only one loop uses.
+
+    Before 4.17 each loop has its own. From then on anyio keeps one set for the whole process, so this class
+    makes another. A shared worker would outlive its pool, and carry its thread-local state, such as a
+    database connection, into other pools and into the host's calls.
+    """
+
+    def __init__(self) -> None:
+        self._shutdown: Callable[[], object] | None = None
+        self._pool: Any = None
+
+    async def run(self, fn: Callable[[], object]) -> None:
+        """Call `fn` on a worker. Raises if anyio's private class has changed, even once `fn` has begun."""
+        import anyio.to_thread
+        from anyio._backends import _asyncio as backend
+
+        if not hasattr(backend, "WorkerThreadPool"):
+            await anyio.to_thread.run_sync(fn, limiter=anyio.CapacityLimiter(1))
+            return
+        if self._shutdown is None:
+            self._pool = backend.WorkerThreadPool()
+            self._shutdown = self._pool.shutdown
+        await self._pool.submit(Context(), fn, (), anyio.CancelScope())
+
+    def shutdown(self) -> None:
+        """Have the workers end, once their loop has closed."""
+        if self._shutdown is not None:
+            self._shutdown()
+
+
+class ObservedFuture(Future[T]):
+    """A future whose `exception` is called whenever asyncio reads its outcome."""
+
+    def _get_snapshot(self) -> Any:
+        # From Python 3.15, asyncio.wrap_future() calls this method where it used to call exception().
+        if self.done() and not self.cancelled():
+            self.exception()
+        return super()._get_snapshot()  # type: ignore[misc]
+
+
+def size_of_executor(executor: Executor | None) -> int | None:
+    """How many workers a standard executor may have. None for any other."""
+    size = getattr(executor, "_max_workers", None)
+    return size if type(size) is int else None
+
+
+def submit_of(executor: Executor) -> Callable[..., Future[Any]]:
+    """The executor's `submit`. Dask's is told not to take equal calls for one, which it would run once."""
+    dasks = getattr(sys.modules.get("distributed.cfexecutor"), "ClientExecutor", ())
+    return functools.partial(executor.submit, pure=False) if isinstance(executor, dasks) else executor.submit
+
+
+def multiprocessing_is_exiting() -> bool:
+    """Whether multiprocessing has begun to join its processes, so that a new one would hold up the exit."""
+    import multiprocessing.util
+
+    return bool(getattr(multiprocessing.util, "is_exiting", sys.is_finalizing)())
+
+
+def before_multiprocessing_exits(fn: Callable[[], object]) -> Callable[[], object]:
+    """Have `fn` called at the exit, before multiprocessing joins its processes. Return what undoes that."""
+    import multiprocessing.util
+
+    try:
+        # Unlike atexit, this also runs in a process that multiprocessing has started.
+        return multiprocessing.util.Finalize(None, fn, exitpriority=0).cancel
+    except (AttributeError, TypeError):
+        atexit.register(fn)  # after the import above has registered its handler, so `fn` runs first
+        return functools.partial(atexit.unregister, fn)
+
+
+def raw_environment() -> dict[Any, Any]:
+    """A copy of the environment that is only fit for comparing. To decode it would cost as much as a call."""
+    return dict(getattr(os.environ, "_data", os.environ))
