@@ -1,18 +1,17 @@
-"""What a cache knows of one key, the handles that hold it, and the line in which they wait for its load."""
+"""What a cache knows of one key, the handles that hold it, and how those are ranked."""
 
 from __future__ import annotations
 
 import contextlib
 import enum
-import math
 import numbers
 import weakref
 from asyncio import InvalidStateError
-from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Callable, Generator, Hashable
 from contextvars import Context, ContextVar
 from dataclasses import dataclass, field
+from heapq import heapify, heappop, heappush
 from operator import attrgetter
 from threading import get_ident
 from typing import Any, Generic, Self, TypeVar
@@ -33,14 +32,10 @@ from .._errors import ClosedError
 
 T_co = TypeVar("T_co", covariant=True)
 
+Rank = tuple[int, float, int]  # a handle's level, order and serial number; the lowest loads first
 RANK = attrgetter("_level", "_order", "_serial")
-_ORDER = attrgetter("_order")
-_SERIAL = attrgetter("_serial")
-_PLACE = attrgetter("_order", "_serial")
 
-# In a crowd, the order of every _STRIDE-th handle tells where the first _FRONT or so end.
-_CROWD, _FRONT, _STRIDE = 1000, 256, 32
-_MEMBERS_FOR_A_MOVE = 256  # keeps the moves that precede a sort cheap beside it
+NO_VALUE = object()  # None is a value that a load may return
 
 
 class State(enum.Enum):
@@ -72,24 +67,21 @@ class Recipe:
 class Asset:
     """The engine's thread only."""
 
-    cache: Any
+    cache: Any  # a Cache
     key: Hashable
     unload: Callable[[Any], object] | None
     recipe: Recipe = field(init=False)
     state: State = WAITING
-    handles: dict[Any, None] = field(default_factory=dict)  # those that hold it
-    needs: dict[Any, None] = field(default_factory=dict)  # the handles that its load has requested
-    rank: tuple[int, float, int] = (0, 0, 0)  # level, order and serial of its best handle
-    # While it is under way: None, or a heap with the rank of every handle, and some that are out of date.
-    ranks: list[tuple[tuple[int, float, int], Any]] | None = None
+    handles: Handles = field(default_factory=dict)  # those that hold it
+    needs: Handles = field(default_factory=dict)  # those that its load has requested
+    ranking: Ranking | None = None  # of its handles, while it is under way
+    rank: Rank = (0, 0, 0)  # of its best handle, as the loader last saw it
     job: Job[None] | None = None
     call: Call | None = None
-    has_slot: bool = False
-    is_counted: bool = False  # `progress` is waiting for it
     is_abandoned: bool = False  # its job was cancelled, because nobody wanted it
-    value: Any = None
-    size: int = 0
-    used_at: int = 0
+    value: Any = NO_VALUE  # the final one, also while that is being measured
+    size: int = 0  # 0 until it is ready
+    used_at: int = 0  # its cache's tick at which a handle last released it
     failure: Failure | None = None
 
     def __str__(self) -> str:
@@ -103,7 +95,7 @@ class Asset:
         return [handle._parent for handle in self.handles if handle._parent is not None]
 
     def check_no_circle(self, wanted: Asset) -> None:
-        """Raise if `wanted` already holds it, however indirectly."""
+        """Raise if `wanted` already holds this asset, however indirectly."""
         if wanted is not self and not wanted.needs:
             return
         leads_to: dict[Asset, Asset | None] = {self: None}
@@ -134,14 +126,14 @@ class AssetHandle(Generic[T_co]):
 
     # `Cache.hold` fills these in: an `__init__` would be a fifth of the cost of a cached request.
     _asset: Asset
-    _holder: dict[Any, None] | None  # the handles of its scope or its parent; None once it is released
+    _holder: Handles | None  # the handles of its scope or its parent; None once it is released
     _parent: Asset | None  # the asset whose load requested it
-    _lane: Lane | None  # where it waits for its load to start
+    _ranking: Ranking | None  # a lane of the loader's line, then its asset's own, until the load ends
     _level: int  # the best of `_own_level` and those that its waiters lend
     _order: float
     _offset: float  # only with a parent: what is added to that one's order
     _loans: Counter[int] | None  # how many waiters lend each level; None until it has been waited for
-    _ended: Latch  # only with `_loans`: what those waiters wait for
+    _ended: Latch  # made with `_loans`; it opens when the load ends or the handle is released
     # The rest are set only if the asset was not ready when it was requested.
     _serial: int
     _own_level: int
@@ -224,12 +216,11 @@ class AssetHandle(Generic[T_co]):
         cache = self._asset.cache
         if get_ident() != cache.thread:
             cache.dispatcher.check_thread("change the order of an asset")
-        lane = self._lane
-        if lane is not None and self._parent is None:
-            if lane.ranked is None:
-                self._order = order
-            else:
-                lane.reorder(self, order)
+        if self._parent is None and self._asset.state is WAITING and self._ranking is not None:
+            # What `move` would do, but quickly: a game may set thousands of orders in each frame.
+            self._order = order
+            self._ranking.moved.add(self._serial)
+            if not cache.loader.needs_review:
                 cache.loader.review()
             return
         if self._parent is not None:
@@ -249,12 +240,9 @@ class AssetHandle(Generic[T_co]):
         cache = asset.cache
         cache.dispatcher.check_thread("await an asset")
         parent = CURRENT.get()
-        if (
-            parent is not None
-            and parent.is_under_way
-            and parent.needs.keys().isdisjoint(asset.handles.keys())
-        ):
-            # A load awaits a handle that it was given. That could wait for ever for the load's own slot.
+        if parent and parent.is_under_way and parent.needs.keys().isdisjoint(asset.handles.keys()):
+            # A load awaits a handle that it was given. The asset becomes a dependency, or it could wait for
+            # ever for the slot of that very load.
             cache.hold(asset, None, 0)
         if self._loans is None:
             self._loans, self._ended = Counter(), Latch()
@@ -283,7 +271,7 @@ class AssetHandle(Generic[T_co]):
         self._chooser = None if job is None else weakref.ref(job)
 
     def _move(self, order: float) -> None:
-        """Put it in the place that `order` and the best of its levels give it."""
+        """Rank the handle anew, by `order` and the best of its own level and its loans."""
         loans = () if self._loans is None else +self._loans
         self._asset.cache.loader.move(self, min([self._own_level, *loans]), order)
 
@@ -292,7 +280,10 @@ class AssetHandle(Generic[T_co]):
             self._ended.open()
 
 
-def check_order(order: Any) -> Any:
+Handles = dict[AssetHandle[Any], None]
+
+
+def check_order(order: object) -> float:
     if not isinstance(order, numbers.Real):
         raise TypeError(f"order must be a number, such as a distance, not {order!r}")
     if order != order:
@@ -300,86 +291,40 @@ def check_order(order: Any) -> Any:
     return order if isinstance(order, int) else float(order)
 
 
-class Lane:
-    """The waiting handles of one priority: lowest order first, then oldest first.
+class Ranking:
+    """Some handles of one cache, of which the best can be found. A change is cheap until that is asked for.
 
-    While `ranked` is None, the order of a member can simply be set, so that many changes cost one sort.
-    The next change may come before many have loaded, so a crowd has only its front sorted, until that is
-    used up. `ranked` holds exactly the members whose order is at most `_cutoff`.
+    The heap has the rank of each member that is not in `moved`, and some ranks that are out of date.
     """
 
-    __slots__ = ("_cutoff", "_members", "_moves", "ranked")
+    __slots__ = ("_heap", "members", "moved")
 
     def __init__(self) -> None:
-        self._members: dict[Any, None] = {}
-        self._cutoff = math.inf
-        self._moves = 0  # since the last `first`
-        self.ranked: list[Any] | None = None
+        self.members: dict[int, AssetHandle[Any]] = {}  # by serial number
+        self.moved: set[int] = set()  # the members that have come, or changed their order, since `best`
+        self._heap: list[Rank] = []
 
-    def __bool__(self) -> bool:
-        return bool(self._members)
+    def add(self, handle: AssetHandle[Any]) -> None:
+        handle._ranking = self
+        self.members[handle._serial] = handle
+        self.moved.add(handle._serial)
 
-    def add(self, handle: Any) -> None:
-        self._members[handle] = None
-        if self.ranked is not None and handle._order <= self._cutoff:
-            insort(self.ranked, handle, key=_PLACE)
+    def remove(self, handle: AssetHandle[Any]) -> None:
+        handle._ranking = None
+        del self.members[handle._serial]
+        self.moved.discard(handle._serial)
 
-    def remove(self, handle: Any) -> None:
-        del self._members[handle]
-        if not self._members:
-            self.ranked = None
-        elif (ranked := self.ranked) is not None and handle._order <= self._cutoff:
-            del ranked[0 if ranked[0] is handle else bisect_left(ranked, _PLACE(handle), key=_PLACE)]
-
-    def reorder(self, handle: Any, order: float) -> None:
-        """A few changes are made in place: a sort after each would make a crowd of jobs quadratic."""
-        self._moves += 1
-        if self._moves > 1 + len(self._members) // _MEMBERS_FOR_A_MOVE:
-            self.ranked = None
-        self.remove(handle)
-        handle._order = order
-        self.add(handle)
-
-    def first(self) -> Any:
-        self._moves = 0
-        if not self.ranked:
-            front = list(self._members)
-            self._cutoff = math.inf
-            if self.ranked is None and len(front) > _CROWD:
-                self._cutoff = cutoff = sorted(map(_ORDER, front[::_STRIDE]))[_FRONT // _STRIDE]
-                front = [handle for handle in front if handle._order <= cutoff]
-            # Two stable sorts on numbers are several times quicker than one on pairs.
-            front.sort(key=_SERIAL)
-            front.sort(key=_ORDER)
-            self.ranked = front
-        return self.ranked[0]
-
-
-class Line:
-    """Chooses among lanes by the rule of all lines: each level that waits gets `share` of the turns.
-
-    Lanes hold handles and not assets, so an asset is as far forward as the best of its handles.
-    """
-
-    def __init__(self, lanes: dict[int, list[Lane]], share: float) -> None:
-        self._lanes = lanes  # by level, highest first
-        self._share = share
-        self._credits = dict.fromkeys(lanes, 0.0)
-
-    def best(self) -> Any:
-        return next(filter(None, map(self._first_at, self._lanes)), None)
-
-    def _first_at(self, level: int) -> Any:
-        return min([lane.first() for lane in self._lanes[level] if lane], key=RANK, default=None)
-
-    def take_turn(self, best: Any) -> Any:
-        """The handle that starts now: `best`, unless a level that was passed over has earned a turn."""
-        credits = self._credits
-        for level in credits:
-            is_passed_over = level != best._level and any(self._lanes[level])
-            credits[level] = credits[level] + self._share if is_passed_over else 0.0
-        owed = max(credits, key=credits.__getitem__)
-        if credits[owed] < 1:
-            return best
-        credits[owed] -= 1
-        return self._first_at(owed)
+    def best(self) -> AssetHandle[Any]:
+        members, heap = self.members, self._heap
+        out_of_date = len(heap) + len(self.moved) - len(members)
+        # Each such rank will cost a pop of log n steps, whereas a new heap costs n.
+        if not heap or out_of_date * len(members).bit_length() > len(members):
+            heap[:] = map(RANK, members.values())
+            heapify(heap)
+        else:
+            for serial in self.moved:
+                heappush(heap, RANK(members[serial]))
+        self.moved.clear()
+        while (handle := members.get(heap[0][2])) is None or RANK(handle) != heap[0]:
+            heappop(heap)
+        return handle

@@ -14,32 +14,33 @@ from types import CoroutineType
 from typing import Any, TypeVar, TypeVarTuple, overload
 
 from .. import _checks
-from .._core import (
-    OWNER,
-    Failure,
-    JobSet,
-    Owner,
-    Priority,
-    Role,
-    default_level,
-    level_of,
-    maybe_yield,
-    spawn_in,
-)
+from .._core import OWNER, Failure, Owner, Priority, Role, default_level, level_of, maybe_yield, spawn_in
 from .._errors import ClosedError, log
-from .._jobs import close_owner
+from .._jobs import Timeouts, close_owner
 from .._threads import PoolCore, Streaming, core_of
-from ._asset import CURRENT, FINISHING, GONE, LOADING, READY, WAITING, Asset, AssetHandle, Recipe, check_order
-from ._loader import Loader, order_within, priority_of_job
+from ._asset import (
+    CURRENT,
+    FINISHING,
+    GONE,
+    LOADING,
+    NO_VALUE,
+    READY,
+    WAITING,
+    Asset,
+    AssetHandle,
+    Handles,
+    Recipe,
+    check_order,
+)
+from ._loader import Loader, order_within
 from ._size import sizes_within
 
 T = TypeVar("T")
 Final = TypeVar("Final")
 Args = TypeVarTuple("Args")
 
-HandlesByOwner = dict[Owner | None, dict[AssetHandle[Any], None]]
+HandlesByOwner = dict[Owner | None, Handles]
 
-_CHORES_TIMEOUT = 5.0  # never reached: those jobs await nothing
 _MEASURED_AT_A_TIME = 100  # objects
 
 
@@ -119,8 +120,8 @@ class Assets:
             raise ClosedError(
                 f"the assets of {cache.owner.label} are closed: keep the cache in what lives longer"
             )
-        if type(order) is not int:
-            order = check_order(order) if type(order) is not float or order != order else order
+        if type(order) is not int and (type(order) is not float or order != order):
+            order = check_order(order)
         try:
             asset = cache.assets.get(key)
         except TypeError:
@@ -151,7 +152,7 @@ class Assets:
     @property
     def progress(self) -> tuple[int, int]:
         """`(done, total)` of the top-level loads in this batch. A load after all are done begins the next."""
-        return self._cache.done, self._cache.total
+        return self._cache.total - len(self._cache.unfinished), self._cache.total
 
     def stats(self) -> AssetStats:
         """A frozen record of its bytes, assets and loads."""
@@ -195,7 +196,7 @@ class AssetStats:
 
 
 class Cache:
-    """The engine's thread only.
+    """What is behind an `Assets`. The engine's thread only.
 
     An asset is in `assets` until it is GONE, and in `_unheld` exactly while it is READY with no handle.
     """
@@ -211,12 +212,12 @@ class Cache:
         self.budget = budget
         self.assets: dict[Hashable, Asset] = {}
         self.loader = Loader(self, owner, pool, limit)
-        self.done = self.total = 0
+        self.total = 0  # the top-level loads of the current batch
+        self.unfinished: set[Asset] = set()  # those of them that `progress` still waits for
         self.hits = self.misses = 0
         self._held = held
         self._unheld: OrderedDict[Asset, None] = OrderedDict()  # least recently used first
-        self._measuring: dict[Asset, object] = {}  # each with its final value
-        self.chores = owner.with_role(Role.ENGINE)  # which go on while the module stops, for its `stop` hook
+        self.chores = owner.with_role(Role.ENGINE)  # its jobs outlive the module's, to serve the `stop` hook
         self._context = owner.new_context()
         self._context.run(CURRENT.set, None)
         self._bytes = self._failed = self._evicted = self._ticks = 0
@@ -244,19 +245,20 @@ class Cache:
         handle._parent = parent
         handle._level = level
         handle._order = order
-        handle._lane = handle._loans = None
+        handle._ranking = handle._loans = None
         if asset.state is not READY:
             self._ticks = handle._serial = self._ticks + 1
             handle._set_own_level(level, is_chosen=priority is not None)
             self.loader.add(handle)
-            if parent is None or parent.cache is not self:
-                self._count_in(asset)
+            if (parent is None or parent.cache is not self) and asset not in self.unfinished:
+                self.total = self.total + 1 if self.unfinished else 1
+                self.unfinished.add(asset)
         elif not asset.handles:
             del self._unheld[asset]
         holder[handle] = asset.handles[handle] = None
         return handle
 
-    def _handles_of(self, owner: Owner | None, asset: Asset) -> dict[AssetHandle[Any], None]:
+    def _handles_of(self, owner: Owner | None, asset: Asset) -> Handles:
         if owner is not None and owner.dispatcher is not self.dispatcher:
             owner = None
         if owner is not None and owner.refuses_jobs():
@@ -264,7 +266,7 @@ class Cache:
         return self._held.setdefault(owner, {})
 
     def release(self, handle: AssetHandle[Any], used_at: int | None = None) -> None:
-        """`used_at` is that of the evicted asset which held it."""
+        """If an asset that is being evicted held the handle, `used_at` is when that was last used."""
         asset, holder = handle._asset, handle._holder
         if holder is None:
             return
@@ -275,7 +277,7 @@ class Cache:
         if asset.state is not READY:
             handle._end_waits()
             if not asset.handles:
-                self._count_out(asset)
+                self.unfinished.discard(asset)
             self.loader.remove(handle)
             return
         if used_at is None:
@@ -287,17 +289,6 @@ class Cache:
                 self._unheld.move_to_end(asset, last=False)  # it is as stale as what held it
             if self._bytes > self.budget:
                 self.wake()
-
-    def _count_in(self, asset: Asset) -> None:
-        if not asset.is_counted:
-            asset.is_counted = True
-            if self.done == self.total:
-                self.done = self.total = 0
-            self.total += 1
-
-    def _count_out(self, asset: Asset) -> None:
-        self.done += asset.is_counted
-        asset.is_counted = False
 
     def wake(self) -> None:
         """Have a job start and evict whatever is due."""
@@ -317,7 +308,7 @@ class Cache:
             return False
         if self._unheld:
             self._evicted += 1
-            self.unload(next(iter(self._unheld)))
+            self.drop(next(iter(self._unheld)))
             return True
         if not self._has_warned:
             self._has_warned = True
@@ -331,6 +322,7 @@ class Cache:
         return False
 
     def loaded(self, asset: Asset, value: object) -> None:
+        """Its `load` has returned. What remains is to finish the value and measure it."""
         if asset.state is GONE:  # the cache closed while a worker had it
             if asset.recipe.finish is None:
                 self._call_unload(asset, value)
@@ -342,10 +334,7 @@ class Cache:
     def _start_finishing(self, asset: Asset, verb: str, work: Coroutine[Any, Any, None]) -> None:
         """A job for each asset, so that a frame which is due gets in between any two."""
         asset.state = FINISHING
-        name = f"{verb} {_checks.describe(asset.key)}"
-        context = asset.recipe.context.copy()
-        asset.job = context.run(spawn_in, self.chores, work, priority_of_job(asset), name)
-        JobSet(lambda _: self.fail(asset, RuntimeError(f"{name} was cancelled"))).add(asset.job)
+        self.loader.start_job(asset, self.chores, verb, work)
 
     async def _finish(self, asset: Asset, loaded: object) -> None:
         assert asset.recipe.finish is not None
@@ -357,7 +346,8 @@ class Cache:
             self._admit(asset, value)
 
     def _admit(self, asset: Asset, value: object) -> None:
-        self._measuring[asset] = value
+        """Measure the final value: at once, or in a job if it holds many objects."""
+        asset.value = value
         steps = self._measure(asset, value)
 
         async def measure_rest() -> None:
@@ -368,7 +358,7 @@ class Cache:
             self._start_finishing(asset, "measure", measure_rest())
 
     def _measure(self, asset: Asset, value: object) -> Iterator[bool]:
-        """Make it ready, or fail it. Pause on the way if its value holds many objects."""
+        """Make the asset ready, or fail it. Yield wherever the caller may pause."""
         try:
             size = asset.recipe.size
             if size is None:
@@ -387,12 +377,12 @@ class Cache:
 
     def _make_ready(self, asset: Asset) -> None:
         del asset.recipe
-        asset.state, asset.value = READY, self._measuring.pop(asset)
+        asset.state = READY
         self._bytes += asset.size
         if not asset.handles:
             self._ticks = asset.used_at = self._ticks + 1
             self._unheld[asset] = None
-        self._count_out(asset)
+        self.unfinished.discard(asset)
         self.loader.end(asset)  # first, so that room is made before any waiter runs
         for handle in asset.handles:
             handle._end_waits()
@@ -415,41 +405,35 @@ class Cache:
         self.drop(asset)
 
     def drop(self, asset: Asset) -> None:
-        """Take it out of the cache. Its holders forget their handles, which can still give its failure."""
-        asset.state, asset.value = GONE, None
-        del self.assets[asset.key]
+        """Take an asset out of the cache, whatever its state, and unload its final value if it has one.
+
+        Its holders forget their handles, which can still give its failure.
+        """
+        if asset.state is GONE:
+            return
+        self.loader.recall(asset)
+        value, used_at = asset.value, asset.used_at if asset.state is READY else None
+        asset.state, asset.value = GONE, NO_VALUE
+        del self.assets[asset.key]  # before its `unload`, which may request the key again
         if asset.call is None and hasattr(asset, "recipe"):
             del asset.recipe
-        self._count_out(asset)
+        self._bytes -= asset.size
+        self._unheld.pop(asset, None)
+        self.unfinished.discard(asset)
         self.loader.end(asset)
         for handle in asset.handles:
-            self.loader.leave_line(handle)
+            assert handle._holder is not None
             del handle._holder[handle]
             if asset.failure is None:
                 handle._holder = None
             handle._parent = None
             handle._end_waits()
         asset.handles.clear()
-        if asset in self._measuring:
-            self._call_unload(asset, self._measuring.pop(asset))
-        for need in list(asset.needs):
-            need._asset.cache.release(need)
-
-    def unload(self, asset: Asset) -> None:
-        """Drop it, whatever its state."""
-        if asset.state is not READY:
-            if asset.state is not GONE:
-                self.loader.recall(asset)
-                self.drop(asset)
-            return
-        self._unheld.pop(asset, None)
-        self._bytes -= asset.size
-        value, needs, asset.needs = asset.value, asset.needs, {}
-        self.drop(asset)  # first, so that an `unload` which requests the key does not get this value
-        self._call_unload(asset, value)
-        for need in list(needs):  # last, so that `unload` can still use them
-            # Caches count their ticks apart, so an age means nothing in another one.
-            need._asset.cache.release(need, asset.used_at if need._asset.cache is self else None)
+        if value is not NO_VALUE:
+            self._call_unload(asset, value)
+        for need in list(asset.needs):  # last, so that `unload` can still use them
+            # Each cache counts its own ticks, so an age means nothing in another one.
+            need._asset.cache.release(need, used_at if need._asset.cache is self else None)
 
     def _call_unload(self, asset: Asset, value: object) -> None:
         unload, asset.unload = asset.unload, None
@@ -462,7 +446,7 @@ class Cache:
                 self.dispatcher.failures.add_logged(source, error)
 
     def _call(self, context: Context, fn: Callable[[Any], Any], value: object) -> Any:
-        """Call a user's function as the module's code. It raises only what a waiter can be given."""
+        """Call a user's function as the module's code. Raise only what a waiter can be given."""
         try:
             result = self.owner.call(context.copy(), fn, value)
         except (SystemExit, KeyboardInterrupt) as exit:
@@ -500,7 +484,7 @@ class Cache:
 
 
 class EngineAssets:
-    """The engine's thread only."""
+    """An engine's caches, and the handles that each module or scope holds. The engine's thread only."""
 
     def __init__(self) -> None:
         self._caches: dict[Owner, list[Cache]] = {}
@@ -521,9 +505,9 @@ class EngineAssets:
         if holders := {asset: asset.dependents() for cache in caches for asset in cache.assets.values()}:
             for asset in TopologicalSorter(holders).static_order():  # each before all that it holds
                 if asset in holders:
-                    asset.cache.unload(asset)
+                    asset.cache.drop(asset)
         for cache in caches:
-            close_owner(cache.chores, _CHORES_TIMEOUT)
+            close_owner(cache.chores, Timeouts().ignoring)  # never reached: these jobs await nothing
         for handle in list(self._held.pop(owner, ())):
             handle.release()
 

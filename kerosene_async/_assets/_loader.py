@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import heapq
 import inspect
 from collections.abc import Callable, Coroutine
 from typing import Any
@@ -22,98 +21,115 @@ from .._core import (
 )
 from .._errors import ClosedError
 from .._threads import PoolCore
-from ._asset import FINISHING, LOADING, RANK, READY, WAITING, Asset, AssetHandle, Lane, Line
+from ._asset import FINISHING, LOADING, RANK, READY, WAITING, Asset, AssetHandle, Ranking
 
 _MOST_ON_THE_POOL = 64  # keeps the workers fed for a frame, and bounds the cost of putting them in order
+
+
+class Line:
+    """Chooses among lanes of one level each, by the rule of all lines: a level gets `share` of the turns.
+
+    A lane holds handles and not assets, so an asset is as far forward as the best of its handles.
+    """
+
+    def __init__(self, lanes: list[Ranking], share: float) -> None:
+        self._lanes = lanes
+        self._share = share
+        self._credits: dict[int, float] = {}  # the turns that each level has earned by being passed over
+
+    def fronts(self) -> list[AssetHandle[Any]]:
+        """The best handle of each lane that has one, best first."""
+        return sorted([lane.best() for lane in self._lanes if lane.members], key=RANK)
+
+    def take_turn(self, fronts: list[AssetHandle[Any]]) -> AssetHandle[Any]:
+        """The handle that starts now: the best, unless a level that was passed over has earned a turn."""
+        passed = [handle for handle in fronts if handle._level != fronts[0]._level]
+        self._credits = {each._level: self._credits.get(each._level, 0.0) + self._share for each in passed}
+        owed = max(passed, key=lambda handle: self._credits[handle._level], default=None)
+        if owed is None or self._credits[owed._level] < 1:
+            return fronts[0]
+        self._credits[owed._level] -= 1
+        return owed
 
 
 class Loader:
     """Requests only leave notes here, which `work` acts on in a job.
 
     So a burst of requests starts in order, and one that is released in the same step never starts.
+
+    The streaming pool knows priorities but no orders. So when a call that is queued there should no longer be
+    next, the loader *recalls* it: it takes the call back, and puts the asset in line again.
     """
 
     def __init__(self, cache: Any, owner: Owner, pool: PoolCore, limit: int) -> None:
+        self.needs_review = False
         self._cache = cache  # it is woken for `work`, and told how each load ends
         self._owner = owner
         self._pool = pool
-        self._free_slots = limit
-        self._top = {level_of(priority): Lane() for priority in Priority}
-        self._nested = {
-            level: Lane() for level in self._top
-        }  # what loads have requested, which needs no slot
+        self._limit = limit
+        self._in_slots: set[Asset] = set()  # the top-level loads under way
+        self._top_level = {level_of(priority): Ranking() for priority in Priority}
+        self._dependencies = {level: Ranking() for level in self._top_level}  # these need no slot
         share = owner.dispatcher.policy.minimum_share
-        self._with_a_slot = Line(
-            {level: [self._nested[level], top] for level, top in self._top.items()}, share
-        )
-        self._with_no_slot = Line({level: [nested] for level, nested in self._nested.items()}, share)
-        self._recalled = 0  # so many starts only make up for recalls, and are no turns
-        self._calls = 0
-        # Calls that may not have started, oldest first. False if a minimum share started it out of turn.
-        self._queued: dict[Asset, bool] = {}
-        self._changed: dict[Asset, None] = {}  # under way, and their handles have changed
-        self._needs_review = False
+        self._whole_line = Line([*self._top_level.values(), *self._dependencies.values()], share)
+        self._slotless_line = Line([*self._dependencies.values()], share)
+        # The assets that have a call, oldest first. False if the minimum share started it out of turn.
+        self._on_pool: dict[Asset, bool] = {}
+        self._recalled = 0  # this many starts only make up for recalls, and earn lower levels no turn
+        self._changed: dict[Asset, None] = {}  # loads under way whose handles have changed
 
     def review(self) -> None:
-        """The order of the line has changed."""
-        self._needs_review = True
+        """Take note that the order of the line has changed."""
+        self.needs_review = True
         self._cache.wake()
 
     def add(self, handle: AssetHandle[Any]) -> None:
         """Take note of a new handle, whose asset is not ready."""
-        if handle._asset.state is WAITING:
-            handle._lane = (self._top if handle._parent is None else self._nested)[handle._level]
-            handle._lane.add(handle)
+        asset = handle._asset
+        if asset.ranking is None:
+            (self._top_level if handle._parent is None else self._dependencies)[handle._level].add(handle)
         else:
-            self._changed[handle._asset] = None
-            if handle._asset.ranks is not None:
-                heapq.heappush(handle._asset.ranks, (RANK(handle), handle))
+            asset.ranking.add(handle)
+            self._changed[asset] = None
         self.review()
 
     def remove(self, handle: AssetHandle[Any]) -> None:
         """Take note that a handle has left its asset, which is not ready."""
         asset = handle._asset
-        self.leave_line(handle)
+        _unrank(handle)
         if not asset.handles and (asset.state is WAITING or self.recall(asset)):
             self._cache.drop(asset)
         elif asset.is_under_way:
             self._changed[asset] = None
             self.review()
 
-    def leave_line(self, handle: AssetHandle[Any]) -> None:
-        if handle._lane is not None:
-            handle._lane.remove(handle)
-            handle._lane = None
-
     def move(self, handle: AssetHandle[Any], level: int, order: float) -> None:
-        if level == handle._level and order == handle._order:
-            return
-        matters = handle._lane is not None or (handle._holder is not None and handle._asset.is_under_way)
-        self.leave_line(handle)
-        handle._level, handle._order = level, order
-        if matters:
-            self.add(handle)
+        if level != handle._level or order != handle._order:
+            handle._level, handle._order = level, order
+            if handle._ranking is not None:
+                handle._ranking.remove(handle)
+                self.add(handle)
 
     def end(self, asset: Asset) -> None:
-        """Its load is over, one way or another."""
-        asset.job = asset.ranks = None
-        if asset.has_slot:
-            asset.has_slot = False
-            self._free_slots += 1
+        """Take note that a load is over, one way or another."""
+        asset.job = asset.ranking = None
+        for handle in asset.handles:
+            _unrank(handle)
+        self._in_slots.discard(asset)
         self._cache.wake()
 
     def recall(self, asset: Asset) -> bool:
-        """Take its call back from the pool, and put it in line again. False if a worker has it."""
+        """Return False if the asset has no call, or a worker has taken it."""
         call = asset.call
-        if call is None or self._queued.pop(asset, None) is None:
+        if call is None:
             return False
         on_end, call.on_end = call.on_end, None
         self._pool.withdraw(call)
         if call in self._pool.pending:
-            call.on_end = on_end  # in time: only this thread calls it
+            call.on_end = on_end  # not too late, since only this thread calls it
             return False
         asset.call = None
-        self._calls -= 1
+        del self._on_pool[asset]
         self._wait_again(asset)
         return True
 
@@ -121,23 +137,20 @@ class Loader:
         """Do one small thing. Return False if there was none to do."""
         if self._changed:
             self._follow_handles(self._changed.popitem()[0])
-        elif self._needs_review:
+        elif self.needs_review:
             self._put_calls_in_order()
-            self._needs_review = False
+            self.needs_review = False
         else:
             return self._start_next()
         return True
 
     def _start_next(self) -> bool:
-        line = self._with_a_slot if self._free_slots else self._with_no_slot
-        if self._calls >= _MOST_ON_THE_POOL or (best := line.best()) is None:
+        line = self._whole_line if len(self._in_slots) < self._limit else self._slotless_line
+        if len(self._on_pool) >= _MOST_ON_THE_POOL or not (fronts := line.fronts()):
             return False
-        if self._recalled:
-            self._recalled -= 1
-            handle = best
-        else:
-            handle = line.take_turn(best)
-        self._start(handle._asset, is_in_turn=handle is best)
+        handle = fronts[0] if self._recalled else line.take_turn(fronts)
+        self._recalled = max(self._recalled - 1, 0)
+        self._start(handle._asset, is_in_turn=handle is fronts[0])
         return True
 
     def _wait_again(self, asset: Asset) -> None:
@@ -147,29 +160,29 @@ class Loader:
             self.add(handle)
 
     def _put_calls_in_order(self) -> None:
-        """The pool knows only priorities, so calls that should no longer be next are taken back from it."""
-        in_turn = [asset for asset, is_in_turn in self._queued.items() if is_in_turn]
-        if not in_turn:
-            return
-        ranks = [asset.rank for asset in in_turn]
-        if (waiting := self._with_a_slot.best()) is not None:
-            ranks.append(RANK(waiting))
-        if ranks != sorted(ranks):
-            for asset in reversed(in_turn):  # or a worker could take one from the middle
-                self._recalled += self.recall(asset)
+        """Recall the queued calls, unless they are in order and ahead of all that waits."""
+        queued = [
+            each for each, in_turn in self._on_pool.items() if in_turn and each.call and each.call.is_queued()
+        ]
+        if queued:
+            ranks = [asset.rank for asset in queued] + [RANK(each) for each in self._whole_line.fronts()]
+            if ranks != sorted(ranks):
+                for asset in reversed(queued):  # newest first, or a worker could take one from the middle
+                    self._recalled += self.recall(asset)
 
     def _follow_handles(self, asset: Asset) -> None:
-        if not asset.is_under_way:
+        """Give a load under way the rank of its best handle, and pass that on to its dependencies."""
+        if asset.ranking is None:
             return
         if not asset.handles:
             self._abandon(asset)
             return
-        before, asset.rank = asset.rank, _best_rank(asset)
+        before, asset.rank = asset.rank, RANK(asset.ranking.best())
         if asset.rank == before or asset.is_abandoned:
             return
         level, order, _ = asset.rank
         if asset.job is not None:
-            asset.job.priority = priority_of_job(asset)
+            asset.job.priority = _priority_of(asset)
         elif level != before[0]:  # it starts again at its new level, unless a worker has it
             self._recalled += self.recall(asset)
         for need in asset.needs:
@@ -182,7 +195,7 @@ class Loader:
         """Cancel an async load that nobody wants. A call cannot be stopped, so its value is cached."""
         if asset.state is LOADING and asset.job is not None and not asset.is_abandoned:
             asset.is_abandoned = True
-            asset.job.priority = Priority.HIGH  # it still has a slot
+            asset.job.priority = Priority.HIGH  # so that its clean-up soon frees its slot
             if not asset.job.cancelling():  # a stop may have begun its clean-up
                 asset.job.cancel()
             for need in list(asset.needs):
@@ -190,27 +203,31 @@ class Loader:
                     need.release()
 
     def _start(self, asset: Asset, is_in_turn: bool) -> None:
+        asset.state, asset.ranking = LOADING, Ranking()
         for handle in asset.handles:
-            self.leave_line(handle)
-        asset.state = LOADING
+            _unrank(handle)
+            asset.ranking.add(handle)
         asset.rank = min(map(RANK, asset.handles))
-        asset.has_slot = not asset.dependents()
-        self._free_slots -= asset.has_slot
-        recipe, priority = asset.recipe, PRIORITY_OF_LEVEL[asset.rank[0]]
+        if not asset.dependents():
+            self._in_slots.add(asset)
+        recipe = asset.recipe
         try:
             if _is_async(recipe.load):
-                name = f"load {_checks.describe(asset.key)}"
-                asset.job = recipe.context.run(spawn_in, self._owner, self._run(asset), priority, name)
-                JobSet(functools.partial(self._job_gave_no_result, asset)).add(asset.job)
+                self.start_job(asset, self._owner, "load", self._run(asset))
             else:
-                asset.call = recipe.context.run(self._pool.add, recipe.load, recipe.args, priority, None)
-                asset.call.on_end = functools.partial(self._call_ended, asset)
-                self._calls += 1
-                self._queued[asset] = is_in_turn
+                call = recipe.context.run(self._pool.add, recipe.load, recipe.args, _priority_of(asset), None)
+                asset.call, call.on_end = call, functools.partial(self._call_ended, asset)
+                self._on_pool[asset] = is_in_turn
         except ClosedError:
             self._cache.fail(asset, self._closed_error(asset))
         except Exception as error:  # from the engine's `wrap`
             self._cache.fail(asset, error)
+
+    def start_job(self, asset: Asset, owner: Owner, verb: str, work: Coroutine[Any, Any, None]) -> None:
+        """Run one stage of a load, in the context of its request. If the job is cancelled, the load fails."""
+        name = f"{verb} {_checks.describe(asset.key)}"
+        asset.job = asset.recipe.context.copy().run(spawn_in, owner, work, _priority_of(asset), name)
+        JobSet(functools.partial(self._job_gave_no_result, asset)).add(asset.job)
 
     async def _run(self, asset: Asset) -> None:
         load: Callable[..., Any] = asset.recipe.load
@@ -222,7 +239,7 @@ class Loader:
                 return
             # A request that came during the clean-up is owed a new load, and not this error.
             self._end_abandoned(asset)
-            _, others = ExceptionGroup("", [error]).split(ClosedError)  # which its released handles give
+            _, others = ExceptionGroup("", [error]).split(ClosedError)  # its released handles raise those
             if others is not None:
                 raise
         else:
@@ -255,17 +272,14 @@ class Loader:
     def _call_ended(self, asset: Asset) -> None:
         call, asset.call = asset.call, None
         assert call is not None
-        self._calls -= 1
-        self._queued.pop(asset, None)
+        del self._on_pool[asset]
         self._cache.wake()
         if (error := call.exception()) is not None:
             self._cache.fail(asset, error)
         elif isinstance(value := call.result(), Coroutine):
             value.close()
-            text = (
-                f"the load of {asset} returned a coroutine: pass the `async def` itself, then its arguments"
-            )
-            self._cache.fail(asset, TypeError(text))
+            advice = "pass the `async def` itself, then its arguments"
+            self._cache.fail(asset, TypeError(f"the load of {asset} returned a coroutine: {advice}"))
         else:
             self._cache.loaded(asset, value)
 
@@ -273,7 +287,12 @@ class Loader:
         return ClosedError(f"{asset} did not load, because {self._owner.label} is closing")
 
 
-def priority_of_job(asset: Asset) -> Priority:
+def _unrank(handle: AssetHandle[Any]) -> None:
+    if handle._ranking is not None:
+        handle._ranking.remove(handle)
+
+
+def _priority_of(asset: Asset) -> Priority:
     """A `finish` is for spare time, so it is never HIGH."""
     priority = PRIORITY_OF_LEVEL[asset.rank[0]]
     return Priority.MEDIUM if asset.state is FINISHING and priority is Priority.HIGH else priority
@@ -288,16 +307,3 @@ def _is_async(load: Any) -> bool:
     while isinstance(load, functools.partial) and not inspect.iscoroutinefunction(load):
         load = load.func
     return inspect.iscoroutinefunction(load) or inspect.iscoroutinefunction(type(load).__call__)
-
-
-def _best_rank(asset: Asset) -> tuple[int, float, int]:
-    """From a heap, since a crowd of jobs may request and release one asset in turn."""
-    ranks = asset.ranks
-    if ranks is None or len(ranks) > 2 * len(asset.handles):
-        ranks = asset.ranks = [(RANK(handle), handle) for handle in asset.handles]
-        heapq.heapify(ranks)
-    while True:
-        rank, handle = ranks[0]
-        if handle in asset.handles and rank == RANK(handle):
-            return rank
-        heapq.heappop(ranks)

@@ -23,7 +23,6 @@ _CODE = (type, types.ModuleType, types.BuiltinFunctionType)
 _OF_THE_PROGRAM = (*_CODE, enum.Enum, logging.Logger, asyncio.AbstractEventLoop, asyncio.Future)
 _PACKAGE = __name__.partition(".")[0]
 _FLAGS_OF_C_TYPES = 1 << 7 | 1 << 8  # cannot be instantiated; is immutable
-_LONGEST_VECTOR = 16  # a 4 by 4 matrix
 
 
 def sizes_within(asset: Asset, value: object, *, may_guess: bool) -> Iterator[int]:
@@ -66,7 +65,7 @@ def _given_to(asset: Asset) -> Iterator[Any]:
 
 
 def _kept_by_others(given: Iterable[Any]) -> Iterator[Any]:
-    """Through these, a value could lead back to the whole world. Plain data that was given still counts."""
+    """The objects through which a value could lead to the whole game. Plain data that was given counts."""
     for each in given:
         if isinstance(each, types.FunctionType):
             yield from list(each.__globals__.values())
@@ -123,8 +122,9 @@ def _measure(thing: Any) -> tuple[int | None, Iterable[Any]]:
             return view.nbytes, ()
     if _home_of(base) in sys.stdlib_module_names or base.__sizeof__ is not object.__sizeof__:
         return sys.getsizeof(thing), gc.get_referents(thing)
-    is_short = hasattr(base, "__len__") and hasattr(base, "__getitem__") and 0 < len(thing) <= _LONGEST_VECTOR
-    is_vector = is_short and isinstance(next(iter(thing)), int | float)  # such as a Rect
+    # A sequence of numbers that fit inside the object itself, such as a Rect, holds no other memory.
+    fits = hasattr(base, "__len__") and 0 < len(thing) <= base.__basicsize__ - object.__basicsize__
+    is_vector = fits and hasattr(base, "__getitem__") and isinstance(next(iter(thing)), int | float)
     return sys.getsizeof(thing) if is_vector else None, ()
 
 
