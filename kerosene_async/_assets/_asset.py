@@ -8,10 +8,11 @@ import numbers
 import weakref
 from asyncio import InvalidStateError
 from collections import Counter
-from collections.abc import Callable, Generator, Hashable
+from collections.abc import Callable, Generator, Hashable, Iterable
 from contextvars import Context, ContextVar
 from dataclasses import dataclass, field
 from heapq import heapify, heappop, heappush
+from math import inf, isqrt
 from operator import attrgetter
 from threading import get_ident
 from typing import Any, Generic, Self, TypeVar
@@ -34,6 +35,7 @@ T_co = TypeVar("T_co", covariant=True)
 
 Rank = tuple[int, float, int]  # a handle's level, order and serial number; the lowest loads first
 RANK = attrgetter("_level", "_order", "_serial")
+_NO_CUTOFF = (inf, inf)
 
 NO_VALUE = object()  # None is a value that a load may return
 
@@ -219,7 +221,8 @@ class AssetHandle(Generic[T_co]):
         if self._parent is None and self._asset.state is WAITING and self._ranking is not None:
             # What `move` would do, but quickly: a game may set thousands of orders in each frame.
             self._order = order
-            self._ranking.moved.add(self._serial)
+            if self._ranking.moved is not None:
+                self._ranking.note_move(self)
             if not cache.loader.needs_review:
                 cache.loader.review()
             return
@@ -294,37 +297,55 @@ def check_order(order: object) -> float:
 class Ranking:
     """Some handles of one cache, of which the best can be found. A change is cheap until that is asked for.
 
-    The heap has the rank of each member that is not in `moved`, and some ranks that are out of date.
+    The heap has the rank of each member that is within `_cutoff` and not in `moved`, and some that are out of
+    date. After many changes it gets only the front of the crowd, since more changes may soon follow.
     """
 
-    __slots__ = ("_heap", "members", "moved")
+    __slots__ = ("_cutoff", "_heap", "members", "moved")
 
     def __init__(self) -> None:
         self.members: dict[int, AssetHandle[Any]] = {}  # by serial number
-        self.moved: set[int] = set()  # the members that have come, or changed their order, since `best`
+        self.moved: set[int] | None = None  # those that have come or moved since `best`; None if many have
         self._heap: list[Rank] = []
+        self._cutoff = _NO_CUTOFF  # a level and an order
 
     def add(self, handle: AssetHandle[Any]) -> None:
         handle._ranking = self
         self.members[handle._serial] = handle
-        self.moved.add(handle._serial)
+        self.note_move(handle)
 
     def remove(self, handle: AssetHandle[Any]) -> None:
         handle._ranking = None
         del self.members[handle._serial]
-        self.moved.discard(handle._serial)
+
+    def note_move(self, handle: AssetHandle[Any]) -> None:
+        if self.moved is not None:
+            self.moved.add(handle._serial)
+            # To push each change costs log n steps, and to fill the heap again costs n.
+            if len(self.moved) * len(self.members).bit_length() > len(self.members):
+                self.moved = None
 
     def best(self) -> AssetHandle[Any]:
         members, heap = self.members, self._heap
-        out_of_date = len(heap) + len(self.moved) - len(members)
-        # Each such rank will cost a pop of log n steps, whereas a new heap costs n.
-        if not heap or out_of_date * len(members).bit_length() > len(members):
-            heap[:] = map(RANK, members.values())
-            heapify(heap)
-        else:
-            for serial in self.moved:
-                heappush(heap, RANK(members[serial]))
-        self.moved.clear()
-        while (handle := members.get(heap[0][2])) is None or RANK(handle) != heap[0]:
+        if self.moved is None or len(heap) > 2 * len(members):
+            sample = sorted(map(RANK, list(members.values())[:: isqrt(len(members))]))
+            level, order, _ = max(sample[:2])  # the members ahead of this are a few times the square root
+            self._refill((level, order))
+        elif self.moved:
+            for rank in self._ranks_within_cutoff(members[each] for each in self.moved if each in members):
+                heappush(heap, rank)
+        self.moved = set()
+        while heap and (heap[0][2] not in members or RANK(members[heap[0][2]]) != heap[0]):
             heappop(heap)
-        return handle
+        if not heap:
+            self._refill(_NO_CUTOFF)
+        return members[heap[0][2]]
+
+    def _refill(self, cutoff: tuple[float, float]) -> None:
+        self._cutoff = cutoff
+        self._heap[:] = self._ranks_within_cutoff(self.members.values())
+        heapify(self._heap)
+
+    def _ranks_within_cutoff(self, handles: Iterable[AssetHandle[Any]]) -> list[Rank]:
+        level, order = self._cutoff
+        return [RANK(h) for h in handles if h._level < level or (h._order <= order and h._level == level)]

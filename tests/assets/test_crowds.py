@@ -1,11 +1,14 @@
 """A crowd of jobs, each with a step of its own, costs time in proportion to its size."""
 
 import asyncio
+import random
 import sys
+import types
 
 import pytest
 
 import kerosene_async as ka
+from kerosene_async._assets._asset import RANK, Ranking
 from tests.assets.support import Disk, opened
 
 pytestmark = pytest.mark.one_loop
@@ -94,3 +97,19 @@ async def test_a_load_under_way_keeps_to_the_best_of_its_handles():
             await engine.settle()
             seen.append(jobs[0].priority)
         assert seen == [HIGH, HIGH, MEDIUM, HIGH, MEDIUM]
+
+
+@pytest.mark.parametrize("changes", [1, 20, 2000])
+def test_a_ranking_finds_its_best_after_any_number_of_changes(changes):
+    dice, ranking = random.Random(changes), Ranking()
+    handles = [types.SimpleNamespace(_serial=n, _ranking=None) for n in range(CROWD)]
+    for _ in range(40):
+        for handle in dice.choices(handles, k=changes):
+            if handle._ranking is not None:
+                ranking.remove(handle)
+            handle._level, handle._order = dice.randrange(3), dice.randrange(100)
+            ranking.add(handle)
+        for _ in range(dice.randrange(len(ranking.members))):
+            best = ranking.best()
+            assert best is min(ranking.members.values(), key=RANK)
+            ranking.remove(best)
