@@ -11,14 +11,11 @@ from ._collector import (
     collect_all,
     last_request,
 )
-from ._drivers import Driver, PacedDriver, SteppedDriver, TickDriver
 from ._frames import Frames
-from ._page import PageDriver
 from ._sequence import FRAME_HOOKS, PRESENT, Frame, Hook
 from ._stats import BLOCKED, COLLECTOR, FrameStats, Percentiles, SlowFrame
 from ._ticker import Ticker, TickerStats
 from ._ticker_set import TickerSet
-from ._vsync import VsyncDriver
 from ._waits import (
     VirtualClock,
     every,
@@ -30,3 +27,4 @@ from ._waits import (
     wait_frames,
     wait_until,
 )
+from .drivers import Driver, PacedDriver, PageDriver, SteppedDriver, TickDriver, VsyncDriver

@@ -5,9 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from .. import _checks
-from .._core import MAX_SCALE, GameTime
+from .._core import MAX_DT, MAX_SCALE, GameTime
 
-STALL = 0.25  # a frame this long has stalled
+STALL = MAX_DT  # a frame has stalled once it is so long that game time is dropped
+USUAL_PERIOD = 1 / 60  # of a display, where nothing better is known
+LEAST_PERIOD = 0.004  # at any rate, a frame shorter than this is neither late nor slow
+NAP_OVERSHOOT = 0.00012  # what a short sleep takes beyond its length
 
 
 class Clock:
@@ -64,7 +67,7 @@ class Beat:
     @property
     def patience(self) -> float:
         """The seconds after which a frame under way is late."""
-        return min(max(self.period, 0.004), STALL)
+        return min(max(self.period, LEAST_PERIOD), STALL)
 
 
 def next_due(due: float, now: float, period: float) -> float:

@@ -1,15 +1,12 @@
-"""One frame, the watch on it when it is late, and the background time after it. A driver begins each."""
+"""The beginning and the end of each frame, and of all frames. A driver says when."""
 
 from __future__ import annotations
 
-import contextlib
-import math
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from .. import _time
 from .._core import (
-    DEADLOCK,
     MAX_DT,
     TO_BACK_OF_LEVEL,
     Dispatcher,
@@ -23,148 +20,22 @@ from .._core import (
     Scripts,
     StepCounter,
     failure_of,
-    holding_up,
     owner_of,
-    refuse_waits,
     start_in_frame,
     stop_jobs,
-    wait_only_for,
 )
 from .._errors import ClosedError, log
-from .._jobs import Deadline, Timer, call_after, close_owner
+from .._jobs import Deadline, close_owner
 from .._threads import FrameGate, MailQueue
-from ._background import Background
 from ._clock import STALL, Beat, Clock
 from ._collector import Collector
+from ._late import LateWatch
 from ._sequence import PRESENT, Sequence
 from ._stats import MAIL, FrameLog, SlowFrames
 
-# A search for deadlocks visits every waiter. The frame must have waited this long for each, which keeps the
-# searches to about a tenth of its time.
-_PATIENCE_PER_WAITER = 20e-6
-
-_PROBLEM = (
-    f"waits for a later frame, but a frame awaits it, {DEADLOCK} "
-    "If the frame awaits scope.aclose(), call scope.close() there."
-)
-_PROBLEM_AT_START = (
-    "waits for a frame, but {!r} awaits it, and no frames run while modules start. "
-    "Spawn the work with ctx.spawn(), and do not await it there."
-)
-
-
-class LateWatch:
-    """Looks after a late frame, or a long start, that may be waiting for what only its end can bring."""
-
-    def __init__(
-        self,
-        dispatcher: Dispatcher,
-        jobs: FrameJobs,
-        scripts: Scripts,
-        beat: Beat,
-        on_stalled: Callable[[], object],
-    ) -> None:
-        self._dispatcher = dispatcher
-        self._jobs = jobs
-        self._scripts = scripts
-        self._times = scripts.times
-        self._late_after = beat.patience
-        # A stall changes what a frame does, and stepped runs must not differ with the speed of the machine.
-        self._stalled_after = 1.0 if beat.is_exact else STALL
-        self.starting: Job[Any] | None = None  # the job of the module that the first frame waits for
-        self._on_stalled = on_stalled
-        self._began_at = self._checked_at = self._searched_at = 0.0
-        self._timer: Timer | None = None
-        self._is_watching = self._is_put_off = False
-
-    def begin(self, now: float) -> None:
-        self._began_at = self._checked_at = self._searched_at = now
-        self._is_watching = True
-        if not self._is_put_off:
-            self._set_timer()
-
-    def end(self) -> None:
-        self._is_watching = False
-        if self._timer is not None:
-            self._timer.cancel()
-
-    @contextlib.contextmanager
-    def put_off(self) -> Iterator[None]:
-        """For a block in which no timer could fire. A frame that also ends in it then costs none."""
-        self._is_put_off = True
-        try:
-            yield
-        finally:
-            self._is_put_off = False
-            if self._is_watching:
-                self._set_timer()
-
-    @contextlib.contextmanager
-    def watching_start(self, job: Job[Any]) -> Iterator[None]:
-        """For a block in which `job` runs the `preload` or `start` of one of the engine's modules."""
-        self.starting = job
-        self._timer = call_after(self._dispatcher, STALL, self._check_start, job)
-        try:
-            yield
-        finally:
-            self.starting = None
-            self._timer.cancel()
-
-    def _check_start(self, job: Job[Any]) -> None:
-        """A start may rightly be long, so this waits for its other work to end, which may win a race."""
-        owners = list(self._dispatcher.owners) if self._times.moments else []
-        everyone = [each for owner in owners for each in owner.jobs()]
-        patience = max(STALL, _PATIENCE_PER_WAITER * len(everyone))
-        self._timer = call_after(self._dispatcher, patience, self._check_start, job)
-        waiters = holding_up([job], self._times.waiters())
-        if waiters and wait_only_for(holding_up([job], everyone), waiters):
-            self._refuse(waiters, _PROBLEM_AT_START.format(job.get_name()))
-
-    def _set_timer(self) -> None:
-        self._timer = call_after(self._dispatcher, self._late_after, self._check)
-
-    def _check(self) -> None:
-        self._set_timer()
-        now = _time.now()
-        has_stalled = now - self._began_at > self._stalled_after
-        was_blocked = now - self._checked_at > self._late_after + STALL / 2
-        self._checked_at = now
-        if has_stalled:
-            self._on_stalled()
-        if was_blocked or self._dispatcher.policy.ready.frame.count:
-            return  # it is slow, but not waiting
-        scripts = self._scripts
-        if has_stalled and scripts.held():  # it may be waiting for one in another way, as on an Event
-            scripts.release_all()
-        elif now - self._searched_at >= _PATIENCE_PER_WAITER * (self._times.count_waiters() + scripts.woken):
-            self._searched_at = now
-            self._search(has_stalled)
-
-    def _search(self, has_stalled: bool) -> None:
-        awaited, scripts = self._jobs.awaited(), self._scripts
-        for script in holding_up(awaited, scripts.held()):
-            scripts.release_one(script)
-        if has_stalled:
-            self._refuse(holding_up(awaited, self._times.waiters()), _PROBLEM)
-
-    def _refuse(self, waiters: list[Any], problem: str) -> None:
-        refuse_waits(waiters, self._times, problem)
-
-
-# A frame with less time than this to spare before its refresh is *lean*: it puts off the collection of young
-# objects and the background jobs, though for no longer than that.
-_TIGHT = 0.0003
-_LONGEST_LEAN = 0.1
-
-# However late the next frame is, jobs get a *gap* before it: the time that their levels are owed, within
-# these bounds. Where a refresh or a host's budget is at stake, the gap shrinks to fit, down to the shortest.
-_USUAL_GAP = 0.0005
-_LONGEST_GAP = 0.003
-_SHORTEST_GAP = 0.0001
-
 
 class Frames:
-    """A driver calls `run_frame`, `run_background` and `present`, in a job from `start_driver`."""
+    """A driver calls `run_frame` and `present`, in a job from `start_driver`."""
 
     def __init__(
         self,
@@ -181,6 +52,7 @@ class Frames:
         self.clock = clock
         self._collector = collector
         self.beat = beat
+        self.vsync = vsync
         self.period = beat.period  # or that of the display, once it paces the frames
         self.jobs = FrameJobs(dispatcher)
         steps = StepCounter(beat.fixed_hz, beat.is_exact)
@@ -191,17 +63,13 @@ class Frames:
         self.log = FrameLog(scripts, self._slow)
         self.index = 0  # of the next frame, or the one under way
         self.began_at: float | None = None  # in real time, while a frame is under way
-        self.spare_time: Callable[[float], float] | None = None  # under vsync: what is left at a given time
-        self._is_lean = False
-        self._lean_until = math.inf
+        self.has_spare_time: Callable[[], bool] = lambda: True  # asked at the end of each frame
         self.is_presenting = False
         self.halted = False  # the world stands still, for the modules to stop
         self._dispatcher = dispatcher
         self._mail = mail
         self._gate = gate
-        self._vsync = vsync
         self._on_fatal = on_fatal
-        self._background = Background(dispatcher)
         self._driver_owner = Owner(dispatcher, "the frame loop", Role.ENGINE)
         self._drivers = JobSet(self._driver_gave_no_result)
         self._demand = Latch()
@@ -264,37 +132,6 @@ class Frames:
         """For a driver that keeps real time, before its first frame."""
         if self._collector is not None:
             self._collector.before_first_frame()
-
-    async def run_background(
-        self, until: float, *, spare: float = math.inf, ends_when_idle: bool = False
-    ) -> None:
-        """`spare` is how long jobs can run without making a refresh or a host late."""
-        if self.stopping or (self._is_lean and until <= self._dispatcher.turns.now()):
-            return
-        gap = self._gap(spare)
-        gap_ends_at = self._dispatcher.turns.stamp + gap
-        await self._background.run(until, gap, ends_when_idle)
-        self.check_delay(max(until, gap_ends_at))
-
-    async def present_and_run_until_idle(self, until: float, *, spare: float = math.inf) -> None:
-        """For a driver that keeps no beat. With vsync the flip may block, so the jobs go first."""
-        if not self._vsync:
-            await self.present()
-        await self.run_background(until, spare=spare, ends_when_idle=True)
-        if self._vsync:
-            await self.present()
-
-    async def run_background_until_due(self) -> None:
-        """For a driver that cannot tell when the next frame will be, and sets `policy.frame_due_at`."""
-        policy = self._dispatcher.policy
-        try:
-            await policy.set_frame_due(math.inf, self._gap(math.inf))
-        finally:
-            policy.clear_frame_due()
-
-    def _gap(self, spare: float) -> float:
-        wanted = max(self._dispatcher.policy.seconds_owed(), _USUAL_GAP)
-        return min(wanted, _LONGEST_GAP, max(spare, _SHORTEST_GAP))
 
     def check_delay(self, due: float) -> None:
         """The next frame is about to begin. Note the cause if that is well after `due`."""
@@ -371,26 +208,16 @@ class Frames:
         if self._dispatcher.instruments.want_spans:
             self._dispatcher.instruments.tell("span", "frame", self.index - 1, began_at, ended_at)
         self._slow.restart()
-        if self.spare_time is not None:
-            self._choose_lean(self.spare_time)
+        has_spare_time = self.has_spare_time()
         if self._collector is not None:
-            self._collector.frame_ended(collects=not self._is_lean)
+            self._collector.frame_ended(collects=has_spare_time)
         self._gate.end()
-
-    def _choose_lean(self, spare_time: Callable[[float], float]) -> None:
-        now = self._dispatcher.turns.now()
-        self._is_lean = spare_time(now) < _TIGHT and now < self._lean_until
-        if not self._is_lean or self._lean_until == math.inf:
-            self._lean_until = now + _LONGEST_LEAN
-
-    def _has_own_job_ready(self) -> bool:
-        ready = self._dispatcher.policy.ready
-        return bool(ready.frame.count or ready.tied.count)
 
     def _may_deliver(self) -> bool:
         if self.began_at is None:
             return not self._ticking
-        if self._has_own_job_ready():
+        ready = self._dispatcher.policy.ready
+        if ready.frame.count or ready.tied.count:
             self._mail.waker.wake()  # ask again next turn: by then that job may be waiting for this mail
             return False
         return True

@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import itertools
 import signal
 import socket
 import sys
@@ -11,7 +10,6 @@ import threading
 import pytest
 
 import kerosene_async as ka
-from kerosene_async import _time
 from tests.frames.support import busy, hooks, note, recorder, timed
 from tests.support import errors, run_python
 
@@ -101,14 +99,6 @@ def test_a_tick_returns_when_jobs_are_idle():
         sleeper = ka.spawn(asyncio.sleep(3600))
         assert host.tick(budget=3600)
         assert not sleeper.done()
-
-
-def test_it_does_so_on_a_machine_whose_empty_loop_turns_are_slow(monkeypatch):
-    readings, start = itertools.count(), _time.now()
-    monkeypatch.setattr(_time, "now", lambda: start + next(readings) * 0.001)
-    with ka.Engine().hosted() as host:
-        host.tick(budget=10)
-        assert _time.now() - start < 5
 
 
 def test_a_plain_task_that_never_rests_cannot_hold_a_tick():

@@ -1,30 +1,44 @@
-"""Who starts a frame: a beat in real time, a call of step(), or a tick of someone else's main loop."""
+"""The drivers that need no display: a beat in real time, a call of step(), and a tick of a host's loop."""
 
 from __future__ import annotations
 
 import math
 from collections import deque
-from typing import Protocol
 
-from .._core import MAX_DT, Dispatcher, JobSet, Latch
-from ._clock import next_due
-from ._frames import Frames
+from ..._core import MAX_DT, Dispatcher, JobSet, Latch
+from .._clock import next_due
+from .._frames import Frames
+from ._background import Background
 
 
-class Driver(Protocol):
+class Driver:
+    def __init__(self, dispatcher: Dispatcher, frames: Frames) -> None:
+        self._dispatcher = dispatcher
+        self._now = dispatcher.turns.now
+        self._frames = frames
+        self._background = Background(dispatcher, frames.check_delay)
+
     def start(self) -> None:
         """Every module has started."""
 
     async def step(self, count: int, dt: float) -> None:
         """Do what `Engine.step` means here. Return early if the engine stops."""
+        raise NotImplementedError
+
+    async def _present_and_run_until_idle(self, until: float, spare: float = math.inf) -> None:
+        """For a driver that keeps no beat. With vsync the flip may block, so the jobs go first."""
+        if not self._frames.vsync:
+            await self._frames.present()
+        await self._background.run_until(until, spare=spare, or_idle=True)
+        if self._frames.vsync:
+            await self._frames.present()
 
 
-class RealTimeDriver:
-    """What the drivers share whose frames come unasked: step() only lets a paused game advance in one."""
+class RealTimeDriver(Driver):
+    """A driver whose frames come unasked. Here step() only lets a paused game advance in some of them."""
 
     def __init__(self, dispatcher: Dispatcher, frames: Frames) -> None:
-        self._now = dispatcher.turns.now
-        self._frames = frames
+        super().__init__(dispatcher, frames)
         self._single_steps: deque[tuple[float, Latch]] = deque()  # the dt, and who waits
 
     def start(self) -> None:
@@ -63,6 +77,15 @@ class RealTimeDriver:
         if 0 < frames.period < self._now() - began:
             frames.log.overruns += 1
 
+    def _has_demand(self) -> bool:
+        return self._frames.are_needed() or bool(self._single_steps)
+
+    def _note_display(self, budget: float, refresh: float | None, missed: int) -> None:
+        frames = self._frames
+        frames.period = budget
+        frames.log.refresh_rate = None if refresh is None else 1 / refresh
+        frames.log.missed_refreshes = missed
+
 
 class PacedDriver(RealTimeDriver):
     """Starts frames on a fixed beat, for as long as something needs them."""
@@ -72,13 +95,13 @@ class PacedDriver(RealTimeDriver):
         due = self._now()
         last = due - period
         while not frames.stopping:
-            if not (frames.are_needed() or self._single_steps):
+            if not self._has_demand():
                 await frames.wait_for_demand()
                 # A job that asks for one frame after another asks between them, and keeps the beat.
                 if (now := self._now()) >= due:
                     last, due = now, now + period
             frames.set_ticking(True)
-            await frames.run_background(due)
+            await self._background.run_until(due)
             if frames.stopping:
                 break
             now = self._now()
@@ -88,18 +111,14 @@ class PacedDriver(RealTimeDriver):
             last = now
 
 
-class SteppedDriver:
+class SteppedDriver(Driver):
     """Runs the frames that step() asks for, as fast as it can."""
 
     def __init__(self, dispatcher: Dispatcher, frames: Frames) -> None:
-        self._dispatcher = dispatcher
-        self._frames = frames
+        super().__init__(dispatcher, frames)
         self._driving = JobSet()
         self._caller_left = False  # if frames are still being driven then, the one under way is the last
         self._spawned_before = 0  # the dispatcher's count when the last step() ended
-
-    def start(self) -> None:
-        pass
 
     async def step(self, count: int, dt: float) -> None:
         while self._driving.count:
@@ -118,32 +137,31 @@ class SteppedDriver:
             self._caller_left = True
 
     async def _drive(self, count: int, dt: float, head_start: bool) -> None:
-        frames, now = self._frames, self._dispatcher.turns.now
+        frames, now = self._frames, self._now
         span = min(dt, MAX_DT)
         try:
             # Jobs spawned just before step() get to their first wait, whether or not the loop has turned.
             if head_start:
-                await frames.run_background(now() + span, ends_when_idle=True)
+                await self._background.run_until(now() + span, or_idle=True)
             frames.set_ticking(True)
             for _ in range(count):
                 if frames.stopping or self._caller_left:
                     break
                 due = now() + span
                 await frames.run_frame(dt)
-                await frames.present_and_run_until_idle(due)
+                await self._present_and_run_until_idle(due)
         finally:
             self._spawned_before = self._dispatcher.spawned
             frames.set_ticking(False)
 
 
 class TickDriver(RealTimeDriver):
-    """It stops the event loop at the end of each tick. The host runs it again for the next."""
+    """Stops the event loop at the end of each tick. The host runs the loop again for the next."""
 
     def __init__(self, dispatcher: Dispatcher, frames: Frames) -> None:
         super().__init__(dispatcher, frames)
         self.is_ticking = False
         self.loop_runs_since = -math.inf  # in real time; infinity while it rests. Any thread may read it
-        self._dispatcher = dispatcher
         self._asked = Latch()
         self._last_tick: float | None = None
 
@@ -172,7 +190,7 @@ class TickDriver(RealTimeDriver):
             if frames.stopping:
                 break
             await self._run_frame(real_dt, dt)
-            await frames.present_and_run_until_idle(until, spare=budget)
+            await self._present_and_run_until_idle(until, budget)
             self._end_tick()
 
     def _end_tick(self) -> None:

@@ -8,21 +8,32 @@ import select
 import weakref
 from collections.abc import Callable
 
-from .. import _time
-from .._asyncio import coarse_step, io_check, poller_descriptor, ready_callbacks
-from .._core import Dispatcher
-from .._jobs import QUIET_TURNS_BESIDE_FUTURES, IdleWatch
-from .._platform import is_readable
-from .._threads import TOLERANCE, Lateness
+from ... import _time
+from ..._asyncio import coarse_step, io_check, poller_descriptor, ready_callbacks
+from ..._core import Dispatcher
+from ..._jobs import QUIET_TURNS_BESIDE_FUTURES, IdleWatch
+from ..._platform import is_readable
+from ..._threads import TOLERANCE, Lateness
+from .._clock import NAP_OVERSHOOT
 
+# Loop timers are off by up to a millisecond either way, so they cover all but the last stretch, which grows
+# by as much as they prove to be late. That is slept in short naps with a loop turn after each, and the very
+# end, where a nap would overshoot, is spun. Both block the loop, so neither begins while the loop has other
+# work, and I/O ends a nap.
+_LAST_STRETCH = 0.002
 NAP = 0.0005
+
+# However late the next frame is, jobs get a *gap* before it: as long as a nap, or the time that their levels
+# are owed, up to the longest. Where a refresh or a host's budget is at stake, the gap shrinks to fit.
+_LONGEST_GAP = 0.003
+SHORTEST_GAP = 0.0001
 
 
 class HostLoop:
-    """The loop's thread only. What a loop does not let us see counts as no work.
+    """Naps on an event loop's thread. Whatever the loop does not show counts as no work.
 
-    The engines on one loop share it. Otherwise each would take the others' checks of the time for work, and
-    all of them would spin.
+    The engines on one loop share one of these. Otherwise each would take the others' checks of the time for
+    work, and all of them would spin.
     """
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
@@ -77,11 +88,11 @@ class CoarseClockLoop(HostLoop):
         self._has_io = has_io
 
     def call_next_turn(self, dispatcher: Dispatcher, check: Callable[[], None]) -> asyncio.Handle:
-        """As a timer, which comes after the callbacks. Only there can it find that they have run out."""
+        """Timers come after a turn's callbacks, so only a timer can find that those have run out."""
         return dispatcher.call_later(0, check)
 
     def has_work_after(self, had_work: bool) -> bool:
-        """What follows from past work ends the rest. Of several engines, the last in a turn naps for all."""
+        """Anything that past work leads to will end `rest`. The last engine in a turn naps for all."""
         return bool(self._ready)
 
     def rest(self, at_most: float) -> bool:
@@ -97,81 +108,65 @@ _by_loop_id: weakref.WeakValueDictionary[int, HostLoop] = weakref.WeakValueDicti
 
 
 def host_loop(loop: asyncio.AbstractEventLoop) -> HostLoop:
-    return _by_loop_id.get(id(loop)) or _by_loop_id.setdefault(id(loop), _new_host_loop(loop))
-
-
-def _new_host_loop(loop: asyncio.AbstractEventLoop) -> HostLoop:
-    if coarse_step(loop) and (has_io := io_check(loop)) is not None:
-        return CoarseClockLoop(loop, has_io)
-    return HostLoop(loop)
-
-
-# Loop timers are off by up to a millisecond either way, so they cover all but the last stretch, which grows
-# by as much as they prove to be late. That is slept in short naps with a loop turn after each, and the very
-# end, where a nap would overshoot, is spun. Both block the loop, so neither begins while the loop has other
-# work, and I/O ends a nap.
-_LAST_STRETCH = 0.002
-_SPIN = 0.00012
-
-# A loop turn has run something, though it may be no job, if it took this long and several times an empty one.
-_BUSY_TURN = 0.00005
-_EMPTY_TURNS_IN_A_BUSY_ONE = 3
+    if (host := _by_loop_id.get(id(loop))) is None:
+        has_io = io_check(loop) if coarse_step(loop) else None
+        host = _by_loop_id[id(loop)] = HostLoop(loop) if has_io is None else CoarseClockLoop(loop, has_io)
+    return host
 
 
 class Background:
     """While jobs run, the policy starts the next frame by itself. This class covers the idle time."""
 
-    def __init__(self, dispatcher: Dispatcher) -> None:
+    def __init__(self, dispatcher: Dispatcher, check_delay: Callable[[float], object]) -> None:
         self._dispatcher = dispatcher
+        self._check_delay = check_delay
         self._policy = dispatcher.policy
         self._turns = dispatcher.turns
         self._is_real_time = self._turns.timer is None
         self._quiet_turns = QUIET_TURNS_BESIDE_FUTURES if self._is_real_time else 3
-        self._checked_at = 0.0
-        self._empty_turn: float | None = None  # the shortest so far with no callback of the host's in line
         self._handle: asyncio.Handle
         self._watch: IdleWatch
         self._stamp = 0.0  # `Turns.stamp`, as last seen
         self._host = host_loop(dispatcher.loop)
         self._follows_host = False  # callbacks of the host were ahead of the pending `_check_time`
 
-    async def run(self, until: float, gap: float, ends_when_idle: bool) -> None:
-        """Jobs that are ready get `gap` seconds, even if that takes them past `until`."""
-        frame_start = self._policy.set_frame_due(until, gap)
+    async def run_until(self, due: float, *, spare: float = math.inf, or_idle: bool = False) -> None:
+        """`spare` is how long jobs can run without making a refresh or a host late."""
+        if self._dispatcher.stopping:
+            return
+        gap = self._gap(spare)
+        ends_at = max(due, self._turns.stamp + gap)
+        frame_start = self._policy.set_frame_due(due, gap)
         self._watch = IdleWatch(self._dispatcher, self._quiet_turns)
-        if ends_when_idle:
-            self._checked_at = _time.now()
-            self._on_next_turn(self._check_idle)
+        if or_idle:
+            self._handle = self._dispatcher.call_soon(self._check_idle)
         else:
-            self._check_time_in(until - self._turns.now())
+            self._check_time_in(due - self._turns.now())
         try:
             await frame_start
         finally:
             self._policy.clear_frame_due()
             self._handle.cancel()
             self._host.waiting.pop(self, None)
+        self._check_delay(ends_at)
 
-    def _on_next_turn(self, check: Callable[[], None]) -> None:
-        self._handle = self._dispatcher.call_soon(check)
+    async def run_until_set_due(self) -> None:
+        """For a driver that learns only later when the frame is due, and then sets `policy.frame_due_at`."""
+        try:
+            await self._policy.set_frame_due(math.inf, self._gap(math.inf))
+        finally:
+            self._policy.clear_frame_due()
+
+    def _gap(self, spare: float) -> float:
+        return min(max(self._policy.seconds_owed(), NAP), _LONGEST_GAP, max(spare, SHORTEST_GAP))
 
     def _check_idle(self) -> None:
-        if self._is_real_time:
-            now = _time.now()
-            if now >= self._policy.frame_due_at:
-                self._turns.request()  # the policy starts the frame, once jobs have had their gap
-            elif self._was_busy(now - self._checked_at):
-                self._watch.note_work()
+        if self._is_real_time and _time.now() >= self._policy.frame_due_at:
+            self._turns.request()  # the policy starts the frame, once jobs have had their gap
         if self._watch.is_idle():
             self._policy.start_frame()
         else:
-            self._on_next_turn(self._check_idle)
-            self._checked_at = _time.now()
-
-    def _was_busy(self, turn: float) -> bool:
-        """On a slow machine, even an empty turn takes longer than `_BUSY_TURN`."""
-        if (self._empty_turn is None or turn < self._empty_turn) and not self._host.has_callbacks():
-            self._empty_turn = turn
-        return turn > max(_BUSY_TURN, _EMPTY_TURNS_IN_A_BUSY_ONE * (self._empty_turn or 0.0))
+            self._handle = self._dispatcher.call_soon(self._check_idle)
 
     def _check_time_in(self, remaining: float) -> None:
         if delay := self._timer_for(remaining):
@@ -191,7 +186,7 @@ class Background:
         return self._host.lateness.timer_for(remaining - _LAST_STRETCH)
 
     def _on_timer(self, delay: float, set_at: float, job_seconds: float, cpu: float) -> None:
-        """The arguments are from when it was set. A timer is not to blame for what jobs or the host did."""
+        """The arguments date from when the timer was set. What jobs or the host did is not its lateness."""
         elapsed, job_seconds = _time.now() - set_at, self._policy.busy - job_seconds
         # Busy jobs keep the loop from sleeping, so then a timer that is on time shows nothing either.
         since_jobs = self._turns.now() - self._turns.stamp if job_seconds else elapsed
@@ -224,10 +219,10 @@ class Background:
     def _rest(self, due: float, remaining: float) -> float:
         """Nap, and spin if the frame is then close. Return the time that remains."""
         turns, host = self._turns, self._host
-        has_io = host.rest(max(min(remaining, host.time_to_other_frame()) - _SPIN, 0.0))
+        has_io = host.rest(max(min(remaining, host.time_to_other_frame()) - NAP_OVERSHOOT, 0.0))
         remaining = due - turns.now()
         if self._is_real_time and not has_io and remaining <= host.time_to_other_frame():
-            # It does not poll: that would give up the GIL, and a busy thread would make the frame late.
-            while 0 < remaining <= _SPIN and not host.has_callbacks():
+            # The spin does not poll: that would give up the GIL, and a busy thread would make the frame late.
+            while 0 < remaining <= NAP_OVERSHOOT and not host.has_callbacks():
                 remaining = due - turns.now()
         return remaining

@@ -5,28 +5,14 @@ from __future__ import annotations
 import math
 import statistics
 from collections import deque
-from collections.abc import Callable
-from typing import Protocol
 
-from .._core import Dispatcher
-from ._clock import STALL
-from ._drivers import RealTimeDriver
-from ._frames import Frames
+from ..._core import Dispatcher
+from ..._platform import PageDisplay
+from .._clock import STALL, USUAL_PERIOD
+from .._frames import Frames
+from ._plain import RealTimeDriver
 
-_USUAL_REFRESH = 1 / 60
 _NEARLY_WHOLE = 0.04  # of a frame's period; 59.94 Hz and 60 must not beat against each other
-
-
-class Display(Protocol):
-    @property
-    def is_hidden(self) -> bool: ...
-
-    def open(self, on_refresh: Callable[[float], object], on_visibility: Callable[[], object]) -> None: ...
-
-    def request_refresh(self) -> None:
-        """Call `on_refresh` once, at the next refresh for which the page is shown."""
-
-    def close(self) -> None: ...
 
 
 class Cadence:
@@ -43,7 +29,7 @@ class Cadence:
 
     @property
     def budget(self) -> float:
-        """How long a frame may take. Refreshes that come slowly may be the doing of slow frames."""
+        """How long a frame may take. Slow frames slow the refreshes, and must not raise it thereby."""
         return max(self._period, self._step)
 
     @property
@@ -53,13 +39,13 @@ class Cadence:
 
     @property
     def _step(self) -> float:
-        return min(self.refresh or _USUAL_REFRESH, _USUAL_REFRESH)
+        return min(self.refresh or USUAL_PERIOD, USUAL_PERIOD)
 
     def _refreshes_in_period(self, refresh: float) -> int:
         return max(1, math.ceil(self._period * (1 - _NEARLY_WHOLE) / refresh))
 
     def restart(self) -> None:
-        """The time until the next refresh is no game time."""
+        """Leave the time until the next refresh out of game time."""
         self._last_refresh = self._last_frame = None
 
     def note_refresh(self, time: float) -> None:
@@ -72,7 +58,7 @@ class Cadence:
 
     def take_frame(self, time: float) -> float | None:
         """The seconds since the last frame, if the refresh at `time` is to have one."""
-        refresh = self.refresh or _USUAL_REFRESH
+        refresh = self.refresh or USUAL_PERIOD
         if self._last_frame is None:
             self._last_frame, self._due = time - self.budget, time
         if time + self._step / 2 < self._due:
@@ -92,10 +78,9 @@ class PageDriver(RealTimeDriver):
     A hidden page has no refreshes, and so no frames. Its jobs and mail go on.
     """
 
-    def __init__(self, dispatcher: Dispatcher, frames: Frames, display: Display, period: float) -> None:
+    def __init__(self, dispatcher: Dispatcher, frames: Frames, display: PageDisplay, period: float) -> None:
         """With a `period` of 0, every refresh gets a frame."""
         super().__init__(dispatcher, frames)
-        self._dispatcher = dispatcher
         self._display = display
         self._cadence = Cadence(period)
         self._wants_refreshes = self._is_between_frames = False
@@ -107,7 +92,7 @@ class PageDriver(RealTimeDriver):
         self._display.open(self._on_refresh, self._on_visibility)
         try:
             while not frames.stopping:
-                if not (frames.are_needed() or self._single_steps):
+                if not self._has_demand():
                     await self._wait_for_demand()
                 elapsed = await self._wait_for_refresh()
                 if frames.stopping:
@@ -132,12 +117,10 @@ class PageDriver(RealTimeDriver):
         frames.set_ticking(not self._display.is_hidden)
         self._display.request_refresh()
         try:
-            await frames.run_background_until_due()
+            await self._background.run_until_set_due()
         finally:
             self._is_between_frames = False
-        frames.period = cadence.budget
-        frames.log.refresh_rate = None if cadence.refresh is None else 1 / cadence.refresh
-        frames.log.missed_refreshes = cadence.missed
+        self._note_display(cadence.budget, cadence.refresh, cadence.missed)
         if self._began_at is not None:
             frames.check_delay(self._began_at + cadence.longest_gap)
         elapsed, self._elapsed = self._elapsed, None
@@ -165,7 +148,7 @@ class PageDriver(RealTimeDriver):
             if self._elapsed is None:
                 return
             self._dispatcher.policy.frame_due_at = self._now()
-        # It may be due from an earlier refresh, which found a job suspended in its step, as by time.sleep().
+        # The frame may be due from an earlier refresh, which came while time.sleep() suspended a job's step.
         with self._frames.late_watch.put_off():  # a page's timers are costly, even if cancelled
             self._step_through_frame()
 
