@@ -13,9 +13,9 @@ from ._collector import (
 )
 from ._frames import Frames
 from ._sequence import FRAME_HOOKS, PRESENT, Frame, Hook
-from ._stats import BLOCKED, COLLECTOR, FrameStats, Percentiles, SlowFrame
-from ._ticker import Ticker, TickerStats
-from ._ticker_set import TickerSet
+from ._slow import BLOCKED, COLLECTOR, SlowFrame
+from ._stats import FrameStats, Percentiles
+from ._ticker import Ticker, TickerSet, TickerStats
 from ._waits import (
     VirtualClock,
     every,

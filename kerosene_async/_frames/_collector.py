@@ -22,7 +22,7 @@ from typing import Any, TypeVar
 from .. import _platform, _time
 from .._core import Instruments
 from .._platform import GC_KIND, resident, undone_in_forked_child
-from ._stats import Percentiles, percentiles
+from ._stats import SAMPLES_KEPT, Percentiles, percentiles
 
 T = TypeVar("T")
 
@@ -129,7 +129,7 @@ class GcThreshold:
 
 
 _BLOCKS_EVERY = 0.02  # counting them takes 0.03 ms for each million
-_RESIDENT_EVERY = 0.1  # this reading gives up the GIL
+_STEER_EVERY = 0.1  # while no frames run; also the least time between readings of the resident size
 _SHRUNK_AFTER = 10.0  # a shorter dip, as between two levels, leaves the limit where it was
 
 
@@ -193,7 +193,7 @@ class HeapGauge:
         now, blocks, in_ram = _time.now(), self._blocks, self._resident
         if blocks.base and now - blocks.read_at >= _BLOCKS_EVERY:
             self._blocks_grew |= blocks.growth_at(sys.getallocatedblocks(), now) >= self._growth
-        if in_ram.base and now - in_ram.read_at >= _RESIDENT_EVERY:
+        if in_ram.base and now - in_ram.read_at >= _STEER_EVERY:  # a reading gives up the GIL
             self._resident_grew |= in_ram.growth_at(resident() or in_ram.base, now) >= self._growth
         return self._blocks_grew or self._resident_grew
 
@@ -201,11 +201,9 @@ class HeapGauge:
 DEFAULT_GROWTH = 2.0
 
 # Survivors wait in the middle generation, where many short-lived cycles still die cheaply, until
-# collecting it would take about this long.
-_MIDDLE_SECONDS = 0.001
+# collecting it would take about a millisecond, or a frame has made this many objects.
 _MIDDLE_OBJECTS = 10_000
 
-_STEER_EVERY = 0.1  # seconds; for when no frames run
 _FULL_GENERATIONS = frozenset({0, 1, 2} if GC_KIND == "whole heap" else {2})
 
 _in_charge = threading.Lock()  # the settings are the process's, so one engine at a time changes them
@@ -272,7 +270,7 @@ class Collector:
         self._threshold = GcThreshold()
         self._holding = self._in_frame = self._has_had_frames = False
         self._timer: asyncio.TimerHandle | None = None
-        self._pauses: deque[float] = deque(maxlen=600)
+        self._pauses: deque[float] = deque(maxlen=SAMPLES_KEPT)
         self._totals = deque([(0, 0, 0, 0.0)], maxlen=1)  # the first four fields of CollectorStats
         self._measured_after = 0  # the full collection from which the gauge measures growth
         self._measuring_seconds = 0.0
@@ -374,7 +372,7 @@ class Collector:
             young, in_middle, _ = gc.get_count()
             if not in_middle:
                 self._middle_emptied_at = self.seconds
-            is_large = self.seconds - self._middle_emptied_at > _MIDDLE_SECONDS or young > _MIDDLE_OBJECTS
+            is_large = self.seconds - self._middle_emptied_at > _time.MILLISECOND or young > _MIDDLE_OBJECTS
             gc.collect(1 if is_large else 0)
 
     def _hold_back(self, gauge: HeapGauge) -> None:

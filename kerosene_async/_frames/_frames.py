@@ -31,7 +31,8 @@ from ._clock import STALL, Beat, Clock
 from ._collector import Collector
 from ._late import LateWatch
 from ._sequence import PRESENT, Sequence
-from ._stats import MAIL, FrameLog, SlowFrames
+from ._slow import MAIL, SlowFrames
+from ._stats import FrameLog
 
 
 class Frames:
@@ -60,7 +61,7 @@ class Frames:
         self.scripts = scripts = Scripts(dispatcher, self.times, self.jobs, beat.period)
         self._slow = SlowFrames(dispatcher, self.collector_seconds, mail, threads_busy_since)
         self.sequence = Sequence(dispatcher, self.jobs, scripts, beat, self._slow, self.demand)
-        self.log = FrameLog(scripts, self._slow)
+        self.log = FrameLog(scripts, self._slow.recent)
         self.index = 0  # of the next frame, or the one under way
         self.began_at: float | None = None  # in real time, while a frame is under way
         self.has_spare_time: Callable[[], bool] = lambda: True  # asked at the end of each frame

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Awaitable, Callable
 from contextvars import Context
 from dataclasses import dataclass
+from typing import Protocol
 
 from .._core import (
     TO_BACK_OF_LEVEL,
@@ -16,13 +17,11 @@ from .._core import (
     JobSet,
     Owner,
     Scripts,
-    start_in_frame,
     tie_running_job,
     tie_to_frame,
 )
 from ._clock import Beat
-from ._stats import FRAME_JOBS, HOOK, SCRIPTS, TICKER, SlowFrames
-from ._ticker import FrameTicker
+from ._slow import FRAME_JOBS, HOOK, SCRIPTS, TICKER, SlowFrames
 
 
 class Frame(FrameSpawner):
@@ -60,6 +59,15 @@ class Hook:
     on_error: Callable[[BaseException], object]
 
 
+class InFrame(Protocol):
+    """A ticker that has no thread."""
+
+    name: str
+    _stopped: bool
+
+    def _start_turn(self, jobs: JobSet, real_dt: float, may_tick: Callable[[GameTime], bool]) -> bool: ...
+
+
 class Sequence:
     """Each hook call, and each ticker's turn, is a job that starts at the FRAME level."""
 
@@ -75,7 +83,7 @@ class Sequence:
         self.hooks: dict[str, dict[Hook, None]] = {kind: {} for kind in FRAME_HOOKS}
         self._joining: dict[Hook, str] = {}  # each with its kind
         self._dispatcher = dispatcher
-        self._tickers: list[FrameTicker] = []
+        self._tickers: list[InFrame] = []
         self._jobs = jobs
         self._scripts = scripts
         self._times = scripts.times
@@ -105,24 +113,23 @@ class Sequence:
             for kind, hooks in self.hooks.items():
                 self.hooks[kind] = dict.fromkeys(sorted(hooks, key=lambda hook: hook.rank))
 
-    def add_ticker(self, ticker: FrameTicker) -> None:
+    def add_ticker(self, ticker: InFrame) -> None:
         self._tickers.append(ticker)
         self._on_demand()
 
     def has_work(self) -> bool:
+        return bool(self._live_tickers() or any(self.hooks.values()) or self._joining)
+
+    def _live_tickers(self) -> list[InFrame]:
         if self._tickers:
             self._tickers = [ticker for ticker in self._tickers if not ticker._stopped]
-        return bool(any(self.hooks.values()) or self._joining or self._tickers)
+        return self._tickers
 
     async def run_tickers(self, real_dt: float) -> None:
         """For a frame in which the engine's time moves."""
         self._is_single_step = self._times.engines.paused
-        if self.has_work():
-            for ticker in self._tickers.copy():
-                if not ticker._game_time.is_moving or ticker._turn_owner.closed:
-                    continue
-                turn = ticker._advance(real_dt, ticker._game_time.dt, self._may_step)
-                start_in_frame(self._jobs.hook, ticker._turn_owner, turn, ticker.name, ticker._context)
+        for ticker in self._live_tickers().copy():
+            if ticker._start_turn(self._jobs.hook, real_dt, self._may_step):
                 await self._jobs.hook.wait()
                 self._slow.mark(TICKER, ticker.name)
 
@@ -175,7 +182,7 @@ class Sequence:
             )
             frames.clear()
             rounds += 1
-            # Those who waited for the step are not held, or they would miss the next.
+            # The scripts that waited for this step are not held, or they would miss the next.
             if self._scripts.release(times.end_fixed_step(stepping), False):
                 await TO_BACK_OF_LEVEL
                 self._slow.mark(SCRIPTS)
@@ -216,7 +223,7 @@ class Sequence:
 
 
 async def _call(frame_in: Callable[[GameTime], Frame], hook: Hook) -> None:
-    tie_running_job()  # once it has waited, it queues with the frame's own jobs
+    tie_running_job()  # if the hook waits, it then queues with the frame's own jobs
     try:
         await hook.fn(frame_in(hook.game_time))
     except GeneratorExit:

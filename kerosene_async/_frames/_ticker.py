@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from typing import TypeVar, TypeVarTuple
 
 from .. import _checks, _time
-from .._core import MAX_DT, GameTime, Owner, Role, StepCounter
+from .._core import MAX_DT, GameTime, JobSet, Owner, Role, StepCounter, start_in_frame
 from .._errors import ClosedError, QueueFullError
 from .._threads import (
+    CAPACITY,
     LoopWaker,
     MailQueue,
     Meter,
@@ -23,12 +24,13 @@ from .._threads import (
     request_stop,
     wait_on_time,
 )
-from ._clock import Beat, next_due
+from ._clock import USUAL_PERIOD, Beat, next_due
+from ._frames import Frames
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
-MAX_CALLS = 16_384
+MAX_CALLS = CAPACITY  # as many as a mailbox holds by default
 _MOST_TICKS = 8  # in one frame, for a ticker whose rate needs no more
 
 
@@ -174,7 +176,7 @@ class ThreadTicker(Ticker):
 
 
 class FrameTicker(Ticker):
-    """Without threads, and on virtual time, the frame loop calls `_advance`."""
+    """Without threads, and on virtual time, each frame gives the ticker a turn."""
 
     def _start(self, beat: Beat) -> None:
         self._server = self._dispatcher.thread
@@ -184,12 +186,12 @@ class FrameTicker(Ticker):
         self._busy = False  # a tick or a call is on the stack
         self._unticked = 0.0  # the game time since the last tick
         # Allow two frames' ticks in one: enough to keep the rate, too few for a burst after a stall.
-        span = MAX_DT if beat.is_exact else min(max(2 * beat.period, 1 / 30), MAX_DT)
+        span = MAX_DT if beat.is_exact else min(2 * max(beat.period, USUAL_PERIOD), MAX_DT)
         self._steps = StepCounter(self._hz, beat.is_exact, max(_MOST_TICKS, math.ceil(self._hz * span)))
 
     def stop(self) -> None:
         super().stop()
-        # No thread is waited for, so its last calls are made now, before a game's shutdown saves the world.
+        # A stop has no thread to wait for, so the last calls are made now, before `shutdown` saves the world.
         if threading.get_ident() == self._server and not self._busy:
             self._serve_now()
 
@@ -201,6 +203,14 @@ class FrameTicker(Ticker):
             self._crash(error)
         finally:
             self._busy = False
+
+    def _start_turn(self, jobs: JobSet, real_dt: float, may_tick: Callable[[GameTime], bool]) -> bool:
+        """Add to `jobs` one that makes the ticks which are due. False if the ticker's time stands still."""
+        if not self._game_time.is_moving or self._turn_owner.closed:
+            return False
+        turn = self._advance(real_dt, self._game_time.dt, may_tick)
+        start_in_frame(jobs, self._turn_owner, turn, self.name, self._context)
+        return True
 
     async def _advance(self, real_dt: float, dt: float, may_tick: Callable[[GameTime], bool]) -> None:
         self._unticked += dt
@@ -220,3 +230,48 @@ class FrameTicker(Ticker):
                     self._crash(error)
             finally:
                 self._busy = False
+
+
+class TickerSet:
+    """The tickers of one module or scope."""
+
+    def __init__(self, owner: Owner, frames: Frames, game_time: GameTime, threaded: bool) -> None:
+        self.threads = ThreadSet(owner)
+        self._owner = owner
+        self._frames = frames
+        self._game_time = game_time
+        self._threaded = threaded
+        self._tickers: list[Ticker] = []
+        self._prune_at = 0
+
+    def start(
+        self, name: str, fn: Callable[[float], object], hz: float, on_crash: Callable[[BaseException], object]
+    ) -> Ticker:
+        ticker: Ticker
+        if self._threaded:
+            ticker = ThreadTicker(name, self._owner, self._game_time, fn, hz, on_crash)
+            ticker._start(self.threads)
+        else:
+            ticker = FrameTicker(name, self._owner, self._game_time, fn, hz, on_crash)
+            ticker._start(self._frames.beat)
+            self._frames.sequence.add_ticker(ticker)
+        if len(self._tickers) >= self._prune_at:
+            self._tickers = [other for other in self._tickers if not other._stopped]
+            # A short list is pruned at each start. A long one must double first, or a crowd is quadratic.
+            self._prune_at = 0 if len(self._tickers) < 64 else 2 * len(self._tickers)
+        self._tickers.append(ticker)
+        if self._frames.halted:
+            ticker.stop()
+        return ticker
+
+    def move_to(self, game_time: GameTime) -> None:
+        self._game_time = game_time
+        for ticker in self._tickers:
+            ticker._game_time = game_time
+
+    def request_stop(self) -> None:
+        for ticker in self._tickers:
+            ticker.stop()
+
+    def stats(self) -> list[TickerStats]:
+        return [ticker._stats() for ticker in self._tickers]

@@ -15,7 +15,7 @@ PRELUDE = """
     from kerosene_async._frames import _collector
 
     class Clock:
-        seconds = 0.0
+        seconds, MILLISECOND = 0.0, 0.001
         now = classmethod(lambda cls: cls.seconds)
 
     _collector._time = Clock
