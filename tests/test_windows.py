@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 import kerosene_async as ka
-from kerosene_async._platform._windows import _timer
+from kerosene_async._platform import _windows
 from tests import windows
 from tests.test_run import ORDERLY, child
 
@@ -100,10 +100,9 @@ def timer(monkeypatch):
 
     system = SimpleNamespace(periods=[], throttling=[1, 1])  # the program has asked to run slowly
     winmm = SimpleNamespace(timeBeginPeriod=begin, timeEndPeriod=system.periods.remove)
-    monkeypatch.setattr(_timer, "winmm", winmm)
-    monkeypatch.setattr(
-        _timer, "kernel32", SimpleNamespace(GetProcessInformation=get, SetProcessInformation=put)
-    )
+    monkeypatch.setattr(_windows, "winmm", winmm)
+    monkeypatch.setattr(_windows.kernel32, "GetProcessInformation", get, raising=False)
+    monkeypatch.setattr(_windows.kernel32, "SetProcessInformation", put, raising=False)
     return system
 
 
@@ -129,7 +128,7 @@ def test_the_timer_is_fine_even_while_hidden_and_is_given_back(error, runner, ti
 
 
 def test_the_timer_stays_fine_until_the_last_engine_has_ended(timer):
-    first, second = _timer.fine_timer(), _timer.fine_timer()
+    first, second = _windows.fine_timer(), _windows.fine_timer()
     first.__enter__()
     with second:
         first.__exit__(None, None, None)

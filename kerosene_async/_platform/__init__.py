@@ -1,9 +1,15 @@
-"""What differs between operating systems and between builds of Python. This file has the small questions."""
+"""What differs between operating systems and between builds of Python. This file has the small questions.
 
+Every program imports this part, so its files import what is slow only inside the functions that need it.
+"""
+
+import asyncio
 import contextlib
 import functools
+import importlib
+import os
+import select
 import sys
-import sysconfig
 import threading
 from collections.abc import Callable
 
@@ -29,15 +35,6 @@ from ._children import (
 )
 from ._cores import usable_cores
 from ._forks import in_forked_child, undone_in_forked_child
-from ._loops import (
-    LEAST_SWITCH_INTERVAL,
-    SELECT_TAKES_ONLY_SOCKETS,
-    fast_loop,
-    fine_timer,
-    is_readable,
-    wake_for_signals,
-)
-from ._memory import resident
 from ._stops import (
     CTRL_C_ECHO_SECONDS,
     ask_server_to_exit,
@@ -52,7 +49,7 @@ from ._terminal import STATE_DIRECTORY, is_usable, keep_ctrl_c_a_signal, make_bl
 if sys.platform == "linux":
     import resource
 
-FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+FREE_THREADED = "free-threading" in sys.version
 
 # How the garbage collector divides its work. Without a GIL, each collection walks the whole heap.
 _IS_INCREMENTAL = (3, 14) <= sys.version_info < (3, 14, 5)
@@ -61,6 +58,62 @@ GC_KIND = "whole heap" if FREE_THREADED else "incremental" if _IS_INCREMENTAL el
 # The processor time of a thread or a process moves in steps of this many seconds.
 CPU_CLOCK_STEP = 1 / 64 if sys.platform == "win32" else 0.0
 COUNTS_SLEEPS = sys.platform == "linux"
+
+# Windows counts waits in whole milliseconds. Below one, a thread that wants the GIL would spin.
+LEAST_SWITCH_INTERVAL = 0.001 if sys.platform == "win32" else 0.0
+SELECT_TAKES_ONLY_SOCKETS = sys.platform == "win32"
+
+_SIGNAL_CHECK = 0.1
+
+
+def fast_loop() -> asyncio.AbstractEventLoop:
+    if sys.platform == "win32":
+        from winloop import new_event_loop  # type: ignore[import-not-found, unused-ignore]
+    else:
+        from uvloop import new_event_loop
+    loop: asyncio.AbstractEventLoop = new_event_loop()
+    return loop
+
+
+def wake_for_signals(loop: asyncio.AbstractEventLoop) -> None:
+    """No signal interrupts select() on Windows, and asyncio's selector loop does not make up for that."""
+    if sys.platform == "win32" and isinstance(loop, asyncio.SelectorEventLoop):
+        loop.call_later(_SIGNAL_CHECK, wake_for_signals, loop)
+
+
+def fine_timer() -> contextlib.AbstractContextManager[object]:
+    """Inside the block, timed waits end within about a millisecond. Windows' default is 15.6 ms."""
+    if sys.platform == "win32":
+        from . import _windows
+
+        return _windows.fine_timer()
+    return contextlib.nullcontext()
+
+
+def is_readable(descriptor: int) -> bool:
+    """This does not wait, and unlike select() it takes a descriptor of any size. Always False on Windows."""
+    if sys.platform == "win32":
+        return False
+    poll = select.poll()
+    poll.register(descriptor, select.POLLIN)
+    return bool(poll.poll(0))
+
+
+def resident() -> int | None:
+    """In bytes, from the system or else psutil; None with neither."""
+    if sys.platform == "win32":
+        from ._windows import working_set
+
+        return working_set()
+    try:
+        with open("/proc/self/statm", "rb", buffering=0) as statm:
+            return int(statm.read(256).split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    except (OSError, ValueError, IndexError):
+        pass
+    try:
+        return int(importlib.import_module("psutil").Process().memory_info().rss)
+    except Exception:  # not installed, or refused with one of its own error types
+        return None
 
 
 def thread_sleeps() -> int:

@@ -44,7 +44,7 @@ def become_worker() -> None:
     """Leave Ctrl-C and every other request to stop to the parent, which ends its workers in order."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # this also discards one that came during the start
     if sys.platform == "win32":
-        from ._windows._api import kernel32
+        from ._windows import kernel32
 
         signal.signal(signal.SIGBREAK, signal.SIG_IGN)
         kernel32.SetConsoleCtrlHandler(None, True)  # the programs that calls start inherit this
@@ -76,28 +76,34 @@ def die_with_parent(parent: int) -> None:
         os._exit(1)
 
 
-if sys.platform == "win32":
-    from ._windows._family import Family as Family
-else:
+class Family:
+    """A worker and the programs that it starts, seen from the pool.
 
-    class Family:
-        """A worker and the programs that it starts, seen from the pool.
+    Making it lowers the worker's priority, from outside, so that this covers its imports.
+    """
 
-        Making it lowers the worker's priority, from outside, so that this covers its imports.
-        """
+    def __init__(self, pid: int, sentinel: int) -> None:
+        if sys.platform == "win32":
+            from ._windows import JobObject
 
-        def __init__(self, pid: int, sentinel: int) -> None:
+            self._job = JobObject(sentinel)
+        else:
             self._pid = pid
             with contextlib.suppress(OSError):  # it has ended
                 os.setpriority(os.PRIO_PROCESS, pid, os.getpriority(os.PRIO_PROCESS, 0) + _WORKER_NICENESS)
 
-        def kill(self) -> None:
-            """Any thread."""
+    def kill(self) -> None:
+        """Any thread."""
+        if sys.platform == "win32":
+            self._job.kill()
+        else:
             with contextlib.suppress(OSError):  # its group is empty, or it had yet to make one
                 os.killpg(self._pid, signal.SIGKILL)
 
-        def release(self) -> None:
-            """The worker has gone. What it left running may go on."""
+    def release(self) -> None:
+        """The worker has gone. What it left running may go on."""
+        if sys.platform == "win32":
+            self._job.release()
 
 
 def killer(exit_code: int) -> str | None:

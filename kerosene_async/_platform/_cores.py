@@ -5,9 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from pathlib import PurePosixPath
 
-_ROOT = PurePosixPath("/")
 # By the type of file system. They are also read where they usually are, for a sandbox that lists no mounts.
 _USUAL_MOUNTS = {"cgroup2": "/sys/fs/cgroup", "cgroup": "/sys/fs/cgroup/cpu"}
 _QUOTA_AND_PERIOD = {"cgroup2": ["cpu.max"], "cgroup": ["cpu.cfs_quota_us", "cpu.cfs_period_us"]}
@@ -19,26 +17,26 @@ def cpu_quota() -> int | None:
     return min(filter(None, quotas), default=None)
 
 
-def _own_groups() -> Iterator[tuple[str, PurePosixPath]]:
+def _own_groups() -> Iterator[tuple[str, str]]:
     for line in _read("/proc/self/cgroup").split("\n"):
         match line.split(":", 2):
             case ["0", "", group]:
-                yield "cgroup2", PurePosixPath(group)
+                yield "cgroup2", group
             case [_, controllers, group] if "cpu" in controllers.split(","):
-                yield "cgroup", PurePosixPath(group)
+                yield "cgroup", group
 
 
-def _folders(kind: str, group: PurePosixPath) -> set[PurePosixPath]:
+def _folders(kind: str, group: str) -> Iterator[str]:
     """Those of the group and of its ancestors, as far as they are mounted."""
-    folders = set()
-    for top, mount in [*_mounts(kind), (_ROOT, PurePosixPath(_USUAL_MOUNTS[kind]))]:
+    for top, mount in [*_mounts(kind), ("/", _USUAL_MOUNTS[kind])]:
+        top = top.rstrip("/") + "/"
+        below = [name for name in f"{group}/"[len(top) :].split("/") if name]
         # A group outside this process's namespace begins with "..", and is below none that it can see.
-        if group.is_relative_to(top) and ".." not in (below := group.relative_to(top)).parts:
-            folders |= {mount / each for each in (below, *below.parents)}
-    return folders
+        if group and f"{group}/".startswith(top) and ".." not in below:
+            yield from ("/".join([mount, *below[:depth]]) for depth in range(len(below) + 1))
 
 
-def _mounts(kind: str) -> Iterator[tuple[PurePosixPath, PurePosixPath]]:
+def _mounts(kind: str) -> Iterator[tuple[str, str]]:
     """Each group that is mounted, with where."""
     for line in _read("/proc/self/mountinfo").split("\n"):
         match line.split(" "):
@@ -47,21 +45,21 @@ def _mounts(kind: str) -> Iterator[tuple[PurePosixPath, PurePosixPath]]:
                     yield _unescaped(top), _unescaped(mount)
 
 
-def _unescaped(path: str) -> PurePosixPath:
-    return PurePosixPath(re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), path))
+def _unescaped(path: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), path)
 
 
-def _quota_in(folder: PurePosixPath, kind: str) -> int | None:
+def _quota_in(folder: str, kind: str) -> int | None:
     try:
         quota, period = (
-            int(word) for name in _QUOTA_AND_PERIOD[kind] for word in _read(folder / name).split()
+            int(word) for name in _QUOTA_AND_PERIOD[kind] for word in _read(f"{folder}/{name}").split()
         )
     except ValueError:  # also for "max", which like -1 means that there is none
         return None
     return -(-quota // period) if quota > 0 and period > 0 else None
 
 
-def _read(path: str | PurePosixPath) -> str:
+def _read(path: str) -> str:
     if sys.platform == "linux":
         with contextlib.suppress(OSError, ValueError), open(path, "rb") as file:
             return os.fsdecode(file.read())

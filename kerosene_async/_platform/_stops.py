@@ -113,9 +113,9 @@ def before_forced_end(
     Windows does so for a closed console, a log-off and a shutdown. Hearing of the last two takes a thread.
     """
     if sys.platform == "win32":
-        from ._windows import _endings
+        from ._windows import watching_endings
 
-        return _endings.watching(stop, may_start_thread)
+        return watching_endings(stop, may_start_thread)
     return contextlib.nullcontext()
 
 

@@ -5,7 +5,6 @@ import contextlib
 import os
 import re
 import select
-import shlex
 import sys
 from typing import TextIO
 
@@ -13,9 +12,6 @@ if sys.platform == "win32":
     import _winapi
     import msvcrt
     import stat
-    from ctypes import byref, wintypes
-
-    from ._windows._api import kernel32
 
     STATE_DIRECTORY = os.environ.get("LOCALAPPDATA") or os.path.expanduser(r"~\AppData\Local")
 else:
@@ -28,8 +24,9 @@ def is_usable(stream: TextIO) -> bool:
     """Whether the stream is a terminal on which this process may move the cursor and read keys."""
     with contextlib.suppress(*_NO_FILE):
         if sys.platform == "win32":  # isatty() is also true of NUL
-            handle = wintypes.HANDLE(msvcrt.get_osfhandle(stream.fileno()))
-            return bool(kernel32.GetConsoleMode(handle, byref(wintypes.DWORD())))
+            from ._windows import console_mode
+
+            return console_mode(msvcrt.get_osfhandle(stream.fileno())) is not None
         with contextlib.suppress(OSError):  # it is not this process's controlling terminal
             return os.tcgetpgrp(stream.fileno()) == os.getpgrp()  # or the process is in the background
         return stream.isatty()
@@ -39,9 +36,9 @@ def is_usable(stream: TextIO) -> bool:
 def keep_ctrl_c_a_signal(fd: int, ctrl_z_is_a_key: bool) -> None:
     """Call it in raw mode, where Ctrl-C is a key, which would go unread while a job spins."""
     if sys.platform == "win32":
-        handle, mode = wintypes.HANDLE(msvcrt.get_osfhandle(fd)), wintypes.DWORD()
-        kernel32.GetConsoleMode(handle, byref(mode))
-        kernel32.SetConsoleMode(handle, mode.value | 0x1)  # ENABLE_PROCESSED_INPUT
+        from ._windows import process_console_input
+
+        process_console_input(msvcrt.get_osfhandle(fd))
     else:
         import termios
 
@@ -88,4 +85,6 @@ def quote(path: str) -> str:
     """As one word for the shell. Double quotes are the only kind that both cmd and PowerShell know."""
     if sys.platform == "win32":
         return path if re.fullmatch(r"[\w.:/\\-]+", path) else f'"{path}"'
+    import shlex
+
     return shlex.quote(path)
