@@ -10,7 +10,6 @@ from .._core import MAX_DT, MAX_SCALE, GameTime
 STALL = MAX_DT  # a frame has stalled once it is so long that game time is dropped
 USUAL_PERIOD = 1 / 60  # of a display, where nothing better is known
 LEAST_PERIOD = 0.004  # at any rate, a frame shorter than this is neither late nor slow
-NAP_OVERSHOOT = 0.00012  # what a short sleep takes beyond its length
 
 
 class Clock:

@@ -152,11 +152,11 @@ class Frames:
                 self._slow.mark(MAIL, "")
             unscaled = real_dt if elapsed is None else elapsed
             elapsed = single_step if clock.paused else unscaled
-            self.sequence.begin_frame()
+            self.sequence.begin_frame(self.index, real_dt)
             self.scripts.begin_frame(unscaled, elapsed)
             if elapsed is not None:
                 await self.sequence.run_tickers(min(elapsed, MAX_DT))
-            await self.sequence.run_hooks(self.index, real_dt)
+            await self.sequence.run_hooks()
             self._slow.check_frame(self.index, self.period)
         finally:
             self._end_frame(real_dt)
@@ -167,7 +167,7 @@ class Frames:
             self._begin_watching()
             self.is_presenting = True
             try:
-                await self.sequence.run_present()
+                await self.sequence.call_hooks(PRESENT)
             finally:
                 self.is_presenting = False
                 self._end_watching()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Awaitable, Callable
 from contextvars import Context
 from dataclasses import dataclass
@@ -88,11 +87,12 @@ class Sequence:
         self._scripts = scripts
         self._times = scripts.times
         self._slow = slow
-        self._frame: Frame  # the last that was rendered
+        self._index, self._real_dt = 0, 0.0  # of the last frame to begin
+        self._frames: dict[GameTime, Frame] = {}  # what the hooks on each clock are given
         self._on_demand = on_demand
         self._beat = beat
         self._fixed_dt = 1 / beat.fixed_hz
-        self._is_single_step = False
+        self._is_single_step = self._is_fixed_step = False
 
     def add_hooks(self, hooks: dict[str, Hook]) -> None:
         """From the next frame on, so that none is called before an earlier one of its module."""
@@ -105,7 +105,9 @@ class Sequence:
             self._joining.pop(hook, None)
             self.hooks[kind].pop(hook, None)
 
-    def begin_frame(self) -> None:
+    def begin_frame(self, index: int, real_dt: float) -> None:
+        self._index, self._real_dt = index, real_dt
+        self._frames.clear()
         if self._joining:
             for hook, kind in self._joining.items():
                 self.hooks[kind][hook] = None
@@ -133,14 +135,13 @@ class Sequence:
                 await self._jobs.hook.wait()
                 self._slow.mark(TICKER, ticker.name)
 
-    async def run_hooks(self, index: int, real_dt: float) -> None:
+    async def run_hooks(self) -> None:
         """Call the hooks, and between them see to the scripts and the jobs that are tied to the frame."""
         jobs = self._jobs
         if self.hooks["fixed_update"] or self._times.has_fixed_waits():
-            await self._run_fixed_steps(index, real_dt)
+            await self._run_fixed_steps()
         self._is_single_step = False
-        frame = self._frame = self._frame_in(self._times.engines, index, real_dt)
-        await self._run_all("update", frame)
+        await self.call_hooks("update")
         if self._scripts.release_high():
             await TO_BACK_OF_LEVEL
             self._slow.mark(SCRIPTS)
@@ -149,38 +150,26 @@ class Sequence:
             tie_to_frame(job)
         await self._wait_for(jobs.last_medium)
         await self._wait_for(jobs.high)
-        await self._run_all("render", frame)
+        await self.call_hooks("render")
         await self._wait_for(jobs.high)
         jobs.open_index = None
         if self._scripts.release_all():
             await TO_BACK_OF_LEVEL
             self._slow.mark(SCRIPTS)
 
-    async def run_present(self) -> None:
-        await self._run_all(PRESENT, self._frame)
-
     def _may_step(self, game_time: GameTime) -> bool:
         is_held = game_time.is_held_by_scope if self._is_single_step else game_time.is_held
         return not (is_held or self._dispatcher.stopping)
 
-    async def _run_fixed_steps(self, index: int, real_dt: float) -> None:
+    async def _run_fixed_steps(self) -> None:
         """In rounds: in each, every clock that has a step due takes one."""
         times, began_at, rounds = self._times, self._dispatcher.turns.now(), 0
-        frames: dict[GameTime, Frame] = {}  # of the round under way
-
-        def frame_in(game_time: GameTime) -> Frame:
-            if game_time not in frames:
-                frames[game_time] = Frame(self._jobs, index, self._fixed_dt, real_dt, game_time.steps.alpha)
-            return frames[game_time]
-
         times.begin_fixed_steps()
         while not self._dispatcher.stopping and (stepping := times.due_for_a_step(self._is_single_step)):
-            hooks = self.hooks["fixed_update"]
-            await self._run_each(
-                [hook for hook in hooks if hook.game_time.steps_due and self._may_step(hook.game_time)],
-                frame_in,
-            )
-            frames.clear()
+            self._is_fixed_step = True
+            await self.call_hooks("fixed_update")
+            self._is_fixed_step = False
+            self._frames.clear()
             rounds += 1
             # The scripts that waited for this step are not held, or they would miss the next.
             if self._scripts.release(times.end_fixed_step(stepping), False):
@@ -193,21 +182,14 @@ class Sequence:
             if game_seconds > rounds * self._fixed_dt:
                 times.limit_next_frame(max(self._beat.period, self._fixed_dt))
 
-    def _frame_in(self, game_time: GameTime, index: int, real_dt: float) -> Frame:
-        return Frame(self._jobs, index, game_time.dt, real_dt, game_time.steps.alpha)
-
-    async def _run_all(self, kind: str, frame: Frame) -> None:
-        def frame_in(game_time: GameTime) -> Frame:
-            return frame if game_time.outer is None else self._frame_in(game_time, frame.index, frame.real_dt)
-
-        if hooks := [*self.hooks[kind]]:
-            await self._run_each(hooks, frame_in)
-
-    async def _run_each(self, hooks: list[Hook], frame_in: Callable[[GameTime], Frame]) -> None:
+    async def call_hooks(self, kind: str) -> None:
+        if not (hooks := [*self.hooks[kind]]):
+            return
+        if self._is_fixed_step:
+            hooks = [hook for hook in hooks if hook.game_time.steps_due and self._may_step(hook.game_time)]
         chain, left = self._jobs.hook, iter(hooks)
-        call = functools.partial(_call, frame_in)
         try:
-            while chain.start_row(left, call, self._slow.next_mark_from):
+            while chain.start_row(left, self._call, self._slow.next_mark_from):
                 await TO_BACK_OF_LEVEL
                 chain.end_row()
                 if chain.count:
@@ -216,17 +198,21 @@ class Sequence:
         finally:
             chain.end_row()
 
+    async def _call(self, hook: Hook) -> None:
+        tie_running_job()  # if the hook waits, it then queues with the frame's own jobs
+        try:
+            await hook.fn(self._frames.get(hook.game_time) or self._new_frame(hook.game_time))
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            hook.on_error(error)
+
+    def _new_frame(self, game_time: GameTime) -> Frame:
+        dt = self._fixed_dt if self._is_fixed_step else game_time.dt
+        self._frames[game_time] = Frame(self._jobs, self._index, dt, self._real_dt, game_time.steps.alpha)
+        return self._frames[game_time]
+
     async def _wait_for(self, jobs: JobSet) -> None:
         if jobs.count:
             await jobs.wait()
             self._slow.mark(FRAME_JOBS)
-
-
-async def _call(frame_in: Callable[[GameTime], Frame], hook: Hook) -> None:
-    tie_running_job()  # if the hook waits, it then queues with the frame's own jobs
-    try:
-        await hook.fn(frame_in(hook.game_time))
-    except GeneratorExit:
-        raise
-    except BaseException as error:
-        hook.on_error(error)

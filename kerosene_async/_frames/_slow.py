@@ -13,7 +13,7 @@ from typing import NamedTuple
 from .. import _platform, _time
 from .._core import Dispatcher
 from .._threads import MailQueue
-from ._clock import LEAST_PERIOD, NAP_OVERSHOOT, USUAL_PERIOD
+from ._clock import LEAST_PERIOD, USUAL_PERIOD
 
 HOOK = "hook"
 TICKER = "ticker"
@@ -45,6 +45,7 @@ _ADVICE = {
 
 _SLOW_FRAMES_KEPT = 16
 _GRAIN = 0.0002  # a shorter stage is counted with the next, which keeps marks cheap
+_WAKE_UP = 0.0002  # what a sleep for the GIL takes beyond the switch interval
 
 _Parts = dict[tuple[str, str], float]  # seconds, by cause and culprit
 
@@ -200,7 +201,7 @@ class SlowFrames:
             cpu = max(cpu, seconds)
         if not _platform.has_gil():
             return cpu, 0.0
-        asleep = (now.sleeps - before.sleeps) * (sys.getswitchinterval() + NAP_OVERSHOOT)
+        asleep = (now.sleeps - before.sleeps) * (sys.getswitchinterval() + _WAKE_UP)
         return cpu, max(0.0, min(seconds - cpu, others, asleep if _platform.COUNTS_SLEEPS else others))
 
     def _record(self, index: int, seconds: float, parts: _Parts) -> None:

@@ -138,7 +138,7 @@ async def test_what_arrives_during_a_nap_ends_it(monkeypatch, sockets, source):
 @pytest.mark.parametrize("work", ["callback", "I/O"])
 async def test_it_does_not_spin_while_the_host_has_work(monkeypatch, work):
     monkeypatch.setattr(_background, "_LAST_STRETCH", 2 * FOR_EVER)
-    monkeypatch.setattr(_background, "NAP_OVERSHOOT", 2 * FOR_EVER)
+    monkeypatch.setattr(_background, "_SPIN", 2 * FOR_EVER)
     monkeypatch.setattr(HostLoop, "has_callbacks", lambda self: work == "callback")
     monkeypatch.setattr(HostLoop, "wait_for_io", lambda self, seconds: work == "I/O")
     async with ka.Engine([hooks(update=recorder([]))], fps=1 / FOR_EVER) as engine:

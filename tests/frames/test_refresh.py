@@ -195,6 +195,23 @@ def test_a_short_blit_is_paced_by_fps_with_no_bursts(spread, seed):
     assert lengths[60:] == pytest.approx([1 / 30] * 940)
 
 
+@pytest.mark.parametrize("spread", [0.001, 0.002])
+def test_a_blit_of_uneven_length_after_a_long_frame_is_not_taken_for_vsync_for_long(spread, seed):
+    game, costs = Game(Display(None, seed=seed), work=0.012), random.Random(seed)
+    rates = []
+    for _ in range(400):
+        game.display.lead = 0.001 + costs.uniform(0, spread)
+        rates.append(game.play(1).hz)
+    assert rates.count(None) > 380
+
+
+@pytest.mark.parametrize("queue", [1, 2])
+def test_a_swap_chain_that_takes_a_late_frame_at_once_does_not_spoil_the_rate(queue, seed):
+    game = Game(Display(jitter=0.0003, queue=queue, seed=seed), work=0.009).play(30).play(300)
+    assert game.hz == pytest.approx(59.94, rel=0.001)
+    assert game.display.missed == 0
+
+
 def test_a_long_stall_does_not_spoil_the_rate(seed):
     game = Game(Display(jitter=0.0003, seed=seed)).play(300)
     game.now += 3600.004

@@ -14,7 +14,6 @@ from ..._core import Dispatcher
 from ..._jobs import QUIET_TURNS_BESIDE_FUTURES, IdleWatch
 from ..._platform import is_readable
 from ..._threads import TOLERANCE, Lateness
-from .._clock import NAP_OVERSHOOT
 
 # Loop timers are off by up to a millisecond either way, so they cover all but the last stretch, which grows
 # by as much as they prove to be late. That is slept in short naps with a loop turn after each, and the very
@@ -22,6 +21,7 @@ from .._clock import NAP_OVERSHOOT
 # work, and I/O ends a nap.
 _LAST_STRETCH = 0.002
 NAP = 0.0005
+_SPIN = 0.00012
 
 # However late the next frame is, jobs get a *gap* before it: as long as a nap, or the time that their levels
 # are owed, up to the longest. Where a refresh or a host's budget is at stake, the gap shrinks to fit.
@@ -219,10 +219,10 @@ class Background:
     def _rest(self, due: float, remaining: float) -> float:
         """Nap, and spin if the frame is then close. Return the time that remains."""
         turns, host = self._turns, self._host
-        has_io = host.rest(max(min(remaining, host.time_to_other_frame()) - NAP_OVERSHOOT, 0.0))
+        has_io = host.rest(max(min(remaining, host.time_to_other_frame()) - _SPIN, 0.0))
         remaining = due - turns.now()
         if self._is_real_time and not has_io and remaining <= host.time_to_other_frame():
             # The spin does not poll: that would give up the GIL, and a busy thread would make the frame late.
-            while 0 < remaining <= NAP_OVERSHOOT and not host.has_callbacks():
+            while 0 < remaining <= _SPIN and not host.has_callbacks():
                 remaining = due - turns.now()
         return remaining

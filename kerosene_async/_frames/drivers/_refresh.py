@@ -18,10 +18,10 @@ T = TypeVar("T")
 _USUAL_MARGIN = 0.0015  # seconds,
 _MARGIN_SHARE = 0.125  # or this share of the spare time if that is less
 _QUICK = 0.0004  # a present that returns this soon has not waited for the display; also the least margin
-_JUST_AFTER = 2 * _QUICK
+_JUST_AFTER = 2 * _QUICK  # a call this long after a refresh is sure to have missed it
 _OFF_BEAT = 0.2  # in periods: a present that returns this far from a refresh was not ended by that refresh
 _RUN = 4  # so many presents are no chance, and are more than a swap chain takes without waiting
-_MEMORY = 120  # frames
+_MEMORY = 120  # the frames from which the period and the jobs' overshoot are judged
 _HOLD = 15  # frames without a miss, before a smaller margin is tried
 _PROBE_EVERY = 0.5  # seconds; also the least time between two trials
 _LAST_RETRY = 16.0  # the most seconds between two trials
@@ -58,7 +58,8 @@ class Margin:
         self._overshoots = deque([0.0, 0.0], maxlen=_MEMORY)
         self._level = 0
         self._frames = 0  # since the level changed
-        self._was_lowered = self._is_wary = False
+        self._was_lowered = False
+        self._is_wary = False  # the next refusal would be no chance
         self._failed_tries: Counter[int] = Counter()  # to leave each level, in a row
 
     def within(self, spare: float) -> float:
@@ -188,13 +189,12 @@ class Refresh:
                 if (yield from self._follow(lock)) > _MEMORY / 2:  # a false lock is lost sooner
                     has_locked, retry_after = True, _PROBE_EVERY
                 continue
-            # A trial is unpaced, so it needs a cause, unless it is too slow to be seen. Having been locked is
-            # one: a swap chain that is fed slower than its display gives no sign when its window is back.
+            # A trial is a burst of unpaced frames, so it is repeated only for a cause, or if it was slow.
+            # A past lock is a cause: a swap chain that is fed slowly gives no sign when its window is back.
             is_slow = usual.interval > (1 - _OFF_BEAT) * self._fallback_period
-            has_cause, retry_at = has_locked or self._was_spoilt or is_slow, self._returned + retry_after
-            yield from self._pace(
-                usual, _AT_ONCE if has_locked else retry_at, retry_at if has_cause else math.inf
-            )
+            retry_at = self._returned + retry_after
+            anyway_at = retry_at if has_locked or self._was_spoilt or is_slow else math.inf
+            yield from self._pace(usual, _AT_ONCE if has_locked else retry_at, anyway_at)
             retry_after = min(2 * retry_after, _LAST_RETRY)
 
     def _usual_flip(self) -> Learning[Flip]:
@@ -212,7 +212,7 @@ class Refresh:
         or misses and takes more.
         """
         period, can_tell = usual.interval, usual.wait >= _QUICK
-        flips = [Flip(self._returned, self._returned, 0.0)]
+        flips = [Flip(self._returned, self._returned, 0.0)]  # the lock counts refreshes from this return
         passes = 0
         while can_tell and passes < _RUN - 1:
             flips.append(flip := (yield self._returned + period - usual.wait / 2))
