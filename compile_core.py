@@ -20,8 +20,8 @@ from pathlib import Path
 CORE = Path("kerosene_async/_core")
 NOT_COMPILED = ("__init__", "_fast", "_failure", "_deadlocks")  # _fast.pxd takes the place of the second
 
-# Users cannot get hold of the objects of these files, so the C code trusts its fields and annotations. Any other
-# object can be made with `__new__` alone, and its fields are then None.
+# Users cannot get hold of the objects of these files, so the C code trusts their fields and annotations. Any
+# other object can be made with `__new__` alone, and its fields are then None.
 TRUSTED = ("_current", "_game_time", "_owner", "_policy", "_queue", "_run_loop", "_spawn", "_turns")
 UNCHECKED = ["@cython.nonecheck(False)", "@cython.boundscheck(False)"]
 UNTRACKED = ("Wait",)  # any cycle through one is broken when its engine stops
@@ -255,24 +255,19 @@ class Translator:
             for each in nodes
             if isinstance(each, ast.AnnAssign) and isinstance(each.target, ast.Name)
         }
-        for each in nodes:  # Cython infers no type from this quicker form of a constructor
-            if match := re.fullmatch(
-                r"(\w+) = .*?(\w+)\.__new__\(\2\)", ast.unparse(each) if isinstance(each, ast.Assign) else ""
-            ):
-                variables[match[1]] = match[2]
+        for each in nodes:  # Cython infers no type from `Kind.__new__(Kind)`, the quicker constructor
+            made = re.fullmatch(r"(\w+) = .*?(\w+)\.__new__\(\2\)", ast.unparse(each))
+            if made and isinstance(each, ast.Assign):
+                variables[made[1]] = made[2]
         docstring = ast.unparse(ast.Module(node.body[:1], [])) if is_docstring(node.body[0]) else ""
         decorators = [f"@{ast.unparse(each)}" for each in node.decorator_list]
         if node in self.trusted and keyword != "def":
             decorators += UNCHECKED
             for each in nodes:
-                if (
-                    isinstance(each, ast.AnnAssign)
-                    and each.value
-                    and self.c_type(each.annotation) in self.classes
-                ):
-                    each.value = ast.Name(
-                        f"<{self.c_type(each.annotation)}>({ast.unparse(Simplifier(self.constants, False).visit(each.value))})"
-                    )
+                c_type = self.c_type(each.annotation) if isinstance(each, ast.AnnAssign) else ""
+                if c_type in self.classes and each.value is not None:
+                    value = ast.unparse(Simplifier(self.constants, False).visit(each.value))
+                    each.value = ast.Name(f"<{c_type}>({value})")
         body = ast.Module(node.body[bool(docstring) :] or [ast.Pass()], [])
         body = Simplifier(self.constants, has_status, node.name == "__next__").visit(body)
         for each in (

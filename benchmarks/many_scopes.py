@@ -1,4 +1,4 @@
-"""A frame, and a reading of engine.stats(), beside 10,000 scopes that each have a clock and a sleeping job."""
+"""A frame, and engine.stats(), beside 10,000 scopes that each have a clock and a sleeping job."""
 
 import math
 import statistics

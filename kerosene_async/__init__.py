@@ -29,7 +29,7 @@ from ._jobs import Scheduler, map, race
 # The rest is imported on first use, so that a program which uses only jobs starts sooner.
 if _typing.TYPE_CHECKING:
     from ._assembly import EngineStats
-    from ._assets import AssetHandle, Assets
+    from ._assets import AssetHandle, Assets, Streaming
     from ._engine import Engine
     from ._frames import (
         Clock,
@@ -44,15 +44,13 @@ if _typing.TYPE_CHECKING:
         wait_until,
     )
     from ._hosted import Host
-    from ._module import Game, Module, Scene, module
-    from ._modules import Ctx, Phase, Restart, Scope
+    from ._modules import Ctx, Game, Module, Phase, Restart, Scene, Scope, module
     from ._run import run
     from ._threads import (
         Mailbox,
         Pool,
         Registry,
         StopToken,
-        Streaming,
         default_workers,
         give_way,
         main_thread_only,
@@ -123,7 +121,8 @@ __all__ = [
 
 
 def _import_the_rest(name: str) -> object:
-    for part in "_threads _frames _assets _modules _assembly _tools _hosted _engine _module _run".split():
+    parts = "_threads _frames _assets _modules _assembly _tools _hosted _engine _run"
+    for part in parts.split():
         names = vars(_importlib.import_module(f".{part}", __name__))
         globals().update({each: names[each] for each in names.keys() & (__all__ - globals().keys())})
     _sys.modules[__name__].__class__ = _types.ModuleType

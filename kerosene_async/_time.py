@@ -6,6 +6,7 @@ threads and statistics always use `now`.
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,7 @@ MILLISECOND = 0.001  # the least that a timer of a loop or of the system waits
 LONGEST_WAIT = 1e9  # seconds; stands in for infinity, which timers refuse
 
 MONOTONIC_STEP = time.get_clock_info("monotonic").resolution  # of the clock that event loops use
+_WINDOW = 2.0  # the seconds that the rate of a Meter covers
 
 now = time.perf_counter
 _thread_time = getattr(time, "thread_time", time.process_time)  # a browser has one thread, and lacks it
@@ -64,3 +66,28 @@ class CountingTimer:
     def last_reading(self) -> float:
         """For an observer, who must not change the run."""
         return self._readings * 1e-5
+
+
+class Meter:
+    """Events per second. One thread marks; any thread reads."""
+
+    def __init__(self) -> None:
+        self.total = 0
+        self._marks: deque[tuple[float, int]] = deque(maxlen=512)
+
+    def mark(self, now: float, count: int = 1) -> None:
+        self.total += count
+        self._marks.append((now, self.total))
+
+    def rate(self, now: float) -> float:
+        """The last two marks always count, so that events which are rarer than the window have a rate."""
+        marks = list(self._marks.copy())
+        marks = [mark for mark in marks[:-2] if mark[0] >= now - _WINDOW] + marks[-2:]
+        if len(marks) < 2:
+            return 0.0
+        (first, before), (last, after) = marks[0], marks[-1]
+        gap = (last - first) / (len(marks) - 1)
+        if now - last > max(_WINDOW, 2 * gap):
+            return 0.0
+        span = max(last, now - 2 * gap) - first  # a silence counts once it is longer than usual
+        return (after - before) / span if span > 0 else 0.0

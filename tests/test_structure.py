@@ -66,6 +66,6 @@ def test_the_lazy_names_are_those_that_a_type_checker_sees():
 
 def test_a_program_that_uses_only_jobs_imports_no_engine_and_no_library():
     child = run_python("import sys; from kerosene_async import Scheduler; print(*sys.modules)")
-    heavy = {"anyio", "rich", "ctypes", "kerosene_async._frames", "kerosene_async._threads"}
+    heavy = {"anyio", "rich", "ctypes", "mmap", "shlex", "kerosene_async._frames", "kerosene_async._threads"}
     assert "kerosene_async._jobs" in child.stdout.split()
     assert not heavy & set(child.stdout.split())

@@ -2,3 +2,4 @@
 
 from ._asset import CURRENT, AssetHandle
 from ._cache import Assets, AssetStats, EngineAssets
+from ._streaming import MOST_STREAMING_WORKERS, Streaming, open_streaming

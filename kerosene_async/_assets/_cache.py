@@ -17,7 +17,7 @@ from .. import _checks
 from .._core import OWNER, Failure, Owner, Priority, Role, default_level, level_of, maybe_yield, spawn_in
 from .._errors import ClosedError, log
 from .._jobs import Timeouts, close_owner
-from .._threads import PoolCore, Streaming, core_of
+from .._threads import PoolCore
 from ._asset import (
     CURRENT,
     FINISHING,
@@ -34,6 +34,7 @@ from ._asset import (
 )
 from ._loader import Loader, order_within
 from ._size import sizes_within
+from ._streaming import Streaming, core_of
 
 T = TypeVar("T")
 Final = TypeVar("Final")

@@ -21,7 +21,7 @@ from .._core import Instrument
 from .._engine import Engine, configure, settings_of
 from .._errors import ClosedError, ModuleError
 from .._frames import next_frame
-from .._module import Game, Module
+from .._modules import Game, Module
 from .._run import ADJUST, Tools, run
 from .._threads import default_workers
 from .._tools import claim, suggestion

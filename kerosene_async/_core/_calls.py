@@ -16,7 +16,7 @@ from ..memory import MISC_TAG, swap_tag
 from ._counter import Counter
 from ._current import OWNER, acting_job, default_level
 from ._failure import Failure, FailureLog
-from ._fast import copy_context, exact_now, new_lock, quick_now, read_variable, thread_id
+from ._fast import call_in, copy_context, exact_now, new_lock, quick_now, read_variable, thread_id
 from ._job import Job, is_service
 from ._loans import end_loans, level_as_seen, note_callback, note_chooser, set_own_level
 from ._owner import Owner
@@ -379,10 +379,11 @@ class Batch:
         results = []
         glance_at = began + _GLANCE_AT_GATE
         for item in items:
-            results.append(copy_context().run(self.fn, item))
+            results.append(call_in(copy_context(), self.fn, item))
             if self.stopped or (not self.seconds and should_yield()):
                 break
-            if self.seconds and (now := quick_now()) >= glance_at:
+            now = quick_now()
+            if self.seconds and now >= glance_at:
                 # Always ask the gate: only in interpreted code can this loop lose the GIL if `fn` is in C.
                 if now >= began + self.seconds or (self.gate() and self.gives_way):
                     break

@@ -58,6 +58,13 @@ cdef extern from "Python.h":
         return Py_NewRef(box);
     }
 
+    static inline PyObject *ka_call_in(PyObject *context, PyObject *fn, PyObject *argument) {
+        if (PyContext_Enter(context) < 0) return NULL;
+        PyObject *result = PyObject_CallOneArg(fn, argument);
+        if (PyContext_Exit(context) < 0) Py_CLEAR(result);
+        return result;
+    }
+
     /* The first half of `raise StopIteration(value)`, which the build splits so that it adds no traceback. */
     static inline void ka_set_await_result(PyObject *value) {
         PyObject *stop = PyObject_CallOneArg(PyExc_StopIteration, value);
@@ -128,6 +135,7 @@ cdef extern from "Python.h":
     void set_running "ka_set_running"(object dispatcher) noexcept
     int truncate "ka_truncate"(object items, Py_ssize_t length) except -1
     object resume "ka_resume"(object context, object coro, object box)
+    object call_in "ka_call_in"(object context, object fn, object argument)
     void set_await_result "ka_set_await_result"(object value) noexcept
     void hide_from_collector "ka_hide"(object coro, object context) noexcept
     void show_to_collector "ka_show"(object job, object coro, object context) noexcept

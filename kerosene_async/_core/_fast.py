@@ -19,6 +19,7 @@ thread_id = threading.get_ident
 copy_context = contextvars.copy_context
 # For each loop callback of ours: it keeps no caller's variables alive, and a nested loop can enter it.
 empty_context = contextvars.Context
+call_in = contextvars.Context.run  # with one argument
 read_variable = contextvars.ContextVar.get
 
 exact_now = _time.now

@@ -9,7 +9,7 @@ from typing import Any, final
 
 from .. import _checks
 from ..memory import swap_tag
-from ._fast import quick_now, thread_id
+from ._fast import call_in, quick_now, thread_id
 from ._owner import Owner
 from ._run_loop import Dispatcher
 
@@ -74,8 +74,8 @@ class MailPath:
             if not queue:
                 break  # a handler waited for a reply, which delivered the rest
             if done and done >= at_least:
-                is_late = is_timed and (quick_now() if timer is None else timer()) >= until
-                if is_late or dispatcher.stopping != was_stopping:
+                now: float = quick_now() if timer is None or not is_timed else timer()
+                if now >= until or dispatcher.stopping != was_stopping:
                     break
             message = queue.popleft()
             self.taken += 1
@@ -95,7 +95,7 @@ class MailPath:
             handled += 1
             context = route.new_context()
             try:
-                context.run(route.handler, message)
+                call_in(context, route.handler, message)
             except BaseException as error:
                 context.run(self.handler_failed, message, error)
         return handled

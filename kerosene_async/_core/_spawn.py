@@ -20,6 +20,7 @@ from ._current import OWNER, SHARE, SLOTS, acting_job, current_owner, level_for_
 from ._fast import (
     COMPILED,
     allocate_job,
+    call_in,
     copy_context,
     hide_from_collector,
     read_variable,
@@ -36,6 +37,8 @@ from ._run_loop import Dispatcher, adopts
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
+
+_set_owner = OWNER.set
 
 _NOT_WRAPPED: set[object] = set()
 _NOT_FOR_SENTRY: set[object] = set()
@@ -128,7 +131,7 @@ def start_job(
     level = level_for_a_child(caller) if priority is None else level_of(priority)
     context = copy_context()
     if inherited is not owner and (inherited is not None or owner is not dispatcher.root):
-        context.run(OWNER.set, owner)
+        call_in(context, _set_owner, owner)
     if name is not None:
         name = str(name)
     if len(imported_modules) != dispatcher.modules_seen:  # to look for it costs a twentieth of a job

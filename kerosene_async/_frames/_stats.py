@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from .. import _time
 from .._core import Scripts
-from .._threads import Meter
+from .._time import Meter
 from ._slow import SlowFrame
 
 SAMPLES_KEPT = 600

@@ -16,7 +16,6 @@ from .._threads import (
     CAPACITY,
     LoopWaker,
     MailQueue,
-    Meter,
     Reply,
     Request,
     StopToken,
@@ -24,6 +23,7 @@ from .._threads import (
     request_stop,
     wait_on_time,
 )
+from .._time import Meter
 from ._clock import USUAL_PERIOD, Beat, next_due
 from ._frames import Frames
 

@@ -12,7 +12,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from .. import _checks
-from .._assets import Assets
+from .._assets import Assets, Streaming
 from .._core import (
     Job,
     JobSet,
@@ -30,7 +30,7 @@ from .._core import (
 from .._errors import ClosedError, EngineThreadError, ModuleError, WrongThreadError, log
 from .._frames import Clock, Ticker, new_clock
 from .._jobs import check_grace
-from .._threads import MAX_QUEUED, Mailbox, Pool, Registry, StopToken, Streaming, close_registry
+from .._threads import MAX_QUEUED, Mailbox, Pool, Registry, StopToken, close_registry
 from ._lifetime import Lifetime
 from ._parts import Provider
 from ._services import Drain, Restart, check_async_function, keep_beat, keep_running
@@ -61,7 +61,6 @@ class Ctx(Spawner):
         self.mailbox = Mailbox(life.parts.mail, life.owner)
         self._life = life
         self._parts = life.parts
-        self._facilities = life.parts  # only for tests/frames/test_waits.py
 
     def __repr__(self) -> str:
         return f"<Ctx of {self._life.owner.label}>"

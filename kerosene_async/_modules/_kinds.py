@@ -7,7 +7,7 @@ import sys
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from .. import _checks, _platform
 from .._core import calling_job
@@ -269,3 +269,22 @@ class GeneratorEntry(Entry):
             return
         await self._generator.aclose()
         raise RuntimeError("it yielded twice: keep one `yield`, and give repeated work to ctx.service()")
+
+
+@overload
+def module(body: Body[T], /) -> GeneratorModule[T]: ...
+@overload
+def module(
+    *, name: str | None = None, stop_timeout: float | None = None
+) -> Callable[[Body[T]], GeneratorModule[T]]: ...
+def module(
+    body: Body[T] | None = None, /, *, name: str | None = None, stop_timeout: float | None = None
+) -> GeneratorModule[T] | Callable[[Body[T]], GeneratorModule[T]]:
+    """Make a module of an async generator that takes `ctx`, and name it after the function.
+
+    The code before its `yield` is its start, the code after is its stop, and what it yields is what
+    `ctx.get` gives later modules. Both halves run in one job, so `async with` can span the `yield`.
+    """
+    if body is None:
+        return lambda body: GeneratorModule(body, name, stop_timeout)
+    return GeneratorModule(body, name, stop_timeout)

@@ -12,12 +12,12 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from .. import _checks
-from .._assets import EngineAssets
+from .._assets import EngineAssets, Streaming
 from .._core import Failure, Latch, Owner, Role
 from .._errors import log
 from .._frames import DEFAULT_GROWTH, Beat, Clock, Collector, Frames, TickerSet
 from .._jobs import QUIET_TURNS_BESIDE_FUTURES, Grace, IdleWatch, Scheduler, Timeouts, open_for_engine
-from .._threads import EnginePools, LoopWaker, MailQueue, PoolSet, Streaming, ThreadSet, ThreadStats
+from .._threads import EnginePools, LoopWaker, MailQueue, PoolSet, ThreadSet, ThreadStats
 from ._runner import NOT_YET, Entry, Runner
 
 T = TypeVar("T")

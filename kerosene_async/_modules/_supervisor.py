@@ -7,10 +7,11 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
+from .._assets import MOST_STREAMING_WORKERS, open_streaming
 from .._core import Call, Job, JobSet, Latch, Priority, end_halted_waits, orphans_of, spawn_in
 from .._errors import log
 from .._jobs import Deadline, close_owner, wait_through_cancel
-from .._threads import MOST_STREAMING_WORKERS, LoopWaker, open_streaming
+from .._threads import LoopWaker
 from ._ctx import Ctx
 from ._lifetime import Lifetime
 from ._parts import EngineParts

@@ -18,9 +18,9 @@ from .._asyncio import isolated_for_sentry, running_loop
 from .._core import OWNER, Dispatcher, MailPath, Owner, Poster, Route
 from .._errors import ClosedError, QueueFullError, WrongThreadError, log
 from .._jobs import Deadline, count_by_name
+from .._time import Meter
 from ..memory import MISC_TAG, swap_tag
 from ._handover import MAX_QUEUED, USUAL_FRAME, LoopWaker, Reply, Request
-from ._meter import Meter
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")

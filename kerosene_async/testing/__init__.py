@@ -20,8 +20,7 @@ from .. import _checks, _time
 from .._assembly import Assembly
 from .._core import OWNER, Failure, Instrument, Owner
 from .._engine import Engine, configure, settings_of
-from .._module import Game
-from .._modules import GeneratorEntry, Phase, StandIns, key_of
+from .._modules import Game, GeneratorEntry, Phase, StandIns, key_of
 
 __all__ = ["engine"]
 

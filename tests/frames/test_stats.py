@@ -3,7 +3,7 @@ import dataclasses
 import pytest
 
 from kerosene_async._frames._stats import Percentiles, percentiles
-from kerosene_async._threads._timing import Meter
+from kerosene_async._time import Meter
 from tests.frames.support import PERIOD, hooks, timed
 from tests.threads.support import hosted, stopped_by
 

@@ -70,7 +70,7 @@ async def test_cancelled_waits_leave_nothing_behind_and_spare_the_others():
                 job.cancel()
         await ctx.engine.step()
         assert kept.result() is None
-        assert not ctx._facilities.frames.times.moments
+        assert not ctx._parts.frames.times.moments
 
 
 @WAITS

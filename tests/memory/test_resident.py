@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from kerosene_async import _platform as _memory
 from kerosene_async import memory
-from kerosene_async._platform import _memory
 
 
 @pytest.fixture

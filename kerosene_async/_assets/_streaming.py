@@ -9,7 +9,7 @@ from typing import TypeVar, TypeVarTuple
 from .. import _checks
 from .._core import Call, Latch, Priority, following_caller, set_own_level
 from .._errors import ClosedError
-from ._pool import Pool, PoolCore
+from .._threads import Pool, PoolCore
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
