@@ -12,14 +12,14 @@ demo: .venv/installed-examples
 	$(BIN)/python -m examples.tower_defence
 
 test: lint compiled
-	$(BIN)/pytest -q -m "not slow"
+	$(BIN)/pytest -q -n auto -m "not slow"
 
 # The tests that open a window skip without Xvfb and Mesa, which .ci/install-display installs.
 test-slow: compiled test-interpreted
 	$(BIN)/pytest -q -rfEs -m slow
 
 test-interpreted: .venv/installed-dev
-	KEROSENE_INTERPRETED=1 $(BIN)/pytest -q tests/jobs tests/threads tests/frames tests/lifecycle
+	KEROSENE_INTERPRETED=1 $(BIN)/pytest -q -n auto tests/jobs tests/threads tests/frames tests/lifecycle
 
 # ARGS picks among windows, browser and arm64. Each names the system packages that it lacks.
 test-platforms: .venv/installed-dev .venv/installed-browser

@@ -74,7 +74,7 @@ def run(python: str, lowest: bool) -> bool:
         for extra in OPTIONAL:
             if not call(*install, "--only-binary", ":all:", *project()["optional-dependencies"][extra]):
                 print(f"The {extra} extra does not install here, so its tests are skipped.", flush=True)
-        pytest = (inside, "-m", "pytest", "-q")
+        pytest = (inside, "-m", "pytest", "-q", "-n", "auto")
         interpreted = call(*pytest, *INTERPRETED_TOO, KEROSENE_INTERPRETED="1")
         return call(*pytest, "-m", "not installs") and interpreted
 

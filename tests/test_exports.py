@@ -1,6 +1,7 @@
 """The public names are a promise: one may be added, and none taken away."""
 
 import inspect
+import pickle
 import sysconfig
 
 import pytest
@@ -54,3 +55,9 @@ def test_importing_leaves_the_gil_off():
 def test_the_interpreted_core_can_be_chosen(monkeypatch):
     monkeypatch.setenv("KEROSENE_INTERPRETED", "1")
     assert run_python("import kerosene_async as ka; print(ka.COMPILED)").stdout == "False\n"
+
+
+def test_a_priority_in_a_save_of_the_last_release_can_be_read():
+    saved = b"ckerosene_async._jobs._priority\nPriority\np0\n(I2\ntp1\nRp2\n."
+    assert run_python(f"import pickle; print(repr(pickle.loads({saved!r})))").stdout == "<Priority.LOW: 2>\n"
+    assert b"._" not in pickle.dumps(ka.Priority.LOW)

@@ -17,7 +17,7 @@ from .. import _checks
 from .._core import OWNER, Failure, Owner, Priority, Role, default_level, level_of, maybe_yield, spawn_in
 from .._errors import ClosedError, log
 from .._jobs import Timeouts, close_owner
-from .._threads import PoolCore
+from .._threads import PoolCore, core_of
 from ._asset import (
     CURRENT,
     FINISHING,
@@ -34,7 +34,7 @@ from ._asset import (
 )
 from ._loader import Loader, order_within
 from ._size import sizes_within
-from ._streaming import Streaming, core_of
+from ._streaming import Streaming, pool_of
 
 T = TypeVar("T")
 Final = TypeVar("Final")
@@ -494,7 +494,7 @@ class EngineAssets:
     def open(self, name: str, owner: Owner, streaming: Streaming, budget: float, limit: int) -> Assets:
         _checks.number("the budget, in bytes,", budget, zero=True, infinite=True)
         limit = _checks.whole_number("limit", limit, 1)
-        cache = Cache(name, owner, core_of(streaming), self._held, budget, limit)
+        cache = Cache(name, owner, core_of(pool_of(streaming)), self._held, budget, limit)
         self._caches.setdefault(owner, []).append(cache)
         return Assets(cache)
 

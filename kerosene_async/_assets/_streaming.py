@@ -9,7 +9,7 @@ from typing import TypeVar, TypeVarTuple
 from .. import _checks
 from .._core import Call, Latch, Priority, following_caller, set_own_level
 from .._errors import ClosedError
-from .._threads import Pool, PoolCore
+from .._threads import Pool, core_of
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -37,7 +37,7 @@ class Streaming:
         The call has the highest priority among those that are live. Cancelling one request leaves the
         others; when all are cancelled, a call that has not started is dropped.
         """
-        core = self._pool._core
+        core = core_of(self._pool)
         if callable(key) and not callable(fn):
             raise TypeError("streaming.load() takes a key first: write load(key, fn, *args)")
         _checks.plain_function("streaming.load()", fn)
@@ -81,5 +81,5 @@ def open_streaming(streaming: Streaming, pool: Pool) -> None:
     streaming._opened = pool
 
 
-def core_of(streaming: Streaming) -> PoolCore:
-    return streaming._pool._core
+def pool_of(streaming: Streaming) -> Pool:
+    return streaming._pool

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from .._asyncio import EAGER_TASKS, current_loop, running_loop
 from .._errors import ClosedError, WrongThreadError
 from .._platform import in_forked_child
-from ._fast import read_variable, running, set_running
+from ._fast import read_variable, running, set_running, thread_id
 from ._queue import HIGH, MEDIUM, PRIORITY_OF_LEVEL, TIED, Priority, Share
 
 if TYPE_CHECKING:
@@ -27,10 +27,14 @@ STARTED_BY_STOP = ContextVar("kerosene_async.started_by_stop", default=False)
 
 # The open schedulers of each loop, oldest first. Only a loop's own thread changes its list.
 open_dispatchers: dict[Any, list[Dispatcher]] = {}
+# Holds the one of those lists that was looked up last. On Python 3.11, to ask for the running loop takes a
+# system call, which costs as much as a job.
+_last_found: list[list[Dispatcher]] = [[]]
 
 
 def forget_schedulers() -> None:
     open_dispatchers.clear()
+    _last_found[0] = []
     set_running(None)
 
 
@@ -107,12 +111,22 @@ def current_owner() -> Owner | None:
         return callers if callers is not None and callers.dispatcher is dispatcher else dispatcher.root
     each: Dispatcher
     best: Owner | None = None
-    for each in open_dispatchers.get(running_loop() or current_loop(), ()):
+    for each in _open_on_this_loop():
         if callers is not None and callers.dispatcher is each:
             return callers
         if best is None or best.closed or not each.root.closed:
             best = each.root
     return best
+
+
+def _open_on_this_loop() -> list[Dispatcher]:
+    each: Dispatcher
+    found: list[Dispatcher] = _last_found[0]
+    for each in found:
+        if each.thread == thread_id() and each.loop.is_running():
+            return found
+    found = _last_found[0] = open_dispatchers.get(running_loop() or current_loop(), [])
+    return found
 
 
 def no_scheduler(what: str) -> RuntimeError:

@@ -135,6 +135,8 @@ cdef extern from "Python.h":
     void set_running "ka_set_running"(object dispatcher) noexcept
     int truncate "ka_truncate"(object items, Py_ssize_t length) except -1
     object resume "ka_resume"(object context, object coro, object box)
+    object bind "PyMethod_New"(object function, object instance)
+    object weak_reference "PyWeakref_NewRef"(object target, object callback)
     object call_in "ka_call_in"(object context, object fn, object argument)
     void set_await_result "ka_set_await_result"(object value) noexcept
     void hide_from_collector "ka_hide"(object coro, object context) noexcept

@@ -3,6 +3,8 @@
 import contextvars
 import functools
 import threading
+import types
+import weakref
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -19,6 +21,8 @@ thread_id = threading.get_ident
 copy_context = contextvars.copy_context
 # For each loop callback of ours: it keeps no caller's variables alive, and a nested loop can enter it.
 empty_context = contextvars.Context
+bind = types.MethodType
+weak_reference: Callable[[Any, None], Any] = weakref.ref
 call_in = contextvars.Context.run  # with one argument
 read_variable = contextvars.ContextVar.get
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from asyncio import CancelledError, current_task
 from collections.abc import Callable, Coroutine, Iterator
 from types import TracebackType
@@ -19,7 +18,7 @@ from ._job import Job, cancel_together, is_finalising, is_stopped, keep_cancella
 from ._limit import Limit, note_joiners, note_waiter
 from ._loans import level_as_seen, set_own_level
 from ._owner import JobSet, Owner
-from ._promise import PENDING, RESOLVED, failure_of
+from ._promise import CANCELLED, PENDING, RESOLVED, CoroutineLike, Latch, Promise, failure_of
 from ._queue import HIGH, LIMITED, MEDIUM, TIED, Priority, Share, level_of
 from ._run_loop import CARRY_ON, Dispatcher
 from ._spawn import start_job
@@ -54,11 +53,7 @@ class JobGroup:
             level_of(priority)
         self._priority = priority
 
-    async def __aenter__(self) -> Self:
-        self._enter()
-        return self
-
-    def _enter(self) -> None:
+    def __aenter__(self) -> Coroutine[Any, Any, Self]:
         if self._owner is not None:
             raise RuntimeError("a JobGroup can be entered only once: make a new one")
         owner = self._owner = current_owner()
@@ -77,6 +72,9 @@ class JobGroup:
         jobs.count, jobs._members, jobs.group = 0, [], self
         if self._is_cancelled:
             self._abort(False)
+        entered = Entered.__new__(Entered)
+        entered.group = self
+        return entered
 
     def spawn(
         self,
@@ -158,51 +156,32 @@ class JobGroup:
             self._cancelled_parent = True
             self._parent.cancel()
 
-    async def __aexit__(
+    def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> bool | None:
-        parent, self._parent = self._parent, None
-        cancelled = None
+    ) -> Coroutine[Any, Any, bool | None]:
+        leaving = Leaving.__new__(Leaving)
+        leaving.group, leaving.parent, self._parent = self, self._parent, None
         if error is not None:
-            cancelled = error if isinstance(error, CancelledError) else None
+            leaving.error = error
+            leaving.cancelled = error if isinstance(error, CancelledError) else None
             is_stopping = self._owner is not None and self._owner.dispatcher.stopping
-            self._abort((cancelled is not None and is_stopping) or is_stopped(parent))
+            self._abort((leaving.cancelled is not None and is_stopping) or is_stopped(leaving.parent))
             if is_finalising(error):
-                return None
-        if self._is_cancelled and cancelled is None:
-            try:  # the body may have ended before its cancellation came, which uncancel() may not withdraw
-                await asyncio.sleep(0)
-            except CancelledError as late:
-                cancelled = late
-        self._offer_slots()
-        while self._jobs.count:
-            latch = self._jobs._latch_below(1)
-            emptied = latch.join()  # not wait(), whose coroutine would cost as much as a job
-            try:
-                await emptied
-            except CancelledError as late:
-                cancelled = late
-                self._abort(is_stopped(parent))
-            finally:
-                latch.leave(emptied)
+                return CARRY_ON  # type: ignore[no-any-return]
+        # The body may have ended before the group's own cancellation came, which uncancel() may not withdraw.
+        leaving.must_poll = self._is_cancelled and leaving.cancelled is None
+        if (slots := read_variable(SLOTS)) is not None:
+            for job in self._jobs.jobs():  # some may be in line for a Limit that the body holds
+                note_waiter(job, slots)
+        return leaving
+
+    def _finish(self, parent: Any, error: Any, cancelled: Any) -> bool:
+        """Its jobs have ended. Raise its outcome, or return whether to suppress the body's `error`."""
         self._is_finished = True
         self._jobs.group = self._leader = None
         self._jobs._dismiss_leader()
         if error is None and not (self._is_aborting or self._was_cut_short):
-            return None
-        try:
-            return self._raise_outcome(parent, error, cancelled)
-        finally:
-            cancelled = error = parent = None  # or the traceback would keep them in a cycle
-
-    def _offer_slots(self) -> None:
-        """The body is about to wait for its jobs, some of which may be in line for a Limit that it holds."""
-        if (slots := read_variable(SLOTS)) is not None:
-            for job in self._jobs.jobs():
-                note_waiter(job, slots)
-
-    def _raise_outcome(self, parent: Any, error: Any, cancelled: Any) -> bool:
-        """Or return whether to suppress the body's `error`."""
+            return False
         failures, self._failures = self._failures or [], None
         if self._cancelled_parent:
             parent.uncancel()
@@ -227,7 +206,71 @@ class JobGroup:
                 raise cancelled
             return cancelled is None and isinstance(error, CancelledError)
         finally:
-            cancelled = error = parent = failures = None  # type: ignore[assignment]  # as in `__aexit__`
+            cancelled = error = parent = failures = None  # type: ignore[assignment]  # they would make a cycle
+
+
+@final
+class Entered(CoroutineLike):
+    """The coroutine of `JobGroup.__aenter__`."""
+
+    group: JobGroup
+    cr_suspended = False
+
+    def __next__(self) -> None:
+        raise StopIteration(self.group)
+
+    def close(self) -> None:
+        pass
+
+
+@final
+class Leaving(CoroutineLike):
+    """The coroutine of `JobGroup.__aexit__`. It waits for the jobs, through any cancellation."""
+
+    group: JobGroup
+    parent: Any
+    error: Any = None  # the body's
+    cancelled: Any = None  # the last cancellation that came
+    must_poll: bool = False
+    _latch: Latch | None = None  # these two are set while it waits
+    _promise: Promise[None] | None = None
+
+    def __next__(self) -> Any:
+        if self.must_poll:
+            self.must_poll = False
+            return None
+        if self._promise is not None and self._promise._state == CANCELLED:
+            return self.throw(self._promise._make_cancelled_error())
+        self.close()
+        if self.group._jobs.count:
+            self._latch = self.group._jobs._latch_below(1)
+            self._promise = self._latch.join()
+            self._promise._blocking = True
+            return self._promise
+        try:
+            suppresses = self.group._finish(self.parent, self.error, self.cancelled)
+        finally:
+            self.parent = self.error = self.cancelled = None  # or the traceback would keep them in a cycle
+        if suppresses:
+            raise StopIteration(True)
+        raise StopIteration
+
+    def throw(self, error: Any, value: Any = None, traceback: Any = None) -> Any:
+        if not isinstance(error, CancelledError):
+            return CoroutineLike.throw(self, error, value, traceback)
+        self.close()
+        self.cancelled, error = error, None
+        self.group._abort(is_stopped(self.parent))
+        return next(self)
+
+    def close(self) -> None:
+        if self._latch is not None:
+            self._latch.leave(self._promise)
+            self._latch = self._promise = None
+
+    @property
+    def cr_suspended(self) -> bool:
+        return self._latch is not None
 
 
 def _has_priority_of(leader: Job[Any]) -> bool:

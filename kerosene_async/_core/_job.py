@@ -11,7 +11,6 @@ import contextlib
 import inspect
 import sys
 import traceback
-import weakref
 from asyncio import CancelledError, Future
 from collections.abc import Callable, Coroutine, Iterator
 from contextvars import Context
@@ -34,7 +33,7 @@ from .._asyncio import (
 from .._errors import log
 from ._counter import Counter
 from ._current import SLOTS, acting_job, default_level, users_job
-from ._fast import COMPILED, Index, hot_fields, new_lock, show_to_collector, thread_id
+from ._fast import COMPILED, Index, bind, hot_fields, new_lock, show_to_collector, thread_id, weak_reference
 from ._limit import Slot, note_waiter
 from ._loans import (
     begin_wait,
@@ -256,6 +255,10 @@ class Job(Promise[T_co], TaskForTyping[T_co]):  # type: ignore[misc]
         return joins if self._set is None else joins + self._set.waiters()
 
     def _set_level(self, level: int) -> None:
+        if self._place == AWAITING:
+            self._owner.dispatcher.turns.count_awaiting(self, -1)
+            self._level = level
+            self._owner.dispatcher.turns.count_awaiting(self, 1)
         move_to_level(self, level)
         if self._place == PARKED and level <= HIGH:
             self._fut_waiter._had_high = True
@@ -284,7 +287,7 @@ class Job(Promise[T_co], TaskForTyping[T_co]):  # type: ignore[misc]
             return  # it was interrupted or left behind meanwhile
         dispatcher = self._owner.dispatcher
         turns = dispatcher.turns
-        turns.awaiting.discard(self)
+        turns.count_awaiting(self, -1)
         turns.wakes += 1
         is_plain = type(future) is Future  # the `await` of one reads the outcome by itself
         if not is_plain:
@@ -392,7 +395,8 @@ class Job(Promise[T_co], TaskForTyping[T_co]):  # type: ignore[misc]
         if self._place == LIMITED and self._slot is not None:
             self._slot.leave_lines()
         elif self._place == AWAITING:
-            waiter.remove_done_callback(self._future_done)
+            self._owner.dispatcher.turns.count_awaiting(self, -1)
+            waiter.remove_done_callback(bind(FUTURE_DONE, self))
         elif self._place == PARKED:
             promise: Promise[Any] = waiter
             promise._unpark(self)
@@ -445,13 +449,13 @@ class Job(Promise[T_co], TaskForTyping[T_co]):  # type: ignore[misc]
         if task_references is None:
             list_task(self)
         else:
-            task_references.add(weakref.ref(self))
+            task_references.add(weak_reference(self, None))
 
     def _leave_all_tasks(self) -> None:
         if task_references is None:
             unlist_task(self)
         else:
-            task_references.discard(weakref.ref(self))
+            task_references.discard(weak_reference(self, None))
 
     def _stand_in(self) -> Any:
         extras = extras_of(self)
@@ -493,6 +497,9 @@ class Job(Promise[T_co], TaskForTyping[T_co]):  # type: ignore[misc]
     @property
     def _must_cancel(self) -> bool:
         return self._cancel_pending or isinstance(self._throw, CancelledError)
+
+
+FUTURE_DONE: Any = vars(Job)["_future_done"]  # to bind this is quicker than to look it up on a job
 
 
 def jobs_parked_on(future: object) -> list[Any]:
@@ -617,7 +624,7 @@ def split_for_stop(owner: Owner) -> tuple[list[Job[Any]], list[Job[Any]]]:
     job: Job[Any]
     now, later = [], []
     for job in owner.jobs():
-        is_queued = job._lane is not None and job._place not in (AWAITING, PARKED)
+        is_queued = job._lane is not None and job._place != PARKED
         if not job._is_stopped and (
             is_queued or type(job._fut_waiter) is Future or job._is_parked_with_others()
         ):

@@ -79,7 +79,8 @@ class Policy:
 
     def begin_slice(self, loop_has_turned: bool) -> None:
         self._frame_is_new = False
-        self.ready.only_lane = None
+        if loop_has_turned or self.is_held or self._lane_until != self.frame_due_at:
+            self.ready.only_lane = None
         while loop_has_turned and self.polling.size():
             lane = self.polling.best_lane()
             ready: Lane = self.ready.lanes[lane.level]

@@ -49,7 +49,7 @@ READY = 2  # in the policy's ready queue; a pool call in its pool's queue
 POLLING = 3  # in the policy's polling queue, until the loop has turned
 RUNNING = 4  # being stepped
 PARKED = 5  # on a Promise
-AWAITING = 6  # among the callbacks of a foreign future, and in `Turns.awaiting`
+AWAITING = 6  # among the callbacks of a foreign future, and counted in `Turns.awaiting`
 
 _HIGH_PRIORITY, _MEDIUM_PRIORITY, _LOW_PRIORITY = Priority
 PRIORITY_OF_LEVEL = (_HIGH_PRIORITY, _HIGH_PRIORITY, _HIGH_PRIORITY, _MEDIUM_PRIORITY, _LOW_PRIORITY)

@@ -24,9 +24,9 @@ from .._platform import IN_BROWSER, task_turn
 from ..memory import MISC_TAG, swap_tag
 from ._current import calling_job, current_owner
 from ._failure import Failure, FailureLog, TaskFailure
-from ._fast import COMPILED, empty_context, quick_now, resume, running, set_running, thread_id
+from ._fast import COMPILED, bind, empty_context, quick_now, resume, running, set_running, thread_id
 from ._instruments import Instruments
-from ._job import CancelWave, Job, stop_jobs
+from ._job import FUTURE_DONE, CancelWave, Job, stop_jobs
 from ._owner import Account, Owner, Role
 from ._policy import USUAL_SLICE, Policy
 from ._promise import CANCELLED, FAILED, RESOLVED, Promise, is_awaited
@@ -262,7 +262,7 @@ class Dispatcher:
             return
         if type(yielded) is Future and _loop_of(yielded) is self.loop:
             yielded._asyncio_future_blocking = False
-            _add_done_callback(yielded, job._future_done, context=empty_context())
+            _add_done_callback(yielded, bind(FUTURE_DONE, job), context=empty_context())
             self._await_future(job, yielded)
         elif isinstance(yielded, Promise) and not _has_callbacks_to_run_first(yielded):
             promise: Promise[Any] = yielded
@@ -273,7 +273,7 @@ class Dispatcher:
             promise._park(job)
         elif getattr(yielded, "_asyncio_future_blocking", None) and yielded.get_loop() is self.loop:
             yielded._asyncio_future_blocking = False
-            yielded.add_done_callback(job._future_done, context=empty_context())
+            yielded.add_done_callback(bind(FUTURE_DONE, job), context=empty_context())
             self._await_future(job, yielded)
         else:
             _refuse(job, yielded)
@@ -285,7 +285,7 @@ class Dispatcher:
             job._request_cancel(job._value)
 
     def _await_future(self, job: Job[Any], future: Any) -> None:
-        self.turns.awaiting.push(job)
+        self.turns.count_awaiting(job, 1)
         self.turns.expects_wake = True
         if HAS_CALL_GRAPHS and not adopts(job) and (tasks := tasks_awaited_through(future, job._coroutine)):
             job._stand_in().await_only(tasks)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import asyncio
 import functools
 import threading
-import weakref
 from collections.abc import Callable, Coroutine
 from contextvars import Context
 from sys import modules as imported_modules
 from types import CoroutineType
 from typing import Any, TypeVar, final
+from weakref import ref
 
 from .. import _checks
 from .._asyncio import HAS_CALL_GRAPHS, SENTRY, Carrier, TaskFactory, sentrys_coroutine, waiters_of
@@ -27,6 +27,7 @@ from ._fast import (
     running,
     show_to_collector,
     thread_id,
+    weak_reference,
 )
 from ._job import Job, jobs_parked_on
 from ._limit import Limit, Slot, take_slot
@@ -301,9 +302,9 @@ class Adoption:
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher = dispatcher
         self._owners: dict[Account, Owner] = {}
-        self._unshown: list[weakref.ref[Job[Any]]] = []  # unless this is empty, `show` is on its way
+        self._unshown: list[ref[Job[Any]]] = []  # unless this is empty, `show` is on its way
         task = asyncio.current_task()
-        self._holder = None if task is None else weakref.ref(task)  # the task that entered the scheduler
+        self._holder = None if task is None else ref(task)  # the task that entered the scheduler
         self._holders_cancels: int = 0 if task is None else task.cancelling()
         self._factory = TaskFactory.of(dispatcher.loop, make_task)
         self._factory.users.add(id(self))
@@ -321,7 +322,7 @@ class Adoption:
         if HAS_CALL_GRAPHS:
             if not self._unshown:
                 self._dispatcher.call_later(_SHOW_AFTER, self.show)
-            self._unshown.append(weakref.ref(job))
+            self._unshown.append(weak_reference(job, None))
 
     def show(self) -> None:
         """For `python -m asyncio ps`."""

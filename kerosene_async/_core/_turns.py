@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, final
 
 from .._asyncio import is_patched_for_nesting
 from .._platform import LOOP_HAS_TURNS, call_soon_for_jobs
-from ._fast import empty_context, exact_now
+from ._fast import empty_context, exact_now, quick_now
 from ._policy import Policy
-from ._queue import AWAITING, HIGH, JobQueue
+from ._queue import AWAITING, HIGH, NOWHERE, JobQueue, Lane
 
 if TYPE_CHECKING:
     from ._job import Job
@@ -61,7 +61,7 @@ class Turns:
         self.timer = timer
         self.scheduled = False  # `turn` is waiting in the loop, or a slice is running
         self.stamp: float = self.now()  # the last reading of the timer; during a step, when that step began
-        self.awaiting = JobQueue(AWAITING)
+        self.awaiting = JobQueue(AWAITING)  # its lanes only count the jobs that await a foreign future
         self.wakes = 0  # how many jobs have left `awaiting`; one that steps at once is never seen to be ready
         self.expects_wake = False  # a job began to await a foreign future in this slice
         self.is_reentrant = False  # a job may run the loop inside its step, as nest_asyncio allows
@@ -111,6 +111,11 @@ class Turns:
             self.scheduled = False
             self.request()
 
+    def count_awaiting(self, job: Job[Any], change: int) -> None:
+        lane: Lane = self.awaiting.lanes[job._level]
+        lane.count += change
+        job._place = AWAITING if change > 0 else NOWHERE
+
     def may_step_at_once(self, job: Job[Any]) -> bool:
         """Whether a job that a foreign future has woken can run in that future's callback.
 
@@ -130,7 +135,7 @@ class Turns:
 
     def step_at_once(self) -> None:
         """Run one step only. It may wake a lower job, which must not pass a higher one that wakes later."""
-        self._run(self.now(), True)
+        self._run(quick_now() if self.timer is None else self.timer(), True)
 
     def turn(self) -> None:
         """The loop's callback: run one slice, unless the host is owed this turn."""

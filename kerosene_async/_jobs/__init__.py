@@ -1,5 +1,8 @@
 """The Scheduler, and what is built on the core for jobs: maps, statistics, timers and closing."""
 
+import sys
+
+from .. import _core
 from ._closing import (
     Grace,
     StopTimer,
@@ -29,3 +32,6 @@ from ._scheduler import (
     urgency,
 )
 from ._timers import Deadline, LoopClock, Timer, call_after, reminders
+
+# Saves hold pickles of Priority under this module's name.
+sys.modules[f"{__name__}._priority"] = _core

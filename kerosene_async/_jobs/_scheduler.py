@@ -306,7 +306,7 @@ def _release_dropped() -> None:
     for reference in _unreleased.keyrefs():
         each = reference()
         if each is not None and each.loop.is_closed() and _unreleased.pop(each, False):
-            open_dispatchers.pop(each.loop, None)
+            open_dispatchers.pop(each.loop, []).clear()
             release_jobs(each)
 
 

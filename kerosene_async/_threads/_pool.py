@@ -445,3 +445,7 @@ def _result_of(pool: str, future: Future[Any]) -> Any:
         ) from None
     finally:
         del future  # it holds the exception, whose traceback leads back to this frame
+
+
+def core_of(pool: Pool) -> PoolCore:
+    return pool._core

@@ -315,3 +315,8 @@ async def test_its_call_graph_can_be_captured(start):
 
     job = start(body())
     assert (await job).future is job
+
+
+@pytest.mark.parametrize("result", [0, (), (1, 2), StopIteration(3), ValueError("no failure")], ids=repr)
+async def test_any_value_comes_through_an_await_unchanged(jobs, start, result):
+    assert await start(wait_on(jobs.spawn(give(result)))) is result
