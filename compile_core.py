@@ -20,8 +20,8 @@ from pathlib import Path
 CORE = Path("kerosene_async/_core")
 NOT_COMPILED = ("__init__", "_fast", "_failure", "_deadlocks")  # _fast.pxd takes the place of the second
 
-# Users cannot get hold of the objects of these files, so the C code trusts their fields and annotations. Any
-# other object can be made with `__new__` alone, and its fields are then None.
+# In these files the C code trusts fields and annotations. Elsewhere it checks for None, since users can make
+# an object with `__new__` alone. Of those here they see only Share and Spawner, which check for themselves.
 TRUSTED = ("_current", "_game_time", "_owner", "_policy", "_queue", "_run_loop", "_spawn", "_turns")
 UNCHECKED = ["@cython.nonecheck(False)", "@cython.boundscheck(False)"]
 UNTRACKED = ("Wait",)  # any cycle through one is broken when its engine stops
@@ -185,7 +185,7 @@ class Translator:
         bases = self.lineage(kind)[1:]
         inherited = {name for base in bases for name in self.fields(base)}
         fields = {name: c_type for name, c_type in self.fields(kind).items() if name not in inherited}
-        lines = [ast.unparse(ast.Module(kind.body[:1], []))] if is_docstring(kind.body[0]) else []
+        lines = [repr(signature_of(kind) + kind.body[0].value.value)] if is_docstring(kind.body[0]) else []
         after = []
         for name, c_type in sorted(fields.items(), key=lambda field: -SIZES.get(field[1], 8)):
             lines.append(f"cdef {c_type} {name}" if name.startswith("__") else f"cdef public {c_type} {name}")
@@ -287,6 +287,10 @@ class Translator:
             header = f"{keyword} int {signature} except -1:"
         else:
             header = f"{keyword} {result} {signature}{' except? -1' * (result in NUMBERS.values())}:"
+        if kind and isinstance(node, ast.AsyncFunctionDef) and not node.name.startswith("_"):
+            # Only a binding function passes inspect.iscoroutinefunction(), and it does not check `self`.
+            decorators.append("@cython.binding(True)")
+            body.body.insert(0, ast.Expr(ast.Name(f"<{kind.name}?><object>self")))
         hold = "held_self = self" if kind and keyword != "def" and node.name in self.may_lose_self else ""
         lines = [
             docstring,
@@ -325,6 +329,18 @@ def indented(lines: list[str]) -> str:
 
 def name_of(node: ast.stmt) -> str:
     return node.name if isinstance(node, Function) else ""
+
+
+def signature_of(kind: ast.ClassDef) -> str:
+    """The start of a docstring from which `inspect.signature` reads that of a C class."""
+    for node in kind.body:
+        if name_of(node) == "__init__":
+            arguments = ast.parse(ast.unparse(node)).body[0].args
+            del arguments.args[0]
+            for each in (*arguments.args, *arguments.kwonlyargs):
+                each.annotation = None
+            return f"{kind.name}({ast.unparse(arguments)})\n--\n\n"
+    return ""
 
 
 def is_final(kind: ast.ClassDef) -> bool:

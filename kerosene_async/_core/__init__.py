@@ -20,6 +20,7 @@ if os.environ.get("KEROSENE_INTERPRETED", "").strip() in ("", "0"):
 
 
 from ._calls import Batch, Call, CallPath, fit_for_await, outcome_of
+from ._cancel import cancel_together, stop_jobs
 from ._counter import Counter, check_counter
 from ._current import (
     OWNER,
@@ -56,7 +57,6 @@ from ._group import JobGroup, MapGroup
 from ._instruments import Instrument, Instruments
 from ._job import (
     Job,
-    cancel_together,
     following_caller,
     is_finalising,
     is_service,
@@ -69,7 +69,6 @@ from ._job import (
     spawned_at,
     split_for_stop,
     state_of,
-    stop_jobs,
     was_cut_short,
 )
 from ._limit import Limit, last_in_line

@@ -135,7 +135,8 @@ class Counter:
                 return
             latch, failures, stopped = self._latch, self._failures, self._stopped
             self._latch = None
-            self._delivered = failures is not None and latch.has_waiters()
+            # Not has_waiters(): to wait for the latch's lock would let go of this one.
+            self._delivered = failures is not None and bool(latch._parked or latch._others)
         latch._open((failures, stopped) if stopped or failures is not None else None)
 
     def _next_zero(self) -> Latch | None:

@@ -122,7 +122,7 @@ def current_owner() -> Owner | None:
 def _open_on_this_loop() -> list[Dispatcher]:
     each: Dispatcher
     found: list[Dispatcher] = _last_found[0]
-    for each in found:
+    for each in found if len(open_dispatchers) == 1 else ():  # of two loops, one may run inside the other
         if each.thread == thread_id() and each.loop.is_running():
             return found
     found = _last_found[0] = open_dispatchers.get(running_loop() or current_loop(), [])

@@ -12,8 +12,9 @@ from typing import Any
 
 from .._asyncio import is_asyncios_wait
 from .._errors import ClosedError
+from ._cancel import stop_jobs
 from ._game_time import GameTimes
-from ._job import Job, stop_jobs
+from ._job import Job
 from ._owner import Role
 from ._promise import Promise, is_awaited, parked_on
 from ._run_loop import Dispatcher

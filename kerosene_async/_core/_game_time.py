@@ -35,7 +35,7 @@ class Moment(Promise[None]):
     _timeline: Timeline | None  # None once it has left the heap
     _owner: Any  # whose clock it follows
     _waiter: Any = None  # unless it is shared
-    _alarm: Any = None  # parks a job on it, which is put off until it passes or someone asks who waits
+    _alarm: Any = None  # makes the job that waits on it, once it passes or someone asks who waits
 
     def pass_early(self) -> None:
         self._withdraw()
@@ -417,12 +417,9 @@ class GameTimes:
         self._next_limit = seconds
 
     def _moments(self) -> list[Moment]:
-        """On each timeline, the earliest wait comes first."""
+        """Timeline by timeline, in the order in which the waits began."""
         timelines = [timeline for each in (self.unscaled, *self._all) for timeline in each.timelines]
         return [moment for each in timelines if each._heap for moment in sorted(each._heap, key=order_of)]
-
-    def count_waiters(self) -> int:
-        return sum([max(moment._parked, 1) for moment in self._moments()]) if self.moments else 0
 
     def waiters(self) -> list[Any]:
         """The jobs and tasks that wait."""

@@ -9,12 +9,13 @@ from typing import Any, Self, TypeVar, final
 
 from .. import _checks
 from .._errors import ClosedError
+from ._cancel import cancel_together
 from ._counter import Counter
 from ._current import SLOTS, calling_job, current_owner, no_scheduler, users_job
 from ._failure import Failure, group_of
 from ._fast import read_variable, running
 from ._frame_jobs import tie_to_frame
-from ._job import Job, cancel_together, is_finalising, is_stopped, keep_cancellation, was_cut_short
+from ._job import Job, is_finalising, is_stopped, keep_cancellation, was_cut_short
 from ._limit import Limit, note_joiners, note_waiter
 from ._loans import level_as_seen, set_own_level
 from ._owner import JobSet, Owner
@@ -24,6 +25,8 @@ from ._run_loop import CARRY_ON, Dispatcher
 from ._spawn import start_job
 
 T = TypeVar("T")
+
+_NO_ITEM = object()
 
 
 class JobGroup:
@@ -35,7 +38,7 @@ class JobGroup:
     """
 
     __weakref__: Any
-    _owner: Owner | None = None  # set on entry, as are the next four
+    _owner: Owner | None = None  # set on entry, as are the next five
     _jobs: GroupJobs
     _parent: Any = None  # the task or job in the body; None after it
     _leader: Job[Any] | None = None  # the job whose priority the body has
@@ -159,12 +162,14 @@ class JobGroup:
     def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> Coroutine[Any, Any, bool | None]:
+        if self._owner is None:
+            raise RuntimeError("this JobGroup was never entered: use it in an `async with`")
         leaving = Leaving.__new__(Leaving)
         leaving.group, leaving.parent, self._parent = self, self._parent, None
         if error is not None:
             leaving.error = error
             leaving.cancelled = error if isinstance(error, CancelledError) else None
-            is_stopping = self._owner is not None and self._owner.dispatcher.stopping
+            is_stopping = self._owner.dispatcher.stopping
             self._abort((leaving.cancelled is not None and is_stopping) or is_stopped(leaving.parent))
             if is_finalising(error):
                 return CARRY_ON  # type: ignore[no-any-return]
@@ -256,6 +261,8 @@ class Leaving(CoroutineLike):
         raise StopIteration
 
     def throw(self, error: Any, value: Any = None, traceback: Any = None) -> Any:
+        if error is CancelledError:
+            error = value or CancelledError()
         if not isinstance(error, CancelledError):
             return CoroutineLike.throw(self, error, value, traceback)
         self.close()
@@ -300,7 +307,7 @@ class MapGroup(JobGroup):
         JobGroup.__init__(self, priority)
         self.results: list[Any] = []
         self._indices: dict[Job[Any], int] = {}  # in `results`, for each live job
-        self._fn = fn  # it returns a coroutine, and runs none of a user's code
+        self._fn = fn  # an `async def`, so a call of it only makes a coroutine
         self._name = name
         self._limit = limit
 
@@ -311,8 +318,8 @@ class MapGroup(JobGroup):
     def start_items(self, items: Iterator[Any]) -> bool:
         """Start jobs until there is no room. Return False if no further item is to be started."""
         while self._jobs.count < self._limit:
-            item = CARRY_ON if self._is_aborting else next(items, CARRY_ON)
-            if item is CARRY_ON or not self.start_item(item):
+            item = _NO_ITEM if self._is_aborting else next(items, _NO_ITEM)
+            if item is _NO_ITEM or not self.start_item(item):
                 return False
         return True
 

@@ -31,6 +31,7 @@ from .._asyncio import (
     waiters_of,
 )
 from .._errors import log
+from ._cancel import CancelWave
 from ._counter import Counter
 from ._current import SLOTS, acting_job, default_level, users_job
 from ._fast import COMPILED, Index, bind, hot_fields, new_lock, show_to_collector, thread_id, weak_reference
@@ -43,7 +44,6 @@ from ._loans import (
     level_as_seen,
     note_callback,
     note_chooser,
-    raise_for_clean_up,
     review_waits,
     set_own_level,
     update_level,
@@ -66,6 +66,7 @@ from ._queue import (
     LIMITED,
     NOWHERE,
     PARKED,
+    POLLING,
     PRIORITY_OF_LEVEL,
     Lane,
     Priority,
@@ -76,8 +77,6 @@ from ._queue import (
 
 if TYPE_CHECKING:
     from asyncio import Task as TaskForTyping
-
-    from ._run_loop import Dispatcher
 else:
     from typing import Generic as TaskForTyping
 
@@ -137,6 +136,8 @@ class Job(Promise[T_co], TaskForTyping[T_co]):  # type: ignore[misc]
 
         A queued job keeps its age. While the job borrows a higher priority, this reads as that one.
         """
+        if self._place == AWAITING and self._follows and self._owner.dispatcher.thread == thread_id():
+            update_level(self)  # a loan to its leader may have passed it over
         return PRIORITY_OF_LEVEL[self._level]
 
     @priority.setter
@@ -259,6 +260,8 @@ class Job(Promise[T_co], TaskForTyping[T_co]):  # type: ignore[misc]
             self._owner.dispatcher.turns.count_awaiting(self, -1)
             self._level = level
             self._owner.dispatcher.turns.count_awaiting(self, 1)
+        elif self._place == POLLING:
+            self._owner.dispatcher.policy.ready.only_lane = None
         move_to_level(self, level)
         if self._place == PARKED and level <= HIGH:
             self._fut_waiter._had_high = True
@@ -282,12 +285,27 @@ class Job(Promise[T_co], TaskForTyping[T_co]):  # type: ignore[misc]
         sets = () if self._led is None else self._led_sets()
         return [job for job_set in sets for job in job_set.jobs() if job._follows]
 
+    def _active_followers(self) -> list[Any]:
+        sets = () if self._led is None else self._led_sets()
+        return [job for job_set in sets for job in job_set.active_followers()]
+
+    def _is_dormant(self) -> bool:
+        """Whether its level means nothing until it wakes: it stands in no line, and lends to nobody."""
+        extras = self._extras
+        passes_on = extras is not None and bool(extras.awaits or extras.waiters or extras.watchers)
+        return self._place == AWAITING and self._led is None and not passes_on
+
+    def _stop_awaiting(self) -> None:
+        self._owner.dispatcher.turns.count_awaiting(self, -1)
+        if self._set is not None and self._set._active is not None:
+            self._set._activate(self)
+
     def _future_done(self, future: Any) -> None:
         if self._fut_waiter is not future or self._place != AWAITING:
             return  # it was interrupted or left behind meanwhile
         dispatcher = self._owner.dispatcher
         turns = dispatcher.turns
-        turns.count_awaiting(self, -1)
+        self._stop_awaiting()
         turns.wakes += 1
         is_plain = type(future) is Future  # the `await` of one reads the outcome by itself
         if not is_plain:
@@ -395,7 +413,7 @@ class Job(Promise[T_co], TaskForTyping[T_co]):  # type: ignore[misc]
         if self._place == LIMITED and self._slot is not None:
             self._slot.leave_lines()
         elif self._place == AWAITING:
-            self._owner.dispatcher.turns.count_awaiting(self, -1)
+            self._stop_awaiting()
             waiter.remove_done_callback(bind(FUTURE_DONE, self))
         elif self._place == PARKED:
             promise: Promise[Any] = waiter
@@ -554,69 +572,7 @@ def following_caller(priority: Priority | None, set_level: Callable[[int], objec
         watchers.remove(watcher)
 
 
-# Cancelling many jobs, and stopping them.
-
-
-@final
-class CancelWave:
-    """Reaches each job once, however deep the waits go and even if they form a circle.
-
-    A job cancels the future that it awaits, which may call `cancel()` on other jobs, as gather() does.
-    While a wave spreads, `Job.cancel` adds those to `reached_next` and returns, so nothing recurses.
-    """
-
-    def __init__(self, dispatcher: Dispatcher, together: set[Any] | None, is_stop: bool) -> None:
-        self.reached_next: list[tuple[Job[Any], object]] = []
-        self._dispatcher = dispatcher
-        self._together = together  # the jobs that are cancelled as one; None for a single cancel()
-        self._is_stop = is_stop
-        self._reached: set[Job[Any]] = set()
-
-    def spread(self, first: Job[Any], message: object) -> None:
-        outer, self._dispatcher.cancel_wave = self._dispatcher.cancel_wave, self
-        try:
-            self._walk(first, message)
-        finally:
-            self._dispatcher.cancel_wave = outer
-
-    def _walk(self, first: Job[Any], message: object) -> None:
-        job: Job[Any] | None
-        path: set[Any] = set()  # the jobs through which the request came to the one in hand
-        stack: list[Any] = [(first, message, None)]  # a job, its message, and the job that awaits it
-        while stack:
-            job, message, waiter = stack.pop()
-            if job is None:  # all that `waiter` awaits has been dealt with
-                path.remove(waiter)
-            elif job in path:  # a circle, which nothing else would ever end
-                waiter._stop_waiting(message)
-            elif job not in self._reached:
-                self._reached.add(job)
-                job._take_cancel(message, self._together, self._is_stop)
-                if self.reached_next:
-                    path.add(job)
-                    stack.append((None, None, job))
-                    while self.reached_next:
-                        stack.append((*self.reached_next.pop(), job))
-
-
-def cancel_together(jobs: list[Job[Any]], is_stop: bool) -> None:
-    """Cancel each job once, even where one awaits another."""
-    if jobs:
-        wave = CancelWave(owner_of(jobs[0]).dispatcher, set(jobs), is_stop)
-        for job in jobs:
-            wave.spread(job, None)
-
-
-def stop_jobs(jobs: list[Job[Any]]) -> None:
-    """Cancel jobs for a close or a stop. They clean up at HIGH, so that nothing starves them."""
-    jobs = sorted(jobs, key=level_now)
-    for job in jobs:
-        raise_for_clean_up(job)
-    cancel_together(jobs, True)
-
-
-def level_now(job: Job[Any]) -> int:
-    return job._level
+# A job in a stop.
 
 
 def split_for_stop(owner: Owner) -> tuple[list[Job[Any]], list[Job[Any]]]:

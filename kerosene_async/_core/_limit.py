@@ -99,10 +99,7 @@ def last_in_line(limit: Limit) -> Any:
     """The newest job of the lowest priority among those that count towards `max_waiting`, or None."""
     lane: Lane
     for lane in reversed(limit._line.lanes):
-        for job in reversed(lane._members):
-            if job is not None and job not in limit._descendants:
-                return job
-        for job in reversed((lane._moved or {}).values()):
+        for job in lane.newest_first():
             if job not in limit._descendants:
                 return job
     return None

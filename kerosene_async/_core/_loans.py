@@ -230,7 +230,7 @@ def _move(work: Promise[Any], level: int) -> list[Any]:
 def _borrowers_to_update(work: Promise[Any]) -> list[Any]:
     job: Any = work  # only a job waits
     awaited: Promise[Any]
-    borrowers = work._followers()
+    borrowers = work._active_followers()
     if work._place == PARKED:
         awaited = job._fut_waiter
         if awaited._parked == 1:

@@ -18,7 +18,7 @@ from ._job import Job
 from ._loans import extras_of, is_backed, level_as_seen, update_level, update_levels
 from ._promise import PENDING, RESOLVED, Promise
 from ._queue import LIMITED, LOW, MEDIUM, NO_LEVEL, JobQueue, move_to_level
-from ._run_loop import CARRY_ON, TO_BACK_OF_LEVEL, should_yield
+from ._run_loop import TO_BACK_OF_LEVEL, should_yield
 
 T = TypeVar("T")
 
@@ -137,30 +137,29 @@ class Permits(Line):
 
     def acquire(self) -> Coroutine[Any, Any, bool]:
         """Await this to take it, and get True. It suspends only if it must; cancelled, it takes nothing."""
-        return self._acquire(acting_job(), True)
+        return self._acquire(acting_job())
 
     def release(self) -> None:
         """Pass a permit to the next waiter, or leave it free. Never suspends."""
         self._release(None if self._has_sole_holder else acting_job())
 
-    def __aenter__(self) -> Coroutine[Any, Any, None]:
-        if not self._free:
-            return self._acquire(None, None)
-        self._take(acting_job())
-        return CARRY_ON  # type: ignore[no-any-return]
+    async def __aenter__(self) -> None:
+        if self._free and (type(self) is Lock or type(self) is Semaphore):
+            self._take(acting_job())
+        else:
+            await self.acquire()
 
-    def __aexit__(self, kind: object, error: object, trace: object) -> Coroutine[Any, Any, None]:
+    async def __aexit__(self, kind: object, error: object, trace: object) -> None:
         self.release()
-        return CARRY_ON  # type: ignore[no-any-return]
 
-    async def _acquire(self, caller: Job[Any] | None, result: T) -> T:
+    async def _acquire(self, caller: Job[Any] | None) -> bool:
         job = acting = acting_job()
         # A task that is given this coroutine, as by wait_for() in Python 3.11, takes it for the caller.
         if (job is None or job._is_task) and caller is not None and caller._state == PENDING:
             job = caller
         if self._free:
             self._take(job)
-            return result
+            return True
         waiter = self._join(job)
         self._queue_only_waiter()  # its level is read from the queue
         waiter._is_for_task = job is not acting
@@ -176,7 +175,7 @@ class Permits(Line):
             else:
                 waiter._withdraw()
             raise
-        return result
+        return True
 
     def _take(self, job: Job[Any] | None) -> None:
         self._free -= 1
@@ -287,11 +286,15 @@ class Queue(Generic[T]):
     __weakref__: Any
 
     def __init__(self, maxsize: int = 0) -> None:
-        self._maxsize: int = max(min(_checks.whole_number("maxsize", maxsize, -(1 << 62)), 1 << 62), 0)
+        if hasattr(self, "_put") or hasattr(self, "_get"):
+            raise TypeError("a ka.Queue has no _put() or _get() to override: subclass asyncio.Queue instead")
+        is_unlimited = isinstance(maxsize, (int, float)) and not 0 < maxsize < 1 << 62
+        self._maxsize: int = 0 if is_unlimited else _checks.whole_number("maxsize", maxsize, 0)
         items: deque[T] = deque()
         self._append = items.append
         self._popleft = items.popleft
-        self._size = 0
+        self._size = 0  # not counting the items that are in `_reserved`
+        self._reserved = 0  # items for getters that are giving way, and room for putters that are
         self._getters = Line()
         self._putters = Line()
         self._unfinished = Counter()
@@ -319,12 +322,12 @@ class Queue(Generic[T]):
 
     def full(self) -> bool:
         """Whether `put()` would have to wait."""
-        return 0 < self._maxsize <= self._size
+        return 0 < self._maxsize <= self._size + self._reserved
 
     async def put(self, item: T) -> None:
         """Add an item, first waiting for room if the queue is full. Cancelled, it adds nothing."""
-        if should_yield():
-            await TO_BACK_OF_LEVEL
+        if should_yield() and not self.full():
+            await self._give_way(self._putters, 0)
         while self.full() and not self._is_shut_down:
             waiter = self._putters._join(acting_job())
             try:
@@ -349,7 +352,7 @@ class Queue(Generic[T]):
     async def get(self) -> T:
         """Take the oldest item, first waiting for one if the queue is empty. Cancelled, it takes nothing."""
         if self._size and should_yield():
-            await TO_BACK_OF_LEVEL
+            await self._give_way(self._getters, 1)
         while not (self._size or self._is_shut_down):
             waiter = self._getters._join(acting_job())
             try:
@@ -370,6 +373,19 @@ class Queue(Generic[T]):
         self._size -= 1
         self._putters._wake_next()
         return item
+
+    async def _give_way(self, line: Line, items: int) -> None:
+        """Keep the caller's item or room meanwhile: it may have checked `empty()` or `full()` just before."""
+        self._size -= items
+        self._reserved += 1
+        try:
+            await TO_BACK_OF_LEVEL
+        except BaseException:
+            line._wake_next()
+            raise
+        finally:
+            self._size += items
+            self._reserved -= 1
 
     def task_done(self) -> None:
         """Count one item as dealt with, for `join`. Raises ValueError if none is unfinished."""

@@ -37,7 +37,7 @@ class MailPath:
         self.dispatcher = dispatcher
         self.thread: int = dispatcher.thread
         self.direct = direct  # there are no threads, so the main thread's mail is handled as it is posted
-        self.capacity = capacity
+        self.capacity: int = min(capacity, 1 << 62)
         # Bare messages, or pairs of a message and the id that it is about. A tuple always comes in a pair.
         self.queue: deque[Any] = deque()
         self.closed = False

@@ -34,6 +34,7 @@ class JobSet(Roster):
     is_part_of_frame: bool = False  # a frame waits for its jobs, so they cannot wait for a frame
     _latch: Latch | None = None
     _wakes_below: int = 0
+    _active: dict[Job[Any], None] | None = None  # see `active_followers`; None stands for all
 
     def __init__(self, on_no_result: Callable[[Any], object] | None = None) -> None:
         self.count = 0
@@ -56,7 +57,24 @@ class JobSet(Roster):
         """Have a member, which took its priority from `leader`, keep in step with that."""
         self._set_leader(leader)
         job._follows = True
+        if self._active is not None:
+            self._active[job] = None
         if leader._level < job._level:
+            update_level(job)
+
+    def active_followers(self) -> list[Job[Any]]:
+        """Those that a loan to the leader must reach now. A dormant one catches up when it wakes."""
+        job: Job[Any]
+        active = []
+        for job in self.jobs() if self._active is None else self._active:
+            if job._follows and not job._is_dormant():
+                active.append(job)
+        self._active = dict.fromkeys(active)
+        return active
+
+    def _activate(self, job: Job[Any]) -> None:
+        if job._follows and self._active is not None and job not in self._active:
+            self._active[job] = None
             update_level(job)
 
     def jobs(self) -> list[Job[Any]]:
@@ -82,6 +100,8 @@ class JobSet(Roster):
     def _remove(self, job: Job[Any]) -> None:
         self._members[job._position_in_set] = job._set = None
         job._follows = False
+        if self._active is not None:
+            self._active.pop(job, None)
         self.count -= 1
         if job._state != RESOLVED and self.on_no_result is not None:
             self.on_no_result(job)

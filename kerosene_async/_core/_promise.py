@@ -46,7 +46,7 @@ class Promise(Generic[T_co]):
     _value: Any
     _callbacks: list[tuple[Callable[[Any], object], Context]] | None
     _blocking: bool = False
-    _last_hold: tuple[Any] | None = None  # after `_value`, so that it is dropped later
+    _last_hold: tuple[Any] | None = None  # see `_settle`; it must come after `_value`
 
     _parked: Index  # how many jobs are parked on it
     _first: Job[Any] | None = None  # the oldest of them, so that a single waiter needs no list
@@ -245,6 +245,9 @@ class Promise(Generic[T_co]):
         return None
 
     def _followers(self) -> list[Any]:
+        return []
+
+    def _active_followers(self) -> list[Any]:
         return []
 
     # What asyncio and anyio expect of a future beyond its public methods.

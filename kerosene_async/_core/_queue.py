@@ -193,8 +193,19 @@ class Lane(Roster):
             heappop(self._ages)
         return first if first is not None and first._age < self._ages[0] else self._moved[self._ages[0]]
 
+    def newest_first(self) -> Any:
+        """An iterator, as `entries` is."""
+        members = self._members
+        while len(members) > self._head and members[-1] is None:
+            members.pop()
+        for entry in reversed(members):
+            if entry is not None:
+                yield entry
+        yield from reversed((self._moved or {}).values())
+
     def entries(self) -> Any:
         """An iterator, so that a search which ends early does not pay for a crowd."""
+        self.oldest()  # skips the gaps at the front, once
         for position in range(self._head, len(self._members)):
             if self._members[position] is not None:
                 yield self._members[position]
@@ -212,7 +223,7 @@ class JobQueue:
     def __init__(self, place: int) -> None:
         self.place = place
         self.pushes = 0
-        self.only_lane: Lane | None = None  # the policy sets this; an arrival in any other lane clears it
+        self.only_lane: Lane | None = None  # the policy sets this; a ready or polling job elsewhere clears it
         self.minimum_share = 0.0  # of the turns, for `take_next`
         self.frame = Lane(self, FRAME)
         self.tied = Lane(self, TIED)
@@ -329,7 +340,6 @@ class ShareLane:
         self.weight = weight
         self.used = 0.0  # seconds for each unit of weight, on the scale of its level's Rounds
         self.is_listed = False  # in the round under way, or waiting for a later one
-        self.following: ShareLane | None = None  # in the round under way
 
 
 @final
@@ -355,8 +365,8 @@ class Rounds:
     def __init__(self, whole: Lane) -> None:
         self._index: int = whole.level - HIGH
         self._unshared = ShareLane(whole, 1.0)
-        self._first: ShareLane | None = None  # the two ends of the list of those in this round
-        self._last: ShareLane = self._unshared
+        self._round: list[ShareLane] = []  # the turns of the round under way
+        self._turn = 0  # the index of the next
         self._later: list[ShareLane] = []
         self._from = self._until = 0.0
         self._poller: ShareLane | None = None  # it has time left in this round, and its job has just polled
@@ -381,14 +391,14 @@ class Rounds:
         An empty share leaves the round only when its turn comes, so one whose job is running keeps its place.
         """
         while True:
-            part = self._first
-            if part is None:
+            if self._turn == len(self._round):
                 if may_wait and self._poller is not None and self._poller.used <= self._until:
                     self._waits_for_poller = True
                     return None
                 self._begin_round()
                 continue
-            self._first, part.following = part.following, None
+            part: ShareLane = self._round[self._turn]
+            self._turn += 1
             if not part.lane.count:
                 part.is_listed = False
                 continue
@@ -409,11 +419,7 @@ class Rounds:
         self._waits_for_poller = False
 
     def oldest(self) -> Any:
-        parts = self._later.copy()
-        part = self._first
-        while part is not None:
-            parts.append(part)
-            part = part.following
+        parts = self._later + self._round[self._turn :]
         return min([each.lane.oldest() for each in parts if each.lane.count], key=_age_of, default=None)
 
     def _part_of(self, job: Job[Any]) -> ShareLane:
@@ -422,15 +428,12 @@ class Rounds:
     def _enlist(self, part: ShareLane) -> None:
         if part.used > self._until:
             self._later.append(part)
-        elif self._first is None:
-            self._first = self._last = part
         else:
-            self._last.following = part
-            self._last = part
+            self._round.append(part)
 
     def _begin_round(self) -> None:
         part: ShareLane
-        parts, self._later = self._later, []
+        parts, self._later, self._round, self._turn = self._later, [], [], 0
         least, heaviest = inf, 0.0
         for part in parts:
             if part.lane.count:

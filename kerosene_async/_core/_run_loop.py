@@ -22,11 +22,12 @@ from .._asyncio import (
 from .._errors import WrongThreadError
 from .._platform import IN_BROWSER, task_turn
 from ..memory import MISC_TAG, swap_tag
+from ._cancel import CancelWave, stop_jobs
 from ._current import calling_job, current_owner
 from ._failure import Failure, FailureLog, TaskFailure
 from ._fast import COMPILED, bind, empty_context, quick_now, resume, running, set_running, thread_id
 from ._instruments import Instruments
-from ._job import FUTURE_DONE, CancelWave, Job, stop_jobs
+from ._job import FUTURE_DONE, Job
 from ._owner import Account, Owner, Role
 from ._policy import USUAL_SLICE, Policy
 from ._promise import CANCELLED, FAILED, RESOLVED, Promise, is_awaited

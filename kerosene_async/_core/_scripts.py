@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import warnings
 from asyncio import CancelledError, current_task
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from math import floor
 from typing import Any, Self, final
 
@@ -27,7 +27,7 @@ from ._job import Job
 from ._owner import JobSet, Owner, Role
 from ._promise import PENDING, RESOLVED, CoroutineLike, parked_on
 from ._queue import HIGH, LOW, MEDIUM, Lane, Priority
-from ._run_loop import CARRY_ON, Dispatcher
+from ._run_loop import Dispatcher
 from ._spawn import new_job
 
 DEADLOCK = (
@@ -291,9 +291,7 @@ class Timeout:
             self._moment = timeline.alarm_moment(self._seconds, owner, self._make_alarm)
         return self
 
-    def __aexit__(
-        self, kind: object, error: BaseException | None, trace: object
-    ) -> Coroutine[Any, Any, None]:
+    async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         moment, alarm, self._moment, self._alarm = self._moment, self._alarm, None, None
         if alarm is None and moment is not None:
             moment.cancel()
@@ -303,7 +301,6 @@ class Timeout:
         is_ours = self._error is not None and self._task.uncancel() <= self._cancelling_at_entry
         if is_ours and isinstance(error, CancelledError):
             raise type(self._error)(*self._error.args) from error  # type: ignore[misc, union-attr]
-        return CARRY_ON  # type: ignore[no-any-return]
 
     def _make_alarm(self, moment: Moment) -> Job[None]:
         ringing = self._ring_at(moment)

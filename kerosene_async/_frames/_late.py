@@ -108,7 +108,7 @@ class LateWatch:
         scripts = self._scripts
         if has_stalled and scripts.held():  # the frame may await one in another way, as on an Event
             scripts.release_all()
-        elif now - self._searched_at >= _PATIENCE_PER_WAITER * (self._times.count_waiters() + scripts.woken):
+        elif now - self._searched_at >= _PATIENCE_PER_WAITER * (self._times.moments + scripts.woken):
             self._searched_at = now
             self._search(has_stalled)
 
@@ -117,4 +117,6 @@ class LateWatch:
         for script in holding_up(awaited, scripts.held()):
             scripts.release_one(script)
         if has_stalled:
-            refuse_waits(holding_up(awaited, self._times.waiters()), self._times, _PROBLEM)
+            waiters = self._times.waiters()
+            self._searched_at += _PATIENCE_PER_WAITER * len(waiters)  # a crowd may share one moment
+            refuse_waits(holding_up(awaited, waiters), self._times, _PROBLEM)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -53,7 +54,7 @@ async def next_frame(*, unscaled: bool = False) -> None:
 @_quick(FRAMES)
 async def wait_frames(n: int, *, unscaled: bool = False) -> None:
     """`next_frame()`, `n` times over. With 0 it does not suspend."""
-    if _checks.whole_number("the n of wait_frames(n)", n, 0):
+    if n := min(_checks.whole_number("the n of wait_frames(n)", n, 0), sys.maxsize):
         await moment_after("wait_frames()", FRAMES, n, _checks.flag("unscaled", unscaled))
     else:
         find_scripts("wait_frames()")

@@ -57,18 +57,17 @@ async def map(
             report(done, total)
         return result
 
+    source: Any = aiter(items) if isinstance(items, AsyncIterable) else iter(items)
     with reporting("map(progress=...)", progress, name, total) as report:
         # To call an `async def` runs none of its code, so its own coroutine can be the item's job.
         is_direct = report is None and _checks.is_async_def(fn)
         async with MapGroup(priority, fn if is_direct else run, name, limit) as group:
             if isinstance(items, AsyncIterable):
-                source = aiter(items)
                 while await group.wait_for_room() and (item := await anext(source, _END)) is not _END:
                     if not group.start_item(item):
                         break
             else:
-                rest = iter(items)
-                while group.start_items(rest) and await group.wait_for_room():
+                while group.start_items(source) and await group.wait_for_room():
                     pass
     if group.is_aborting:
         raise asyncio.CancelledError(f"a job of map({name}) was cancelled")

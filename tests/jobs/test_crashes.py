@@ -23,7 +23,7 @@ def test_an_object_that_skipped_its_init_cannot_crash_the_process():
 
         async def main():
             async with ka.Scheduler() as jobs, ka.Pool("p", 0) as pool:
-                kinds = [each for each in vars(ka).values() if isinstance(each, type)]
+                kinds = [each for name in ka.__all__ if isinstance(each := getattr(ka, name), type)]
                 wait = ka.Counter().wait()
                 kinds += [type(pool.submit(int)), type(wait)]
                 for kind in kinds:
@@ -33,6 +33,10 @@ def test_an_object_that_skipped_its_init_cannot_crash_the_process():
                                 getattr(kind.__new__(kind), name)(*args)
                             with contextlib.suppress(Exception):
                                 setattr(kind.__new__(kind), name, *args)
+                for method in (ka.Queue.get, ka.Queue.join, ka.Lock.__aenter__):
+                    for wrong in (None, object()):
+                        with contextlib.suppress(TypeError, AttributeError):
+                            await method(wrong)
                 for options in ({"limit": ka.Limit.__new__(ka.Limit)}, {"limit": 1}):
                     with contextlib.suppress(TypeError, AttributeError):
                         await jobs.spawn(nothing(), **options)
@@ -71,6 +75,8 @@ def test_no_chain_is_too_long_to_free():
                     call = pool.submit(lambda earlier: earlier, call)
                 await job, await call
                 jobs.spawn(hand_on(50_000))
+                for _ in range(100_000):
+                    jobs.spawn(give(0), share=ka.Share())
             del job, call
             print("freed")
 

@@ -316,3 +316,55 @@ async def test_misuse_is_refused():
         await asyncio.to_thread(asyncio.run, lock.acquire())
     lock.release()
     assert await waiter
+
+
+@pytest.mark.parametrize("how", ["woken", "cancelled"])
+@pytest.mark.parametrize("is_loan_over", [False, True])
+async def test_a_sleeping_task_of_a_holder_wakes_at_the_priority_that_it_has_by_then(jobs, how, is_loan_over):
+    async def sleeper():
+        with contextlib.suppress(asyncio.CancelledError):
+            await alarm.wait()
+        return ka.current_priority()
+
+    async def holder():
+        async with lock:
+            tasks.extend(asyncio.create_task(sleeper()) for _ in range(2))
+            await forever()
+
+    lock, alarm, tasks = ka.Lock(), asyncio.Event(), []
+    jobs.spawn(holder(), priority=LOW)
+    await turns()
+    waiter = jobs.spawn(hold(lock), priority=HIGH)
+    await turns()
+    assert tasks[0].priority is HIGH
+    if is_loan_over:
+        waiter.cancel()
+    for wake in [alarm.set] if how == "woken" else [task.cancel for task in tasks]:
+        wake()
+    assert await asyncio.gather(*tasks) == [LOW if is_loan_over else HIGH] * 2
+
+
+@both
+async def test_async_with_calls_the_methods_of_a_subclass(make):
+    class Logged(make):
+        async def acquire(self):
+            log.append("acquire")
+            return await super().acquire()
+
+        def release(self):
+            log.append("release")
+            super().release()
+
+    log = []
+    async with Logged() as nothing:
+        assert nothing is None
+    assert log == ["acquire", "release"]
+
+
+@both
+async def test_an_entry_that_never_runs_takes_nothing(make):
+    lock = make()
+    entry = asyncio.ensure_future(lock.__aenter__())
+    entry.cancel()
+    await asyncio.wait([entry])
+    assert not lock.locked()

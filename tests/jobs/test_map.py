@@ -209,3 +209,15 @@ async def test_a_plain_function_is_pointed_to_the_pool(jobs):
 async def test_it_needs_a_scheduler():
     with pytest.raises(ka.ClosedError, match="Scheduler"):
         await ka.map(give, [1])
+
+
+async def test_no_item_is_taken_for_the_end(jobs):
+    items = [None, ka.maybe_yield(), StopIteration, 0]
+    assert await ka.map(give, items) == items
+
+
+async def test_items_that_cannot_be_iterated_over_raise_their_own_error(jobs, tmp_path):
+    with (tmp_path / "closed").open("w+") as file:
+        pass
+    with pytest.raises(ValueError, match="closed file"):
+        await ka.map(give, file)

@@ -320,3 +320,17 @@ async def test_busy_jobs_leave_the_host_a_turn_after_every_slice(jobs, timer, pr
         await asyncio.sleep(0)
         seen.add(timer.now)
     assert seen == set(range(21))
+
+
+async def test_a_job_that_is_raised_while_it_polls_goes_before_those_it_has_passed(jobs):
+    async def poll():
+        await asyncio.sleep(0)
+        log.append("raised")
+
+    async def promote():
+        poller.priority = HIGH
+
+    log = []
+    poller = jobs.spawn(poll())
+    await asyncio.wait([poller, jobs.spawn(promote()), *(jobs.spawn(note(log, each)) for each in range(3))])
+    assert log == ["raised", 0, 1, 2]

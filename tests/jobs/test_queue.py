@@ -1,6 +1,7 @@
 """ka.Queue has asyncio's methods, and serves its waiters by priority."""
 
 import asyncio
+import inspect
 import threading
 
 import pytest
@@ -201,3 +202,50 @@ async def test_another_thread_is_refused_before_it_could_wake_a_waiter(jobs):
 def test_a_maxsize_that_is_no_number_is_refused(maxsize):
     with pytest.raises(TypeError, match="maxsize must be a whole number"):
         ka.Queue(maxsize)
+
+
+@pytest.mark.parametrize("method", ["get", "put"])
+async def test_a_check_just_before_holds_although_the_caller_gives_way(jobs, timer, method):
+    async def work():
+        while not (queue.empty() if method == "get" else queue.full()):
+            timer.advance(2)
+            done.append(await (queue.get() if method == "get" else queue.put(0)))
+
+    queue, done = ka.Queue(20), []
+    for item in range(20 if method == "get" else 0):
+        queue.put_nowait(item)
+    await asyncio.gather(*(jobs.spawn(work()) for _ in range(3)))
+    assert done == (list(range(20)) if method == "get" else [None] * 20)
+
+
+@pytest.mark.parametrize("method", ["get", "put"])
+async def test_what_was_kept_for_a_caller_that_is_cancelled_goes_to_the_next(jobs, timer, method):
+    async def use(seconds):
+        timer.advance(seconds)
+        if not seconds:
+            jobs.spawn(cancel_first(), priority=HIGH)
+        return await (queue.get() if method == "get" else queue.put(seconds))
+
+    async def cancel_first():
+        first.cancel()
+
+    queue = ka.Queue(1)
+    if method == "get":
+        queue.put_nowait("only")
+    first, second = jobs.spawn(use(2)), jobs.spawn(use(0))
+    assert await second == ("only" if method == "get" else None)
+    assert first.cancelled()
+    assert queue.qsize() == (method == "put")
+
+
+@pytest.mark.one_loop
+def test_it_looks_like_asyncios_to_a_library_that_inspects_it():
+    assert inspect.iscoroutinefunction(ka.Queue().put)
+    assert str(inspect.signature(ka.Queue)).startswith("(maxsize")
+    assert not ka.Queue(float("inf")).full()
+
+
+@pytest.mark.one_loop
+def test_a_subclass_that_counts_on_asyncios_hooks_is_refused():
+    with pytest.raises(TypeError, match=r"subclass asyncio\.Queue"):
+        type("Stack", (ka.Queue,), {"_get": lambda self: self._queue.pop()})()

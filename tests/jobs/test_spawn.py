@@ -212,3 +212,19 @@ async def test_a_coroutine_spawned_twice_fails_only_the_second_job(jobs):
 def test_a_job_cannot_be_made_directly():
     with pytest.raises(TypeError, match="spawn"):
         ka.Job()
+
+
+async def test_a_loop_that_runs_inside_another_spawns_on_its_own_scheduler(jobs):
+    async def inner():
+        async with ka.Scheduler():
+            return await ka.spawn(give("inner"))
+
+    await ka.spawn(give())
+    outer, nested = asyncio.get_running_loop(), asyncio.new_event_loop()
+    asyncio._set_running_loop(None)
+    try:
+        assert nested.run_until_complete(inner()) == "inner"
+    finally:
+        nested.close()
+        asyncio._set_running_loop(outer)
+    assert await ka.spawn(give("outer")) == "outer"
