@@ -161,9 +161,9 @@ def install_packages() -> None:
 
 def build() -> None:
     """Fill BUILT with what an install adds to the tree: the extensions and the metadata."""
-    typed = [ROOT / "compile_core.py", *sorted(ROOT.glob("kerosene_async/_core/*.p*[yd]"))]
+    core = [ROOT / "compile_core.py", *sorted(ROOT.glob("kerosene_async/_core/*.p*[yd]"))]
     sources = [ROOT / "setup.py", ROOT / "pyproject.toml", *sorted(ROOT.glob("kerosene_async/*/*.[ch]"))]
-    sources += typed + [each.with_suffix(".py") for each in typed]
+    sources += core
     if is_current(BUILT, recipe := hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()):
         return
     print("Compiling for Windows", flush=True)
