@@ -70,7 +70,7 @@ def frozen(request, tmp_path_factory):
         build.stderr
     )  # also where this Python, lacking its library, cannot be frozen
     assert "pyi_rth_kerosene_async" in build.stderr, "install the package again, for its entry point"
-    is_compiled = any((folder / "kerosene_async/_jobs").glob(f"*{EXTENSION_SUFFIXES[-1]}"))
+    is_compiled = any((folder / "kerosene_async/_core").glob(f"*{EXTENSION_SUFFIXES[-1]}"))
     shutil.rmtree(folder / "kerosene_async")
     (program,) = (path for path in (folder / "dist").rglob("game*") if path.is_file())
     return Frozen(program, is_compiled)
