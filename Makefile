@@ -1,7 +1,7 @@
 # Each target sets up what it needs in .venv, with python3 alone.
 PYTHON ?= python3
 BIN := .venv/bin
-COMPILED := setup.py compile_core.py $(wildcard kerosene_async/_core/*.p*[yd] kerosene_async/memory/*.[ch])
+COMPILED := setup.py compile_core.py $(wildcard kerosene_async/_core/*.p*[yd] kerosene_async/*/*.[ch])
 
 # The tests start hundreds of Pythons. Without cached bytecode, each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE

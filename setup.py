@@ -1,4 +1,4 @@
-"""Compile the job core and the allocation hook where a C compiler exists; install without them elsewhere."""
+"""Compile the job core and the two C modules where a C compiler exists; install without them elsewhere."""
 
 import os
 import runpy
@@ -19,12 +19,10 @@ FLAGS = (
 FLAGS += os.environ.get("KEROSENE_CFLAGS", "").split()  # these come last, so they can override -O3
 
 CORE = "kerosene_async._core._compiled"
-HOOK = Extension(
-    "kerosene_async.memory._hook",
-    ["kerosene_async/memory/_hook.c"],
-    depends=[header.as_posix() for header in Path("kerosene_async/memory").glob("*.h")],
-    extra_compile_args=FLAGS,
-)
+IN_C = {  # with what is lost if each cannot be compiled
+    "kerosene_async.memory._hook": "memory tracking will be unavailable",
+    "kerosene_async._collector._slices": "garbage will be found by full collections",
+}
 
 
 class BuildIfPossible(build_ext):
@@ -41,11 +39,7 @@ class BuildIfPossible(build_ext):
         except (BaseError, CCompilerError, OSError) as error:
             if os.environ.get("KEROSENE_REQUIRE_COMPILED"):
                 raise
-            lost = (
-                "jobs will run interpreted"
-                if extension.name == CORE
-                else "memory tracking will be unavailable"
-            )
+            lost = IN_C.get(extension.name, "jobs will run interpreted")
             self.warn(f"could not compile ({error}): {lost}")
             Path(self.get_ext_fullpath(extension.name)).unlink(missing_ok=True)
 
@@ -63,6 +57,12 @@ DIRECTIVES = {
 }
 
 
+def written_in_c(name: str) -> Extension:
+    source = Path(*name.split(".")).with_suffix(".c")
+    headers = [header.as_posix() for header in source.parent.glob("*.h")]
+    return Extension(name, [source.as_posix()], depends=headers, extra_compile_args=FLAGS)
+
+
 def core() -> Extension:
     folder = Path("build/cython/kerosene_async/_core")
     folder.mkdir(parents=True, exist_ok=True)
@@ -78,4 +78,4 @@ def core() -> Extension:
 if os.environ.get("KEROSENE_PURE"):  # a wheel for any platform, such as a browser
     setup()
 else:
-    setup(ext_modules=[core(), HOOK], cmdclass={"build_ext": BuildIfPossible})
+    setup(ext_modules=[core(), *map(written_in_c, IN_C)], cmdclass={"build_ext": BuildIfPossible})

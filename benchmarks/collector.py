@@ -1,7 +1,7 @@
 """What steady cyclic garbage costs a game in late frames and in memory, with and without `manage_gc`.
 
 The game builds a world of 300,000 objects. Each frame then makes 1,000 reference cycles, which live for half
-a second: long enough to grow old, so that only a full collection can free them.
+a second: long enough to grow old, so that no young collection can free them.
 
 A collection that is kept out of a frame still takes its time between two. So the figures are of the time from
 one frame to the next, which is what a player sees: its worst error, and how often it was two frames or more.

@@ -4,20 +4,19 @@ The world has 100 chunks of 20,000 objects, and each frame handles one chunk, in
 
   load     100 frames add a chunk each.
   stream   120 frames replace the oldest chunk, which its reference counts free.
-  cycles   200 frames do the same, but the old chunk is in a cycle, which only a full collection frees.
+  cycles   200 frames do the same, but the old chunk is in a cycle, which only the collector frees.
 
 A figure in frames is the longest time from one frame to the next, so 1 is perfect. "Held" is the most chunks
-that were in memory at once, against the 100 in use. No side can do well on both figures of the last phase.
+that were in memory at once, against the 100 in use.
 """
 
 import itertools
-import math
 import sys
 import time
 import weakref
 from collections import deque
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 
@@ -27,12 +26,13 @@ if not __package__:  # run as a file
 import uvloop
 
 import kerosene_async as ka
-from benchmarks._harness import Benchmark, Metric, Sample, Side, Target, figure, run_script, sized
+from benchmarks._harness import Benchmark, Metric, Sample, Side, Target, figure, ratio, run_script, sized
 from benchmarks._harness.collecting import (
+    CollectionTimer,
     FrameFunction,
     freeze_what_is_live,
     full_when_doubled,
-    held_off_in_frames,
+    pythons_rules,
     raised_thresholds,
     young_only,
 )
@@ -83,47 +83,41 @@ class World:
                 self.after_load()
         return phase is not None
 
-    def sample(self) -> Sample:
+    def sample(self, collecting: float) -> Sample:
         lengths: dict[str | None, list[float]] = {}
         for (phase, start), (_, end) in itertools.pairwise(self._starts):
             lengths.setdefault(phase, []).append((end - start) / PERIOD)
         values = {f"longest, {phase}": max(lengths[phase]) for phase in PHASES}
         values["stalls, stream"] = sum(length >= 2 for length in lengths["stream"])
         values["stalls, all"] = sum(length >= 2 for phase in PHASES for length in lengths[phase])
+        values["collecting"] = collecting
         values["held"] = self._most_in_memory / CHUNKS
         return Sample(
             values, f"{self._made} chunks made, {2 * ENTITIES * len(self._chunks):,} objects in use"
         )
 
 
-def in_game(policy: Policy | None, growth: float = 2.0) -> Sample:
-    """With no policy, `manage_gc` is on, and the game does nothing about the collector."""
-
+def in_game() -> Sample:
     class Streaming(ka.Game):
-        async def setup(self, ctx: ka.Ctx) -> None:
-            self.frame = world.frame if policy is None else stack.enter_context(policy(world.frame))
-
         async def update(self, frame: ka.Frame) -> None:
-            if not self.frame():
+            if not world.frame():
                 engine.stop()
 
     world = World()
-    engine = ka.Engine(game=Streaming(), fps=HZ)
-    with ExitStack() as stack:
-        ka.run(engine, manage_gc=policy is None, gc_growth=growth, watchdog=None)
-    return world.sample()
+    ka.run(engine := ka.Engine(game=Streaming(), fps=HZ))
+    return world.sample(engine.stats().gc.seconds)
 
 
 def in_task(policy: Policy, freezes_after_load: bool) -> Sample:
     world = World()
     if freezes_after_load:
         world.after_load = freeze_what_is_live
-    with policy(world.frame) as frame:
+    with policy(world.frame) as frame, CollectionTimer() as timer:
         uvloop.run(plain_frames(frame, fine=True))
-    return world.sample()
+    return world.sample(timer.seconds)
 
 
-OURS = "kerosene"
+OURS, PYTHON = "kerosene", "asyncio, Python's own rules"
 NEVER_FREES = "never frees an old cycle"
 
 BENCHMARK = Benchmark(
@@ -132,22 +126,26 @@ BENCHMARK = Benchmark(
         *(Metric(f"longest, {phase}", "frames") for phase in PHASES),
         Metric("stalls, stream", ""),
         Metric("stalls, all", ""),
+        Metric("collecting", "s"),
         Metric("held", "x in use"),
     ],
     [
-        Side(OURS, partial(in_game, None), "ours"),
-        Side("kerosene, gc_growth=inf", partial(in_game, None, math.inf), "ours", note=NEVER_FREES),
-        Side("kerosene, start-up frozen", partial(in_game, held_off_in_frames), "reference"),
+        Side(OURS, in_game, "ours"),
+        Side(PYTHON, partial(in_task, pythons_rules, False)),
         Side("asyncio, freeze and thresholds", partial(in_task, raised_thresholds, True)),
         Side("asyncio, full when doubled", partial(in_task, full_when_doubled, False)),
         Side("asyncio, young collections only", partial(in_task, young_only, False), note=NEVER_FREES),
     ],
     [
-        Target("longest frame while streaming", figure(OURS, "longest, stream"), "at most", 2, "frames"),
-        Target("longest frame while loading", figure(OURS, "longest, load"), "at most", 2, "frames"),
-        Target("longest frame with cycles", figure(OURS, "longest, cycles"), "at most", 2, "frames"),
-        Target("objects held against those in use", figure(OURS, "held"), "at most", 2.2),
+        Target("longest frame while streaming", figure(OURS, "longest, stream"), "at most", 1.2, "frames"),
+        Target("longest frame while loading", figure(OURS, "longest, load"), "at most", 1.2, "frames"),
+        Target("longest frame with cycles", figure(OURS, "longest, cycles"), "at most", 1.2, "frames"),
+        Target("objects held against those in use", figure(OURS, "held"), "at most", 1.6),
+        Target(
+            "time collecting, against Python's own rules", ratio(OURS, PYTHON, "collecting"), "at most", 1
+        ),
     ],
+    rounds=3,
     fresh=True,
 )
 

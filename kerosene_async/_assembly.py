@@ -7,11 +7,11 @@ import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from ._collector import CollectorStats
 from ._core import Dispatcher, Latch, Role, calling_job, owner_of
 from ._errors import ClosedError, ModuleError, log
 from ._frames import (
     Clock,
-    CollectorStats,
     Driver,
     Frames,
     FrameStats,
@@ -40,8 +40,7 @@ class EngineStats:
     threads: tuple[ThreadStats, ...]
     pools: tuple[PoolStats, ...]
     mail: MailStats
-    gc: CollectorStats | None
-    """None unless under run() or hosted(): an embedded engine leaves the collector alone."""
+    gc: CollectorStats
 
 
 def _driver_for(settings: Settings) -> Callable[[Dispatcher, Frames], Driver]:
@@ -76,8 +75,6 @@ class Assembly(EngineParts):
         engine_threads.append(self.dispatcher.thread)
         self.tools.callback(self.pools.gate.end)  # a frame that fails or is abandoned does not get that far
         try:
-            if self.collector is not None:
-                self.tools.enter_context(self.collector.installed())
             for tool in self.settings.tools:
                 self.tools.enter_context(tool(self))
         except Exception as error:
@@ -137,13 +134,14 @@ class Assembly(EngineParts):
                 last_number[name] = last_number.get(name, 1) + 1
                 key = f"{name}-{last_number[name]}"
             modules[key] = runner.stats(jobs.get(runner.owner.account, 0))
+        scheduler = scheduler_stats(self.dispatcher)
         return EngineStats(
             frames=self.frames.log.stats(),
-            jobs=scheduler_stats(self.dispatcher),
+            jobs=scheduler,
             modules=modules,
             tickers=tuple(ticker for each in self.workers for ticker in each.tickers.stats()),
             threads=tuple(self.thread_stats()),
             pools=tuple(pool.stats() for pool in list(self.pools.open)),
             mail=self.mail.stats(),
-            gc=None if self.collector is None else self.collector.stats(),
+            gc=scheduler.gc,
         )

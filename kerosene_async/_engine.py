@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar, overload
 
 from . import _checks
 from ._assembly import Assembly, EngineStats
+from ._collector import DEFAULT_GROWTH, collect_all
 from ._core import (
     DEFAULT_MINIMUM_SHARE,
     DEFAULT_TIME_SLICE,
@@ -21,7 +22,7 @@ from ._core import (
     owner_of,
 )
 from ._errors import ClosedError, log
-from ._frames import DEFAULT_GROWTH, Clock, check_growth, collect_all
+from ._frames import Clock
 from ._hosted import Host
 from ._jobs import (
     OnError,
@@ -29,6 +30,7 @@ from ._jobs import (
     Timeouts,
     Wrap,
     check_grace,
+    choose_gc,
     is_own_job_calling,
     timeouts_for,
     wait_through_cancel,
@@ -87,6 +89,8 @@ class Engine:
         minimum_share: float = DEFAULT_MINIMUM_SHARE,
         wrap: Wrap | None = None,
         on_error: OnError | None = None,
+        manage_gc: bool | None = None,
+        gc_growth: float = DEFAULT_GROWTH,
     ) -> None:
         timeouts = timeouts_for("stop_timeout", stop_timeout, Timeouts())
         self._settings = Settings(
@@ -109,6 +113,8 @@ class Engine:
             minimum_share=minimum_share,
             wrap=wrap,
             on_error=on_error,
+            manage_gc=manage_gc,
+            gc_growth=gc_growth,
         )
         """Jobs spawned here from outside any module are cancelled first when the engine stops."""
         self.clock = Clock()
@@ -150,13 +156,13 @@ class Engine:
         if (outcome := self._entering_task.outcome(self.error, cancelled)) is not None:
             raise outcome
 
-    def hosted(self, *, manage_gc: bool = False, gc_growth: float = DEFAULT_GROWTH) -> Host:
+    def hosted(self, *, manage_gc: bool | None = None, gc_growth: float = DEFAULT_GROWTH) -> Host:
         """For synchronous code: `with engine.hosted() as host:`, and then `host.tick()` for each frame.
 
-        `manage_gc` and `gc_growth` are those of run().
+        `manage_gc` and `gc_growth` come before the engine's own. With neither, the collector is left alone.
         """
-        gc_growth = check_growth(gc_growth, _checks.flag("manage_gc", manage_gc))
-        return Host(self, self._settings, manage_gc, gc_growth)
+        choose_gc(self.scheduler, manage_gc, gc_growth, by_default=False)
+        return Host(self, self._settings)
 
     @property
     def running(self) -> bool:
@@ -213,7 +219,7 @@ class Engine:
     def collect(self) -> None:
         """Run a full garbage collection now, as at the end of a loading screen. Any thread, at any time.
 
-        With `manage_gc`, the growth that forces the next one is measured from what this one leaves.
+        It is a pause as long as the heap is large. With `manage_gc`, growth is then measured from it.
         """
         collect_all()
 

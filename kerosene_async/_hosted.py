@@ -14,6 +14,7 @@ from typing import Any, Self, cast
 from . import _checks, _time
 from ._assembly import Assembly
 from ._asyncio import leak, resting, running_loop
+from ._collector import Collector
 from ._errors import ClosedError, WrongThreadError
 from ._frames import TickDriver
 from ._loop import EngineRun, Stoppable, short_switch_interval
@@ -28,10 +29,9 @@ class Host:
     may spawn jobs, and use `ctx` and the engine, but not await.
     """
 
-    def __init__(self, engine: Stoppable, settings: Settings, manage_gc: bool, gc_growth: float) -> None:
+    def __init__(self, engine: Stoppable, settings: Settings) -> None:
         self._engine = engine
         self._settings = settings
-        self._gc_options = manage_gc, gc_growth
         self._thread: int | None = None  # from when it is entered
         self._is_open = self._is_in_loop = False
         self._is_interrupted = self._has_given_up = False
@@ -49,7 +49,6 @@ class Host:
                 "hosted() cannot be entered inside an event loop: use `async with engine` there"
             )
         self._settings.is_hosted = True
-        self._settings.manage_gc, self._settings.gc_growth = self._gc_options
         self._run = EngineRun(self._engine, self._settings)
         self._thread = threading.get_ident()
         self._loop = self._changes.enter_context(contextlib.closing(self._run.new_loop()))
@@ -128,6 +127,7 @@ class Host:
                 workers.request_stop()
             assembly.mail.close_undelivered()  # a thread may be waiting for room or a reply
             assembly.tools.close()
+            assembly.dispatcher.locals[Collector].close()
 
     def _check_caller(self, what: str) -> None:
         if not self._is_open:

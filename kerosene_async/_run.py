@@ -17,11 +17,11 @@ from types import FrameType
 from . import _checks, _time
 from ._assembly import Assembly
 from ._asyncio import running_loop
+from ._collector import DEFAULT_GROWTH
 from ._core import calling_job
 from ._engine import Engine, configure, settings_of
 from ._errors import log
-from ._frames import DEFAULT_GROWTH, check_growth
-from ._jobs import prepare_progress_bars
+from ._jobs import choose_gc, prepare_progress_bars
 from ._loop import EngineRun, Handler, LoopFactory, check_loop_factory, short_switch_interval
 from ._modules import Module, engine_for
 from ._platform import CTRL_C_ECHO_SECONDS, IN_BROWSER, block_on, can_block, undone_in_forked_child
@@ -114,7 +114,7 @@ def run(
     dashboard: bool = False,
     trace: str | os.PathLike[str] | None = None,
     watchdog: float | None = DEFAULT_LIMIT,
-    manage_gc: bool = True,
+    manage_gc: bool | None = None,
     gc_growth: float = DEFAULT_GROWTH,
     loop_factory: LoopFactory | None = None,
 ) -> None:
@@ -131,8 +131,8 @@ def run(
     `trace` is a file to write a trace to, however the run ends. `watchdog` is how many seconds the main
     thread may be held before that is logged; None turns the watchdog off.
 
-    With `manage_gc`, young objects are collected after each frame, and the whole heap only once it has grown
-    to `gc_growth` times its size after the last such collection. `math.inf` leaves those to `collect()`.
+    Unless `manage_gc` is False, here or on the engine, old garbage is found in slices, in spare time, and the
+    heap stays within `gc_growth` times what is live. `math.inf` leaves old garbage to `engine.collect()`.
 
     Meanwhile it also logs through rich unless logging is set up, and shortens the thread switch interval.
     On Windows it asks for a 1 ms timer. It puts all of that back, also in a forked child.
@@ -146,13 +146,13 @@ def run(
         raise TypeError(f"run() needs a Game, a Module or an Engine, not {shown}: {hint}")
     if _is_inside_a_loop():
         raise RuntimeError("run() cannot be called inside an event loop: use `async with Engine(...)` there")
-    for name, flag in (("console", console), ("dashboard", dashboard), ("manage_gc", manage_gc)):
+    for name, flag in (("console", console), ("dashboard", dashboard)):
         _checks.flag(name, flag)
     if watchdog is not None:
         watchdog = _checks.number("watchdog, unless it is None,", watchdog)
-    gc_growth = check_growth(gc_growth, manage_gc)
     check_loop_factory(loop_factory)
     engine: Engine = game_or_engine if isinstance(game_or_engine, Engine) else engine_for(game_or_engine)
+    choose_gc(engine.scheduler, manage_gc, gc_growth, by_default=True)
     tools = Tools(console, dashboard, trace, watchdog)
     if (adjust := ADJUST.get()) is not None:
         tools = adjust(engine, tools)
@@ -168,7 +168,7 @@ def run(
         return watching(assembly.dispatcher, tools.watchdog)
 
     life = EngineRun(engine, settings_of(engine))
-    configure(engine, attach_tools, manage_gc=manage_gc, gc_growth=gc_growth)
+    configure(engine, attach_tools)
     if IN_BROWSER:
         _run_on_page(life, tools)
     else:

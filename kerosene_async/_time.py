@@ -4,16 +4,19 @@ A scheduler's `timer` can stand in for `now` where slices and frames are concern
 threads and statistics always use `now`.
 """
 
+import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 MILLISECOND = 0.001  # the least that a timer of a loop or of the system waits
 LONGEST_WAIT = 1e9  # seconds; stands in for infinity, which timers refuse
 
 MONOTONIC_STEP = time.get_clock_info("monotonic").resolution  # of the clock that event loops use
+SAMPLES_KEPT = 600  # for Percentiles
 _WINDOW = 2.0  # the seconds that the rate of a Meter covers
 
 now = time.perf_counter
@@ -66,6 +69,21 @@ class CountingTimer:
     def last_reading(self) -> float:
         """For an observer, who must not change the run."""
         return self._readings * 1e-5
+
+
+@dataclass(frozen=True, slots=True)
+class Percentiles:
+    """In seconds; all 0 where there are no samples."""
+
+    p50: float
+    p95: float
+    p99: float
+    max: float
+
+
+def percentiles(samples: Iterable[float]) -> Percentiles:
+    ordered = sorted(samples) or [0.0]
+    return Percentiles(*(ordered[math.ceil(share * len(ordered)) - 1] for share in (0.5, 0.95, 0.99, 1.0)))
 
 
 class Meter:

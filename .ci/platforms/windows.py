@@ -42,7 +42,8 @@ WHOLE_PROGRAMS = (  # the slow tests of signals, process pools, the console and 
 
 def test() -> None:
     prepare()
-    check = "import kerosene_async as ka, kerosene_async.memory._hook; assert ka.COMPILED is {}"
+    in_c = "kerosene_async._collector._slices, kerosene_async.memory._hook"
+    check = f"import kerosene_async as ka, {in_c}; assert ka.COMPILED is {{}}"
     python("-c", check.format(True), KEROSENE_INTERPRETED="0")
     python("-c", check.format(False), KEROSENE_INTERPRETED="1")
     passes = [("0", "not slow", ()), ("0", "slow", WHOLE_PROGRAMS), ("1", "not slow", CORE_TESTS)]

@@ -4,6 +4,7 @@ import contextlib
 import gc
 import sys
 import sysconfig
+import time
 from collections.abc import Callable, Iterator
 
 FrameFunction = Callable[[], bool]
@@ -89,3 +90,29 @@ def _start_up_frozen() -> Iterator[None]:
         yield
     finally:
         gc.unfreeze()
+
+
+@contextlib.contextmanager
+def pythons_rules(frame: FrameFunction) -> Iterator[FrameFunction]:
+    yield frame
+
+
+class CollectionTimer:
+    """Times the collections inside `with`."""
+
+    def __init__(self) -> None:
+        self.seconds = self.longest = self._began = 0.0
+
+    def __enter__(self) -> "CollectionTimer":
+        gc.callbacks.append(self._note)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        gc.callbacks.remove(self._note)
+
+    def _note(self, phase: str, info: object) -> None:
+        if phase == "start":
+            self._began = time.perf_counter()
+        else:
+            pause = time.perf_counter() - self._began
+            self.seconds, self.longest = self.seconds + pause, max(self.longest, pause)

@@ -57,7 +57,15 @@ GROUPS = {
         "share_cost",
         "adopted_children",
     ),
-    "memory": ("memory_hook", "memory_hook_game", "level_load", "large_heap", "scene_changes"),
+    "memory": (
+        "memory_hook",
+        "memory_hook_game",
+        "level_load",
+        "large_heap",
+        "heap_shapes",
+        "cache_server",
+        "scene_changes",
+    ),
 }
 NAMES = [name for names in GROUPS.values() for name in names]
 

@@ -3,7 +3,7 @@
 import math
 import random
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pygame
 
@@ -16,14 +16,25 @@ BUDGET = 40 * 2**20
 LOADS_AT_ONCE = 3
 
 
-@dataclass
+@dataclass(eq=False)
 class Chunk:
     picture: pygame.Surface
-    walkable: frozenset[Cell]
     lanterns: frozenset[Cell]
+    plots: dict[Cell, "Plot"] = field(default_factory=dict)
 
     def weigh(self) -> int:
-        return art.weigh(self.picture) + 128 * len(self.walkable)
+        return art.weigh(self.picture) + 160 * len(self.plots)
+
+
+@dataclass(eq=False, slots=True)
+class Plot:
+    """A tile to walk on. It refers back to its chunk, so the collector's slices free a dropped chunk."""
+
+    chunk: Chunk
+    cell: Cell
+
+    def is_free(self) -> bool:
+        return self.cell not in self.chunk.lanterns
 
 
 def make_chunk(key: Key, lanterns: frozenset[Cell], pause: Callable[[], object]) -> Chunk:
@@ -33,8 +44,11 @@ def make_chunk(key: Key, lanterns: frozenset[Cell], pause: Callable[[], object])
     for y in range(top - 1, top + SIDE + 1):
         tiles.update({(x, y): ground_at(x, y) for x in range(left - 1, left + SIDE + 1)})
         pause()
-    walkable = frozenset(cell for cell in tiles if tiles[cell] in WALKABLE and key_of(cell) == key)
-    return Chunk(art.paint_chunk(tiles, (left, top), pause), walkable, lanterns)
+    chunk = Chunk(art.paint_chunk(tiles, (left, top), pause), lanterns)
+    chunk.plots = {
+        cell: Plot(chunk, cell) for cell in tiles if tiles[cell] in WALKABLE and key_of(cell) == key
+    }
+    return chunk
 
 
 def key_of(cell: Cell) -> Key:
@@ -65,7 +79,7 @@ class Land:
 
     def is_free(self, cell: Cell) -> bool:
         chunk = self.chunks.get((cell[0] // SIDE, cell[1] // SIDE))
-        return chunk is not None and cell in chunk.walkable and cell not in chunk.lanterns
+        return chunk is not None and cell in chunk.plots and chunk.plots[cell].is_free()
 
     def free_cell(self, keys: list[Key], luck: random.Random) -> Cell | None:
         """One at random in those chunks, or None if a few tries find none."""

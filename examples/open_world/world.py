@@ -41,7 +41,6 @@ class World(ka.Scene):
             self.creatures = [Creature(n, await coat, self.chunks.land) for n, coat in enumerate(coats)]
             for creature in self.creatures:
                 ctx.spawn(roam(creature, self.scene))
-            ctx.engine.collect()  # here, where nobody sees the pause
         self.overlay = Overlay(ctx, assets)
 
     async def update(self, frame: ka.Frame) -> None:

@@ -57,6 +57,7 @@ from ._group import JobGroup, MapGroup
 from ._instruments import Instrument, Instruments
 from ._job import (
     Job,
+    end_now,
     following_caller,
     is_finalising,
     is_service,

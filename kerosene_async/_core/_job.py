@@ -614,6 +614,14 @@ def leave_job_behind(job: Job[Any]) -> None:
         job._end(CANCELLED, None)
 
 
+def end_now(job: Job[Any]) -> None:
+    """For a job of ours that has no clean-up, when the loop may never turn again."""
+    if job._state == PENDING and job._lane is not None:
+        job._coroutine.close()
+        job._detach()
+        job._end(CANCELLED, None)
+
+
 def is_finalising(error: BaseException | None) -> bool:
     """Whether an `__aexit__` may not suspend, because its coroutine is being closed or collected.
 

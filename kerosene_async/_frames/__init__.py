@@ -1,20 +1,10 @@
 """Frames: one frame, its drivers, game time and tickers."""
 
 from ._clock import Beat, Clock, clock_of
-from ._collector import (
-    DEFAULT_GROWTH,
-    Collector,
-    CollectorStats,
-    GcCallbacks,
-    calls,
-    check_growth,
-    collect_all,
-    last_request,
-)
 from ._frames import Frames
 from ._sequence import FRAME_HOOKS, PRESENT, Frame, Hook
 from ._slow import BLOCKED, COLLECTOR, SlowFrame
-from ._stats import FrameStats, Percentiles
+from ._stats import FrameStats
 from ._ticker import Ticker, TickerSet, TickerStats
 from ._waits import (
     VirtualClock,

@@ -6,6 +6,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from .. import _time
+from .._collector import Collector
 from .._core import (
     MAX_DT,
     TO_BACK_OF_LEVEL,
@@ -28,7 +29,6 @@ from .._errors import ClosedError, log
 from .._jobs import Deadline, close_owner
 from .._threads import FrameGate, MailQueue
 from ._clock import STALL, Beat, Clock
-from ._collector import Collector
 from ._late import LateWatch
 from ._sequence import PRESENT, Sequence
 from ._slow import MAIL, SlowFrames
@@ -46,12 +46,11 @@ class Frames:
         clock: Clock,
         beat: Beat,
         vsync: bool,
-        collector: Collector | None,
         threads_busy_since: Callable[[float], list[str]],
         on_fatal: Callable[[BaseException], object],
     ) -> None:
         self.clock = clock
-        self._collector = collector
+        self._collector: Collector = dispatcher.locals[Collector]
         self.beat = beat
         self.vsync = vsync
         self.period = beat.period  # or that of the display, once it paces the frames
@@ -59,7 +58,7 @@ class Frames:
         steps = StepCounter(beat.fixed_hz, beat.is_exact)
         self.times = GameTimes(dispatcher.loop, clock._game_time, steps, self.demand)
         self.scripts = scripts = Scripts(dispatcher, self.times, self.jobs, beat.period)
-        self._slow = SlowFrames(dispatcher, self.collector_seconds, mail, threads_busy_since)
+        self._slow = SlowFrames(dispatcher, self._collector, mail, threads_busy_since)
         self.sequence = Sequence(dispatcher, self.jobs, scripts, beat, self._slow, self.demand)
         self.log = FrameLog(scripts, self._slow.recent)
         self.index = 0  # of the next frame, or the one under way
@@ -86,10 +85,6 @@ class Frames:
     def stopping(self) -> bool:
         """No further frame begins."""
         return self._dispatcher.stopping
-
-    def collector_seconds(self) -> float:
-        """The time that collections have taken so far; 0 if the engine does not time them."""
-        return 0.0 if self._collector is None else self._collector.seconds
 
     def start_driver(self, coro: Coroutine[Any, Any, None]) -> JobSet:
         """Run `coro` ahead of every other job. Return a set that holds that job until it ends."""
@@ -131,8 +126,7 @@ class Frames:
 
     def prepare(self) -> None:
         """For a driver that keeps real time, before its first frame."""
-        if self._collector is not None:
-            self._collector.before_first_frame()
+        self._collector.before_first_frame()
 
     def check_delay(self, due: float) -> None:
         """The next frame is about to begin. Note the cause if that is well after `due`."""
@@ -194,8 +188,7 @@ class Frames:
         self._begin_watching()
         self._slow.restart()
         self.jobs.open(self.index)
-        if self._collector is not None:
-            self._collector.frame_began()
+        self._collector.frame_began()
 
     def _end_frame(self, real_dt: float) -> None:
         began_at, ended_at = self.began_at or 0.0, _time.now()
@@ -210,8 +203,7 @@ class Frames:
             self._dispatcher.instruments.tell("span", "frame", self.index - 1, began_at, ended_at)
         self._slow.restart()
         has_spare_time = self.has_spare_time()
-        if self._collector is not None:
-            self._collector.frame_ended(collects=has_spare_time)
+        self._collector.frame_ended(collects=has_spare_time)
         self._gate.end()
 
     def _may_deliver(self) -> bool:
@@ -224,8 +216,7 @@ class Frames:
         return True
 
     def _on_stalled(self) -> None:
-        if self._collector is not None:
-            self._collector.let_in()
+        self._collector.let_in()
 
     def abort(self) -> None:
         """After a fatal error: call no further hook."""

@@ -11,6 +11,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from .. import _platform, _time
+from .._collector import Collector
 from .._core import Dispatcher
 from .._threads import MailQueue
 from ._clock import LEAST_PERIOD, USUAL_PERIOD
@@ -35,7 +36,6 @@ _ADVICE = {
     SCRIPTS: "Give scripts that may skip a frame priority=LOW, or have them wait longer with wait_frames().",
     MAIL: "Send fewer messages, or have their handlers spawn jobs for the slow part.",
     WAITING: "Spawn it with ctx.spawn(), and use the result in a later frame.",
-    COLLECTOR: "Use manage_gc=True, raise gc_growth, and call engine.collect() behind a loading screen.",
     GIL: "Call give_way() in that thread's loops, or give its pool processes=True.",
     PLAIN_TASKS: "Plain tasks and callbacks have no priority: start that work with spawn(priority=LOW).",
     BACKGROUND_JOB: "Await maybe_yield() in its loops. An await whose result is ready, such as "
@@ -94,14 +94,14 @@ class SlowFrames:
     def __init__(
         self,
         dispatcher: Dispatcher,
-        collector_seconds: Callable[[], float],
+        collector: Collector,
         mail: MailQueue,
         threads_busy_since: Callable[[float], list[str]],
     ) -> None:
         self.recent: deque[SlowFrame] = deque(maxlen=_SLOW_FRAMES_KEPT)
         self._dispatcher = dispatcher
         self._turns = dispatcher.turns
-        self._collector_seconds = collector_seconds
+        self._collector = collector
         self._mail = mail
         self._threads_busy_since = threads_busy_since
         self._is_on = not isinstance(self._turns.timer, _time.CountingTimer)
@@ -144,7 +144,7 @@ class SlowFrames:
                 turns.stamp,
                 policy.busy,
                 own,
-                self._collector_seconds(),
+                self._collector.seconds,
                 self._mail.seconds,
                 turns.lulls,
                 dispatcher.longest_step if dispatcher.longest_stepper else 0.0,
@@ -211,7 +211,8 @@ class SlowFrames:
         ranked = sorted(totals, key=totals.__getitem__, reverse=True)
         cause, culprit = max((key for key in parts if key[0] == ranked[0]), key=parts.__getitem__)
         shown = MappingProxyType({each: totals[each] for each in ranked if totals[each] >= _GRAIN})
-        slow = SlowFrame(index, seconds, cause, culprit, _ADVICE[cause], shown)
+        advice = self._collector.advice if cause == COLLECTOR else _ADVICE[cause]
+        slow = SlowFrame(index, seconds, cause, culprit, advice, shown)
         self.recent.append(slow)
         self._dispatcher.instruments.tell("slow_frame", slow)
 

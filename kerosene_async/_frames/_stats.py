@@ -2,32 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections import deque
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from .. import _time
 from .._core import Scripts
-from .._time import Meter
+from .._time import SAMPLES_KEPT, Meter, Percentiles, percentiles
 from ._slow import SlowFrame
-
-SAMPLES_KEPT = 600
-
-
-@dataclass(frozen=True, slots=True)
-class Percentiles:
-    """In seconds; all 0 where there are no samples."""
-
-    p50: float
-    p95: float
-    p99: float
-    max: float
-
-
-def percentiles(samples: Iterable[float]) -> Percentiles:
-    ordered = sorted(samples) or [0.0]
-    return Percentiles(*(ordered[math.ceil(share * len(ordered)) - 1] for share in (0.5, 0.95, 0.99, 1.0)))
 
 
 @dataclass(frozen=True, slots=True)

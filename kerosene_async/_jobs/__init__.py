@@ -23,6 +23,7 @@ from ._scheduler import (
     Scheduler,
     SchedulerStats,
     Wrap,
+    choose_gc,
     close_for_engine,
     is_own_job_calling,
     job_info,

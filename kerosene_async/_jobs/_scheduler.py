@@ -6,12 +6,13 @@ import asyncio
 import logging
 import weakref
 from collections.abc import Callable, Coroutine, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import TracebackType
 from typing import Any, Self
 
 from .. import _checks
 from .._asyncio import users_line
+from .._collector import DEFAULT_GROWTH, Collector, CollectorStats, check_growth
 from .._core import (
     DEFAULT_MINIMUM_SHARE,
     DEFAULT_TIME_SLICE,
@@ -60,6 +61,8 @@ class SchedulerStats:
     """Spawns that found the line behind their Limit full."""
     restarts: int
     """How often a service has been called again after a failure."""
+    gc: CollectorStats = field(compare=False)
+    """Of the whole process, since the scheduler opened."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +101,7 @@ def scheduler_stats(dispatcher: Dispatcher) -> SchedulerStats:
         failed=dispatcher.failed,
         refused=dispatcher.refused,
         restarts=dispatcher.restarts,
+        gc=dispatcher.locals[Collector].stats(),
     )
 
 
@@ -148,6 +152,9 @@ class Scheduler(Spawner):
     a task factory; nothing else on the loop is touched. Each priority with work gets `minimum_share` of the
     jobs' time, at most a third. `wrap(coro)` returns the coroutine to run for each job.
     `on_error(job, error)` is called, in place of the log, for a failure that nothing awaits.
+
+    With `manage_gc`, old garbage is found in slices, in spare time, and the heap stays within `gc_growth`
+    times what is live. That affects the whole process, so it is off unless run() turns it on.
     """
 
     def __init__(
@@ -160,6 +167,8 @@ class Scheduler(Spawner):
         minimum_share: float = DEFAULT_MINIMUM_SHARE,
         wrap: Wrap | None = None,
         on_error: OnError | None = None,
+        manage_gc: bool | None = None,
+        gc_growth: float = DEFAULT_GROWTH,
     ) -> None:
         super().__init__(None)
         self._time_slice = _checks.number("time_slice", time_slice, zero=True)
@@ -181,6 +190,9 @@ class Scheduler(Spawner):
             _checks.takes("on_error=", on_error, "job", "error")
         self._wrap = wrap
         self._on_error = on_error
+        self._manages_gc = None if manage_gc is None else _checks.flag("manage_gc", manage_gc)
+        self._gc_growth = check_growth(gc_growth, manage_gc is not False)
+        self._times_gc = False
         self._grace: Grace | None = None
         self._opened: Dispatcher | None = None
 
@@ -255,6 +267,7 @@ class Scheduler(Spawner):
     def _open(self) -> Dispatcher:
         if self._opened is not None:
             raise RuntimeError("a Scheduler can be entered only once: make a new one")
+        check_growth(self._gc_growth, bool(self._manages_gc))
         self._opened = dispatcher = Dispatcher(self._time_slice, self._timer, self._minimum_share)
         self._owner = dispatcher.root
         dispatcher.wrap = self._wrap
@@ -267,6 +280,11 @@ class Scheduler(Spawner):
             dispatcher.instruments.attach(SlowStepLog(dispatcher.loop))
         _release_dropped()
         _unreleased[dispatcher] = True
+        collector = dispatcher.locals[Collector] = Collector()
+        if self._manages_gc:
+            collector.manage(dispatcher, self._gc_growth)
+        elif self._times_gc:
+            collector.watch()
         open_dispatchers.setdefault(dispatcher.loop, []).append(dispatcher)
         return self._opened
 
@@ -292,6 +310,7 @@ class Scheduler(Spawner):
     def _leave_thread(self) -> None:
         dispatcher = self._dispatcher
         dispatcher.is_closed = True
+        dispatcher.locals[Collector].close()
         if dispatcher.adoption is not None:
             dispatcher.adoption.close()
         if dispatcher in (on_its_loop := open_dispatchers.get(dispatcher.loop, [])):
@@ -307,6 +326,7 @@ def _release_dropped() -> None:
         each = reference()
         if each is not None and each.loop.is_closed() and _unreleased.pop(each, False):
             open_dispatchers.pop(each.loop, []).clear()
+            each.locals[Collector].close()
             release_jobs(each)
 
 
@@ -321,6 +341,15 @@ def open_for_engine(scheduler: Scheduler, on_exit: Callable[[BaseException], obj
     dispatcher = scheduler._open()
     dispatcher.on_exit = on_exit
     return dispatcher
+
+
+def choose_gc(scheduler: Scheduler, manage: bool | None, growth: float, *, by_default: bool) -> None:
+    """For run() and hosted(), whose options come before the engine's own. Collections are then timed."""
+    manage = scheduler._manages_gc if manage is None else _checks.flag("manage_gc", manage)
+    manage = by_default if manage is None else manage
+    is_given = check_growth(growth, manage) != DEFAULT_GROWTH or not manage
+    scheduler._gc_growth = float(growth) if is_given else scheduler._gc_growth
+    scheduler._manages_gc, scheduler._times_gc = manage, True
 
 
 def close_for_engine(scheduler: Scheduler) -> None:

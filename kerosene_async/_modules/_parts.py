@@ -15,7 +15,7 @@ from .. import _checks
 from .._assets import EngineAssets, Streaming
 from .._core import Failure, Latch, Owner, Role
 from .._errors import log
-from .._frames import DEFAULT_GROWTH, Beat, Clock, Collector, Frames, TickerSet
+from .._frames import Beat, Clock, Frames, TickerSet
 from .._jobs import QUIET_TURNS_BESIDE_FUTURES, Grace, IdleWatch, Scheduler, Timeouts, open_for_engine
 from .._threads import EnginePools, LoopWaker, MailQueue, PoolSet, ThreadSet, ThreadStats
 from ._runner import NOT_YET, Entry, Runner
@@ -54,8 +54,6 @@ class Settings:
     is_hosted: bool = False
     # Each takes the Assembly. What it returns is held from before the first preload to after the last stop.
     tools: tuple[Callable[[Any], AbstractContextManager[Any]], ...] = ()
-    manage_gc: bool | None = None  # False only times the collector; None does not even do that
-    gc_growth: float = DEFAULT_GROWTH
     stand_ins: StandIns = field(default_factory=StandIns)
     threads_without_workers: bool = False  # a test's: pool calls are jobs, yet ctx.thread() works
 
@@ -95,9 +93,6 @@ class EngineParts:
         self.pools = EnginePools(dispatcher, settings.workers)
         self.streaming = Streaming()
         self.assets = EngineAssets()
-        self.collector: Collector | None = None
-        if settings.manage_gc is not None:
-            self.collector = Collector(dispatcher.instruments, settings.manage_gc, settings.gc_growth)
         self.frames = Frames(
             dispatcher,
             self.mail,
@@ -105,7 +100,6 @@ class EngineParts:
             clock,
             Beat(1 / (settings.fps or settings.fixed_hz), settings.fixed_hz, is_virtual),
             settings.vsync,
-            self.collector,
             self._threads_busy_since,
             self.fail,
         )

@@ -153,17 +153,16 @@ class Builtins:
         """Show the frame rate, the last 600 frames' times, mail and collector pauses."""
         stats = self._assembly.stats()
         frames, mail, gc = stats.frames, stats.mail, stats.gc
-        times = {"frame time": frames.time, "interval": frames.interval, "gc pause": gc and gc.pause}
+        times = {"frame time": frames.time, "interval": frames.interval, "gc pause": gc.pause}
         ranks = ("p50", "p95", "p99", "max")
-        rows = [(name, *(duration(getattr(of, each)) for each in ranks)) for name, of in times.items() if of]
+        rows = [(name, *(duration(getattr(of, each)) for each in ranks)) for name, of in times.items()]
         speed = pace(self._clock.paused, self._clock.scale)
         lines = [
             f"frame {frames.count}, {frames.fps:.1f} fps, {frames.overruns:,} over budget{speed}",
             table("<", [("", *ranks), *rows]),
             f"mail: {mail.per_second:.0f} a second, {mail.pending:,} pending, {mail.dropped:,} dropped",
+            f"gc: {counted(gc.collections, 'collection')}, {gc.full:,} full, {gc.slice_share:.1%} in slices",
         ]
-        if gc is not None:
-            lines.append(f"gc: {counted(gc.collections, 'collection')}, {gc.full:,} full")
         if frames.refresh_rate is not None or frames.missed_refreshes:
             rate = "not in step" if frames.refresh_rate is None else f"{frames.refresh_rate:.2f} Hz"
             lines.append(f"vsync: {rate}, {frames.missed_refreshes:,} missed")

@@ -82,7 +82,7 @@ class Dashboard:
         )
         held = f"live {size(now.memory.live)}, peak {size(now.memory.peak)}"
         memory = (held if now.memory.enabled else "memory tracking is off") + resident(now.memory, ", ")
-        pauses = "" if gc is None else f"  gc max {duration(gc.pause.max)}"
+        pauses = f"  gc max {duration(gc.pause.max)}"
         lines = (_text(summary), self._chart(frames.recent, now.budget, width - 4), _text(memory + pauses))
         return _panel(f"frame {frames.count}{pace(now.paused, now.scale)}", Group(*lines))
 

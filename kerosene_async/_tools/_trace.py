@@ -13,9 +13,8 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from .. import _checks, _time
-from .._assembly import Assembly
+from .._collector import Collector, GcCallbacks, calls
 from .._core import Dispatcher, Instrument, Job, Priority, current_owner, maybe_yield, no_scheduler, owner_of
-from .._frames import GcCallbacks, calls
 from ..memory import swap_tag, tag_for
 
 MAX_EVENTS = 200_000
@@ -67,14 +66,14 @@ class Recorder(Instrument):
 
     def start(self) -> None:
         self._dispatcher.instruments.attach(self)
-        engine = self._dispatcher.locals.get(Assembly)
-        if engine is not None and engine.settings.manage_gc is not None:
-            # Only C code may run inside a collection, so each is noted now and becomes a span later.
-            gc = GcCallbacks()
-            collections = zip(
-                gc.generations(), gc.starts(), calls(_time.now), calls(threading.get_ident), strict=True
-            )
-            self._recording.enter_context(gc.stepping(map(self._collections.append, collections)))
+        if not self._dispatcher.locals[Collector].is_watching:
+            return
+        # Only C code may run inside a collection, so each is noted now and becomes a span later.
+        gc = GcCallbacks()
+        collections = zip(
+            gc.generations(), gc.starts(), calls(_time.now), calls(threading.get_ident), strict=True
+        )
+        self._recording.enter_context(gc.stepping(map(self._collections.append, collections)))
 
     def stop(self) -> None:
         self._dispatcher.instruments.detach(self)

@@ -26,6 +26,7 @@ from typing import Any
 from .. import _checks, _time
 from .._assembly import Assembly
 from .._asyncio import users_line
+from .._collector import Collector, last_request
 from .._core import (
     Dispatcher,
     Instrument,
@@ -39,7 +40,7 @@ from .._core import (
     state_of,
 )
 from .._errors import MOST_SHOWN, log
-from .._frames import BLOCKED, COLLECTOR, Collector, Frames, SlowFrame, TickDriver, last_request
+from .._frames import BLOCKED, COLLECTOR, Frames, SlowFrame, TickDriver
 from .._jobs import job_info, live_jobs, scheduler_stats
 from .._platform import CPU_CLOCK_STEP, timers_are_prompt_since
 from .._threads import default_workers
@@ -125,6 +126,8 @@ class Watchdog(Instrument):
         others = (each.locals.get(Watchdog) for each in open_dispatchers.get(dispatcher.loop, ()))
         self._reports: RateLimit = next((dog._reports for dog in others if dog), RateLimit())
         self._slow_frames = SlowFrameReporter(limit, self._reports.admit, self._last_suspension)
+        self._collector: Collector = dispatcher.locals[Collector]
+        self._collector.watch()
         self.limits = [limit]
         self._wake = threading.Event()  # tells the thread that `limits` has changed
         self._nap = (math.inf, 0.0)  # when the thread should wake, and the processor time as it dozed off
@@ -200,9 +203,23 @@ class Watchdog(Instrument):
             _PATIENCE if not self._engine.running or prepares or frames.is_presenting else 1
         )
 
-    def _has_had_frames(self) -> bool:
-        """If so, a long collection is left to the report of its slow frame, which says more."""
-        return self._engine is not None and self._engine.frames.index > 0
+    def _has_frames(self) -> bool:
+        return self._engine is not None and self._engine.frames.are_needed()
+
+    def _blames_collection(self, held: float) -> bool:
+        """Whether garbage collection took most of a hold. If so, this reports it."""
+        seconds = self._collector.seconds - self._collected
+        if seconds < held / 2:
+            return False
+        # A slow frame's report says more, and the engine's own collection before the first is on purpose.
+        is_requested = _time.now() - last_request.ended_at < held
+        if (
+            not (self._has_frames() or is_requested)
+            and (note := self._reports.admit("collection")) is not None
+        ):
+            text = "a garbage collection held the main thread for %s%s. %s"
+            log.warning(text, duration(seconds), note, self._collector.advice)
+        return True
 
     def _loop_runs_since(self) -> float:
         """When a host's current tick began; infinity between ticks, and minus infinity with no host."""
@@ -264,7 +281,8 @@ class Watchdog(Instrument):
             return  # between callbacks: if one of them was at fault, the beat will say so
         self._explained = True
         modules = {_module_of(frame) for frame, _ in stack}
-        if self._has_had_frames() and Collector.__module__ in modules:
+        is_collecting = any(each.startswith("kerosene_async._collector") for each in modules)
+        if self._blames_collection(held) or (is_collecting and self._has_frames()):
             return
         self._slow_frames.held_at = now
         if modules & {"bdb", "pydevd"}:
@@ -286,9 +304,7 @@ class Watchdog(Instrument):
         if end - start < self._limit or self._dispatcher.turns.timer is not None:
             return
         self._explained = True
-        # The engine's own job collects before the first frame, on purpose.
-        may_collect = self._has_had_frames() or owner_of(job).role is Role.ENGINE
-        if end - start - may_collect * (self._collector_seconds() - self._collected) >= self._allowance():
+        if end - start >= self._allowance() and not self._blames_collection(end - start):
             self._slow_frames.held_at = _time.now()
             who = _describe(job)
             self._dispatcher.instruments.tell("span", "hitch", who, start, end)
@@ -298,14 +314,11 @@ class Watchdog(Instrument):
                 text = "%s held the main thread for %s, until %s%s. %s"
                 log.warning(text, who, duration(end - start), until, note, _ADVICE)
 
-    def _collector_seconds(self) -> float:
-        return 0.0 if self._engine is None else self._engine.frames.collector_seconds()
-
     def _set_timer(self) -> None:
         """Set the next beat, and note what that beat will compare with."""
         self._beat_due = _time.now() + self._period
         self._was_running = self._engine is None or self._engine.running
-        self._cpu, self._collected = _time.thread_cpu(), self._collector_seconds()
+        self._cpu, self._collected = _time.thread_cpu(), self._collector.seconds
         self._timer = self._dispatcher.call_later(self._period, self._beat)
 
     def _beat(self) -> None:
@@ -321,11 +334,9 @@ class Watchdog(Instrument):
     def check_beat(self) -> None:
         """Report that the beat is late, unless the cause has been seen."""
         late = _time.now() - max(self._beat_due, self._loop_runs_since(), timers_are_prompt_since())
-        if self._has_had_frames():
-            late -= self._collector_seconds() - self._collected
         allowance = self._allowance() if self._was_running else self._limit * _PATIENCE
         explained, self._explained = self._explained, False
-        if explained or late < allowance:
+        if explained or late < allowance or self._blames_collection(late):
             return
         if self._thread is None:
             cause = "by a task or callback, or was suspended"

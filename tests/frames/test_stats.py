@@ -2,8 +2,7 @@ import dataclasses
 
 import pytest
 
-from kerosene_async._frames._stats import Percentiles, percentiles
-from kerosene_async._time import Meter
+from kerosene_async._time import Meter, Percentiles, percentiles
 from tests.frames.support import PERIOD, hooks, timed
 from tests.threads.support import hosted, stopped_by
 
@@ -23,7 +22,7 @@ async def test_stats_count_frames_overruns_and_the_time_of_each_module():
     assert (stats.frames.interval.p50, stats.frames.interval.max) == (PERIOD, 4 * PERIOD)
     assert stats.frames.time.max == max(stats.frames.recent)
     assert (stats.modules["slow"].seconds, stats.modules["idle"].seconds) == (sum(costs), 0)
-    assert stats.gc is None
+    assert stats.gc.method == "python"
     with pytest.raises(dataclasses.FrozenInstanceError):
         stats.frames.count = 0
 

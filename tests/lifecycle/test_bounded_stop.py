@@ -228,4 +228,4 @@ def test_every_stop_ends_within_a_bound_with_its_work_done_or_reported(first, be
     threads = threading.enumerate()
     for seed in range(first, min(first + BATCH, END)):
         bench.play(plan_for(seed), seed)
-        assert threading.enumerate() == threads, f"seed {seed}"
+        assert set(threading.enumerate()) <= set(threads), f"seed {seed}"

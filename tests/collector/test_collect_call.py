@@ -56,7 +56,7 @@ def test_collect_waits_for_a_collection_that_another_thread_is_in(monkeypatch):
     [
         *[({"gc_growth": bad}, ValueError, "above 1") for bad in (1, 0.5, -2, math.nan)],
         *[({"gc_growth": bad}, TypeError, r"math\.inf leaves") for bad in (None, True, "2")],
-        ({"gc_growth": 3, "manage_gc": False}, ValueError, "leave one of them out"),
+        ({"gc_growth": 3, "manage_gc": False}, ValueError, "or leave it out"),
     ],
 )
 def test_a_bad_growth_is_refused_before_anything_runs(options, error, text):

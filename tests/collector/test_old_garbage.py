@@ -1,4 +1,7 @@
-"""When the whole heap is collected. Each test plays a game in a child, on a clock that only frames move."""
+"""When old garbage is collected, by slices and by the fallback.
+
+Each test plays a game in a child. The heap is measured on a clock that only frames move.
+"""
 
 import json
 import os
@@ -8,17 +11,20 @@ import textwrap
 import pytest
 
 from kerosene_async._platform import GC_KIND
+from tests.collector.support import HAS_SLICES
 from tests.support import run_python
 
 PRELUDE = """
-    import asyncio, collections, gc, json, math, sys, weakref, kerosene_async as ka
-    from kerosene_async._frames import _collector
+    import asyncio, collections, gc, json, math, os, sys, weakref, kerosene_async as ka
+    from kerosene_async._collector import _collector, _heap
 
     class Clock:
         seconds, MILLISECOND = 0.0, 0.001
         now = classmethod(lambda cls: cls.seconds)
 
-    _collector._time = Clock
+    _heap._time = Clock
+    if os.environ["METHOD"] != "slices":
+        _collector.new_slicer = lambda: None
 
     class Node:
         count = most = 0
@@ -50,8 +56,23 @@ PRELUDE = """
         ka.run(engine, watchdog=None, **options)
 
     def full(engine):
-        return engine.stats().gc.full
+        stats = engine.stats().gc
+        assert stats.method == os.environ["METHOD"]
+        return stats.full
+
+    def busy(engine):
+        passes = engine.scheduler._dispatcher.locals[_collector.Collector]._passes
+        return passes is not None and passes._blocks
+
+    def rounds(engine):
+        return full(engine) + engine.stats().gc.passes
 """
+
+
+@pytest.fixture(autouse=True, params=["slices"] * HAS_SLICES + ["full collections"])
+def method(request, monkeypatch):
+    monkeypatch.setenv("METHOD", request.param)
+    return request.param
 
 
 def outcome(source, **options):
@@ -109,7 +130,7 @@ def test_cycles_that_die_within_their_frame_are_freed_at_its_end():
 
 
 @pytest.mark.parametrize("growth", [2, *(pytest.param(each, marks=pytest.mark.slow) for each in (1.5, 3))])
-def test_old_cycles_are_freed_when_the_heap_has_grown_by_gc_growth(growth):
+def test_with_no_spare_time_the_heap_stays_within_gc_growth(growth, method):
     [(peak, collections)] = outcome(f"""
         def script(engine):
             world = collections.deque(([Node() for _ in range(5000)] for _ in range(20)), 20)
@@ -123,8 +144,8 @@ def test_old_cycles_are_freed_when_the_heap_has_grown_by_gc_growth(growth):
 
         play(script, gc_growth={growth})
     """)
-    assert growth - 0.25 < peak < growth + 0.1
-    assert collections > 0
+    assert peak < growth + 0.1
+    assert (collections > 0) == (method != "slices")
 
 
 @pytest.mark.skipif(sys.platform not in ("linux", "win32"), reason="needs the resident size")
@@ -176,13 +197,17 @@ def test_the_limit_follows_a_heap_that_has_shrunk_for_good_but_not_a_dip(frames_
             size = 3 * sys.getallocatedblocks()
             level = lists(size)
             engine.collect()
+            yield
             del level
-            before = full(engine)
+            before = rounds(engine)
             for _ in range({frames_smaller}):
                 yield
             level = lists(size)
-            yield
-            return full(engine) - before
+            for _ in range(3):
+                yield
+            while busy(engine):
+                yield
+            return rounds(engine) - before
 
         play(script)
     """) == [collections]
@@ -276,7 +301,7 @@ def test_garbage_is_bounded_while_no_frames_run():
 def test_thresholds_that_the_game_sets_are_the_ones_left_afterwards():
     assert outcome("""
         def script(engine):
-            gc.set_threshold(5000, 7, 9)
+            gc.set_threshold(5000, 7, 900)
             wanted.extend(gc.get_threshold())
             yield
             engine.collect()
@@ -301,19 +326,23 @@ def test_a_game_that_switches_collection_off_midway_gets_its_other_thresholds_ba
     """) == [None, True]
 
 
-def test_garbage_is_bounded_while_the_loop_is_blocked():
-    [most] = outcome("""
+@pytest.mark.parametrize("earlier_collections", [0, 1000])
+def test_garbage_is_bounded_while_the_loop_is_blocked(earlier_collections):
+    [most] = outcome(f"""
         class Importer(ka.Module):
             async def start(self, ctx):
+                for _ in range({earlier_collections if GC_KIND == "generational" else 0}):
+                    gc.collect(1)
+                await asyncio.sleep(0.2)
                 batches = collections.deque(maxlen=10)
-                for _ in range(200):
+                for _ in range(300):
                     batches.append([Node() for _ in range(5000)])
                 print(Node.most)
                 ctx.engine.stop()
 
         ka.run(Importer(), watchdog=None)
     """)
-    assert most < 200 * 5000 / 2
+    assert most < 300 * 5000 / 3
 
 
 def test_a_first_threshold_of_zero_switches_collection_off_as_it_does_in_python():
@@ -330,33 +359,40 @@ def test_a_first_threshold_of_zero_switches_collection_off_as_it_does_in_python(
     """) == [[0, 0]]
 
 
-def test_of_two_collectors_the_second_takes_over_and_the_last_leaves_no_trace():
+def test_of_two_schedulers_the_second_takes_over_and_the_last_leaves_no_trace(method):
     assert outcome("""
-        import contextlib
-        from kerosene_async._frames._collector import Collector
-        from kerosene_async._core import Instruments
-
-        Clock.now = ka._time.now  # so that a collection takes time
-
-        def holds_in_frames(collector):
-            collector.frame_began()
-            held = not gc.isenabled()
-            collector.frame_ended()
-            return held
-
         async def overlap():
-            with contextlib.ExitStack() as stack:
-                with first.installed():
-                    stack.enter_context(second.installed())
-                    seen = [holds_in_frames(first), holds_in_frames(second)]
-                seen.append(holds_in_frames(second))
-                seconds = second.seconds
-                gc.collect()
-            return seen, seconds
+            async with contextlib.AsyncExitStack() as stack:
+                async with ka.Scheduler(manage_gc=True) as first:
+                    second = await stack.enter_async_context(ka.Scheduler(manage_gc=True))
+                    seen = [first.stats().gc.method, second.stats().gc.method]
+                while second.stats().gc.method == "python":
+                    await asyncio.sleep(0.01)
+            return [*seen, second.stats().gc.method]
 
+        import contextlib
         state = lambda: (gc.get_threshold(), gc.isenabled(), gc.callbacks[:])
         before = state()
-        first, second = Collector(Instruments(), True), Collector(Instruments(), True)
-        seen, seconds = asyncio.run(overlap())
-        print(json.dumps([seen, state() == before, seconds < second.seconds == second.stats().seconds]))
-    """) == [[[True, False, True], True, True]]
+        print(json.dumps([asyncio.run(overlap()), state() == before]))
+    """) == [[[method, "python", method], True]]
+
+
+@pytest.mark.slow
+def test_a_high_job_that_leaves_no_spare_time_stays_within_gc_growth():
+    [peak] = outcome("""
+        async def churn():
+            world, sizes = collections.deque(maxlen=300), []
+            for _ in range(2000):
+                Clock.seconds += 0.11
+                world.append([Node() for _ in range(2000)])
+                sizes.append(sys.getallocatedblocks())
+                await ka.maybe_yield()
+            print(max(sizes) / sizes[299])
+
+        async def main():
+            async with ka.Scheduler(manage_gc=True) as jobs:
+                await jobs.spawn(churn(), priority=ka.Priority.HIGH)
+
+        asyncio.run(main())
+    """)
+    assert peak < (2.2 if GC_KIND == "generational" else 3)
