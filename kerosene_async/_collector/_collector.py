@@ -14,7 +14,7 @@ from .. import _time
 from .._core import Dispatcher
 from .._platform import GC_KIND, undone_in_forked_child
 from ._heap import HeapGauge
-from ._passes import SLICE, Passes, new_slicer
+from ._passes import SLICE, Passes, new_slicer, outside_any_job
 from ._pauses import CollectorStats, Pauses, count_collections
 from ._thresholds import Thresholds
 
@@ -37,6 +37,7 @@ _ADVICE = {
 }
 
 _in_charge = threading.Lock()  # the settings are the process's, so one scheduler at a time changes them
+_awaiting_charge: list[Collector] = []
 
 # Of `collect_all`. The program has chosen its moment, so the watchdog does not report the pause.
 last_request = SimpleNamespace(ended_at=-math.inf)
@@ -79,6 +80,8 @@ class Collector:
     generation of a streaming game would grow to the size of the heap unnoticed.
     """
 
+    _dispatcher: Dispatcher  # from `manage` on
+
     def __init__(self) -> None:
         self._pauses = Pauses()
         self._undo = contextlib.ExitStack()
@@ -87,7 +90,6 @@ class Collector:
         self._method = "python"
         self._growth = DEFAULT_GROWTH
         self._timer: asyncio.TimerHandle | None = None
-        self._awaiting_charge: Dispatcher | None = None
         self._gauge: HeapGauge | None = None  # while it is in charge
         self._passes: Passes | None = None
         self._thresholds = Thresholds()
@@ -116,9 +118,10 @@ class Collector:
     def manage(self, dispatcher: Dispatcher, growth: float) -> None:
         self.watch()
         self._undo.enter_context(undone_in_forked_child(self._give_up_charge))
-        self._awaiting_charge, self._growth = dispatcher, growth
+        self._dispatcher, self._growth = dispatcher, growth
+        _awaiting_charge.append(self)
         self._take_charge()
-        self._timer = dispatcher.call_later(_SHORTEST_WAIT, self._on_timer, dispatcher, _SHORTEST_WAIT, 0.0)
+        self._timer = dispatcher.call_later(_SHORTEST_WAIT, self._on_timer, _SHORTEST_WAIT, 0.0)
 
     def close(self) -> None:
         self._is_closed = True
@@ -127,43 +130,50 @@ class Collector:
         if self._passes is not None:
             self._passes.end_job()
         self._give_up_charge()
+        for each in _awaiting_charge.copy():  # at once, or Python would make up for its full collections
+            if each._dispatcher.thread == threading.get_ident():
+                each._take_charge()
         self._undo.close()
         self._pauses.end()
 
     def _take_charge(self) -> None:
-        dispatcher = self._awaiting_charge
-        if dispatcher is None or not _is_on() or not _in_charge.acquire(blocking=False):
+        if self not in _awaiting_charge or not _is_on() or not _in_charge.acquire(blocking=False):
             return
-        self._awaiting_charge = None
         self._charge.callback(_in_charge.release)
+        self._charge.callback(self._thresholds.restore)
         gauge = HeapGauge(self._growth)
         if not gauge.can_measure:
+            _awaiting_charge.remove(self)
             self._charge.close()  # Python's own rules stay
             return
-        self._gauge, self._method, self._measured_after = gauge, "full collections", count_collections()[1]
-        self._charge.callback(self._thresholds.restore)
         self._thresholds.hold_back(gauge.headroom)
+        slicer = new_slicer()
+        if slicer is None and GC_KIND == "generational" and _is_collecting():
+            self._charge.close()  # the self-test could not run, so try again later
+            return
+        _awaiting_charge.remove(self)
+        self._gauge, self._method, self._measured_after = gauge, "full collections", count_collections()[1]
         if GC_KIND == "generational":
             self._pauses.after[2] = self._thresholds.after_full_collection()
-        if (slicer := new_slicer()) is not None:
-            self._passes, self._method = Passes(dispatcher, slicer, gauge, self._pauses), "slices"
+        if slicer is not None:
+            self._passes, self._method = Passes(self._dispatcher, slicer, gauge, self._pauses), "slices"
             self._charge.enter_context(self._passes.installed())
 
     def _give_up_charge(self) -> None:
-        self._awaiting_charge = self._passes = None
-        if self._gauge is not None:
-            self._gauge = None
-            self._pauses.after[2] = int
-            self._charge.close()
+        if self in _awaiting_charge:
+            _awaiting_charge.remove(self)
+        self._gauge = self._passes = None
+        self._pauses.after[2] = int
+        self._charge.close()
         self.let_in()
 
     def before_first_frame(self) -> None:
         """Without slices, clear away start-up's garbage, and measure growth from what start-up built."""
         if self._gauge is not None and _is_on():
             if self._passes is None and self._growth != math.inf:
-                gc.collect()
+                outside_any_job(self._dispatcher, gc.collect)
             elif GC_KIND == "generational":
-                gc.collect(1)
+                outside_any_job(self._dispatcher, gc.collect, 1)
             self._catch_up(self._gauge)
             self._pauses.recent.clear()  # no frame felt those
 
@@ -178,7 +188,7 @@ class Collector:
         self._pauses.is_in_frame = False
         try:
             if collects and self._gauge is not None:
-                self._collect_what_is_due(self._gauge)
+                outside_any_job(self._dispatcher, self._collect_what_is_due, self._gauge)
         finally:
             self.let_in()  # last, or Python would start a collection of its own first
 
@@ -188,8 +198,8 @@ class Collector:
             self._is_holding = False
             gc.enable()
 
-    def _on_timer(self, dispatcher: Dispatcher, waited: float, seconds_before: float) -> None:
-        wait = _LONGEST_WAIT
+    def _on_timer(self, waited: float, seconds_before: float) -> None:
+        dispatcher, wait = self._dispatcher, _LONGEST_WAIT
         try:
             self._take_charge()
             frame_is_near = dispatcher.policy.frame_due_at - dispatcher.turns.now() < _LONGEST_WAIT
@@ -199,13 +209,13 @@ class Collector:
                 wait = max(waited / 4, _SHORTEST_WAIT) if is_busy else min(2 * waited, _LONGEST_WAIT)
         finally:
             if not self._is_closed:  # a finaliser can do anything
-                self._timer = dispatcher.call_later(wait, self._on_timer, dispatcher, wait, self.seconds)
+                self._timer = dispatcher.call_later(wait, self._on_timer, wait, self.seconds)
 
     def _collect_what_is_due(self, gauge: HeapGauge) -> None:
         passes = self._passes
         if not ((self._is_holding or gc.isenabled()) and gc.get_threshold()[0]):
             if passes is not None:
-                passes.slicer.close()
+                passes.stand_still()
             return
         self._catch_up(gauge)
         self._collect_young()
@@ -240,6 +250,13 @@ class Collector:
                 gauge.start_over()
             if self._passes is not None:
                 self._passes.start_over()
+
+
+def _is_collecting() -> bool:
+    """Whether a collection is under way, on any thread. Another then does nothing."""
+    before = count_collections()
+    gc.collect(0)
+    return count_collections() == before
 
 
 def _is_on() -> bool:

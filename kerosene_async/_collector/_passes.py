@@ -6,7 +6,8 @@ import contextlib
 import gc
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextvars import Context
 from typing import TYPE_CHECKING
 
 from .. import _time
@@ -33,6 +34,15 @@ def new_slicer() -> slices.Slicer | None:
 
             return slices.Slicer(gc.collect, _time.now)
     return None
+
+
+def outside_any_job(dispatcher: Dispatcher, fn: Callable[..., object], *args: object) -> None:
+    """Finalisers run inside `fn`. What they spawn is the program's, and must not belong to a job of ours."""
+    before = dispatcher.carry(None, None)
+    try:
+        Context().run(fn, *args)
+    finally:
+        dispatcher.carry(*before)
 
 
 def _freeze_mark() -> int:
@@ -84,6 +94,12 @@ class Passes:
     def keep_failing(self) -> bool:
         return self._abandoned > 1
 
+    def stand_still(self) -> None:
+        """The program has switched collection off. If that lasts, nothing may stay held."""
+        if _time.now() - self._kept_up_at > _GUARD:
+            self.slicer.close()
+            self._blocks = 0
+
     def keep_up(self) -> None:
         """Begin a pass if one is due, and do now what the job has had no time for."""
         slicer = self.slicer
@@ -101,7 +117,7 @@ class Passes:
         if slicer.is_at_work and self._blocks:
             forced = self._seconds_owed(_time.now() - self._kept_up_at)
             if forced > 0:
-                self._slice(forced, in_spare_time=False)
+                self._slice(forced, False)
         if slicer.is_at_work and not self._owner.count:
             self._job = spawn_in(self._owner, self._use_spare_time(), Priority.LOW, "garbage collection")
         self._kept_up_at = _time.now()
@@ -119,14 +135,14 @@ class Passes:
 
     async def _use_spare_time(self) -> None:
         """A large cycle that would delay a frame is left for the next job, which begins after that frame."""
-        while self.slicer.is_at_work:
-            self._slice(SLICE, in_spare_time=True)
+        while self.slicer.is_at_work and gc.isenabled():
+            outside_any_job(self._dispatcher, self._slice, SLICE, True)
             await TO_BACK_OF_LEVEL
             left = self._dispatcher.policy.frame_due_at - self._dispatcher.turns.now()
             if self._work_ahead and self._work_ahead * self._seconds_per_work > left:
                 return
 
-    def _slice(self, seconds: float, *, in_spare_time: bool) -> None:
+    def _slice(self, seconds: float, in_spare_time: bool) -> None:
         slicer, pauses = self.slicer, self._pauses
         if _freeze_mark() != self._mark:
             slicer.abandon()  # what is frozen must stay so

@@ -49,8 +49,13 @@ static int visit_prefix(PyObject *referent, void *argument) {
     return --self->position == 0;
 }
 
-/* A large container's first items are visited twice. To count too many references is safe: it can only make a
-   live object a candidate, where too few would keep a dead one for ever. */
+static bool has_only_items(PyObject *object) {
+    return PyList_CheckExact(object) || PyTuple_CheckExact(object) || PyDict_CheckExact(object) ||
+           PyAnySet_CheckExact(object) || Py_IS_TYPE(object, deque_type);
+}
+
+/* A subclass visits its own fields first, so to reach them a few items are visited twice. To count too many
+   references is safe: it can only make a live object a candidate, where too few would keep a dead one. */
 static inline void traverse(Slicer *self, PyObject *object, visitproc visit) {
     if (item_count(object) <= LARGE || may_be_unfinished(self, object, 1)) {
         Py_TYPE(object)->tp_traverse(object, visit, self);
@@ -58,7 +63,7 @@ static inline void traverse(Slicer *self, PyObject *object, visitproc visit) {
     }
     self->visit = visit;
     self->position = PREFIX;
-    Py_TYPE(object)->tp_traverse(object, visit_prefix, self);
+    if (!has_only_items(object)) Py_TYPE(object)->tp_traverse(object, visit_prefix, self);
     self->position = 0;
     self->large = Py_NewRef(object);
 }

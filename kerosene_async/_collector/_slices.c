@@ -130,13 +130,14 @@ static int find_youngest_head(Slicer *self) {
     return PyErr_Occurred() ? -1 : 0;
 }
 
-/* A list that has just been promoted is the last of its generation, unless the collection reordered others. */
+/* A list that has just been promoted is near the end of its generation, unless the collection reordered many. */
 static int find_older_head(Slicer *self, int generation) {
-    for (int attempt = 0; attempt < 5 && self->heads[generation] == 0; attempt++) {
+    for (int attempt = 0; attempt < 3 && self->heads[generation] == 0; attempt++) {
         PyObject *list = promoted(self, generation - 1);
         if (list == NULL) return -1;
-        Link head = link_after(link_of(list));
-        if (is_head(self, head) && head != self->heads[0] && head != self->heads[1]) self->heads[generation] = head;
+        Link link = link_of(list);
+        for (int steps = 0; steps < LARGE && link != 0 && !is_head(self, link); steps++) link = link_after(link);
+        if (is_head(self, link) && link != self->heads[0] && link != self->heads[1]) self->heads[generation] = link;
         Py_DECREF(list);
     }
     return 0;

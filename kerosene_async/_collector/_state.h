@@ -67,7 +67,7 @@ typedef struct {
 } Component;
 
 #define LARGE 2048  /* a container of more items is traversed in parts; a heavier component is freed alone */
-#define PREFIX 256  /* the references of a large container that cover the fields of any subclass */
+#define PREFIX 64   /* the references of a large container that cover the fields of any subclass */
 #define OVERRUN 100000 /* how far a step goes on to avoid resting on a tuple */
 
 typedef enum { IDLE, COUNT, MARK, PICK, LINK, SORT, FREE, RELEASE, WIPE } Phase;

@@ -32,7 +32,7 @@ def suspended(*held):
 def started(items):
     generator = suspended(*items)
     next(generator)
-    return generator
+    return generator, items  # a generator that is closed drops its own, even if its owner is then revived
 
 
 def with_extra(items):

@@ -112,8 +112,8 @@ async def test_an_embedded_engine_leaves_the_collector_alone(fps):
 @pytest.mark.parametrize(
     "way",
     [
-        "ka.run(engine, trace=path)",
-        "ka.run(engine, manage_gc=False)",
+        "ka.run(engine, trace=path, watchdog=None)",
+        "ka.run(engine, manage_gc=False, watchdog=None)",
         "with engine.hosted(manage_gc=True) as host: host.tick()",
     ],
 )
@@ -234,8 +234,12 @@ IN_A_PASS = """
         def __init__(self):
             self.me = self
 
+    async def until(condition):
+        while not condition():
+            await asyncio.sleep(0.001)
+
     async def until_a_pass_frees(jobs):
-        _passes._STEP, _passes.SLICE = 500, 0
+        _passes._STEP, _passes.SLICE, _passes._MOST_FORCED = 500, 0, 0
         nodes = [Node() for _ in range(sys.getallocatedblocks() // 2)]
         references = [weakref.ref(each) for each in nodes[::100]]
         gc.collect(1)
@@ -265,7 +269,12 @@ IN_A_PASS = """
         ("pass", "True"),
         ("gc.collect(); print(alive())", "0 True"),
         ("gc.freeze(); before = alive(); await asyncio.sleep(0.2); print(alive() == before)", "True False"),
-        ("gc.disable(); await asyncio.sleep(0.2); print(slicer.is_at_work)", "False True"),
+        ("gc.disable(); await until(lambda: not slicer.is_at_work); print(jobs.stats().gc.passes)", "0 True"),
+        (
+            "_passes._GUARD = 3600; gc.disable(); await asyncio.sleep(0.2); gc.enable(); "
+            "await until(lambda: not slicer.is_at_work); print(slicer.passes, alive())",
+            "1 0 True",
+        ),
         ("sys.exit()", ""),
         pytest.param(
             "os.wait() if os.fork() else (gc.collect(), print(alive(), flush=True), os._exit(0))",
@@ -321,3 +330,68 @@ def test_the_watchdog_names_a_collection_and_its_advice_fits():
     """)
     assert "a garbage collection held the main thread" in child.stdout
     assert "Pass manage_gc=True" in child.stdout
+
+
+@needs_slices
+@pytest.mark.parametrize("has_frames", [False, True])
+def test_a_job_that_a_finaliser_spawns_is_the_programs(has_frames):
+    child = run_python(f"""
+        import asyncio, gc, math, kerosene_async as ka
+
+        class Cycle:
+            def __init__(self):
+                self.me = self
+
+        class Resource(Cycle):
+            def __del__(self):
+                spawned.append(ka.spawn(asyncio.sleep(3600)))
+
+        class Frames(ka.Module):
+            async def update(self, frame): ...
+
+        async def main():
+            async with ka.Engine([Frames()] * {has_frames}, manage_gc=True, grace=0) as engine:
+                resource = Resource()
+                gc.collect()
+                del resource
+                while not spawned:
+                    heap.append([[] for _ in range(2000)])
+                    await asyncio.sleep(0.001)
+                print(engine.scheduler.jobs() == spawned)
+            print(spawned[0].cancelled())
+
+        spawned, heap = [], []
+        asyncio.run(main())
+    """)
+    assert (child.stdout, child.stderr) == ("True\nTrue\n", "")
+
+
+@needs_slices
+def test_a_scheduler_that_opens_during_another_threads_collection_gets_slices_later():
+    child = run_python("""
+        import asyncio, gc, threading, kerosene_async as ka
+
+        class Slow:
+            def __del__(self):
+                inside.set()
+                may_end.wait()
+
+        def collect():
+            slow = Slow()
+            slow.me = slow
+            del slow
+            gc.collect()
+
+        async def main():
+            threading.Thread(target=collect).start()
+            inside.wait()
+            async with ka.Scheduler(manage_gc=True) as jobs:
+                may_end.set()
+                while jobs.stats().gc.method == "python":
+                    await asyncio.sleep(0.001)
+                print(jobs.stats().gc.method)
+
+        inside, may_end = threading.Event(), threading.Event()
+        asyncio.run(main())
+    """)
+    assert (child.stdout, child.stderr) == ("slices\n", "")

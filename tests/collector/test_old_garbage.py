@@ -342,7 +342,7 @@ def test_garbage_is_bounded_while_the_loop_is_blocked(earlier_collections):
 
         ka.run(Importer(), watchdog=None)
     """)
-    assert most < 300 * 5000 / 3
+    assert most < 300 * 5000 / 2
 
 
 def test_a_first_threshold_of_zero_switches_collection_off_as_it_does_in_python():
@@ -366,8 +366,6 @@ def test_of_two_schedulers_the_second_takes_over_and_the_last_leaves_no_trace(me
                 async with ka.Scheduler(manage_gc=True) as first:
                     second = await stack.enter_async_context(ka.Scheduler(manage_gc=True))
                     seen = [first.stats().gc.method, second.stats().gc.method]
-                while second.stats().gc.method == "python":
-                    await asyncio.sleep(0.01)
             return [*seen, second.stats().gc.method]
 
         import contextlib

@@ -197,3 +197,21 @@ def test_the_self_test_refuses_lists_that_are_not_as_expected():
         except RuntimeError as error:
             print(error)
     """)
+
+
+@pytest.mark.parametrize("index", [0, -1])
+def test_one_outside_reference_to_any_item_keeps_a_large_cycle_from_being_picked(index):
+    assert (
+        output_of(f"""
+        def play():
+            world = Node()
+            world.entities = [Node(world) for _ in range(20_000)]
+            player = world.entities[{index}]  # only this frame refers to it
+            del world
+            begin(), finish()
+            print(slicer.freed < 100)
+
+        play()
+    """)
+        == "True"
+    )

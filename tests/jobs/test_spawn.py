@@ -1,6 +1,7 @@
 """Starting a job, and every way to get that wrong."""
 
 import asyncio
+import contextlib
 import contextvars
 import functools
 import gc
@@ -219,12 +220,19 @@ async def test_a_loop_that_runs_inside_another_spawns_on_its_own_scheduler(jobs)
         async with ka.Scheduler():
             return await ka.spawn(give("inner"))
 
-    await ka.spawn(give())
-    outer, nested = asyncio.get_running_loop(), asyncio.new_event_loop()
-    asyncio._set_running_loop(None)
-    try:
-        assert nested.run_until_complete(inner()) == "inner"
-    finally:
-        nested.close()
+    def nest():
+        asyncio._set_running_loop(None)
+        try:
+            with contextlib.closing(asyncio.new_event_loop()) as nested:
+                outcome = nested.run_until_complete(inner())
+        except Exception as error:
+            outcome = error
         asyncio._set_running_loop(outer)
+        done.set_result(outcome)
+
+    await ka.spawn(give())
+    outer = asyncio.get_running_loop()
+    done = outer.create_future()
+    outer.call_soon(nest)
+    assert await done == "inner"
     assert await ka.spawn(give("outer")) == "outer"
