@@ -62,6 +62,7 @@ task_references: Any = None if EAGER_TASKS else getattr(getattr(_tasks, "_all_ta
 def pretend_loop() -> Iterator[Any]:
     """Have asyncio take a loop that never runs for the running one."""
     running, loop = running_loop(), asyncio.BaseEventLoop()
+    loop.set_debug(False)  # or each task would read the source of its stack
     _set_running_loop(loop)
     try:
         yield loop
