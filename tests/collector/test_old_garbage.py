@@ -144,7 +144,8 @@ def test_with_no_spare_time_the_heap_stays_within_gc_growth(growth, method):
 
         play(script, gc_growth={growth})
     """)
-    assert peak < growth + 0.1
+    noticed_late = 0 if method == "slices" else 1 / 20  # the fallback acts after the frame that reaches it
+    assert peak < growth + 0.1 + noticed_late
     assert (collections > 0) == (method != "slices")
 
 
