@@ -11,7 +11,7 @@ import multiprocessing.connection
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any
 
@@ -27,6 +27,17 @@ _GUARD = "`if __name__ == '__main__':`"
 _reaping = threading.Lock()  # Process.start() polls every child; two threads that reap one lose its exit code
 
 
+@contextlib.contextmanager
+def _as_no_daemon() -> Iterator[None]:
+    """multiprocessing allows a daemon no children, lest they be orphaned. A worker ends with its parent."""
+    current = multiprocessing.current_process()
+    was_daemon, current.daemon = current.daemon, False
+    try:
+        yield
+    finally:
+        current.daemon = was_daemon
+
+
 class _Worker:
     """One process, and the connection to it. Only `kill` is for other threads than the one that made it."""
 
@@ -38,7 +49,7 @@ class _Worker:
             target=serve, args=(theirs, os.getpid()), name=f"{NAME_PREFIX}{os.getpid()}", daemon=True
         )
         try:
-            with theirs, _reaping, starting_worker():
+            with theirs, _reaping, _as_no_daemon(), starting_worker():
                 self._process.start()
         except BaseException:
             self.connection.close()
@@ -150,10 +161,9 @@ class WorkerProcesses:
         self._check_usable(name)
         try:
             worker = _Worker()
-        except (OSError, AssertionError) as error:  # the second is how multiprocessing refuses a daemon
+        except OSError as error:
             raise BrokenProcessPool(
-                f"pool {self._name!r} could not start a worker process for {name} ({error}): "
-                "use fewer workers, or threads if this is itself a worker process"
+                f"pool {self._name!r} could not start a worker process for {name} ({error}): use fewer workers"
             ) from error
         self._workers[threading.get_ident()] = worker
         if self._killed is not None or multiprocessing_is_exiting():

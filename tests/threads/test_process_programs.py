@@ -287,3 +287,28 @@ def test_a_signal_to_every_process_spares_a_worker_that_is_still_starting_and_th
     """
     done = run(tmp_path, source, "game.py")
     assert (done.stdout, done.stderr, done.returncode) == ("went on\n1 2\n", "", 0)
+
+
+@pytest.mark.parametrize("method", ["spawn"] if WINDOWS else ["spawn", "fork"])
+def test_a_daemonic_process_can_have_a_pool_whose_workers_end_with_it(method, tmp_path):
+    source = f"""if True:
+        import asyncio, multiprocessing, os, kerosene_async as ka
+
+        async def handle(connection):
+            async with ka.Pool("p", 1, processes=True) as pool:
+                connection.send((await pool.run(os.getpid), multiprocessing.current_process().daemon))
+                await asyncio.Event().wait()
+
+        def serve(connection):
+            asyncio.run(handle(connection))
+
+        if __name__ == "__main__":
+            ours, theirs = multiprocessing.Pipe()
+            multiprocessing.get_context("{method}").Process(target=serve, args=(theirs,), daemon=True).start()
+            print(*ours.recv())
+    """
+    done = run(tmp_path, source, "game.py")
+    worker, is_daemon = done.stdout.split()
+    assert (is_daemon, done.stderr, done.returncode) == ("True", "", 0)
+    while is_alive(int(worker)):
+        time.sleep(0.01)
