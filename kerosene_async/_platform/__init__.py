@@ -35,6 +35,7 @@ from ._children import (
 )
 from ._cores import usable_cores
 from ._forks import in_forked_child, undone_in_forked_child
+from ._pipes import PipeReader, write_to_pipe
 from ._stops import (
     CTRL_C_ECHO_SECONDS,
     ask_server_to_exit,

@@ -1,4 +1,4 @@
-"""What runs inside a worker process, and how a call and its outcome make the trip as pickles."""
+"""What runs inside a worker process, and how a call and its outcome make the trip as parcels."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from .. import _checks
 from .._core import Batch, outcome_of
 from .._platform import become_worker, begin_worker, die_with_parent, dropping_dead_output, keep_from_children
+from ._parcels import Arrival, Parcel, receive
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
@@ -28,8 +29,6 @@ EXIT_UNGUARDED = 87  # an import went on to run the program
 _is_importing = True  # in a worker: until it has loaded its first call, and while it loads any other
 # What a worker was last told of the game: its working directory, its environment and its `sys.path`.
 _games: tuple[str, dict[str, str], list[str]] = (os.curdir, {}, [])
-
-_dumps = functools.partial(pickle.dumps, protocol=pickle.HIGHEST_PROTOCOL)
 
 _FUNCTION_ADVICE = "define it at the top level of a module, and pass what it needs as arguments"
 _DATA_ADVICE = "use plain data, or instances of classes that are defined at the top level of a module"
@@ -64,11 +63,11 @@ def serve(connection: Connection, parent: int) -> None:
         while (request := connection.recv_bytes()) != STOP:
             with contextlib.suppress(OSError):  # the directory has been deleted
                 os.chdir(_games[0])  # each time, since the call before may have left it
-            reply = answer(request)
+            reply = answer(functools.partial(receive, connection, request))
             for stream in (sys.stdout, sys.stderr):
                 with contextlib.suppress(AttributeError, OSError, ValueError):
                     stream.flush()  # the process may be killed later
-            connection.send_bytes(reply)
+            reply.send(connection)
             del request, reply
 
 
@@ -96,9 +95,9 @@ class WorkerTraceback(Exception):
     """The cause of an exception from a worker process. Its text is the traceback there."""
 
 
-def pack_call(fn: Callable[..., Any], args: tuple[Any, ...]) -> bytes:
+def pack_call(fn: Callable[..., Any], args: tuple[Any, ...]) -> Parcel:
     try:
-        return _dumps((fn, args))
+        return Parcel((fn, args))
     except Exception as error:
         part, advice = _unpicklable_part(fn, args)
         raise pickle.PicklingError(f"cannot send {part} to a worker process ({error}): {advice}") from error
@@ -112,30 +111,31 @@ def _unpicklable_part(fn: Callable[..., Any], args: tuple[Any, ...]) -> tuple[st
         parts.append((arg, f"an item of {name}" if isinstance(fn, Batch) else part, _DATA_ADVICE))
     for value, part, advice in parts:
         try:
-            _dumps(value)
+            Parcel(value)
         except Exception:
             return part, advice
     return f"the arguments of {name}", _DATA_ADVICE
 
 
-def answer(request: bytes) -> bytes:
+def answer(open_request: Callable[[], Arrival]) -> Parcel:
     """Make the call that `pack_call` packed, and pack its outcome."""
     global _is_importing
     _is_importing = True
     try:
-        fn, args = pickle.loads(request)
-    except BaseException as error:  # an import can raise anything
+        _, failed, request = open_request()
+    finally:
+        _is_importing = False
+    if failed:
         problem = pickle.UnpicklingError(
-            f"a worker process cannot load a call ({_show(error)}): its function, and the classes of its "
+            f"a worker process cannot load a call ({_show(request)}): its function, and the classes of its "
             "arguments, must be at the top level of a module that can be imported. That rules out a prompt, "
             "`python -c`, a package's __main__.py, and the body of `if __name__ == '__main__':`"
         )
-        return _pack_error(problem, error)
-    finally:
-        _is_importing = False
+        return _pack_error(problem, request)
+    fn, args = request
     failed, outcome = outcome_of(Context(), fn, args)
     try:
-        return _pack_error(outcome, outcome) if failed else _dumps((_dumps(outcome), None))
+        return _pack_error(outcome, outcome) if failed else Parcel(outcome)
     except Exception as error:
         name = _checks.describe(fn)
         if failed:
@@ -146,35 +146,35 @@ def answer(request: bytes) -> bytes:
         return _pack_error(pickle.PicklingError(f"{text} ({error}): {_DATA_ADVICE}"), error)
 
 
-def _pack_error(error: BaseException, traced: BaseException) -> bytes:
+def _pack_error(error: BaseException, traced: BaseException) -> Parcel:
     """The text travels beside the pickle, so that it arrives even if the exception cannot be rebuilt."""
-    return _dumps((_dumps(error), (_show(error), "".join(traceback.format_exception(traced)).rstrip())))
+    return Parcel(error, (_show(error), "".join(traceback.format_exception(traced)).rstrip()))
 
 
-def unpack_outcome(reply: bytes, fn: Callable[..., Any]) -> Any:
+def unpack_outcome(reply: Arrival, fn: Callable[..., Any]) -> Any:
     """Return the result that `answer` packed, or raise the exception."""
-    packed, failure = pickle.loads(reply)
-    if failure is None:
-        return _rebuilt(packed, f"the result of {_checks.describe(fn)}", _DATA_ADVICE)
-    shown, trace = failure
+    failure, is_lost, value = reply
     try:
-        raise _rebuilt(packed, f"{_checks.describe(fn)} raised {shown}, which", _EXCEPTION_ADVICE)
-    except BaseException as error:
-        error.__cause__ = WorkerTraceback(f"in a worker process:\n{trace}")
-        raise
+        if failure is None:
+            if is_lost:
+                raise _not_rebuilt(value, f"the result of {_checks.describe(fn)}", _DATA_ADVICE) from value
+            return value
+        shown, trace = failure
+        if is_lost:
+            value = _not_rebuilt(value, f"{_checks.describe(fn)} raised {shown}, which", _EXCEPTION_ADVICE)
+        raise value from WorkerTraceback(f"in a worker process:\n{trace}")
+    finally:
+        del reply, value  # the traceback leads here, and a cycle would keep an unread failure from the log
 
 
-def _rebuilt(packed: bytes, what: str, advice: str) -> Any:
-    try:
-        return pickle.loads(packed)
-    except Exception as error:
-        text = f"{what} cannot be rebuilt outside its worker process ({_show(error)}): {advice}"
-        raise pickle.UnpicklingError(text) from error
+def _not_rebuilt(error: BaseException, what: str, advice: str) -> Exception:
+    text = f"{what} cannot be rebuilt outside its worker process ({_show(error)}): {advice}"
+    return pickle.UnpicklingError(text)
 
 
 def call_on_copies(fn: Callable[..., Any], args: tuple[Any, ...]) -> Any:
     """Make the call here, through the same pickles: what would fail in a worker process fails here too."""
-    return unpack_outcome(answer(pack_call(fn, args)), fn)
+    return unpack_outcome(answer(pack_call(fn, args).open_here).open_here(), fn)
 
 
 def _show(error: BaseException) -> str:

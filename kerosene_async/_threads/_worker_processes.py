@@ -19,6 +19,7 @@ from .. import _checks
 from .._asyncio import before_multiprocessing_exits, multiprocessing_is_exiting, raw_environment
 from .._errors import ClosedError
 from .._platform import Family, killer, starting_worker
+from ._parcels import Arrival, Parcel, receive
 from ._process_main import EXIT_UNGUARDED, NAME_PREFIX, STOP, follow_game, pack_call, serve, unpack_outcome
 from ._workers import SECONDS_TO_EXIT
 
@@ -58,7 +59,8 @@ class _Worker:
         # At the exit, multiprocessing would send SIGTERM, which a worker outlasts, and then wait for ever.
         self._forget_at_exit = before_multiprocessing_exits(self._process.kill)
 
-    def send(self, request: bytes) -> None:
+    def prepare(self) -> None:
+        """Wait for its start, and bring it up to date."""
         if not self.is_ready:
             # On Windows the worker's end stays open here until its imports are over, so its death is no EOF.
             ready = multiprocessing.connection.wait([self.connection, self._process.sentinel])
@@ -67,7 +69,9 @@ class _Worker:
             self.connection.recv_bytes()
             self.is_ready = True
         self._send_surroundings()
-        self.connection.send_bytes(request)
+
+    def receive(self) -> Arrival:
+        return receive(self.connection, self.connection.recv_bytes())
 
     def _send_surroundings(self) -> None:
         """Send the game's directory, environment and `sys.path`, if they have changed since the last call."""
@@ -79,8 +83,8 @@ class _Worker:
         if now != self._followed:
             self._followed = now
             environment = {name: value for name in os.environ if (value := os.getenv(name)) is not None}
-            self.connection.send_bytes(pack_call(follow_game, (directory, environment, sys.path)))
-            self.connection.recv_bytes()
+            pack_call(follow_game, (directory, environment, sys.path)).send(self.connection)
+            self.receive()
 
     def kill(self) -> None:
         with contextlib.suppress(ValueError):  # `end` has closed it
@@ -122,13 +126,14 @@ class WorkerProcesses:
         """On a worker thread: have its process make the call."""
         return unpack_outcome(self._exchange(pack_call(fn, args), _checks.describe(fn)), fn)
 
-    def _exchange(self, request: bytes, name: str, may_retry: bool = True) -> bytes:
+    def _exchange(self, request: Parcel, name: str, may_retry: bool = True) -> Arrival:
         worker = self._workers.get(threading.get_ident()) or self._start(name)
         arrived = False
         try:
-            worker.send(request)
+            worker.prepare()
+            request.send(worker.connection)
             arrived = True
-            return worker.connection.recv_bytes()
+            return worker.receive()
         except (EOFError, OSError) as error:
             arrived &= not isinstance(error, ConnectionResetError)  # it died with the request unread
         except BaseException:  # such as MemoryError: half a message may be left in the connection

@@ -24,6 +24,27 @@ class Unloadable:
         return fail, ()
 
 
+class Fatal:
+    """Kills the process that has pickled it, when another rebuilds it."""
+
+    def __reduce__(self):
+        return kill_and_wait, (os.getpid(),)
+
+
+def kill_and_wait(pid):
+    kill(pid)
+    while is_alive(pid):
+        time.sleep(0.002)
+
+
+def echo(*args):
+    return args
+
+
+def before_much_data(kind):
+    return kind(), bytes(20_000_000)
+
+
 def fail(*args):
     raise ValueError("on purpose")
 

@@ -8,8 +8,10 @@ import operator
 import os
 import pickle
 import signal
+import socket
 import sys
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
@@ -284,3 +286,70 @@ async def test_a_worker_outlasts_a_request_to_stop_and_the_programs_that_it_star
             assert await pool.run(in_worker.signal_a_program, number) == -number
     finally:
         signal.signal(number, usual)
+
+
+@WITH_AND_WITHOUT
+async def test_buffers_of_any_size_make_the_round_trip(workers):
+    async with ka.Pool("p", workers, processes=True) as pool:
+        for size in (0, 1, 2**16 - 1, 2**16, 2**18, 2**18 + 1, 3_000_001):
+            data = os.urandom(size)
+            sent = (data, {"inside": bytearray(data)}, data.hex(), list(data[:100_000]))
+            back = await pool.run(in_worker.echo, *sent)
+            assert back == sent
+            assert (type(back[0]), type(back[1]["inside"])) == (bytes, bytearray)
+
+
+@WITH_AND_WITHOUT
+async def test_an_array_arrives_as_a_copy_that_is_writable_if_it_was(workers):
+    numpy = pytest.importorskip("numpy")
+    grid = numpy.arange(600_000.0).reshape(1000, 600)
+    frozen = numpy.frombuffer(grid.tobytes())
+    sent = (grid, grid.T, grid[::2, ::3], grid[:1], grid[:0], frozen)
+    async with ka.Pool("p", workers, processes=True) as pool:
+        for old, new in zip(sent, await pool.run(in_worker.echo, *sent), strict=True):
+            assert numpy.array_equal(old, new)
+            assert not numpy.shares_memory(old, new)
+            assert (new.flags.writeable, new.flags.aligned) == (old.flags.writeable, True)
+
+
+@pytest.mark.parametrize("kind", ["bytes", "bytearray", "array"])
+async def test_the_game_makes_no_extra_copy_of_a_large_argument_or_result(kind):
+    """A copy is what would hold the GIL."""
+    make = pytest.importorskip("numpy").ones if kind == "array" else {"bytes": bytes}.get(kind, bytearray)
+    data = make(8_000_000)
+    async with ka.Pool("p", 1, processes=True) as pool:
+        await pool.run(in_worker.echo, make(1))
+        tracemalloc.start()
+        try:
+            await pool.run(in_worker.echo, data)
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+    assert 1 <= peak / memoryview(data).nbytes < 1.4
+
+
+async def test_a_large_message_that_cannot_be_rebuilt_costs_no_worker():
+    async with ka.Pool("p", 1, processes=True) as pool:
+        pid = await pool.run(os.getpid)
+        with pytest.raises(pickle.UnpicklingError, match=r"cannot load a call.*on purpose"):
+            await pool.run(in_worker.echo, *in_worker.before_much_data(in_worker.Unloadable))
+        with pytest.raises(pickle.UnpicklingError, match=r"cannot be rebuilt.*on purpose"):
+            await pool.run(in_worker.before_much_data, in_worker.Unloadable)
+        assert await pool.run(os.getpid) == pid
+
+
+async def test_a_death_in_the_middle_of_a_result_fails_only_its_call():
+    async with ka.Pool("p", 1, processes=True) as pool:
+        with pytest.raises(BrokenProcessPool, match="during before_much_data"):
+            await pool.run(in_worker.before_much_data, in_worker.Fatal)
+        assert await pool.run(abs, -1) == 1
+
+
+async def test_a_default_timeout_for_sockets_does_not_reach_the_connection():
+    socket.setdefaulttimeout(1e-6)
+    try:
+        async with ka.Pool("p", 1, processes=True) as pool:
+            for _ in range(2):
+                assert len(await pool.run(bytes, 5_000_000)) == 5_000_000
+    finally:
+        socket.setdefaulttimeout(None)
