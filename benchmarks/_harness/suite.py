@@ -19,7 +19,14 @@ GROUPS = {
         "million_jobs",
         "import_time",
     ),
-    "threads": ("pool_calls", "mailbox_messages", "pool_scaling", "pool_map", "busy_workers"),
+    "threads": (
+        "pool_calls",
+        "mailbox_messages",
+        "pool_scaling",
+        "pool_map",
+        "busy_workers",
+        "process_results",
+    ),
     "latency": ("wake_up", "host_latency"),
     "frames": (
         "frame_pacing",
