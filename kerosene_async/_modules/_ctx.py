@@ -215,6 +215,8 @@ class Ctx(Spawner):
         *,
         processes: bool = False,
         executor: Executor | None = None,
+        initializer: Callable[..., object] | None = None,
+        initargs: tuple[Any, ...] | list[Any] = (),
         max_queued: int = MAX_QUEUED,
         grace: float = 0,
     ) -> Pool:
@@ -230,6 +232,8 @@ class Ctx(Spawner):
             workers,
             processes=processes,
             executor=executor,
+            initializer=initializer,
+            initargs=initargs,
             max_queued=max_queued,
             stop_timeout=max(self._life.timeouts.ignoring, grace),
         )

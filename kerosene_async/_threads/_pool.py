@@ -42,6 +42,7 @@ from .._errors import ClosedError, QueueFullError, log
 from .._jobs import Deadline, Progress, close_owner, reporting, wait_through_cancel
 from ._gate import hold, release_one, under_way
 from ._handover import MAX_QUEUED, LoopWaker
+from ._initializer import Initializer
 from ._managed import leave_behind, wait_for_threads
 from ._pool_map import BatchedMap, seconds_for_a_batch
 from ._process_main import call_on_copies, exit_if_unguarded
@@ -74,6 +75,9 @@ class Pool:
     With `processes=True` each worker is a process, so functions, arguments and results must pickle. A worker
     that dies fails its call with BrokenProcessPool, and is replaced.
 
+    Each worker runs `initializer(*initargs)` before its first call. Once that has failed, every call raises
+    BrokenExecutor.
+
     With `executor=`, the calls go to that executor, `workers` at a time, which defaults to the size of a
     standard executor; the pool does not shut it down.
 
@@ -89,6 +93,8 @@ class Pool:
         *,
         processes: bool = False,
         executor: Executor | None = None,
+        initializer: Callable[..., object] | None = None,
+        initargs: tuple[Any, ...] | list[Any] = (),
         max_queued: int = MAX_QUEUED,
         stop_timeout: float = 5.0,
     ) -> None:
@@ -110,9 +116,21 @@ class Pool:
                 f"executor must be a concurrent.futures.Executor, not {_checks.describe(executor)}; "
                 "for a Dask client, pass client.get_executor()"
             )
+        if not isinstance(initargs, tuple | list):
+            raise TypeError(f"initargs must be a tuple, not {_checks.describe(initargs)}: write (value,)")
+        if initializer is not None:
+            _checks.plain_function("initializer=", initializer)
+            if executor is not None:
+                raise ValueError(
+                    "a pool takes initializer= or executor=, not both: pass the initializer to the executor"
+                )
+        elif initargs:
+            raise ValueError("initargs are for an initializer: pass initializer= too, or leave them out")
         max_queued = _checks.whole_number("max_queued", max_queued, 1)
         stop_timeout = _checks.number("stop_timeout", stop_timeout, zero=True, infinite=True)
         self._core = PoolCore(name, workers, processes, executor, max_queued, stop_timeout)
+        if initializer is not None:
+            self._core.initializer = Initializer(name, initializer, tuple(initargs))
 
     async def __aenter__(self) -> Self:
         self._core.open(current_owner())
@@ -228,6 +246,7 @@ class PoolCore(CallPath):
         super().__init__(name)
         self.max_queued = max_queued
         self.stop_timeout = stop_timeout
+        self.initializer: Initializer | None = None  # set before it opens
         self.block_job: asyncio.Task[object] | None = None  # the job in its `async with`, or leaving that
         self.is_inline = False  # its calls run on the loop's thread
         self.shares_gil = False  # its calls run on other threads of this process
@@ -265,22 +284,28 @@ class PoolCore(CallPath):
         self.thread = dispatcher.thread
 
     def _choose_runner(self) -> None:
+        if self.initializer is not None or self._wants_processes:
+            self.runner = self._call_here  # unless the calls go elsewhere
         if self._executor is not None:
             name, submit = self.name, submit_of(self._executor)
             self.runner = lambda fn, args: _result_of(name, submit(fn, *args))
             self.shares_gil = isinstance(self._executor, ThreadPoolExecutor)
         elif not self._workers:
-            self.runner = call_on_copies if self._wants_processes else None
             self.is_inline = True
         elif self._wants_processes:
             from ._worker_processes import WorkerProcesses  # imports multiprocessing
 
-            self._processes = WorkerProcesses(self.name)
+            self._processes = WorkerProcesses(self.name, self.initializer)
             self.runner = self._processes.call
         else:
             self.shares_gil = True
         if self.shares_gil:
             self.queue.frames = under_way
+
+    def _call_here(self, fn: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        if self.initializer is not None:
+            self.initializer.run_here(on_copies=self._wants_processes)
+        return call_on_copies(fn, args) if self._wants_processes else fn(*args)
 
     def has_run_since(self, moment: float) -> bool:
         """Whether a call is running, or has ended since `moment` in real time."""

@@ -95,9 +95,9 @@ class WorkerTraceback(Exception):
     """The cause of an exception from a worker process. Its text is the traceback there."""
 
 
-def pack_call(fn: Callable[..., Any], args: tuple[Any, ...]) -> Parcel:
+def pack_call(fn: Callable[..., Any], args: tuple[Any, ...], wants_result: bool = True) -> Parcel:
     try:
-        return Parcel((fn, args))
+        return Parcel((fn, args), wants_result)
     except Exception as error:
         part, advice = _unpicklable_part(fn, args)
         raise pickle.PicklingError(f"cannot send {part} to a worker process ({error}): {advice}") from error
@@ -122,12 +122,12 @@ def answer(open_request: Callable[[], Arrival]) -> Parcel:
     global _is_importing
     _is_importing = True
     try:
-        _, failed, request = open_request()
+        wants_result, failed, request = open_request()
     finally:
         _is_importing = False
     if failed:
         problem = pickle.UnpicklingError(
-            f"a worker process cannot load a call ({_show(request)}): its function, and the classes of its "
+            f"a worker process cannot load a call ({show(request)}): its function, and the classes of its "
             "arguments, must be at the top level of a module that can be imported. That rules out a prompt, "
             "`python -c`, a package's __main__.py, and the body of `if __name__ == '__main__':`"
         )
@@ -135,11 +135,11 @@ def answer(open_request: Callable[[], Arrival]) -> Parcel:
     fn, args = request
     failed, outcome = outcome_of(Context(), fn, args)
     try:
-        return _pack_error(outcome, outcome) if failed else Parcel(outcome)
+        return _pack_error(outcome, outcome) if failed else Parcel(outcome if wants_result else None)
     except Exception as error:
         name = _checks.describe(fn)
         if failed:
-            text = f"{name} raised {_show(outcome)}, which cannot leave its worker process"
+            text = f"{name} raised {show(outcome)}, which cannot leave its worker process"
             return _pack_error(pickle.PicklingError(f"{text} ({error}): {_EXCEPTION_ADVICE}"), outcome)
         kind = "" if isinstance(fn, Batch) else f", of type {type(outcome).__name__},"
         text = f"the result of {name}{kind} cannot leave its worker process"
@@ -148,7 +148,7 @@ def answer(open_request: Callable[[], Arrival]) -> Parcel:
 
 def _pack_error(error: BaseException, traced: BaseException) -> Parcel:
     """The text travels beside the pickle, so that it arrives even if the exception cannot be rebuilt."""
-    return Parcel(error, (_show(error), "".join(traceback.format_exception(traced)).rstrip()))
+    return Parcel(error, (show(error), "".join(traceback.format_exception(traced)).rstrip()))
 
 
 def unpack_outcome(reply: Arrival, fn: Callable[..., Any]) -> Any:
@@ -168,16 +168,16 @@ def unpack_outcome(reply: Arrival, fn: Callable[..., Any]) -> Any:
 
 
 def _not_rebuilt(error: BaseException, what: str, advice: str) -> Exception:
-    text = f"{what} cannot be rebuilt outside its worker process ({_show(error)}): {advice}"
+    text = f"{what} cannot be rebuilt outside its worker process ({show(error)}): {advice}"
     return pickle.UnpicklingError(text)
 
 
-def call_on_copies(fn: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+def call_on_copies(fn: Callable[..., Any], args: tuple[Any, ...], wants_result: bool = True) -> Any:
     """Make the call here, through the same pickles: what would fail in a worker process fails here too."""
-    return unpack_outcome(answer(pack_call(fn, args).open_here).open_here(), fn)
+    return unpack_outcome(answer(pack_call(fn, args, wants_result).open_here).open_here(), fn)
 
 
-def _show(error: BaseException) -> str:
+def show(error: BaseException) -> str:
     try:
         return f"{type(error).__name__}: {error}"
     except Exception:

@@ -19,6 +19,7 @@ from .. import _checks
 from .._asyncio import before_multiprocessing_exits, multiprocessing_is_exiting, raw_environment
 from .._errors import ClosedError
 from .._platform import Family, killer, starting_worker
+from ._initializer import Initializer
 from ._parcels import Arrival, Parcel, receive
 from ._process_main import EXIT_UNGUARDED, NAME_PREFIX, STOP, follow_game, pack_call, serve, unpack_outcome
 from ._workers import SECONDS_TO_EXIT
@@ -44,7 +45,7 @@ class _Worker:
 
     def __init__(self) -> None:
         self.connection, theirs = _SPAWN.Pipe()
-        self.is_ready = False
+        self.is_ready = self.is_initialized = False
         self._followed: object = None  # the surroundings that it was last sent
         self._process = _SPAWN.Process(
             target=serve, args=(theirs, os.getpid()), name=f"{NAME_PREFIX}{os.getpid()}", daemon=True
@@ -116,8 +117,9 @@ class WorkerProcesses:
     listed. So if b misses a worker, 2 sees the flag.
     """
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, initializer: Initializer | None) -> None:
         self._name = name
+        self._initializer = initializer
         self._workers: dict[int, _Worker] = {}  # by the id of its thread
         self._killed: str | None = None  # the reason, for the errors of the calls
         self._cannot_start: str | None = None  # the reason, once another try is certain to fail too
@@ -127,10 +129,14 @@ class WorkerProcesses:
         return unpack_outcome(self._exchange(pack_call(fn, args), _checks.describe(fn)), fn)
 
     def _exchange(self, request: Parcel, name: str, may_retry: bool = True) -> Arrival:
+        if self._initializer is not None:
+            self._initializer.check()
         worker = self._workers.get(threading.get_ident()) or self._start(name)
         arrived = False
         try:
             worker.prepare()
+            if self._initializer is not None and not worker.is_initialized:
+                self._initializer.run(self._initialize)
             request.send(worker.connection)
             arrived = True
             return worker.receive()
@@ -139,13 +145,11 @@ class WorkerProcesses:
         except BaseException:  # such as MemoryError: half a message may be left in the connection
             worker.kill()
             self.retire()
+            self._check_usable(name)
             raise
         code = self.retire()
         if code == EXIT_UNGUARDED and self._killed is None:
-            problem = (
-                f"a worker process of pool {self._name!r} imported your code, and that began to run the "
-                f"whole program again: put the call of ka.run() or asyncio.run() under {_GUARD}"
-            )
+            problem = f"a worker process of pool {self._name!r} {_ending(code)}"
             if not worker.is_ready:
                 self._cannot_start = problem
             raise BrokenProcessPool(problem)
@@ -161,6 +165,16 @@ class WorkerProcesses:
             f"a worker process of pool {self._name!r} {_ending(code)} during {name}. "
             "The pool replaces it, and its other calls go on; repeat this one if that is safe"
         )
+
+    def _initialize(self, fn: Callable[..., object], args: tuple[Any, ...]) -> None:
+        worker = self._workers[threading.get_ident()]
+        try:
+            pack_call(fn, args, wants_result=False).send(worker.connection)
+            reply = worker.receive()
+        except (EOFError, OSError):
+            raise BrokenProcessPool(f"its worker process {_ending(self.retire())}") from None
+        unpack_outcome(reply, fn)
+        worker.is_initialized = True
 
     def _start(self, name: str) -> _Worker:
         self._check_usable(name)
@@ -201,5 +215,10 @@ class WorkerProcesses:
 def _ending(code: int | None) -> str:
     if code is None:
         return "ended"
+    if code == EXIT_UNGUARDED:
+        return (
+            "imported your code, and that began to run the whole program again: "
+            f"put the call of ka.run() or asyncio.run() under {_GUARD}"
+        )
     cause = killer(code)
     return f"exited with code {code}" if cause is None else f"was killed by {cause}"

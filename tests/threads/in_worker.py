@@ -133,3 +133,22 @@ def signal_a_program(number):
     with subprocess.Popen([sys.executable, "-c", "import time; time.sleep(100)"]) as program:
         program.send_signal(number)
     return program.returncode
+
+
+worker = threading.local()
+
+
+def set_up(*args):
+    worker.set_ups = [*getattr(worker, "set_ups", []), args]
+    user.set("the initializer")
+    return threading.Lock()  # which need not pickle
+
+
+def set_ups(*args):
+    return worker.set_ups, user.get()
+
+
+def note_and_call(folder, fn, *args):
+    with Path(folder, "tries").open("a") as file:
+        file.write("x")
+    fn(*args)
