@@ -51,12 +51,14 @@ class Call(Promise[Any]):
         return f"<call on pool {self.pool.name!r}: {state}>"
 
     def cancel(self, msg: object = None) -> bool:
-        """A queued call never starts. A running one cannot be stopped: its result is dropped."""
+        """A queued call never starts. A running one loses its result, and in time its worker process."""
         if self._state != PENDING:
             return False
         self.pool.dispatcher.check_thread("cancel a pool call")
         Promise.cancel(self, msg)
         self.pool.withdraw(self)
+        if self in self.pool.pending:
+            self.pool.abandon(self)
         return True
 
     def is_queued(self) -> bool:
@@ -179,8 +181,8 @@ class CallPath:
         self.thread = 0  # its thread's id, while it takes calls
         self.has_threads = False  # so `prepare` has nothing to do
         self.unstarted = 0  # the workers that it may still start
-        # Makes a call, given its function and arguments, where a worker does not simply do that itself.
-        self.runner: Callable[[Callable[..., Any], tuple[Any, ...]], Any] | None = None
+        # Makes a call, given its function, arguments and id, where a worker does not simply do that itself.
+        self.runner: Callable[[Callable[..., Any], tuple[Any, ...], int], Any] | None = None
 
     def prepare(self, call: Call, priority: Priority) -> None:
         """Make the threads, or the job that runs this call."""
@@ -194,6 +196,9 @@ class CallPath:
 
     def release_worker(self) -> None:
         """A HIGH call has come, which one worker that is being held should take."""
+
+    def abandon(self, call: Call) -> None:
+        """A call that a worker has taken was cancelled."""
 
     def check_caller(self) -> None:
         if not self.thread:
@@ -264,7 +269,7 @@ class CallPath:
         if self.runner is None:
             call.failed, call.outcome = outcome_of(call.context, call.fn, call.args)
         else:
-            call.failed, call.outcome = outcome_of(call.context, self.runner, (call.fn, call.args))
+            call.failed, call.outcome = outcome_of(call.context, self.runner, (call.fn, call.args, id(call)))
         swap_tag(outer)
         self.ran_at = ended = exact_now()
         call.seconds = ended - started

@@ -73,7 +73,8 @@ class Pool:
     """Runs blocking functions on at most `workers` threads, highest priority first, inside `async with`.
 
     With `processes=True` each worker is a process, so functions, arguments and results must pickle. A worker
-    that dies fails its call with BrokenProcessPool, and is replaced.
+    that dies fails its call with BrokenProcessPool, and is replaced. One that is still in a call
+    `stop_timeout` seconds after that was cancelled is killed, and replaced too.
 
     Each worker runs `initializer(*initargs)` before its first call. Once that has failed, every call raises
     BrokenExecutor.
@@ -158,7 +159,7 @@ class Pool:
         """Return `fn(*args)`, run on a worker, first waiting for room if the queue is full.
 
         The priority defaults as for spawn(). Loop's thread only. If the wait is cancelled, a queued call
-        never starts, and a running one runs on and keeps its worker.
+        never starts, and a running one runs on: on a thread to its end, in a process for `stop_timeout`.
         """
         # A caller that waits for room holds its call either way, so it simply waits in the same line.
         return await self._core.add(fn, args, priority, None)  # type: ignore[no-any-return]
@@ -288,7 +289,7 @@ class PoolCore(CallPath):
             self.runner = self._call_here  # unless the calls go elsewhere
         if self._executor is not None:
             name, submit = self.name, submit_of(self._executor)
-            self.runner = lambda fn, args: _result_of(name, submit(fn, *args))
+            self.runner = lambda fn, args, _: _result_of(name, submit(fn, *args))
             self.shares_gil = isinstance(self._executor, ThreadPoolExecutor)
         elif not self._workers:
             self.is_inline = True
@@ -302,7 +303,7 @@ class PoolCore(CallPath):
         if self.shares_gil:
             self.queue.frames = under_way
 
-    def _call_here(self, fn: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    def _call_here(self, fn: Callable[..., Any], args: tuple[Any, ...], call_id: int) -> Any:
         if self.initializer is not None:
             self.initializer.run_here(on_copies=self._wants_processes)
         return call_on_copies(fn, args) if self._wants_processes else fn(*args)
@@ -402,6 +403,24 @@ class PoolCore(CallPath):
         if was_queued := self.queue.remove(call):
             self.give_up(call, "ran out of time before the call started", False)
         return was_queued
+
+    def abandon(self, call: Call) -> None:
+        if (processes := self._processes) is None or self.dispatcher.loop.is_closed():
+            return
+
+        def kill() -> None:
+            if processes.kill_call(call_id):
+                log.warning(
+                    "pool %r killed the worker process of %s, which still ran %g s after it was cancelled: "
+                    "give a longer stop_timeout if such calls must finish",
+                    self.name,
+                    _checks.describe(call.fn),
+                    self.stop_timeout,
+                )
+
+        processes.cancelled.add(call_id := id(call))
+        call_at_end(call, lambda: processes.cancelled.discard(call_id))
+        call_at_end(call, Deadline(self.dispatcher, self.stop_timeout, kill).cancel)
 
     def refuse_calls(self) -> None:
         self.thread = 0

@@ -26,6 +26,7 @@ from ._workers import SECONDS_TO_EXIT
 
 _SPAWN = multiprocessing.get_context("spawn")
 _GUARD = "`if __name__ == '__main__':`"
+_NO_RESULT: Arrival = (None, False, None)
 _reaping = threading.Lock()  # Process.start() polls every child; two threads that reap one lose its exit code
 
 
@@ -115,31 +116,47 @@ class WorkerProcesses:
 
     A thread (1) lists its new worker, then (2) reads `_killed`. `kill` (a) sets that, then (b) kills those
     listed. So if b misses a worker, 2 sees the flag.
+
+    A call is in `_busy` while its process has it. `kill_call` kills only if it takes the call out, and a
+    thread that finds its call gone replaces the process. So that kill never hits the next call.
     """
 
     def __init__(self, name: str, initializer: Initializer | None) -> None:
         self._name = name
         self._initializer = initializer
         self._workers: dict[int, _Worker] = {}  # by the id of its thread
+        self._lock = threading.Lock()  # guards `_busy`
+        self._busy: dict[int, _Worker] = {}  # by the id of its call
+        self.cancelled: set[int] = set()  # the ids of calls that threads have taken; the loop writes it
         self._killed: str | None = None  # the reason, for the errors of the calls
         self._cannot_start: str | None = None  # the reason, once another try is certain to fail too
 
-    def call(self, fn: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-        """On a worker thread: have its process make the call."""
-        return unpack_outcome(self._exchange(pack_call(fn, args), _checks.describe(fn)), fn)
+    def call(self, fn: Callable[..., Any], args: tuple[Any, ...], call_id: int) -> Any:
+        """On a worker thread: have its process make the call. One that was skipped or killed gives None."""
+        return unpack_outcome(self._exchange(pack_call(fn, args), _checks.describe(fn), call_id), fn)
 
-    def _exchange(self, request: Parcel, name: str, may_retry: bool = True) -> Arrival:
+    def _exchange(self, request: Parcel, name: str, call_id: int, may_retry: bool = True) -> Arrival:
         if self._initializer is not None:
             self._initializer.check()
         worker = self._workers.get(threading.get_ident()) or self._start(name)
-        arrived = False
+        arrived = was_killed = False
         try:
             worker.prepare()
             if self._initializer is not None and not worker.is_initialized:
                 self._initializer.run(self._initialize)
-            request.send(worker.connection)
-            arrived = True
-            return worker.receive()
+            with self._lock:
+                if call_id in self.cancelled:  # during the worker's start, which a kill would only repeat
+                    return _NO_RESULT
+                self._busy[call_id] = worker
+            try:
+                request.send(worker.connection)
+                arrived = True
+                return worker.receive()
+            finally:
+                with self._lock:
+                    was_killed = self._busy.pop(call_id, None) is None
+                if was_killed:
+                    self.retire()
         except (EOFError, OSError) as error:
             arrived &= not isinstance(error, ConnectionResetError)  # it died with the request unread
         except BaseException:  # such as MemoryError: half a message may be left in the connection
@@ -147,6 +164,8 @@ class WorkerProcesses:
             self.retire()
             self._check_usable(name)
             raise
+        if was_killed:
+            return _NO_RESULT
         code = self.retire()
         if code == EXIT_UNGUARDED and self._killed is None:
             problem = f"a worker process of pool {self._name!r} {_ending(code)}"
@@ -160,7 +179,7 @@ class WorkerProcesses:
             )
         self._check_usable(name)
         if may_retry and not arrived:
-            return self._exchange(request, name, may_retry=False)
+            return self._exchange(request, name, call_id, may_retry=False)
         raise BrokenProcessPool(
             f"a worker process of pool {self._name!r} {_ending(code)} during {name}. "
             "The pool replaces it, and its other calls go on; repeat this one if that is safe"
@@ -204,6 +223,13 @@ class WorkerProcesses:
             return self._workers[thread].end() if thread in self._workers else None
         finally:
             self._workers.pop(thread, None)
+
+    def kill_call(self, call_id: int) -> bool:
+        """Any thread. Kill the process that has this call, and return whether one had."""
+        with self._lock:
+            if worker := self._busy.pop(call_id, None):
+                worker.kill()
+        return worker is not None
 
     def kill(self, timeout: float) -> None:
         """Any thread. Each call that it hits gets ClosedError."""

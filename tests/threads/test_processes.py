@@ -7,10 +7,12 @@ import multiprocessing
 import operator
 import os
 import pickle
+import re
 import signal
 import socket
 import sys
 import threading
+import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -353,3 +355,89 @@ async def test_a_default_timeout_for_sockets_does_not_reach_the_connection():
                 assert len(await pool.run(bytes, 5_000_000)) == 5_000_000
     finally:
         socket.setdefaulttimeout(None)
+
+
+@pytest.mark.parametrize("fn", [hold, in_worker.hold_in_a_program])
+@pytest.mark.parametrize("as_map", [False, True])
+async def test_a_cancelled_call_that_runs_on_is_killed_with_what_it_started(fn, as_map, tmp_path, caplog):
+    async with ka.Pool("p", 1, processes=True, stop_timeout=0.01) as pool:
+        call = asyncio.ensure_future(pool.map(fn, [tmp_path] * 3) if as_map else pool.run(fn, tmp_path))
+        await until(lambda: holders(tmp_path))
+        call.cancel()
+        assert await pool.run(abs, -1) == 1
+        await until(lambda: not is_alive(*holders(tmp_path)))
+    (record,) = caplog.records
+    assert re.search(r"'p' killed the worker process of .*hold.* 0\.01 s after it was cancelled", record.message)
+
+
+async def test_a_map_that_fails_frees_the_workers_of_its_other_batches(tmp_path):
+    async with ka.Pool("p", 2, processes=True, stop_timeout=0) as pool:
+        (tmp_path / "a").mkdir()
+        (tmp_path / "b").mkdir()
+        mapping = asyncio.ensure_future(pool.map(hold, [tmp_path / "a", tmp_path / "b"]))
+        await until(lambda: holders(tmp_path / "a") and holders(tmp_path / "b"))
+        in_worker.kill(*holders(tmp_path / "a"))
+        with pytest.raises(ExceptionGroup):
+            await mapping
+        await until(lambda: not pool.stats().running)
+        assert not is_alive(*holders(tmp_path / "b"))
+
+
+async def test_a_cancelled_call_that_ends_in_time_keeps_its_worker(tmp_path, caplog):
+    async with ka.Pool("p", 1, processes=True, stop_timeout=3600) as pool:
+        (call,) = await occupy(pool, tmp_path)
+        call.cancel()
+        (tmp_path / "go").touch()
+        assert [await pool.run(os.getpid)] == holders(tmp_path)
+    assert not caplog.records
+
+
+async def test_a_kill_that_comes_after_its_call_spares_the_next(tmp_path, monkeypatch, caplog):
+    def kill_late(processes, call_id):
+        (tmp_path / "go").touch()
+        while not holders(second):  # this blocks the loop, which so has not heard of the first call's end
+            time.sleep(0.001)
+        kills.append(kill_call(processes, call_id))
+
+    kills, kill_call = [], _worker_processes.WorkerProcesses.kill_call
+    monkeypatch.setattr(_worker_processes.WorkerProcesses, "kill_call", kill_late)
+    (second := tmp_path / "second").mkdir()
+    async with ka.Pool("p", 1, processes=True, stop_timeout=0) as pool:
+        (call,) = await occupy(pool, tmp_path)
+        following = pool.submit(hold, second)
+        call.cancel()
+        await until(lambda: kills)
+        (second / "go").touch()
+        assert ([await following], kills) == (holders(tmp_path), [False])
+
+
+async def test_a_kill_that_comes_as_its_call_answers_spares_the_next(tmp_path, monkeypatch):
+    def receive_and_wait(worker):
+        reply = receive(worker)
+        if reply[-1] == "1":
+            answered.set()
+            assert killed.wait(50)
+        return reply
+
+    answered, killed, receive = threading.Event(), threading.Event(), _worker_processes._Worker.receive
+    monkeypatch.setattr(_worker_processes._Worker, "receive", receive_and_wait)
+    # The process outlives this kill, as it may outlive a real one for a moment.
+    monkeypatch.setattr(_worker_processes._Worker, "kill", lambda worker: killed.set())
+    async with ka.Pool("p", 1, processes=True, stop_timeout=0) as pool:
+        first = await pool.run(os.getpid)
+        call, following = pool.submit(str, 1), pool.submit(os.getpid)
+        await until(answered.is_set)
+        call.cancel()
+        assert await following != first
+
+
+async def test_a_call_that_is_cancelled_while_its_worker_starts_is_skipped(tmp_path, caplog):
+    options = {"initializer": hold, "initargs": (tmp_path,), "stop_timeout": 0}
+    async with ka.Pool("p", 1, processes=True, **options) as pool:
+        call = pool.submit(os.mkdir, tmp_path / "cancelled")
+        await until(lambda: holders(tmp_path))
+        call.cancel()
+        (tmp_path / "go").touch()
+        assert [await pool.run(os.getpid)] == holders(tmp_path)
+    assert not (tmp_path / "cancelled").exists()
+    assert not caplog.records
