@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from .. import _checks
 from .._core import Batch, outcome_of
 from .._platform import become_worker, begin_worker, die_with_parent, dropping_dead_output, keep_from_children
-from ._parcels import Arrival, Parcel, receive
+from ._parcels import Arrival, Parcel, pack, receive
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
@@ -29,6 +29,8 @@ EXIT_UNGUARDED = 87  # an import went on to run the program
 _is_importing = True  # in a worker: until it has loaded its first call, and while it loads any other
 # What a worker was last told of the game: its working directory, its environment and its `sys.path`.
 _games: tuple[str, dict[str, str], list[str]] = (os.curdir, {}, [])
+
+_IF_IT_CAN = contextlib.suppress(AttributeError, OSError, ValueError)  # made once, since each call needs it
 
 _FUNCTION_ADVICE = "define it at the top level of a module, and pass what it needs as arguments"
 _DATA_ADVICE = "use plain data, or instances of classes that are defined at the top level of a module"
@@ -61,11 +63,11 @@ def serve(connection: Connection, parent: int) -> None:
     with dropping_dead_output(lambda: True), contextlib.suppress(EOFError, OSError):
         connection.send_bytes(READY)
         while (request := connection.recv_bytes()) != STOP:
-            with contextlib.suppress(OSError):  # the directory has been deleted
+            with _IF_IT_CAN:  # the directory has been deleted
                 os.chdir(_games[0])  # each time, since the call before may have left it
             reply = answer(functools.partial(receive, connection, request))
             for stream in (sys.stdout, sys.stderr):
-                with contextlib.suppress(AttributeError, OSError, ValueError):
+                with _IF_IT_CAN:
                     stream.flush()  # the process may be killed later
             reply.send(connection)
             del request, reply
@@ -97,7 +99,7 @@ class WorkerTraceback(Exception):
 
 def pack_call(fn: Callable[..., Any], args: tuple[Any, ...], wants_result: bool = True) -> Parcel:
     try:
-        return Parcel((fn, args), wants_result)
+        return pack((fn, args), None if wants_result else "no result")
     except Exception as error:
         part, advice = _unpicklable_part(fn, args)
         raise pickle.PicklingError(f"cannot send {part} to a worker process ({error}): {advice}") from error
@@ -111,7 +113,7 @@ def _unpicklable_part(fn: Callable[..., Any], args: tuple[Any, ...]) -> tuple[st
         parts.append((arg, f"an item of {name}" if isinstance(fn, Batch) else part, _DATA_ADVICE))
     for value, part, advice in parts:
         try:
-            Parcel(value)
+            pack(value)
         except Exception:
             return part, advice
     return f"the arguments of {name}", _DATA_ADVICE
@@ -122,7 +124,7 @@ def answer(open_request: Callable[[], Arrival]) -> Parcel:
     global _is_importing
     _is_importing = True
     try:
-        wants_result, failed, request = open_request()
+        no_result, failed, request = open_request()
     finally:
         _is_importing = False
     if failed:
@@ -135,7 +137,7 @@ def answer(open_request: Callable[[], Arrival]) -> Parcel:
     fn, args = request
     failed, outcome = outcome_of(Context(), fn, args)
     try:
-        return _pack_error(outcome, outcome) if failed else Parcel(outcome if wants_result else None)
+        return _pack_error(outcome, outcome) if failed else pack(None if no_result else outcome)
     except Exception as error:
         name = _checks.describe(fn)
         if failed:
@@ -148,7 +150,7 @@ def answer(open_request: Callable[[], Arrival]) -> Parcel:
 
 def _pack_error(error: BaseException, traced: BaseException) -> Parcel:
     """The text travels beside the pickle, so that it arrives even if the exception cannot be rebuilt."""
-    return Parcel(error, (show(error), "".join(traceback.format_exception(traced)).rstrip()))
+    return pack(error, (show(error), "".join(traceback.format_exception(traced)).rstrip()))
 
 
 def unpack_outcome(reply: Arrival, fn: Callable[..., Any]) -> Any:

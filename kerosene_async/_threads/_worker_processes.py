@@ -45,6 +45,7 @@ class _Worker:
     """One process, and the connection to it. Only `kill` is for other threads than the one that made it."""
 
     def __init__(self) -> None:
+        self.connection: Any  # Windows has another class
         self.connection, theirs = _SPAWN.Pipe()
         self.is_ready = self.is_initialized = False
         self._followed: object = None  # the surroundings that it was last sent
@@ -201,7 +202,8 @@ class WorkerProcesses:
             worker = _Worker()
         except OSError as error:
             raise BrokenProcessPool(
-                f"pool {self._name!r} could not start a worker process for {name} ({error}): use fewer workers"
+                f"pool {self._name!r} could not start a worker process for {name} ({error}): "
+                "use fewer workers"
             ) from error
         self._workers[threading.get_ident()] = worker
         if self._killed is not None or multiprocessing_is_exiting():

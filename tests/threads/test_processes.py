@@ -293,7 +293,7 @@ async def test_a_worker_outlasts_a_request_to_stop_and_the_programs_that_it_star
 @WITH_AND_WITHOUT
 async def test_buffers_of_any_size_make_the_round_trip(workers):
     async with ka.Pool("p", workers, processes=True) as pool:
-        for size in (0, 1, 2**16 - 1, 2**16, 2**18, 2**18 + 1, 3_000_001):
+        for size in (0, 1, 2**14, 2**16, 2**18, 2**18 + 1, 3_000_001):
             data = os.urandom(size)
             sent = (data, {"inside": bytearray(data)}, data.hex(), list(data[:100_000]))
             back = await pool.run(in_worker.echo, *sent)
@@ -367,7 +367,9 @@ async def test_a_cancelled_call_that_runs_on_is_killed_with_what_it_started(fn, 
         assert await pool.run(abs, -1) == 1
         await until(lambda: not is_alive(*holders(tmp_path)))
     (record,) = caplog.records
-    assert re.search(r"'p' killed the worker process of .*hold.* 0\.01 s after it was cancelled", record.message)
+    assert re.search(
+        r"'p' killed the worker process of .*hold.* 0\.01 s after it was cancelled", record.message
+    )
 
 
 async def test_a_map_that_fails_frees_the_workers_of_its_other_batches(tmp_path):
