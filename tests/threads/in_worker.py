@@ -1,5 +1,6 @@
 """What the tests send to worker processes, which import this module."""
 
+import asyncio
 import contextvars
 import os
 import signal
@@ -8,6 +9,8 @@ import sys
 import threading
 import time
 from pathlib import Path
+
+import kerosene_async as ka
 
 started = []
 
@@ -35,6 +38,14 @@ def kill_and_wait(pid):
     kill(pid)
     while is_alive(pid):
         time.sleep(0.002)
+
+
+def use_a_pool():
+    async def main():
+        async with ka.Pool("inner", 1, processes=True) as pool:
+            return await pool.run(os.getpid), os.getpid()
+
+    return asyncio.run(main())
 
 
 def echo(*args):

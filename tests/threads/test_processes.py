@@ -443,3 +443,9 @@ async def test_a_call_that_is_cancelled_while_its_worker_starts_is_skipped(tmp_p
         assert [await pool.run(os.getpid)] == holders(tmp_path)
     assert not (tmp_path / "cancelled").exists()
     assert not caplog.records
+
+
+async def test_a_worker_can_have_a_process_pool():
+    async with ka.Pool("p", 1, processes=True) as pool:
+        inner, outer = await pool.run(in_worker.use_a_pool)
+    assert len({inner, outer, os.getpid()}) == 3
