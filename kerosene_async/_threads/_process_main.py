@@ -1,4 +1,4 @@
-"""What runs inside a worker process, and how a call and its outcome make the trip as pickles."""
+"""What runs inside a worker process, and how a call and its outcome make the trip as parcels."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from .. import _checks
 from .._core import Batch, outcome_of
 from .._platform import become_worker, begin_worker, die_with_parent, dropping_dead_output, keep_from_children
+from ._parcels import Arrival, Parcel, pack, receive
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
@@ -29,7 +30,7 @@ _is_importing = True  # in a worker: until it has loaded its first call, and whi
 # What a worker was last told of the game: its working directory, its environment and its `sys.path`.
 _games: tuple[str, dict[str, str], list[str]] = (os.curdir, {}, [])
 
-_dumps = functools.partial(pickle.dumps, protocol=pickle.HIGHEST_PROTOCOL)
+_IF_IT_CAN = contextlib.suppress(AttributeError, OSError, ValueError)  # made once, since each call needs it
 
 _FUNCTION_ADVICE = "define it at the top level of a module, and pass what it needs as arguments"
 _DATA_ADVICE = "use plain data, or instances of classes that are defined at the top level of a module"
@@ -62,13 +63,13 @@ def serve(connection: Connection, parent: int) -> None:
     with dropping_dead_output(lambda: True), contextlib.suppress(EOFError, OSError):
         connection.send_bytes(READY)
         while (request := connection.recv_bytes()) != STOP:
-            with contextlib.suppress(OSError):  # the directory has been deleted
+            with _IF_IT_CAN:  # the directory has been deleted
                 os.chdir(_games[0])  # each time, since the call before may have left it
-            reply = answer(request)
+            reply = answer(functools.partial(receive, connection, request))
             for stream in (sys.stdout, sys.stderr):
-                with contextlib.suppress(AttributeError, OSError, ValueError):
+                with _IF_IT_CAN:
                     stream.flush()  # the process may be killed later
-            connection.send_bytes(reply)
+            reply.send(connection)
             del request, reply
 
 
@@ -96,9 +97,9 @@ class WorkerTraceback(Exception):
     """The cause of an exception from a worker process. Its text is the traceback there."""
 
 
-def pack_call(fn: Callable[..., Any], args: tuple[Any, ...]) -> bytes:
+def pack_call(fn: Callable[..., Any], args: tuple[Any, ...], wants_result: bool = True) -> Parcel:
     try:
-        return _dumps((fn, args))
+        return pack((fn, args), None if wants_result else "no result")
     except Exception as error:
         part, advice = _unpicklable_part(fn, args)
         raise pickle.PicklingError(f"cannot send {part} to a worker process ({error}): {advice}") from error
@@ -112,72 +113,73 @@ def _unpicklable_part(fn: Callable[..., Any], args: tuple[Any, ...]) -> tuple[st
         parts.append((arg, f"an item of {name}" if isinstance(fn, Batch) else part, _DATA_ADVICE))
     for value, part, advice in parts:
         try:
-            _dumps(value)
+            pack(value)
         except Exception:
             return part, advice
     return f"the arguments of {name}", _DATA_ADVICE
 
 
-def answer(request: bytes) -> bytes:
+def answer(open_request: Callable[[], Arrival]) -> Parcel:
     """Make the call that `pack_call` packed, and pack its outcome."""
     global _is_importing
     _is_importing = True
     try:
-        fn, args = pickle.loads(request)
-    except BaseException as error:  # an import can raise anything
+        no_result, failed, request = open_request()
+    finally:
+        _is_importing = False
+    if failed:
         problem = pickle.UnpicklingError(
-            f"a worker process cannot load a call ({_show(error)}): its function, and the classes of its "
+            f"a worker process cannot load a call ({show(request)}): its function, and the classes of its "
             "arguments, must be at the top level of a module that can be imported. That rules out a prompt, "
             "`python -c`, a package's __main__.py, and the body of `if __name__ == '__main__':`"
         )
-        return _pack_error(problem, error)
-    finally:
-        _is_importing = False
+        return _pack_error(problem, request)
+    fn, args = request
     failed, outcome = outcome_of(Context(), fn, args)
     try:
-        return _pack_error(outcome, outcome) if failed else _dumps((_dumps(outcome), None))
+        return _pack_error(outcome, outcome) if failed else pack(None if no_result else outcome)
     except Exception as error:
         name = _checks.describe(fn)
         if failed:
-            text = f"{name} raised {_show(outcome)}, which cannot leave its worker process"
+            text = f"{name} raised {show(outcome)}, which cannot leave its worker process"
             return _pack_error(pickle.PicklingError(f"{text} ({error}): {_EXCEPTION_ADVICE}"), outcome)
         kind = "" if isinstance(fn, Batch) else f", of type {type(outcome).__name__},"
         text = f"the result of {name}{kind} cannot leave its worker process"
         return _pack_error(pickle.PicklingError(f"{text} ({error}): {_DATA_ADVICE}"), error)
 
 
-def _pack_error(error: BaseException, traced: BaseException) -> bytes:
+def _pack_error(error: BaseException, traced: BaseException) -> Parcel:
     """The text travels beside the pickle, so that it arrives even if the exception cannot be rebuilt."""
-    return _dumps((_dumps(error), (_show(error), "".join(traceback.format_exception(traced)).rstrip())))
+    return pack(error, (show(error), "".join(traceback.format_exception(traced)).rstrip()))
 
 
-def unpack_outcome(reply: bytes, fn: Callable[..., Any]) -> Any:
+def unpack_outcome(reply: Arrival, fn: Callable[..., Any]) -> Any:
     """Return the result that `answer` packed, or raise the exception."""
-    packed, failure = pickle.loads(reply)
-    if failure is None:
-        return _rebuilt(packed, f"the result of {_checks.describe(fn)}", _DATA_ADVICE)
-    shown, trace = failure
+    failure, is_lost, value = reply
     try:
-        raise _rebuilt(packed, f"{_checks.describe(fn)} raised {shown}, which", _EXCEPTION_ADVICE)
-    except BaseException as error:
-        error.__cause__ = WorkerTraceback(f"in a worker process:\n{trace}")
-        raise
+        if failure is None:
+            if is_lost:
+                raise _not_rebuilt(value, f"the result of {_checks.describe(fn)}", _DATA_ADVICE) from value
+            return value
+        shown, trace = failure
+        if is_lost:
+            value = _not_rebuilt(value, f"{_checks.describe(fn)} raised {shown}, which", _EXCEPTION_ADVICE)
+        raise value from WorkerTraceback(f"in a worker process:\n{trace}")
+    finally:
+        del reply, value  # the traceback leads here, and a cycle would keep an unread failure from the log
 
 
-def _rebuilt(packed: bytes, what: str, advice: str) -> Any:
-    try:
-        return pickle.loads(packed)
-    except Exception as error:
-        text = f"{what} cannot be rebuilt outside its worker process ({_show(error)}): {advice}"
-        raise pickle.UnpicklingError(text) from error
+def _not_rebuilt(error: BaseException, what: str, advice: str) -> Exception:
+    text = f"{what} cannot be rebuilt outside its worker process ({show(error)}): {advice}"
+    return pickle.UnpicklingError(text)
 
 
-def call_on_copies(fn: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+def call_on_copies(fn: Callable[..., Any], args: tuple[Any, ...], wants_result: bool = True) -> Any:
     """Make the call here, through the same pickles: what would fail in a worker process fails here too."""
-    return unpack_outcome(answer(pack_call(fn, args)), fn)
+    return unpack_outcome(answer(pack_call(fn, args, wants_result).open_here).open_here(), fn)
 
 
-def _show(error: BaseException) -> str:
+def show(error: BaseException) -> str:
     try:
         return f"{type(error).__name__}: {error}"
     except Exception:

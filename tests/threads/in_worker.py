@@ -1,5 +1,6 @@
 """What the tests send to worker processes, which import this module."""
 
+import asyncio
 import contextvars
 import os
 import signal
@@ -8,6 +9,8 @@ import sys
 import threading
 import time
 from pathlib import Path
+
+import kerosene_async as ka
 
 started = []
 
@@ -22,6 +25,35 @@ class NeedsTwo(Exception):
 class Unloadable:
     def __reduce__(self):
         return fail, ()
+
+
+class Fatal:
+    """Kills the process that has pickled it, when another rebuilds it."""
+
+    def __reduce__(self):
+        return kill_and_wait, (os.getpid(),)
+
+
+def kill_and_wait(pid):
+    kill(pid)
+    while is_alive(pid):
+        time.sleep(0.002)
+
+
+def use_a_pool():
+    async def main():
+        async with ka.Pool("inner", 1, processes=True) as pool:
+            return await pool.run(os.getpid), os.getpid()
+
+    return asyncio.run(main())
+
+
+def echo(*args):
+    return args
+
+
+def before_much_data(kind):
+    return kind(), bytes(20_000_000)
 
 
 def fail(*args):
@@ -112,3 +144,22 @@ def signal_a_program(number):
     with subprocess.Popen([sys.executable, "-c", "import time; time.sleep(100)"]) as program:
         program.send_signal(number)
     return program.returncode
+
+
+worker = threading.local()
+
+
+def set_up(*args):
+    worker.set_ups = [*getattr(worker, "set_ups", []), args]
+    user.set("the initializer")
+    return threading.Lock()  # which need not pickle
+
+
+def set_ups(*args):
+    return worker.set_ups, user.get()
+
+
+def note_and_call(folder, fn, *args):
+    with Path(folder, "tries").open("a") as file:
+        file.write("x")
+    fn(*args)

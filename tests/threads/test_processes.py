@@ -7,9 +7,13 @@ import multiprocessing
 import operator
 import os
 import pickle
+import re
 import signal
+import socket
 import sys
 import threading
+import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
@@ -284,3 +288,164 @@ async def test_a_worker_outlasts_a_request_to_stop_and_the_programs_that_it_star
             assert await pool.run(in_worker.signal_a_program, number) == -number
     finally:
         signal.signal(number, usual)
+
+
+@WITH_AND_WITHOUT
+async def test_buffers_of_any_size_make_the_round_trip(workers):
+    async with ka.Pool("p", workers, processes=True) as pool:
+        for size in (0, 1, 2**14, 2**16, 2**18, 2**18 + 1, 3_000_001):
+            data = os.urandom(size)
+            sent = (data, {"inside": bytearray(data)}, data.hex(), list(data[:100_000]))
+            back = await pool.run(in_worker.echo, *sent)
+            assert back == sent
+            assert (type(back[0]), type(back[1]["inside"])) == (bytes, bytearray)
+
+
+@WITH_AND_WITHOUT
+async def test_an_array_arrives_as_a_copy_that_is_writable_if_it_was(workers):
+    numpy = pytest.importorskip("numpy")
+    grid = numpy.arange(600_000.0).reshape(1000, 600)
+    frozen = numpy.frombuffer(grid.tobytes())
+    sent = (grid, grid.T, grid[::2, ::3], grid[:1], grid[:0], frozen)
+    async with ka.Pool("p", workers, processes=True) as pool:
+        for old, new in zip(sent, await pool.run(in_worker.echo, *sent), strict=True):
+            assert numpy.array_equal(old, new)
+            assert not numpy.shares_memory(old, new)
+            assert (new.flags.writeable, new.flags.aligned) == (old.flags.writeable, True)
+
+
+@pytest.mark.parametrize("kind", ["bytes", "bytearray", "array"])
+async def test_the_game_makes_no_extra_copy_of_a_large_argument_or_result(kind):
+    """A copy is what would hold the GIL."""
+    make = pytest.importorskip("numpy").ones if kind == "array" else {"bytes": bytes}.get(kind, bytearray)
+    data = make(8_000_000)
+    async with ka.Pool("p", 1, processes=True) as pool:
+        await pool.run(in_worker.echo, make(1))
+        tracemalloc.start()
+        try:
+            await pool.run(in_worker.echo, data)
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+    assert 1 <= peak / memoryview(data).nbytes < 1.4
+
+
+async def test_a_large_message_that_cannot_be_rebuilt_costs_no_worker():
+    async with ka.Pool("p", 1, processes=True) as pool:
+        pid = await pool.run(os.getpid)
+        with pytest.raises(pickle.UnpicklingError, match=r"cannot load a call.*on purpose"):
+            await pool.run(in_worker.echo, *in_worker.before_much_data(in_worker.Unloadable))
+        with pytest.raises(pickle.UnpicklingError, match=r"cannot be rebuilt.*on purpose"):
+            await pool.run(in_worker.before_much_data, in_worker.Unloadable)
+        assert await pool.run(os.getpid) == pid
+
+
+async def test_a_death_in_the_middle_of_a_result_fails_only_its_call():
+    async with ka.Pool("p", 1, processes=True) as pool:
+        with pytest.raises(BrokenProcessPool, match="during before_much_data"):
+            await pool.run(in_worker.before_much_data, in_worker.Fatal)
+        assert await pool.run(abs, -1) == 1
+
+
+async def test_a_default_timeout_for_sockets_does_not_reach_the_connection():
+    socket.setdefaulttimeout(1e-6)
+    try:
+        async with ka.Pool("p", 1, processes=True) as pool:
+            for _ in range(2):
+                assert len(await pool.run(bytes, 5_000_000)) == 5_000_000
+    finally:
+        socket.setdefaulttimeout(None)
+
+
+@pytest.mark.parametrize("fn", [hold, in_worker.hold_in_a_program])
+@pytest.mark.parametrize("as_map", [False, True])
+async def test_a_cancelled_call_that_runs_on_is_killed_with_what_it_started(fn, as_map, tmp_path, caplog):
+    async with ka.Pool("p", 1, processes=True, stop_timeout=0.01) as pool:
+        call = asyncio.ensure_future(pool.map(fn, [tmp_path] * 3) if as_map else pool.run(fn, tmp_path))
+        await until(lambda: holders(tmp_path))
+        call.cancel()
+        assert await pool.run(abs, -1) == 1
+        await until(lambda: not is_alive(*holders(tmp_path)))
+    (record,) = caplog.records
+    assert re.search(
+        r"'p' killed the worker process of .*hold.* 0\.01 s after it was cancelled", record.message
+    )
+
+
+async def test_a_map_that_fails_frees_the_workers_of_its_other_batches(tmp_path):
+    async with ka.Pool("p", 2, processes=True, stop_timeout=0) as pool:
+        (tmp_path / "a").mkdir()
+        (tmp_path / "b").mkdir()
+        mapping = asyncio.ensure_future(pool.map(hold, [tmp_path / "a", tmp_path / "b"]))
+        await until(lambda: holders(tmp_path / "a") and holders(tmp_path / "b"))
+        in_worker.kill(*holders(tmp_path / "a"))
+        with pytest.raises(ExceptionGroup):
+            await mapping
+        await until(lambda: not pool.stats().running)
+        assert not is_alive(*holders(tmp_path / "b"))
+
+
+async def test_a_cancelled_call_that_ends_in_time_keeps_its_worker(tmp_path, caplog):
+    async with ka.Pool("p", 1, processes=True, stop_timeout=3600) as pool:
+        (call,) = await occupy(pool, tmp_path)
+        call.cancel()
+        (tmp_path / "go").touch()
+        assert [await pool.run(os.getpid)] == holders(tmp_path)
+    assert not caplog.records
+
+
+async def test_a_kill_that_comes_after_its_call_spares_the_next(tmp_path, monkeypatch, caplog):
+    def kill_late(processes, call_id):
+        (tmp_path / "go").touch()
+        while not holders(second):  # this blocks the loop, which so has not heard of the first call's end
+            time.sleep(0.001)
+        kills.append(kill_call(processes, call_id))
+
+    kills, kill_call = [], _worker_processes.WorkerProcesses.kill_call
+    monkeypatch.setattr(_worker_processes.WorkerProcesses, "kill_call", kill_late)
+    (second := tmp_path / "second").mkdir()
+    async with ka.Pool("p", 1, processes=True, stop_timeout=0) as pool:
+        (call,) = await occupy(pool, tmp_path)
+        following = pool.submit(hold, second)
+        call.cancel()
+        await until(lambda: kills)
+        (second / "go").touch()
+        assert ([await following], kills) == (holders(tmp_path), [False])
+
+
+async def test_a_kill_that_comes_as_its_call_answers_spares_the_next(tmp_path, monkeypatch):
+    def receive_and_wait(worker):
+        reply = receive(worker)
+        if reply[-1] == "1":
+            answered.set()
+            assert killed.wait(50)
+        return reply
+
+    answered, killed, receive = threading.Event(), threading.Event(), _worker_processes._Worker.receive
+    monkeypatch.setattr(_worker_processes._Worker, "receive", receive_and_wait)
+    # The process outlives this kill, as it may outlive a real one for a moment.
+    monkeypatch.setattr(_worker_processes._Worker, "kill", lambda worker: killed.set())
+    async with ka.Pool("p", 1, processes=True, stop_timeout=0) as pool:
+        first = await pool.run(os.getpid)
+        call, following = pool.submit(str, 1), pool.submit(os.getpid)
+        await until(answered.is_set)
+        call.cancel()
+        assert await following != first
+
+
+async def test_a_call_that_is_cancelled_while_its_worker_starts_is_skipped(tmp_path, caplog):
+    options = {"initializer": hold, "initargs": (tmp_path,), "stop_timeout": 0}
+    async with ka.Pool("p", 1, processes=True, **options) as pool:
+        call = pool.submit(os.mkdir, tmp_path / "cancelled")
+        await until(lambda: holders(tmp_path))
+        call.cancel()
+        (tmp_path / "go").touch()
+        assert [await pool.run(os.getpid)] == holders(tmp_path)
+    assert not (tmp_path / "cancelled").exists()
+    assert not caplog.records
+
+
+async def test_a_worker_can_have_a_process_pool():
+    async with ka.Pool("p", 1, processes=True) as pool:
+        inner, outer = await pool.run(in_worker.use_a_pool)
+    assert len({inner, outer, os.getpid()}) == 3
