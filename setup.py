@@ -1,4 +1,4 @@
-"""Compile the job core and the two C modules where a C compiler exists; install without them elsewhere."""
+"""Compile the job core and the C modules where a C compiler exists; install without them elsewhere."""
 
 import os
 import runpy
@@ -23,6 +23,8 @@ IN_C = {  # with what is lost if each cannot be compiled
     "kerosene_async.memory._hook": "memory tracking will be unavailable",
     "kerosene_async._collector._slices": "garbage will be found by full collections",
 }
+if sys.version_info < (3, 12):
+    IN_C["kerosene_async._gate._tracing"] = "threads will give way only in give_way()"
 
 
 class BuildIfPossible(build_ext):

@@ -43,6 +43,7 @@ if _typing.TYPE_CHECKING:
         wait_frames,
         wait_until,
     )
+    from ._gate import give_way
     from ._hosted import Host
     from ._modules import Ctx, Game, Module, Phase, Restart, Scene, Scope, module
     from ._run import run
@@ -52,8 +53,8 @@ if _typing.TYPE_CHECKING:
         Registry,
         StopToken,
         default_workers,
-        give_way,
         main_thread_only,
+        to_thread,
     )
     from ._tools import CommandError, trace, watchdog
 
@@ -113,6 +114,7 @@ __all__ = [
     "sleep",
     "spawn",
     "timeout",
+    "to_thread",
     "trace",
     "wait_frames",
     "wait_until",
@@ -121,7 +123,7 @@ __all__ = [
 
 
 def _import_the_rest(name: str) -> object:
-    parts = "_threads _frames _assets _modules _assembly _tools _hosted _engine _run"
+    parts = "_gate _threads _frames _assets _modules _assembly _tools _hosted _engine _run"
     for part in parts.split():
         names = vars(_importlib.import_module(f".{part}", __name__))
         globals().update({each: names[each] for each in names.keys() & (__all__ - globals().keys())})

@@ -22,10 +22,11 @@ from ._frames import (
     TickerStats,
     VsyncDriver,
 )
+from ._gate import engine_threads
 from ._jobs import Scheduler, SchedulerStats, close_for_engine, scheduler_stats
 from ._modules import EngineParts, ModuleStats, Settings, Supervisor, scene_entry
 from ._platform import IN_BROWSER, PageDisplay
-from ._threads import MailStats, PoolStats, ThreadStats, engine_threads
+from ._threads import MailStats, PoolStats, ThreadStats
 
 
 @dataclass(frozen=True, slots=True)

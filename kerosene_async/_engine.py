@@ -97,6 +97,7 @@ class Engine:
             fps=None if fps is None else _checks.number("fps", fps, infinite=True),
             fixed_hz=_checks.number("fixed_hz", fixed_hz),
             workers=workers_for_engine(workers),
+            are_workers_chosen=workers is not None,
             timeouts=timeouts,
             grace=None if grace is None else check_grace(grace),
             max_mail=_checks.whole_number("max_mail", max_mail, 1),

@@ -88,6 +88,7 @@ class Host:
 
         self._run_until(is_between_ticks)  # an exception may have broken out of the last tick
         if assembly.running:
+            assembly.pools.gate.loop.is_hosted = True
             driver.begin_tick(dt, budget)
             self._run_until(is_between_ticks)
         self._finish_if_stopping()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
-import sys
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from types import FrameType
 from typing import Any, Protocol
@@ -14,10 +13,10 @@ from . import _checks, _time
 from ._assembly import Assembly
 from ._asyncio import refine_clock
 from ._errors import log
+from ._gate import switch_interval
 from ._jobs import count_by_name, leave_tasks_behind
 from ._modules import DEFAULT_GRACE, Settings
 from ._platform import (
-    LEAST_SWITCH_INTERVAL,
     before_forced_end,
     fast_loop,
     fine_timer,
@@ -27,7 +26,7 @@ from ._platform import (
 from ._threads import DefaultExecutor
 
 # Beside a busy Python thread, every loop turn waits this long for the GIL. The default is 5 ms.
-_SWITCH_INTERVAL = max(0.0002, LEAST_SWITCH_INTERVAL)
+_SWITCH_INTERVAL = 0.0002
 
 _LEAST_WAIT = 0.05  # for a task to take its cancellation, however short the stop timeout
 
@@ -138,14 +137,8 @@ def _fill_standard_descriptors() -> None:
     os.close(fd)
 
 
-@contextlib.contextmanager
-def short_switch_interval() -> Iterator[None]:
-    usual = sys.getswitchinterval()
-    sys.setswitchinterval(min(usual, _SWITCH_INTERVAL))
-    try:
-        yield
-    finally:
-        sys.setswitchinterval(usual)
+def short_switch_interval() -> contextlib.AbstractContextManager[None]:
+    return switch_interval.at_most(_SWITCH_INTERVAL)
 
 
 async def _let_tasks_finish(grace: float) -> None:

@@ -10,7 +10,7 @@ import threading
 
 import pytest
 
-from kerosene_async._threads import _gate
+from kerosene_async import _gate
 from tests.support import FAST_LOOP, WINDOWS
 
 if WINDOWS:

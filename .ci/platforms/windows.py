@@ -42,7 +42,7 @@ WHOLE_PROGRAMS = (  # the slow tests of signals, process pools, the console and 
 
 def test() -> None:
     prepare()
-    in_c = "kerosene_async._collector._slices, kerosene_async.memory._hook"
+    in_c = "kerosene_async._collector._slices, kerosene_async._gate._tracing, kerosene_async.memory._hook"
     check = f"import kerosene_async as ka, {in_c}; assert ka.COMPILED is {{}}"
     python("-c", check.format(True), KEROSENE_INTERPRETED="0")
     python("-c", check.format(False), KEROSENE_INTERPRETED="1")

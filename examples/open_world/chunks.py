@@ -36,4 +36,4 @@ class Chunks:
 
     async def _load(self, key: Key) -> Chunk:
         lanterns = await self._saves.get(chunk_name(key))
-        return await self._streaming.run(make_chunk, key, lanterns, ka.give_way)
+        return await self._streaming.run(make_chunk, key, lanterns)

@@ -37,8 +37,8 @@ class Plot:
         return self.cell not in self.chunk.lanterns
 
 
-def make_chunk(key: Key, lanterns: frozenset[Cell], pause: Callable[[], object]) -> Chunk:
-    """Some milliseconds of work for a thread, which calls `pause` often."""
+def make_chunk(key: Key, lanterns: frozenset[Cell], pause: Callable[[], object] = int) -> Chunk:
+    """Some milliseconds of work for a thread. Only the benchmark's plain asyncio has to pass `pause`."""
     left, top = key[0] * SIDE, key[1] * SIDE
     tiles = {}
     for y in range(top - 1, top + SIDE + 1):

@@ -10,6 +10,7 @@ from ._libraries import (
     AnyioWorkers,
     ObservedFuture,
     before_multiprocessing_exits,
+    has_instruction_events,
     multiprocessing_is_exiting,
     raw_environment,
     size_of_executor,

@@ -12,6 +12,8 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from contextvars import Context
+from opcode import opmap
+from types import CodeType
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -92,3 +94,15 @@ def before_multiprocessing_exits(fn: Callable[[], object]) -> Callable[[], objec
 def raw_environment() -> dict[Any, Any]:
     """A copy of the environment that is only fit for comparing. To decode it would cost as much as a call."""
     return dict(getattr(os.environ, "_data", os.environ))
+
+
+def has_instruction_events(code: CodeType) -> bool:
+    """Whether any tool monitors its instructions. No public call tells that of `sys.settrace`."""
+    monitored, running = (
+        opmap.get("INSTRUMENTED_INSTRUCTION", 0),
+        getattr(code, "_co_code_adaptive", b"")[::2],
+    )
+    if not monitored or monitored not in running:
+        return False
+    # An inline cache can hold any byte. In `co_code` it is zero.
+    return any(now == monitored and plain for now, plain in zip(running, code.co_code[::2], strict=True))

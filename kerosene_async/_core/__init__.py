@@ -19,7 +19,7 @@ if os.environ.get("KEROSENE_INTERPRETED", "").strip() in ("", "0"):
         COMPILED = True
 
 
-from ._calls import Batch, Call, CallPath, fit_for_await, outcome_of
+from ._calls import Batch, Call, CallPath, fit_for_await, outcome_of, urgency_of
 from ._cancel import cancel_together, stop_jobs
 from ._counter import Counter, check_counter
 from ._current import (
@@ -79,7 +79,19 @@ from ._mail import MailPath, Poster, Route
 from ._owner import Account, JobSet, Owner, Role
 from ._policy import DEFAULT_MINIMUM_SHARE
 from ._promise import Latch, Promise, failure_of, parked_on
-from ._queue import PRIORITY_OF_LEVEL, SPARE_GAPS, Priority, Share, check_share, level_of
+from ._queue import (
+    HIGH,
+    LOW,
+    MEDIUM,
+    NO_LEVEL,
+    PRIORITY_OF_LEVEL,
+    SPARE_GAPS,
+    TIED,
+    Priority,
+    Share,
+    check_share,
+    level_of,
+)
 from ._run_loop import DEFAULT_TIME_SLICE, TO_BACK_OF_LEVEL, Dispatcher, maybe_yield, should_yield
 from ._scripts import DEADLOCK, Every, QuickWait, Scripts, Timeout, find_scripts, moment_after
 from ._spawn import (

@@ -190,8 +190,8 @@ class CallPath:
     def start_worker(self) -> None:
         pass
 
-    def hold_worker(self) -> bool:
-        """Block while a frame computes. Return whether the worker was let go early, and may be held again."""
+    def hold_worker(self, worker: Any) -> bool:
+        """Block while a frame computes. Return whether a HIGH call ended that."""
         return False
 
     def release_worker(self) -> None:
@@ -237,7 +237,7 @@ class CallPath:
             self.release_worker()
         return call
 
-    def work(self) -> bool:
+    def work(self, worker: Any, referee: Any) -> bool:
         """For a worker: wait for one call and run it. Return False once the pool has closed."""
         call = self.queue.take()
         while call is None:
@@ -245,11 +245,18 @@ class CallPath:
                 return False
             # Before it takes the call, which can meanwhile be cancelled, raised, or passed by a HIGH one.
             # A worker that is let go for a HIGH call may find that another has taken it, and is held again.
-            if not self.hold_worker():
+            if not self.hold_worker(worker):
                 call = self.queue.take_if_any()
             if call is None:
                 call = self.queue.take()
+        worker.call = call
+        if referee.is_dozing:
+            referee.ring()
         self._execute(call)
+        report_from: float = referee.report_from
+        if self.ran_at > report_from:
+            referee.call_ended(worker, self.queue.size > 0)
+        worker.call = None
         self.finished.append(call)
         # Before the wake-up, or the worker could be the last to hold the call, and would free its result.
         call = None
@@ -324,6 +331,12 @@ class CallPath:
     def give_up(self, call: Call, why: str, is_running: bool) -> None:
         error = ClosedError(f"pool {self.name!r} {why}: await its calls before it closes")
         self._end(call, Failure("", error), is_running)
+
+
+def urgency_of(call: Call) -> int:
+    """The level at which it runs: a higher call may wait for its worker, and a closed pool has a deadline."""
+    line: CallQueue = call.pool.queue
+    return HIGH if line.closed else max(HIGH, min(call._level, line.calls.best_level()))
 
 
 def outcome_of(context: Context, fn: Callable[..., Any], args: tuple[Any, ...]) -> tuple[bool, Any]:

@@ -82,6 +82,7 @@ class Dispatcher:
         self.stopping = False  # its engine has been asked to stop; any thread may set this
         self.on_exit: Callable[[BaseException], object] | None = None  # takes a job's SystemExit
         self.scripts: Scripts | None = None  # its engine's
+        self.shared_pool: Any = None  # behind to_thread(), from its first call
         # For calls such as Pool(), which are given no engine. A part files its own object here, by class.
         self.locals: dict[type, Any] = {}
         self._box: list[Any] = [None]  # see `resume`
@@ -92,10 +93,10 @@ class Dispatcher:
                 f"cannot {action} from another thread: use mailbox.call() or loop.call_soon_threadsafe()"
             )
 
-    def has_frame_work(self) -> bool:
-        """Whether a job that is part of a frame is running or ready. Under a GIL, any thread may ask."""
-        job = self.current
-        return (job is not None and job._level <= TIED) or self.policy.ready.best_level() <= TIED
+    def level_of_work(self) -> int:
+        """The best level of a job that is running or ready. Under a GIL, any thread may ask."""
+        job, level = self.current, self.policy.ready.best_level()
+        return level if job is None else min(job._level, level)
 
     def call_later(self, delay: float, fn: Callable[..., object], *args: object) -> TimerHandle:
         timer: TimerHandle = self.loop.call_later(

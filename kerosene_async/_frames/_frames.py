@@ -26,8 +26,9 @@ from .._core import (
     stop_jobs,
 )
 from .._errors import ClosedError, log
+from .._gate import FrameGate
 from .._jobs import Deadline, close_owner
-from .._threads import FrameGate, MailQueue
+from .._threads import MailQueue
 from ._clock import STALL, Beat, Clock
 from ._late import LateWatch
 from ._sequence import PRESENT, Sequence
@@ -159,12 +160,13 @@ class Frames:
         """Call the `present` hooks. They count as part of the last frame, but not towards its time."""
         if self.sequence.hooks[PRESENT] and not self.stopping:
             self._begin_watching()
-            self.is_presenting = True
+            self.is_presenting = self._gate.loop.is_presenting = True
             try:
                 await self.sequence.call_hooks(PRESENT)
             finally:
-                self.is_presenting = False
+                self.is_presenting = self._gate.loop.is_presenting = False
                 self._end_watching()
+                self._slow.check_present(self.index - 1, self.period)
                 self._slow.restart()
 
     def _begin_watching(self) -> None:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from .. import _platform, _time
 from .._collector import Collector
 from .._core import Dispatcher
+from .._gate import GIL_ADVICE, referee
 from .._threads import MailQueue
 from ._clock import LEAST_PERIOD, USUAL_PERIOD
 
@@ -36,7 +37,7 @@ _ADVICE = {
     SCRIPTS: "Give scripts that may skip a frame priority=LOW, or have them wait longer with wait_frames().",
     MAIL: "Send fewer messages, or have their handlers spawn jobs for the slow part.",
     WAITING: "Spawn it with ctx.spawn(), and use the result in a later frame.",
-    GIL: "Call give_way() in that thread's loops, or give its pool processes=True.",
+    GIL: GIL_ADVICE,
     PLAIN_TASKS: "Plain tasks and callbacks have no priority: start that work with spawn(priority=LOW).",
     BACKGROUND_JOB: "Await maybe_yield() in its loops. An await whose result is ready, such as "
     "Queue.get() on a queue with items, does not give way.",
@@ -134,6 +135,12 @@ class SlowFrames:
             self._add_mark(BLOCKED, "")
             self._record(index, late, self._blame(late))
 
+    def check_present(self, index: int, period: float) -> None:
+        """A flip may block for any time. So only a thread that kept the GIL meanwhile counts."""
+        seconds, culprit = referee.long_calls(self._marks[0].at, self._turns.stamp)
+        if self._is_on and seconds > _limit(period):
+            self._record(index, seconds, {(GIL, culprit): seconds})
+
     def _add_mark(self, cause: str, culprit: str) -> None:
         turns, dispatcher, policy = self._turns, self._dispatcher, self._dispatcher.policy
         own = policy.ready.frame.seconds + policy.ready.tied.seconds
@@ -172,11 +179,17 @@ class SlowFrames:
             if delay or mark.lulls != before.lulls:  # the loop may have slept
                 in_tasks = min(in_tasks, cpu_outside_jobs)
                 cpu_outside_jobs -= in_tasks
+            kept, keeper = referee.long_calls(before.at, mark.at)
             # The suspects can overlap, so each claims only what those before it have left.
             left = delay or seconds
             for cause, culprit, claim in (
                 (COLLECTOR, "", mark.in_collector - before.in_collector),
-                (GIL, threads, gil * seconds / (last.at - first.at)),  # nothing says which stages waited
+                (GIL, keeper, kept),
+                (
+                    GIL,
+                    threads,
+                    gil * seconds / (last.at - first.at) - kept,
+                ),  # nothing says which stages waited
                 (mark.cause, mark.culprit, 0.0 if delay else own),
                 (BACKGROUND_JOB, mark.longest_stepper, min(mark.longest_step, in_jobs - own)),
                 (MAIL, "", in_mail),

@@ -137,7 +137,7 @@ class ThreadTicker(Ticker):
         self._wake = threading.Event()
         self._wake_server = self._wake.set
         self._mail: MailQueue = self._dispatcher.locals[MailQueue]
-        _, self._token = threads.start(f"kerosene-{self.name}", self._run, self._crash)
+        _, self._token = threads.start(f"kerosene-{self.name}", self._run, self._crash, parks=False)
 
     def _serve(self) -> None:
         if self._calls:

@@ -27,6 +27,7 @@ from ._scheduler import (
     close_for_engine,
     is_own_job_calling,
     job_info,
+    last_call_for_shared_pool,
     live_jobs,
     open_for_engine,
     scheduler_stats,

@@ -34,7 +34,7 @@ from .._core import (
 )
 from .._errors import ClosedError, WrongThreadError
 from .._time import CountingTimer
-from ._closing import STOP_TIMEOUT, Grace, check_grace, close_owner, wait_through_cancel
+from ._closing import STOP_TIMEOUT, Grace, Timeouts, check_grace, close_owner, wait_through_cancel
 
 
 @dataclass(frozen=True, slots=True)
@@ -297,6 +297,9 @@ class Scheduler(Spawner):
         if not self._dispatcher.policy.is_idle():
             self._dispatcher.turns.request()  # a RecursionError in call_soon may have lost the last one
         cancelled = await wait_through_cancel(self._dispatcher.root.wait, self._cancel_jobs)
+        if shared := last_call_for_shared_pool(self._dispatcher):
+            timeouts = Timeouts(self._stop_timeout, max(self._stop_timeout, Timeouts().at_work))
+            cancelled = await wait_through_cancel(lambda: shared.finish(timeouts), lambda: None) or cancelled
         self._finish()
         if cancelled is not None:
             raise cancelled
@@ -310,7 +313,7 @@ class Scheduler(Spawner):
     def _leave_thread(self) -> None:
         dispatcher = self._dispatcher
         dispatcher.is_closed = True
-        dispatcher.locals[Collector].close()
+        _close_parts(dispatcher)
         if dispatcher.adoption is not None:
             dispatcher.adoption.close()
         if dispatcher in (on_its_loop := open_dispatchers.get(dispatcher.loop, [])):
@@ -320,13 +323,25 @@ class Scheduler(Spawner):
         _release_dropped()
 
 
+def _close_parts(dispatcher: Dispatcher) -> None:
+    dispatcher.locals[Collector].close()
+    if shared := last_call_for_shared_pool(dispatcher):
+        shared.abandon()
+
+
+def last_call_for_shared_pool(dispatcher: Dispatcher) -> Any:
+    """The pool behind to_thread(). If that has not been needed, it never opens, and this is False."""
+    dispatcher.shared_pool = dispatcher.shared_pool or False
+    return dispatcher.shared_pool
+
+
 def _release_dropped() -> None:
     """Let go of what was left on loops that have closed. A loop tells nobody when it closes."""
     for reference in _unreleased.keyrefs():
         each = reference()
         if each is not None and each.loop.is_closed() and _unreleased.pop(each, False):
             open_dispatchers.pop(each.loop, []).clear()
-            each.locals[Collector].close()
+            _close_parts(each)
             release_jobs(each)
 
 

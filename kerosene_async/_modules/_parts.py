@@ -51,6 +51,7 @@ class Settings:
     grace: float | None
     max_mail: int
     vsync: bool
+    are_workers_chosen: bool  # by the user
     is_hosted: bool = False
     # Each takes the Assembly. What it returns is held from before the first preload to after the last stop.
     tools: tuple[Callable[[Any], AbstractContextManager[Any]], ...] = ()
@@ -90,7 +91,7 @@ class EngineParts:
         self.dispatcher = dispatcher = open_for_engine(scheduler, self.fail)
         self.housekeeping = Owner(dispatcher, "the engine", Role.ENGINE)  # of the jobs that start and stop
         self.mail = MailQueue(dispatcher, not settings.workers, settings.max_mail, settings.fps)
-        self.pools = EnginePools(dispatcher, settings.workers)
+        self.pools = EnginePools(dispatcher, settings.workers, settings.are_workers_chosen)
         self.streaming = Streaming()
         self.assets = EngineAssets()
         self.frames = Frames(

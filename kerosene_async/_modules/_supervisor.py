@@ -10,12 +10,12 @@ from typing import Any
 from .._assets import MOST_STREAMING_WORKERS, open_streaming
 from .._core import Call, Job, JobSet, Latch, Priority, end_halted_waits, orphans_of, spawn_in
 from .._errors import log
-from .._jobs import Deadline, close_owner, wait_through_cancel
+from .._jobs import Deadline, close_owner, last_call_for_shared_pool, wait_through_cancel
 from .._threads import LoopWaker
 from ._ctx import Ctx
 from ._lifetime import Lifetime
 from ._parts import EngineParts
-from ._runner import Entry, Phase, Runner
+from ._runner import Entry, Phase, Runner, out_of_time
 
 
 class StreamingEntry(Entry):
@@ -105,12 +105,19 @@ class Supervisor:
             self._grace = None  # a start that fails should say so at once
         steps = [self._halt(), *(module.tear_down(self._grace) for module in reversed(self._modules))]
         with self._dispatcher.policy.starving_none():
-            for step in steps:
+            for step in [*steps, self._finish_shared_pool()]:
                 try:
                     await step
                 except Exception as error:  # the other modules must still get their stop
                     log.exception("a step of the stop failed")
                     parts.fail(error)
+
+    async def _finish_shared_pool(self) -> None:
+        shared, timeouts = last_call_for_shared_pool(self._dispatcher), self._parts.settings.timeouts
+        if shared and (dropped := await shared.finish(timeouts)):
+            self._modules[0].fail(
+                "to_thread", out_of_time(f"{dropped} calls never ran", timeouts), loses_work=True
+            )
 
     async def _halt(self) -> None:
         """Bring the world to a standstill, so that a game can save it."""

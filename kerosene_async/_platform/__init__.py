@@ -124,6 +124,17 @@ def thread_sleeps() -> int:
     return 0
 
 
+def waits_for_a_core(native_thread_id: int) -> bool:
+    """Whether that thread of this process is ready to run. False where the system does not tell."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(f"/proc/self/task/{native_thread_id}/stat", os.O_RDONLY)
+        try:
+            return os.read(descriptor, 256).rpartition(b") ")[2].startswith(b"R")
+        finally:
+            os.close(descriptor)
+    return False
+
+
 def find_malloc_trim() -> Callable[[], object]:
     """Return a call that has glibc give the holes in its heap back to the system, or else does nothing."""
     if sys.platform == "linux":

@@ -7,8 +7,8 @@ import functools
 from .. import _checks
 from .._core import Call, Dispatcher, Latch, Owner, call_at_end
 from .._errors import log
+from .._gate import FrameGate, LoopThread
 from .._jobs import Deadline, Timeouts, reminders
-from ._gate import FrameGate
 from ._pool import Pool, PoolCore, PoolHost
 from ._process_main import exit_if_unguarded
 
@@ -16,10 +16,10 @@ from ._process_main import exit_if_unguarded
 class EnginePools(PoolHost):
     """Every pool that is open under one engine, whoever opened it."""
 
-    def __init__(self, dispatcher: Dispatcher, default_workers: int) -> None:
+    def __init__(self, dispatcher: Dispatcher, default_workers: int, is_chosen: bool) -> None:
         exit_if_unguarded()
-        super().__init__(dispatcher, default_workers)
-        self.gate = FrameGate(dispatcher)
+        super().__init__(dispatcher, default_workers, is_chosen)
+        self.gate = FrameGate(LoopThread.of(dispatcher.loop))
 
     def have_calls(self) -> bool:
         return any(pool.pending for pool in list(self.open))

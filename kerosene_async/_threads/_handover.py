@@ -11,19 +11,17 @@ from collections.abc import Callable, Generator
 from contextvars import Context
 from typing import Any, ParamSpec, TypeVar
 
-from .. import _checks, _platform
+from .. import _checks
 from .._asyncio import ObservedFuture
 from .._core import Failure, FailureLog, Owner, fit_for_await
 from .._errors import ClosedError, WrongThreadError
+from .._gate import engine_threads
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 MAX_QUEUED = 16_384  # the default bound of all that waits for another thread: mail, and a pool's calls
 USUAL_FRAME = 1 / 60  # the seconds for which a frame may keep the main thread from what is handed to it
-
-engine_threads: list[int] = []  # one entry for each open engine
-_platform.in_forked_child(engine_threads.clear)
 
 
 def main_thread_only(fn: Callable[P, T]) -> Callable[P, T]:

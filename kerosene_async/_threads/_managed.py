@@ -1,24 +1,19 @@
-"""Daemon threads that a stop waits for and can leave behind: managed ones, and those of `to_thread`."""
+"""Managed threads: daemons that a stop waits for, and can leave behind."""
 
 from __future__ import annotations
 
 import asyncio
-import functools
-import math
-import os
-import queue
 import sys
 import threading
 import traceback
 from collections.abc import Callable, Collection
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextvars import Context, copy_context
+from contextvars import copy_context
 from dataclasses import dataclass
-from typing import Any
 
 from .. import _checks, _platform, _time
 from .._core import Instruments, Owner
 from .._errors import ClosedError, log
+from .._gate import LoopThread, referee
 from .._jobs import Deadline
 from ._timing import wait_on_time
 
@@ -64,12 +59,15 @@ class ThreadSet:
         fn: Callable[[StopToken], object],
         on_crash: Callable[[BaseException], object],
         stack_size: int | None = None,
+        *,
+        parks: bool = True,
     ) -> tuple[threading.Thread, StopToken]:
-        token = StopToken()
+        token, loop = StopToken(), LoopThread.of(self._owner.dispatcher.loop)
 
         def run() -> None:
             try:
-                fn(token)
+                with referee.watching(loop, fn, parks=parks):
+                    fn(token)
             except BaseException as error:
                 was_told = isinstance(error, ClosedError) and token.stopped
                 if not (was_told or self._owner.excuses(error, copy_context())):
@@ -139,71 +137,3 @@ def leave_behind(threads: Collection[threading.Thread], timeout: float, instrume
             "thread %r did not stop within %g s and is left behind, at:\n%s", thread.name, timeout, stack
         )
         instruments.tell("left_behind", "thread", repr(thread.name))
-
-
-class DefaultExecutor(ThreadPoolExecutor):
-    """The threads behind `asyncio.to_thread`, on a loop of the engine's own. The loop's thread only.
-
-    asyncio demands a ThreadPoolExecutor, but Python waits at the exit for the threads of that class. So this
-    subclass runs the calls on daemon threads of its own.
-    """
-
-    def __init__(self) -> None:
-        self._size = min(32, (os.cpu_count() or 1) + 4)  # as asyncio's
-        super().__init__(self._size)
-        self._calls: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = queue.SimpleQueue()
-        self._idle = threading.Semaphore(0)
-        self._workers: list[threading.Thread] = []
-        self._busy_since: dict[threading.Thread, float] = {}  # each worker writes its own entry
-        self._left_behind: set[threading.Thread] = set()  # these take no further call
-        self._is_closed = False
-
-    def submit(self, fn: Callable[..., Any], /, *args: Any, **options: Any) -> Future[Any]:
-        if self._is_closed:
-            raise RuntimeError("the event loop is closing, and its threads take no new call: use a stop hook")
-        if not self._idle.acquire(blocking=False) and len(self._workers) < self._size:
-            self._add_worker()
-        future: Future[Any] = Future()
-        self._calls.put((future, functools.partial(fn, *args, **options)))
-        return future
-
-    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """Have the workers end once the queue is empty. Only `finish` waits for that."""
-        self._is_closed = True
-        self._calls.put(None)
-
-    async def finish(self, timeout: float) -> None:
-        """Run the calls that nobody has cancelled. Leave behind each that takes a further `timeout`."""
-        self.shutdown()
-        began = _time.now()
-        while workers := [worker for worker in set(self._workers) - self._left_behind if worker.is_alive()]:
-            for worker in workers:
-                if _time.now() - max(self._busy_since.get(worker, math.inf), began) >= timeout:
-                    self._left_behind.add(worker)
-                    leave_behind([worker], timeout, Instruments())
-                    self._add_worker()  # for what is still queued
-            await asyncio.sleep(_time.MILLISECOND)
-
-    def _add_worker(self) -> None:
-        name = f"asyncio_{len(self._workers)}"
-        worker = threading.Thread(target=Context().run, args=(self._work,), name=name, daemon=True)
-        worker.start()
-        self._workers.append(worker)
-
-    def _work(self) -> None:
-        worker = threading.current_thread()
-        while worker not in self._left_behind and (call := self._calls.get()) is not None:
-            self._busy_since[worker] = _time.now()
-            _answer(*call)
-            del call, self._busy_since[worker]
-            self._idle.release()
-        self._calls.put(None)  # for the next worker
-
-
-def _answer(future: Future[Any], fn: Callable[[], Any]) -> None:
-    if future.set_running_or_notify_cancel():
-        try:
-            future.set_result(Context().run(fn))
-        except BaseException as error:
-            future.set_exception(error)
-            del future  # the traceback leads here, which would make a cycle

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, TypeVarTuple
 
 import anyio
 
-from .. import _checks, _time
+from .. import _checks, _platform, _time
 from .._asyncio import size_of_executor, submit_of
 from .._core import (
     DEFAULT_TIME_SLICE,
@@ -39,14 +39,21 @@ from .._core import (
     start_job,
 )
 from .._errors import ClosedError, QueueFullError, log
+from .._gate import LoopThread, Worker, can_trap, hold_for_pool, referee, release_one, under_way
 from .._jobs import Deadline, Progress, close_owner, reporting, wait_through_cancel
-from ._gate import hold, release_one, under_way
 from ._handover import MAX_QUEUED, LoopWaker
 from ._initializer import Initializer
 from ._managed import leave_behind, wait_for_threads
 from ._pool_map import BatchedMap, seconds_for_a_batch
 from ._process_main import call_on_copies, exit_if_unguarded
-from ._workers import MOST_WORKERS, SECONDS_TO_EXIT, WorkerThreads, default_workers
+from ._workers import (
+    MOST_WORKERS,
+    SECONDS_TO_EXIT,
+    WorkerThreads,
+    default_workers,
+    is_number_of_workers_set,
+    threads_for_blocking,
+)
 
 if TYPE_CHECKING:
     from ._worker_processes import WorkerProcesses
@@ -67,6 +74,8 @@ class PoolStats:
     """Callers of `run` that wait for room in the queue."""
     completed: int
     failed: int
+    gives_way: bool
+    """Whether its running calls are paused for higher work."""
 
 
 class Pool:
@@ -223,8 +232,9 @@ class Pool:
 class PoolHost:
     """What a pool needs of the engine under which it opens."""
 
-    def __init__(self, dispatcher: Dispatcher, default_workers: int) -> None:
+    def __init__(self, dispatcher: Dispatcher, default_workers: int, is_chosen: bool) -> None:
         self.default_workers = default_workers
+        self.is_chosen = is_chosen  # by the user, so it is also the size of a pool of threads
         self.open: dict[PoolCore, None] = {}  # also a pool that its user has dropped, whose threads live on
         dispatcher.locals[PoolHost] = self
 
@@ -270,7 +280,7 @@ class PoolCore(CallPath):
         if self._host is not None:
             self._default_workers = self._host.default_workers
             self._host.open[self] = None
-        size = self._default_workers if self._asked_workers is None else self._asked_workers
+        size = self._usual_size() if self._asked_workers is None else self._asked_workers
         if size and self._default_workers:
             self._workers = self.unstarted = self.at_once = size
         else:
@@ -283,6 +293,12 @@ class PoolCore(CallPath):
         self.failures = FailureLog(dispatcher.loop, dispatcher.instruments)
         self.waker = LoopWaker(dispatcher.loop, self.collect)
         self.thread = dispatcher.thread
+
+    def _usual_size(self) -> int:
+        is_chosen = is_number_of_workers_set() or (self._host is not None and self._host.is_chosen)
+        if is_chosen or self._wants_processes or self._executor is not None:
+            return self._default_workers
+        return threads_for_blocking()
 
     def _choose_runner(self) -> None:
         if self.initializer is not None or self._wants_processes:
@@ -318,25 +334,28 @@ class PoolCore(CallPath):
             run = self._run_as_job(call)
             call.job = start_job(self._jobs, False, run, priority, None, self._limit, self.name, None)
         else:
-            work = self.work if self._processes is None else self._work_with_process
+            self._loop_thread = LoopThread.of(self.dispatcher.loop)
             # In an empty context, or its loop and threads would keep the first caller's variables alive.
-            self.threads = Context().run(WorkerThreads, self.name, work, self._worker_did_not_start)
+            self.threads = Context().run(WorkerThreads, self.name, self._work, self._worker_did_not_start)
             self.has_threads = True
 
     def start_worker(self) -> None:
         assert self.threads is not None
         self.threads.order(self._workers - self.unstarted)
 
-    def hold_worker(self) -> bool:
-        return hold(self.queue.has_high)
+    def hold_worker(self, worker: Worker) -> bool:
+        return hold_for_pool(worker, self, self.queue.has_high)
 
     def release_worker(self) -> None:
-        release_one(self.queue.has_high)
+        release_one(self)
 
-    def _work_with_process(self) -> bool:
-        if not (goes_on := self.work()) and self._processes is not None:
+    def _work(self) -> None:
+        with referee.watching(self._loop_thread) as worker:
+            # This loop is not in the core, where it would keep the GIL through a whole queue of C functions.
+            while self.work(worker, referee):
+                pass
+        if self._processes is not None:
             self._processes.retire()
-        return goes_on
 
     def _worker_did_not_start(self, error: BaseException, none_left: bool) -> None:
         log.error("pool %r could not start a worker: %s", self.name, error)
@@ -376,8 +395,10 @@ class PoolCore(CallPath):
         queued = min(in_line, self.max_queued)
         running = max(0, len(self.pending) - in_line - finished)
         running = min(running, self._workers or running)  # the workers move on between the readings
+        gives_way = self.shares_gil and self._executor is None and _platform.has_gil() and can_trap()
+        waiting = in_line - queued
         return PoolStats(
-            self.name, self._workers, running, queued, in_line - queued, self.completed, self.failed
+            self.name, self._workers, running, queued, waiting, self.completed, self.failed, gives_way
         )
 
     async def finish_queue(self, is_normal_exit: bool) -> None:

@@ -22,8 +22,8 @@ from .._core import (
     should_yield,
 )
 from .._errors import ClosedError
+from .._gate import frame_is_computing
 from .._jobs import Progress
-from ._gate import gate_to_wait_at
 from ._handover import MAX_QUEUED, USUAL_FRAME
 
 # How long a batch should take. A HIGH call waits for one, and each costs a trip to its worker and back.
@@ -73,7 +73,7 @@ class BatchedMap:
         self._room = max(1, room // 2) if self._seconds else 1  # the rest of the queue is for others
         self._wanted_out = at_once + 1  # how many batches should be queued or running
         self._name = f"map({_checks.describe(fn)})"
-        self._batch = Batch(self._name, fn, 2 * self._seconds, gate_to_wait_at)
+        self._batch = Batch(self._name, fn, 2 * self._seconds, frame_is_computing)
 
     def set_level(self, level: int) -> None:
         self._priority = PRIORITY_OF_LEVEL[level]

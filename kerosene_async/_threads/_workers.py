@@ -39,6 +39,15 @@ def default_workers() -> int:
     return int(text)
 
 
+def threads_for_blocking() -> int:
+    """As many as asyncio has. Most such calls wait, and those that compute in Python take turns."""
+    return min(32, usable_cores() + 4)
+
+
+def is_number_of_workers_set() -> bool:
+    return bool(os.environ.get("KEROSENE_THREADS", "").strip())
+
+
 def workers_for_engine(asked: int | None) -> int:
     """A game that asks for workers still runs where there are no threads."""
     if asked is None:
@@ -64,7 +73,7 @@ class _KeeperLoop(asyncio.SelectorEventLoop):
 
 
 class WorkerThreads:
-    """Borrows anyio workers, each once and for good, to call `work` until that returns False.
+    """Borrows anyio workers, each once and for good, to call `work`.
 
     Before anyio 4.17, a worker belongs to the loop that starts it, and inherits that thread's daemon flag.
     Started from the host's loop, a stuck one would hold up the process's exit. So a daemon thread, the
@@ -72,7 +81,7 @@ class WorkerThreads:
     """
 
     def __init__(
-        self, name: str, work: Callable[[], bool], on_error: Callable[[BaseException, bool], object]
+        self, name: str, work: Callable[[], None], on_error: Callable[[BaseException, bool], object]
     ) -> None:
         self._name = name
         self._work = work
@@ -136,8 +145,6 @@ class WorkerThreads:
         thread.name = f"kerosene-{self._name}-{number}"
         self.at_work.add(thread)
         try:
-            # This loop is not in the core, where it would keep the GIL through a whole queue of C functions.
-            while self._work():
-                pass
+            self._work()
         finally:
             self.at_work.discard(thread)

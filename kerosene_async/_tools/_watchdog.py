@@ -41,6 +41,7 @@ from .._core import (
 )
 from .._errors import MOST_SHOWN, log
 from .._frames import BLOCKED, COLLECTOR, Frames, SlowFrame, TickDriver
+from .._gate import GIL_ADVICE, referee
 from .._jobs import job_info, live_jobs, scheduler_stats
 from .._platform import CPU_CLOCK_STEP, timers_are_prompt_since
 from .._threads import default_workers
@@ -221,6 +222,16 @@ class Watchdog(Instrument):
             log.warning(text, duration(seconds), note, self._collector.advice)
         return True
 
+    def _blames_long_call(self, held: float) -> bool:
+        """The same for a call on another thread that kept the GIL."""
+        now = _time.now()
+        seconds, names = referee.long_calls(now - held, now)
+        if seconds < held / 2:
+            return False
+        if not self._has_frames() and (note := self._reports.admit(("GIL", names), new=False)) is not None:
+            log.warning("%s kept the GIL for %s%s. %s", names, duration(seconds), note, GIL_ADVICE)
+        return True
+
     def _loop_runs_since(self) -> float:
         """When a host's current tick began; infinity between ticks, and minus infinity with no host."""
         driver = self._engine and self._engine.driver
@@ -275,6 +286,8 @@ class Watchdog(Instrument):
     def _report_hold(
         self, job: Job[Any] | None, stack: list[tuple[FrameType, int]], now: float, held: float, *, new: bool
     ) -> None:
+        if self._blames_long_call(held):
+            return
         users = [each for each in stack if users_line([each[0]])]
         is_polling = users and _module_of(users[0][0]) == "selectors"
         if not stack or (job is None and (is_polling or not users)):
@@ -336,7 +349,7 @@ class Watchdog(Instrument):
         late = _time.now() - max(self._beat_due, self._loop_runs_since(), timers_are_prompt_since())
         allowance = self._allowance() if self._was_running else self._limit * _PATIENCE
         explained, self._explained = self._explained, False
-        if explained or late < allowance or self._blames_collection(late):
+        if explained or late < allowance or self._blames_collection(late) or self._blames_long_call(late):
             return
         if self._thread is None:
             cause = "by a task or callback, or was suspended"

@@ -237,7 +237,7 @@ def test_a_wait_for_the_gil_names_the_pool_that_held_it():
     async def start(ctx):
         pool = ctx.pool("paths", 3)
         for _ in range(3):
-            pool.submit(crunch)
+            pool.submit(crunch, priority=ka.Priority.HIGH)
         ctx.pool("idle", 1)
         ctx.spawn(end_crunch())
 
@@ -254,8 +254,7 @@ def test_a_wait_for_the_gil_names_the_pool_that_held_it():
     slow = run_until_slow("GIL", start, update=update)
     assert "paths" in slow.culprit
     assert "idle" not in slow.culprit
-    assert "give_way()" in slow.advice
-    assert "processes=True" in slow.advice
+    assert "below HIGH" in slow.advice
 
 
 @pytest.mark.skipif(not _platform.has_gil(), reason="there is no GIL to wait for")

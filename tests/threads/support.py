@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import gc
+import sys
 import sysconfig
 import threading
 
 import kerosene_async as ka
+from kerosene_async._gate import LoopThread, _referee, _worker, referee
 from tests.support import until
 
 
@@ -25,6 +27,53 @@ async def hosted(*modules, **options):
     host = Host()
     async with ka.Engine([*modules, host], **{"workers": 2, **options}):
         yield host.ctx
+
+
+class Stage(ka.Game):
+    """Runs the test's function as its `update`."""
+
+    async def setup(self, ctx):
+        self.ctx = ctx
+
+    async def update(self, frame):
+        await self.script()
+
+    async def frame(self, script):
+        self.script = script
+        await self.ctx.engine.step()
+
+    def held(self):
+        return sum(worker.sleeps_on is not None for worker in list(referee.workers))
+
+    def compute_until_held(self, threads=1):
+        compute_until(lambda: self.held() == threads)
+
+
+@contextlib.asynccontextmanager
+async def staged():
+    stage = Stage()
+    async with ka.Engine(game=stage, fps=None, workers=2):
+        yield stage
+
+
+def compute_until(condition):
+    while not condition():
+        pass
+
+
+@contextlib.contextmanager
+def lift_time_limits(monkeypatch):
+    """No sleeping thread is woken because time has passed."""
+    monkeypatch.setattr(_referee, "LONGEST_WAIT", 3600.0)
+    monkeypatch.setattr(_worker, "_LONGEST_SLEEP", 3600.0)
+    # On a busy machine, a main thread that loses its core would pass for blocked, and wake them all.
+    monkeypatch.setattr(LoopThread, "look", lambda *args, **options: None)
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(0.0002)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(usual)
 
 
 class Gate:

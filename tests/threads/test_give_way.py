@@ -1,8 +1,6 @@
-"""The gate. Its limit on a hold is lifted here, so a thread that is wrongly held hangs the test."""
+"""give_way(), and the wait before a call. Time limits are lifted, so a wrong hold hangs the test."""
 
 import asyncio
-import contextlib
-import sys
 import threading
 import time
 
@@ -11,58 +9,19 @@ import pytest
 import kerosene_async as ka
 from kerosene_async import Priority, _platform, _time
 from kerosene_async._core import current_owner
-from kerosene_async._threads import _gate
+from kerosene_async._gate import LoopThread, Worker, _referee, referee, under_way
 from kerosene_async._threads._pool import PoolHost
-from tests.support import FakeTimer, until
-from tests.threads.support import Gate, hosted, occupy
+from tests.support import until
+from tests.threads.support import Gate, Stage, compute_until, hosted, lift_time_limits, occupy, staged
 
+USUAL_LOOK = LoopThread.look
 needs_gil = pytest.mark.skipif(not _platform.has_gil(), reason="there is no gate without a GIL")
 
 
 @pytest.fixture(autouse=True)
 def endless_holds(monkeypatch):
-    monkeypatch.setattr(_gate, "LONGEST_HOLD", 3600.0)
-    monkeypatch.setattr(_gate, "HOLD_PER_FREE_SECOND", 1e12)
-    # On a busy machine, a main thread that loses its core would pass for blocked, and open the gate.
-    monkeypatch.setattr(_gate, "_STIR", -1.0)
-    usual = sys.getswitchinterval()
-    sys.setswitchinterval(0.0002)
-    yield
-    sys.setswitchinterval(usual)
-    assert not _gate.under_way
-
-
-class Stage(ka.Game):
-    """Runs the test's function as its `update`."""
-
-    async def setup(self, ctx):
-        self.ctx = ctx
-        self.pools = current_owner().dispatcher.locals[PoolHost]
-
-    async def update(self, frame):
-        await self.script()
-
-    async def frame(self, script):
-        self.script = script
-        await self.ctx.engine.step()
-
-    def held(self):
-        return len(self.pools.gate._waiting)
-
-    def compute_until_held(self, threads=1):
-        compute_until(lambda: self.held() == threads)
-
-
-@contextlib.asynccontextmanager
-async def staged():
-    stage = Stage()
-    async with ka.Engine(game=stage, fps=None, workers=2):
-        yield stage
-
-
-def compute_until(condition):
-    while not condition():
-        pass
+    with lift_time_limits(monkeypatch):
+        yield
 
 
 class Passer:
@@ -201,12 +160,11 @@ async def test_a_frame_that_waits_lets_the_held_go(wait, priority):
 
 
 @needs_gil
-@pytest.mark.skipif(not hasattr(time, "pthread_getcpuclockid"), reason="needs another thread's CPU clock")
 async def test_a_frame_that_blocks_on_a_held_thread_lets_it_go(monkeypatch):
     async def update():
         stage.ctx.thread("t", passer)
         stage.compute_until_held()
-        monkeypatch.setattr(_gate, "_STIR", 0.0001)
+        monkeypatch.setattr(LoopThread, "look", USUAL_LOOK)
         assert passer.passed.wait(50)
 
     passer = Passer()
@@ -220,7 +178,7 @@ async def test_a_frame_that_never_ends_cannot_hold_a_thread_for_good(monkeypatch
         stage.ctx.thread("t", passer)
         compute_until(passer.passed.is_set)
 
-    monkeypatch.setattr(_gate, "LONGEST_HOLD", 0.005)
+    monkeypatch.setattr(_referee, "LONGEST_WAIT", 0.005)
     passer = Passer()
     async with staged() as stage:
         await stage.frame(update)
@@ -228,51 +186,48 @@ async def test_a_frame_that_never_ends_cannot_hold_a_thread_for_good(monkeypatch
 
 
 @needs_gil
-def test_under_endless_frames_a_thread_keeps_a_fifth_of_its_time(monkeypatch):
-    class Endless:
-        def is_computing(self):
-            return True
-
-        def _wait(self, until, unless):
-            holds.append(until - clock.now)
-            clock.now = until
-
-    def work():
-        for _ in range(10_000):
-            clock.advance(0.0001)
-            ka.give_way()
-
-    clock, holds = FakeTimer(), []
+def test_under_endless_frames_threads_keep_a_fifth_of_the_time(monkeypatch):
     monkeypatch.undo()
-    monkeypatch.setattr(_time, "now", clock)
-    monkeypatch.setattr(_gate, "under_way", [Endless()])
-    thread = threading.Thread(target=work)
-    thread.start()
-    thread.join()
-    monkeypatch.undo()
-    assert max(holds) == pytest.approx(0.05)
-    assert sum(holds) == pytest.approx(0.05 + 4, abs=0.002)
+    hunger, free = _referee.Referee().workers_hunger, []
+    for _ in range(100_000):
+        hunger.note(0.0001, waits=not hunger.is_owed)
+        free.append(hunger.is_owed)
+    assert free.index(True) == pytest.approx(500, abs=2)
+    assert sum(free) / len(free) == pytest.approx(0.2, abs=0.01)
 
 
 @needs_gil
 async def test_a_thread_that_arrives_as_the_frame_ends_is_not_missed(monkeypatch):
-    """The frame ends after the thread has found it computing, and before the thread has joined the line."""
+    """The frame ends after the thread has found it computing, and before the thread has lain down."""
 
-    def late_wait(until, unless):
+    def late_sleep(worker, **options):
         race()
-        wait(until, unless)
+        sleep(worker, **options)
 
     async def update():
         stage.ctx.thread("t", passer)
         compute_until(lambda: race.entered)
 
-    race, passer = Gate(), Passer()
+    race, passer, sleep = Gate(), Passer(), Worker.sleep
+    monkeypatch.setattr(Worker, "sleep", late_sleep)
     async with staged() as stage:
-        wait = stage.pools.gate._wait
-        monkeypatch.setattr(stage.pools.gate, "_wait", late_wait)
         await stage.frame(update)
         race.open()
-        assert passer.passed.wait(50)  # the loop does not turn, so nothing else can release it
+        assert passer.passed.wait(50)
+
+
+@needs_gil
+async def test_a_thread_of_the_programs_own_is_held_too():
+    async def update():
+        thread.start()
+        stage.compute_until_held()
+        assert not passer.passed.is_set()
+
+    thread = threading.Thread(target=(passer := Passer()))
+    async with staged() as stage:
+        await stage.frame(update)
+        thread.join()
+    assert passer.passed.is_set()
 
 
 @needs_gil
@@ -317,7 +272,9 @@ async def test_a_high_call_frees_one_worker_and_no_more(all_wake):
         stage.compute_until_held(3)
         pool.submit(order.append, "high", priority=Priority.HIGH)
         if all_wake:  # as when the others notice the call by themselves
-            stage.pools.gate._release_all()
+            for worker in list(referee.workers):
+                worker.held_for = None
+                worker.wake()
         compute_until(lambda: order)
         stage.compute_until_held(3)
         assert order == ["high"]
@@ -371,7 +328,7 @@ async def test_without_a_gil_nothing_is_held(monkeypatch):
     async def update():
         stage.ctx.pool("p", 1).submit(passer, priority=Priority.LOW)
         compute_until(passer.passed.is_set)
-        assert not _gate.under_way
+        assert not under_way
 
     monkeypatch.setattr(_platform, "has_gil", lambda: False)
     passer = Passer()

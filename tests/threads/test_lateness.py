@@ -8,7 +8,7 @@ import pytest
 
 import kerosene_async as ka
 from kerosene_async._frames import _ticker
-from kerosene_async._threads import _gate, _timing
+from kerosene_async._threads import _timing
 from tests.coarse import TICK, System
 from tests.support import until
 from tests.threads.support import hosted
@@ -124,24 +124,3 @@ def test_a_sleep_through_a_trial_wakes_only_a_few_times(system, token, monkeypat
     monkeypatch.setattr(system, "wait", lambda seconds: wait(seconds) or waits.append(seconds))
     overshoots(system, token, 3600, 1)
     assert len(waits) < 5
-
-
-def test_a_held_thread_keeps_a_fifth_of_its_time(system, monkeypatch):
-    class Endless:
-        def is_computing(self):
-            return True
-
-        def _wait(self, until, unless):
-            system.wait(until - system.now)
-
-    def work():
-        for _ in range(10_000):
-            system.advance(0.0001)
-            ka.give_way()
-
-    monkeypatch.setattr(_gate, "under_way", [Endless()])
-    began, thread = system.now, threading.Thread(target=work)
-    thread.start()
-    thread.join()
-    monkeypatch.undo()
-    assert system.now - began == pytest.approx(5, rel=0.05)

@@ -6,7 +6,7 @@ import math
 import statistics
 from collections import deque
 
-from ..._core import Dispatcher
+from ..._core import TIED, Dispatcher
 from ..._platform import PageDisplay
 from .._clock import STALL, USUAL_PERIOD
 from .._frames import Frames
@@ -155,7 +155,9 @@ class PageDriver(RealTimeDriver):
     def _step_through_frame(self) -> None:
         """A frame that waits or stalls goes on in the loop's callbacks."""
         dispatcher, give_up_at = self._dispatcher, self._now() + STALL
-        while (self._elapsed is not None or dispatcher.has_frame_work()) and dispatcher.current is None:
+        while (
+            self._elapsed is not None or dispatcher.level_of_work() <= TIED
+        ) and dispatcher.current is None:
             dispatcher.turns.step_at_once()
             if dispatcher.turns.stamp >= give_up_at:
                 return

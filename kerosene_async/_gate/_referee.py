@@ -1,0 +1,292 @@
+"""The referee: a thread that finds the workers which compute in Python, and lets one of them run at a time.
+
+1. A worker that waits, or runs C code without the GIL, is left alone.
+2. Of the others, the highest runs, and equals take turns. None runs while a loop has higher work. A frame is
+   higher than all but HIGH calls.
+3. Nothing starves: after `LONGEST_WAIT` a level gets a turn, and frames with no gaps have to share the GIL.
+4. All run while a loop's thread is blocked, since a parked worker may hold what it waits for.
+
+The GIL belongs to the process, so there is one referee. It takes no lock, which a parked worker could hold.
+Any thread may apply the rules. What two of them get wrong between them is put right at the next look.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import sys
+import threading
+from collections import deque
+from collections.abc import Iterator
+from contextvars import Context
+from typing import NamedTuple
+
+from .. import _platform, _time
+from .._core import HIGH, LOW, MEDIUM, NO_LEVEL, TIED
+from ._switching import switch_interval
+from ._trap import remove_all_traps
+from ._watched import LoopThread
+from ._worker import LOOK, Worker
+
+TURN = 0.01  # among equals; shorter turns cost much of the processor's caches
+LONGEST_WAIT = 0.05
+_MINIMUM = 0.0025  # for a level that has waited that long; a call that keeps the GIL for more is long
+_SWITCH_INTERVAL = 0.00005  # while a worker computes. A request makes a loop wait for the GIL several times
+
+GIL_ADVICE = (
+    "Python code gives way in to_thread() or on a pool, below HIGH. One long call to C, such as "
+    "pickle.dumps, json.loads or sort, cannot: split its input, or have a worker process load the data "
+    "itself, since pickling it for the process takes as long."
+)
+
+under_way: list[LoopThread] = []  # once for each frame that is under way
+
+
+class LongCall(NamedTuple):
+    """A time for which a worker kept the GIL in one call to C."""
+
+    name: str
+    began: float
+    ended: float
+
+
+class Hunger:
+    """It is owed a `meal` of seconds once it has been kept waiting for `LONGEST_WAIT`."""
+
+    def __init__(self, meal: float) -> None:
+        self.is_owed = False
+        self._meal = meal
+        self._waited = 0.0
+
+    def note(self, seconds: float, waits: bool) -> None:
+        if waits:
+            self._waited = min(self._waited + seconds, LONGEST_WAIT)
+        else:
+            self._waited -= seconds * LONGEST_WAIT / (self._meal if self.is_owed else _MINIMUM)
+            self._waited = max(self._waited, 0.0)
+        self.is_owed = self._waited >= LONGEST_WAIT or (self.is_owed and self._waited > 0)
+
+
+class Referee:
+    """Its thread runs for as long as there are workers."""
+
+    def __init__(self) -> None:
+        self.workers: dict[Worker, None] = {}
+        self.is_dozing = False  # a worker that begins a call must `ring`
+        self.report_from = math.inf  # one that ends a call after this time must tell `call_ended`
+        self._long_calls: deque[LongCall] = deque(maxlen=16)
+        self.workers_hunger = Hunger(LONGEST_WAIT / 4)  # beside frames
+        self._hunger = {MEDIUM: Hunger(_MINIMUM), LOW: Hunger(_MINIMUM)}
+        self._runner: Worker | None = None
+        self._turn_ends_at = -math.inf
+        self._looked_at = -math.inf
+        self._look_due_at = math.inf
+        self._bell = threading.Lock()  # it rings when it is released
+        self._hears_bell = False
+        self._thread: threading.Thread | None = None
+        self._joining = threading.Lock()  # guards the start and the end of the thread, which never takes it
+        self._short_interval: contextlib.ExitStack | None = None
+
+    @contextlib.contextmanager
+    def watching(self, loop: LoopThread, call: object = None, *, parks: bool = True) -> Iterator[Worker]:
+        """Watch the calling thread, whenever it has a `call`."""
+        worker = Worker(loop, call, parks, self._may_sleep)
+        if _platform.has_gil():
+            self._add(worker)
+        try:
+            yield worker
+        finally:
+            self._remove(worker)
+
+    def _add(self, worker: Worker) -> None:
+        with self._joining:
+            self.workers[worker] = None
+            self.ring()
+            if self._thread is None or not self._thread.is_alive():
+                name, self._look_due_at, self.report_from = "kerosene-referee", _time.now(), _time.now()
+                self._thread = threading.Thread(
+                    target=Context().run, args=[self._run], name=name, daemon=True
+                )
+                try:
+                    self._thread.start()
+                except RuntimeError:  # the system has no thread to give, so this worker is never parked
+                    self._thread, self.workers = None, {}
+
+    def _remove(self, worker: Worker) -> None:
+        worker.call = None
+        with self._joining:
+            self.workers.pop(worker, None)
+            if self._thread is not None and not self.workers:
+                self.ring()
+                self._thread.join()
+                self._thread = self._runner = None
+
+    def _may_sleep(self, worker: Worker) -> bool:
+        """The worker has lain down. So whatever changes from now on will wake it, if this does not."""
+        if worker not in self.workers:
+            return False
+        self.report_from = -math.inf
+        self.apply_rules()
+        self.ring()
+        return True
+
+    def ring(self) -> None:
+        if self._hears_bell:
+            self._hears_bell = self.is_dozing = False
+            self._look_due_at = now = _time.now()
+            self.report_from = min(self.report_from, now + _MINIMUM)
+            with contextlib.suppress(RuntimeError):  # another thread has just rung
+                self._bell.release()
+
+    def forget_threads(self) -> None:
+        """In a forked child."""
+        self._watch_closely(False)
+        self.__init__()  # type: ignore[misc]
+        remove_all_traps()
+        under_way.clear()
+
+    # On any thread.
+
+    def apply_rules(self) -> tuple[int, dict[Worker, int]]:
+        """Return the level of the loops' work, and that of each worker that computes."""
+        workers, loops = list(self.workers), self._loops()
+        looping = {loop.ident for loop in loops}  # a call may run an engine of its own
+        rivals = {each: each.level() for each in workers if each.is_computing() and each.ident not in looping}
+        if any(loop.needs_all_to_run() for loop in loops):
+            for worker in workers:
+                worker.wake()
+            return NO_LEVEL, {}
+        bar = min([loop.level() for loop in loops], default=NO_LEVEL)
+        if bar <= TIED and self.workers_hunger.is_owed:
+            bar = NO_LEVEL
+        self._runner = runner = self._choose(rivals, bar)
+        for worker in workers:
+            if worker in rivals and worker is not runner:
+                worker.stop()
+            elif worker not in rivals and not (worker.is_held and bar <= TIED and under_way):
+                worker.wake()
+        # The last to stop wakes the runner, or for a while they would all compete with the loop.
+        if runner is not None and not any(each.is_stopping() for each in rivals if each is not runner):
+            runner.wake()
+        return bar, rivals
+
+    def _choose(self, rivals: dict[Worker, int], bar: int) -> Worker | None:
+        owed = [
+            level for level, hunger in self._hunger.items() if hunger.is_owed and level in rivals.values()
+        ]
+        if owed and bar > TIED:
+            level = owed[0]
+        elif not rivals or (level := min(rivals.values())) > max(bar, HIGH):
+            return None
+        equals = [each for each in rivals if rivals[each] == level]
+        if (now := _time.now()) < self._turn_ends_at and not owed:
+            # If the runner has begun to wait, then most likely for the worker that was stopped last.
+            return self._runner if self._runner in equals else max(equals, key=lambda each: each.changed_at)
+        if owed and self._runner in equals:
+            return self._runner
+        runner = min(equals, key=lambda each: each.turn_began_at)
+        runner.turn_began_at, self._turn_ends_at = now, now + TURN
+        return runner
+
+    def _loops(self) -> set[LoopThread]:
+        return {worker.loop for worker in list(self.workers)}.union(under_way)
+
+    def frame_began(self) -> None:
+        if not self.workers_hunger.is_owed:
+            for worker in list(self.workers):
+                if worker.evidence and worker.call is not None and worker.level() > HIGH:
+                    worker.stop()
+
+    def call_ended(self, worker: Worker, has_next: bool) -> None:
+        self._note_long_call()
+        worker.call = None
+        if not has_next and worker is self._runner:
+            self.apply_rules()
+
+    def long_calls(self, began: float, ended: float) -> tuple[float, str]:
+        """For how much of that time single calls to C kept the GIL on workers, and their names."""
+        self._note_long_call()  # the caller may have got the GIL before the referee
+        calls = [call for call in self._long_calls.copy() if call.began < ended and call.ended > began]
+        seconds = sum(min(call.ended, ended) - max(call.began, began) for call in calls)
+        return min(seconds, ended - began), ", ".join({call.name: None for call in calls})
+
+    def _note_long_call(self) -> None:
+        """If a look is well overdue, the GIL was kept, and by whoever used the processor meanwhile."""
+        now = _time.now()
+        if (late := now - self._look_due_at) < _MINIMUM + 2 * sys.getswitchinterval():
+            return
+        if all((loop.cpu_since_look() or 0.0) < late / 4 for loop in self._loops()):
+            for worker in list(self.workers):
+                if worker.call is not None and (used := worker.cpu_since_look() or 0.0) > late / 4:
+                    began = max(now - max(used, late), self._looked_at)
+                    self._long_calls.append(LongCall(worker.name(), began, now))
+        self._look_due_at = now
+
+    # On its own thread.
+
+    def _run(self) -> None:
+        try:
+            nap = self._look(math.inf, False)
+            while self.workers:
+                nap = self._look(*self._nap(nap))
+        finally:
+            stranded, self.workers = self.workers, {}  # there are none, unless this thread has failed
+            for worker in stranded:
+                worker.wake()
+            self._watch_closely(False)
+            self.is_dozing, self.report_from, self._look_due_at = False, math.inf, math.inf
+            remove_all_traps()
+
+    def _nap(self, seconds: float) -> tuple[float, bool]:
+        """Return the length of the nap, 0 if the bell ended it, and whether the GIL was then taken."""
+        self._hears_bell, self.is_dozing = seconds > LOOK, seconds > 4 * LOOK
+        workers = list(self.workers)  # read after those flags, as the workers read them after their changes
+        if any(worker.sleeps_on for worker in workers):
+            seconds, self._hears_bell, self.is_dozing = min(seconds, LOOK), False, False
+        elif self.is_dozing and workers and all(worker.call is None for worker in workers):
+            seconds = threading.TIMEOUT_MAX
+        is_any_parked, is_last = any(worker.sleeps_on for worker in workers), not workers
+        del workers
+        self._look_due_at = due = _time.now() + seconds
+        self.report_from = -math.inf if is_any_parked else due + _MINIMUM
+        sleeps = _platform.thread_sleeps()
+        if seconds <= LOOK:
+            _time.nap(seconds)  # exact on every system, unlike the timeout of a lock
+        elif is_last or self._bell.acquire(timeout=seconds):
+            return 0.0, False
+        # To wait for the GIL is a second sleep. Where sleeps are not counted, only a long wait shows.
+        sleeps = _platform.thread_sleeps() - sleeps
+        return seconds, sleeps > 1 if sleeps else _time.now() - due >= sys.getswitchinterval()
+
+    def _look(self, nap: float, gil_was_taken: bool) -> float:
+        """Return the length of the next nap."""
+        self._note_long_call()
+        now, loops, was_close = _time.now(), self._loops(), 0 < nap <= LOOK
+        seconds, self._looked_at, self._look_due_at = now - self._looked_at, now, now
+        for loop in loops:
+            loop.look(closely=was_close)
+        is_busy = nap > 0 and sum(worker.look(now, gil_was_taken) for worker in list(self.workers)) > 0
+        self._watch_closely(is_busy)
+        bar, rivals = self.apply_rules() if is_busy else (NO_LEVEL, {})
+        are_parked = any(worker.sleeps_on for worker in list(self.workers))
+        self.workers_hunger.note(seconds, was_close and are_parked and bar <= TIED)
+        if bar > TIED:
+            served = rivals.get(self._runner)  # type: ignore[arg-type]
+            for level, hunger in self._hunger.items():
+                hunger.note(seconds, was_close and level != served and level in rivals.values())
+        if not is_busy:
+            return min(4 * max(nap, LOOK), 16 * LOOK)
+        is_gil_spare = are_parked and not gil_was_taken and any(loop.may_have_stopped for loop in loops)
+        return LOOK / 4 if is_gil_spare else LOOK
+
+    def _watch_closely(self, is_busy: bool) -> None:
+        if is_busy and self._short_interval is None:
+            self._short_interval = contextlib.ExitStack()
+            self._short_interval.enter_context(switch_interval.at_most(_SWITCH_INTERVAL))
+        elif not is_busy and self._short_interval is not None:
+            self._short_interval.close()
+            self._short_interval = None
+
+
+referee = Referee()
+_platform.in_forked_child(referee.forget_threads)
