@@ -1,10 +1,11 @@
-"""60 Hz frames with 7 ms of work in `update`, beside three workers that run pure Python flat out.
+"""60 Hz frames with 7 ms of work in `update`, beside three workers in networkx, markdown-it-py and deepcopy.
 
-Each worker's call is 50 ms of work, in chunks of 0.1 ms. The sides that yield do so after each chunk.
+On the sides that blit, `update` also releases the GIL 200 times. The workers' figure is their work as a share
+of the time that `update` leaves. Only the side behind an Event changes the work, to check that often.
 """
 
 import asyncio
-import contextlib
+import hashlib
 import multiprocessing
 import os
 import statistics
@@ -12,7 +13,7 @@ import sys
 import threading
 import time
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -22,52 +23,46 @@ if not __package__:  # run as a file
 import uvloop
 
 import kerosene_async as ka
-from benchmarks._harness import Benchmark, Metric, Sample, Side, Target, figure, ratio, run_script, sized
-from benchmarks._harness.background import CHUNK, burn
-from benchmarks._harness.frames import HZ, Beats, plain_frames
+from benchmarks._harness import (
+    Benchmark,
+    Metric,
+    Sample,
+    Side,
+    Target,
+    figure,
+    libraries,
+    ratio,
+    run_script,
+    sized,
+)
+from benchmarks._harness.background import burn
+from benchmarks._harness.frames import HZ, PERIOD, Beats, plain_frames
 
-SECONDS = sized(2.0, quick=0.1)
+SECONDS = sized(3.0, quick=0.1)
 UPDATE = 0.007
 WORKERS = 3
-CHUNKS = 500
+BLITS = 200
+SPRITE = bytes(8192)  # hashlib releases the GIL for this
 SWITCH_INTERVAL = 0.0002  # what ka.run sets
 
-Run = Callable[[Callable[[], None]], Awaitable[None]]
-
-between_frames = threading.Event()  # the hand-written gate
-
-
-def work() -> None:
-    for _ in range(CHUNKS):
-        burn(CHUNK)
-
-
-def work_giving_way() -> None:
-    for _ in range(CHUNKS):
-        burn(CHUNK)
-        ka.give_way()
-
-
-def work_between_frames() -> None:
-    for _ in range(CHUNKS):
-        burn(CHUNK)
-        if not between_frames.is_set():
-            between_frames.wait()
+Call = Callable[[int], Awaitable[object]]
 
 
 class Scene:
     """The frames count once each worker has ended a call, so that starting processes is left out."""
 
-    def __init__(self, workers: int) -> None:
+    def __init__(self, workers: int, blits: bool) -> None:
+        self.work = libraries.Work()
         self._calls = [0] * workers
-        self._calls_before = 0
+        self._blits = BLITS * blits
+        self._work_before = 0.0
         self._beats = Beats()
         self._updates: list[float] = []
         self._values: dict[str, float] = {}
 
-    async def keep_busy(self, worker: int, run: Run, call: Callable[[], None]) -> None:
+    async def keep_busy(self, worker: int, call: Call) -> None:
         while not self._values:
-            await run(call)
+            await call(worker)
             self._calls[worker] += 1
 
     def frame(self) -> bool:
@@ -75,15 +70,17 @@ class Scene:
         if all(self._calls):
             self._beats.mark()
         if len(self._beats.times) == 1:
-            self._calls_before = sum(self._calls)
+            self._work_before = self.work.seconds
         if self._beats.seconds >= SECONDS:
             self._values = {"rate": self._beats.rate, "update": statistics.mean(self._updates) * 1000}
             if self._calls:
-                done = (sum(self._calls) - self._calls_before) * CHUNKS * CHUNK
-                self._values["workers"] = done / self._beats.seconds * 100
+                spare = self._beats.seconds * (1 - UPDATE / PERIOD)
+                self._values["workers"] = (self.work.seconds - self._work_before) / spare * 100
             return False
-        started = time.perf_counter()
-        burn(UPDATE)
+        started, cpu = time.perf_counter(), time.thread_time()
+        for _ in range(self._blits):
+            hashlib.md5(SPRITE)
+        burn(cpu + UPDATE - time.thread_time())
         if self._beats.times:
             self._updates.append(time.perf_counter() - started)
         return True
@@ -92,25 +89,32 @@ class Scene:
         return Sample(self._values, "7 ms of work a frame")
 
 
-def in_game(call: Callable[[], None] | None, processes: bool = False) -> Sample:
+def in_game(way: str | None, blits: bool = False, is_hosted: bool = False) -> Sample:
     class Busy(ka.Game):
         async def setup(self, ctx: ka.Ctx) -> None:
-            if call is not None:
-                pool = ctx.pool("busy", WORKERS, processes=processes)
-                for worker in range(WORKERS):
-                    ctx.spawn(scene.keep_busy(worker, pool.run, call))
+            ways = {"ka.to_thread": ka.to_thread, "asyncio.to_thread": asyncio.to_thread}
+            ways |= {"pool.run": ctx.pool("busy").run, "streaming": ctx.streaming.run}
+            for worker in range(WORKERS if way else 0):
+                ctx.spawn(scene.keep_busy(worker, partial(ways[way], scene.work.call)))
 
         async def update(self, frame: ka.Frame) -> None:
-            if not scene.frame():
+            if not is_hosted and not scene.frame():
                 engine.stop()
 
-    scene = Scene(0 if call is None else WORKERS)
-    engine = ka.Engine(game=Busy(), fps=HZ, workers=WORKERS)
-    ka.run(engine)
+    scene = Scene(WORKERS if way else 0, blits)
+    engine = ka.Engine(game=Busy(), fps=HZ, workers=WORKERS if way == "streaming" else None)
+    if not is_hosted:
+        ka.run(engine)
+        return scene.sample()
+    with engine.hosted(manage_gc=True) as host:  # the work is the host's own, like its drawing
+        due = time.perf_counter()
+        while host.tick() and scene.frame():
+            due = max(due + PERIOD, time.perf_counter())
+            time.sleep(max(0, due - time.perf_counter()))
     return scene.sample()
 
 
-def in_tasks(make_executor: Callable[[], Executor], call: Callable[[], None]) -> Sample:
+def in_tasks(way: str, blits: bool = False) -> Sample:
     def frame() -> bool:
         between_frames.clear()
         try:
@@ -118,52 +122,65 @@ def in_tasks(make_executor: Callable[[], Executor], call: Callable[[], None]) ->
         finally:
             between_frames.set()
 
+    async def call(worker: int) -> None:
+        if way == PROCESSES:
+            await asyncio.get_running_loop().run_in_executor(processes, libraries.call, worker)
+            scene.work.pieces[worker] += libraries.PIECES
+        else:
+            await asyncio.to_thread(
+                scene.work.call, worker, after_piece=between_frames.wait if way == EVENT else int
+            )
+
     async def main() -> None:
-        run = partial(asyncio.get_running_loop().run_in_executor, executor)
         async with asyncio.TaskGroup() as group:
             for worker in range(WORKERS):
-                group.create_task(scene.keep_busy(worker, run, call))
+                group.create_task(scene.keep_busy(worker, call))
             await plain_frames(frame, fine=True)
 
-    scene = Scene(WORKERS)
-    with make_executor() as executor, contextlib.ExitStack() as stack:
-        stack.callback(sys.setswitchinterval, sys.getswitchinterval())
-        sys.setswitchinterval(SWITCH_INTERVAL)
+    scene, between_frames = Scene(WORKERS, blits), threading.Event()
+    sys.setswitchinterval(SWITCH_INTERVAL)
+    with ProcessPoolExecutor(WORKERS, multiprocessing.get_context("spawn"), os.nice, (10,)) as processes:
         uvloop.run(main())
     return scene.sample()
 
 
-def niced_processes() -> Executor:
-    return ProcessPoolExecutor(WORKERS, multiprocessing.get_context("spawn"), os.nice, (10,))
-
-
-GIVING_WAY, PROCESSES = "kerosene, give_way()", "kerosene, processes=True"
-IDLE = "kerosene, no workers"
+IDLE, EVENT, PROCESSES = "kerosene, no workers", "threads behind an Event", "ProcessPoolExecutor, niced"
+OURS = {
+    **{way: partial(in_game, way) for way in ("ka.to_thread", "asyncio.to_thread", "pool.run", "streaming")},
+    "ka.to_thread, blits": partial(in_game, "ka.to_thread", blits=True),
+    "ka.to_thread, hosted": partial(in_game, "ka.to_thread", is_hosted=True),
+}
+side = partial(Side, needs=libraries.NEEDS)
 
 BENCHMARK = Benchmark(
-    "A 7 ms update beside three workers in pure Python",
-    [Metric("rate", "fps", "higher"), Metric("update", "ms"), Metric("workers", "% of a core", "higher")],
+    "A 7 ms update beside three workers in pure-Python libraries",
     [
-        Side(GIVING_WAY, partial(in_game, work_giving_way), "ours"),
-        Side(PROCESSES, partial(in_game, work, processes=True), "ours"),
-        Side("kerosene, no give_way()", partial(in_game, work), "reference"),
-        Side(IDLE, partial(in_game, None), "reference"),
-        Side(
-            "threads behind an Event",
-            partial(in_tasks, partial(ThreadPoolExecutor, WORKERS), work_between_frames),
-            note="a frame that waits for a worker must set the Event first",
+        Metric("rate", "fps", "higher"),
+        Metric("update", "ms"),
+        Metric("workers", "% of the spare time", "higher"),
+    ],
+    [
+        *(side(name, run, "ours") for name, run in OURS.items()),
+        side(IDLE, partial(in_game, None), "reference"),
+        side("plain threads", partial(in_tasks, "threads")),
+        side("plain threads, blits", partial(in_tasks, "threads", blits=True)),
+        side(EVENT, partial(in_tasks, EVENT), note="the work must be changed to check the Event"),
+        side(PROCESSES, partial(in_tasks, PROCESSES), note="it uses another core, and shares no data"),
+    ],
+    [
+        Target(
+            "lowest frame rate", lambda all: min(all[name]["rate"] for name in OURS), "at least", 59.9, "fps"
         ),
-        Side("ProcessPoolExecutor, niced", partial(in_tasks, niced_processes, work)),
+        Target(
+            "slowest update against no workers",
+            lambda all: max(ratio(name, IDLE, "update")(all) for name in OURS),
+            "at most",
+            1.1,
+        ),
+        Target("workers' use of the spare time", figure("ka.to_thread", "workers"), "at least", 80, "%"),
+        Target("the same, hosted", figure("ka.to_thread, hosted", "workers"), "at least", 80, "%"),
     ],
-    [
-        target
-        for side, how in ((GIVING_WAY, "give_way()"), (PROCESSES, "processes"))
-        for target in (
-            Target(f"frame rate with {how}", figure(side, "rate"), "at least", 59, "fps"),
-            Target(f"update with {how}, against no workers", ratio(side, IDLE, "update"), "at most", 1.4),
-        )
-    ],
-    rounds=5,
+    rounds=3,
 )
 
 if __name__ == "__main__":

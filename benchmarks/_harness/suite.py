@@ -25,6 +25,8 @@ GROUPS = {
         "pool_scaling",
         "pool_map",
         "busy_workers",
+        "thread_requests",
+        "thread_priorities",
         "process_results",
     ),
     "latency": ("wake_up", "host_latency"),
