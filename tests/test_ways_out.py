@@ -191,7 +191,7 @@ def test_a_call_of_to_thread_that_is_at_work_finishes_and_its_threads_end(way):
 
         class Game(Saver):
             async def setup(self, ctx):
-                ctx.spawn(asyncio.to_thread(write))
+                asyncio.get_running_loop().run_in_executor(None, write)
                 await asyncio.to_thread(began.wait)
                 ctx.engine.stop()
 

@@ -335,7 +335,8 @@ def should_yield() -> bool:
         return _task_should_yield()
     turns, policy = dispatcher.turns, dispatcher.policy
     now: float = quick_now() if turns.timer is None else turns.timer()
-    return now >= turns.stamp + policy.time_slice or now >= policy.until
+    # The quick clock can step back by nanoseconds, which matters with a slice of 0.
+    return max(now, turns.stamp) >= turns.stamp + policy.time_slice or now >= policy.until
 
 
 def maybe_yield() -> Awaitable[None]:

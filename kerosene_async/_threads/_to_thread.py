@@ -15,7 +15,7 @@ from typing import Any, TypeVar, TypeVarTuple
 import anyio
 
 from .. import _checks, _time
-from .._core import Dispatcher, Instruments, Priority, acting_job, current_owner, level_of, owner_of
+from .._core import Dispatcher, Instruments, Priority, current_owner, level_of, owner_of, users_job
 from .._gate import LoopThread, referee
 from .._jobs import Timeouts
 from ._engine_pools import PoolSet
@@ -91,7 +91,7 @@ class DefaultExecutor(ThreadPoolExecutor):
     def submit(self, fn: Callable[..., Any], /, *args: Any, **options: Any) -> Future[Any]:
         if self._is_closed:
             raise RuntimeError("the event loop is closing, and its threads take no new call: use a stop hook")
-        job = acting_job()
+        job = users_job()
         pool = None if job is None else SharedPool.of(owner_of(job).dispatcher)
         if pool is not None and not pool.is_inline:
             call = functools.partial(fn, *args, **options)

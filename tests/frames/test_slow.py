@@ -214,13 +214,9 @@ def test_mail_that_is_delivered_while_a_hook_waits_counts_as_mail():
 
 @pytest.mark.skipif(not _platform.has_gil(), reason="there is no GIL to wait for")
 def test_a_wait_for_the_gil_names_the_managed_threads_if_no_pool_was_busy():
-    def crunch(token):
-        while not token.stopped:
-            sum(range(1000))
-
     async def start(ctx):
         for name in "abc":
-            ctx.thread(name, crunch)
+            ctx.ticker(name, lambda dt: compute(0.01), hz=1000)
 
     async def update(frame):
         compute(0.01)
