@@ -103,9 +103,9 @@ class Referee:
             self.workers[worker] = None
             self.ring()
             if self._thread is None or not self._thread.is_alive():
-                name, self._look_due_at, self.report_from = "kerosene-referee", _time.now(), _time.now()
+                self._look_due_at = self.report_from = _time.now()
                 self._thread = threading.Thread(
-                    target=Context().run, args=[self._run], name=name, daemon=True
+                    None, Context().run, "kerosene-referee", [self._run], daemon=True
                 )
                 try:
                     self._thread.start()

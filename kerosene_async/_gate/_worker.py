@@ -13,7 +13,7 @@ from ._watched import LoopThread, Watched
 
 LOOK = 0.001  # seconds between two looks while a worker computes; with none, 4 times and then 16 times that
 _STIR = 0.0001  # a thread that only waits uses less processor time than this between two looks
-_SURE = 2  # findings in a row
+_SURE = 2  # the evidence at which it counts as computing: so many findings in a row
 _LONGEST_SLEEP = 1.0  # in case the referee itself is blocked, as in a finaliser
 
 
@@ -90,7 +90,7 @@ class Worker(Watched):
                 self._trap_set_at = before
 
     def is_stopping(self) -> bool:
-        return self.trap is not None and self.trap.is_set
+        return self.trap is not None and self.trap.is_set and not self._is_in_gate
 
     def _is_in_c(self, if_unknown: bool) -> bool:
         """Whether it has run since its trap was set."""

@@ -65,6 +65,8 @@ class ThreadSet:
         token, loop = StopToken(), LoopThread.of(self._owner.dispatcher.loop)
 
         def run() -> None:
+            with _stack_size_lock:  # or the referee, which this thread may start, would get its stack size
+                pass
             try:
                 with referee.watching(loop, fn, parks=parks):
                     fn(token)
