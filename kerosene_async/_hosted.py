@@ -177,6 +177,7 @@ class Host:
     def _finish(self) -> None:
         if self._run.assembly is not None:
             self._run.assembly.stop()
+            self._run.assembly.pools.gate.loop.is_hosted = False
             self._run.assembly.dispatcher.policy.is_held = False
         elif not self._life.done():
             self._life.cancel()

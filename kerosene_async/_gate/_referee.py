@@ -4,7 +4,8 @@
 2. Of the others, the highest runs, and equals take turns. None runs while a loop has higher work. A frame is
    higher than all but HIGH calls.
 3. Nothing starves: after `LONGEST_WAIT` a level gets a turn, and frames with no gaps have to share the GIL.
-4. All run while a loop's thread is blocked, since a parked worker may hold what it waits for.
+4. A parked worker may hold a lock. So while a loop's thread is blocked they are woken, the latest first.
+   While a HIGH call waits, and in a stop, levels do not count among them.
 
 The GIL belongs to the process, so there is one referee. It takes no lock, which a parked worker could hold.
 Any thread may apply the rules. What two of them get wrong between them is put right at the next look.
@@ -152,11 +153,14 @@ class Referee:
         workers, loops = list(self.workers), self._loops()
         looping = {loop.ident for loop in loops}  # a call may run an engine of its own
         rivals = {each: each.level() for each in workers if each.is_computing() and each.ident not in looping}
-        if any(loop.needs_all_to_run() for loop in loops):
-            for worker in workers:
-                worker.wake()
-            return NO_LEVEL, {}
         bar = min([loop.level() for loop in loops], default=NO_LEVEL)
+        if bar > TIED and any(loop.is_stuck for loop in loops):
+            self._wake_latest(workers)
+            return NO_LEVEL, {}
+        if any(loop.is_stopping() for loop in loops):  # each call then has a deadline, whatever its level
+            rivals, bar = dict.fromkeys(rivals, MEDIUM), bar if bar <= TIED else NO_LEVEL
+        elif any(each.call is not None and each not in rivals and each.level() == HIGH for each in workers):
+            rivals = {each: min(level, MEDIUM) for each, level in rivals.items()}
         if bar <= TIED and self.workers_hunger.is_owed:
             bar = NO_LEVEL
         self._runner = runner = self._choose(rivals, bar)
@@ -169,6 +173,13 @@ class Referee:
         if runner is not None and not any(each.is_stopping() for each in rivals if each is not runner):
             runner.wake()
         return bar, rivals
+
+    def _wake_latest(self, workers: list[Worker]) -> None:
+        """As many again as are awake. All at once would crowd out the loop, and pass its lock among them."""
+        asleep = sorted((each for each in workers if each.sleeps_on), key=lambda each: -each.changed_at)
+        awake = sum(each.is_computing() and not each.sleeps_on for each in workers)
+        for worker in asleep[: max(1, awake)]:
+            worker.wake()
 
     def _choose(self, rivals: dict[Worker, int], bar: int) -> Worker | None:
         owed = [
@@ -264,7 +275,7 @@ class Referee:
         now, loops, was_close = _time.now(), self._loops(), 0 < nap <= LOOK
         seconds, self._looked_at, self._look_due_at = now - self._looked_at, now, now
         for loop in loops:
-            loop.look(closely=was_close)
+            loop.look(now, closely=was_close)
         is_busy = nap > 0 and sum(worker.look(now, gil_was_taken) for worker in list(self.workers)) > 0
         self._watch_closely(is_busy)
         bar, rivals = self.apply_rules() if is_busy else (NO_LEVEL, {})

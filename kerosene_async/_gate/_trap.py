@@ -94,9 +94,13 @@ class MonitoringTrap:
 
     def lift(self) -> None:
         code, self._code, self._locals["action"] = self._code, None, slice
-        _traps.pop(self._thread, None)
-        if code is not None and not _is_trapped(code):
-            _monitoring.set_local_events(self.tool, code, 0)
+        try:
+            _traps.pop(self._thread, None)
+            if code is not None and not _is_trapped(code):
+                _monitoring.set_local_events(self.tool, code, 0)
+        except RecursionError:  # the referee will lift it
+            self._code, _traps[self._thread] = code, self
+            raise
 
     def _spring(self, action: Callable[[], object], *event: object) -> None:
         try:

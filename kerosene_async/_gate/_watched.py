@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import sys
 import threading
 import weakref
-from collections import deque
 from contextvars import Context
 from types import CodeType
 
@@ -15,6 +15,8 @@ from .._core import NO_LEVEL, TIED, open_dispatchers
 from ._trap import trap_of_this_thread
 
 _WAITING_PLACES = ("asyncio", "selectors", "kerosene_async")  # a loop that stands still in these is idle
+_LONGEST_USUAL_BLOCK = 1 / 30
+_DISTRUST = 10.0  # seconds for which a place counts as a lock, after a longer block there
 _known: weakref.WeakValueDictionary[tuple[int, int], LoopThread] = weakref.WeakValueDictionary()
 
 
@@ -55,7 +57,8 @@ class LoopThread(Watched):
         self.may_have_stopped = False  # it ran since the last look, but not at this one
         self._loop = loop
         self._runner: CodeType | None = None  # the innermost Python code while a loop that is in C idles
-        self._usual_places: deque[tuple[CodeType, int]] = deque(maxlen=4)  # a flip, or the host's sleep
+        self._still_since = 0.0
+        self._usual_from: dict[tuple[CodeType, int], float] = {}  # when each place counts as a usual one
         loop.call_soon(self._find_runner, context=Context())
 
     @classmethod
@@ -79,11 +82,10 @@ class LoopThread(Watched):
             level = min(level, dispatcher.level_of_work())
         return level if level > TIED or self.frames else NO_LEVEL
 
-    def needs_all_to_run(self) -> bool:
-        """In a stop, each call has a deadline, whatever its priority."""
-        return self.is_stuck or any(each.stopping for each in open_dispatchers.get(self._loop, ()))
+    def is_stopping(self) -> bool:
+        return any(each.stopping for each in open_dispatchers.get(self._loop, ()))
 
-    def look(self, *, closely: bool) -> None:
+    def look(self, now: float, *, closely: bool) -> None:
         was_still, used = self.is_still, self.cpu_since_look(is_a_look=True)
         if self.cpu is not None:
             self.is_still = (
@@ -96,15 +98,25 @@ class LoopThread(Watched):
         elif self.trap is not None:
             self.is_still = False
             self.trap.lift()
-        was_stuck, self.is_stuck = self.is_stuck, self.is_still and not self._is_idle()
-        may_block = self.is_presenting or (self.is_hosted and not self.frames)
-        if self.is_stuck and was_stuck and may_block and self.trap and (place := self.trap.place()):
-            self._usual_places.append((place[0], place[1]))  # every worker has run, and that did not free it
+        self._still_since = self._still_since if was_still else now
+        self.is_stuck = self.is_still and not self._is_idle() and not self._blocks_as_usual(now)
 
     def _is_idle(self) -> bool:
-        place = None if self.trap is None else self.trap.place()
-        if place is None:
+        if self.trap is None or (place := self.trap.place()) is None:
             return False
-        code, offset, names = place
-        package = str(names.get("__name__")).partition(".")[0]
-        return code is self._runner or package in _WAITING_PLACES or (code, offset) in self._usual_places
+        code, _, names = place
+        return code is self._runner or str(names.get("__name__")).partition(".")[0] in _WAITING_PLACES
+
+    def _blocks_as_usual(self, now: float) -> bool:
+        """A flip, or a host's sleep, outlasts a run of the workers, and yet ends within a frame.
+
+        So might a wait for a lock. That gives itself away once its holder is not woken.
+        """
+        may_block = self.is_presenting or (self.is_hosted and not self.frames)
+        if not may_block or self.trap is None or (place := self.trap.place()) is None:
+            return False
+        if now - self._still_since > _LONGEST_USUAL_BLOCK:
+            self._usual_from[place[:2]] = now + _DISTRUST
+        elif self.is_stuck:
+            self._usual_from.setdefault(place[:2], now)
+        return self._usual_from.get(place[:2], math.inf) <= now

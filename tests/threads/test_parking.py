@@ -8,6 +8,7 @@ import queue
 import sys
 import threading
 import time
+import types
 
 import pytest
 
@@ -265,6 +266,64 @@ async def test_a_lock_that_a_parked_call_holds_cannot_hang_a_higher_call():
             pool.submit(low, priority=Priority.LOW)
             await until(low.goes_on())
             assert await pool.run(take_lock, priority=Priority.HIGH)
+
+
+async def test_while_a_high_call_waits_a_low_holder_runs_beside_a_medium_call():
+    lock = threading.Lock()
+    async with ka.Pool("p", 3) as pool:
+        with spinners() as [medium], spinners(1, lock) as [low]:
+            pool.submit(medium)
+            pool.submit(low, priority=Priority.LOW)
+            await until(low.is_parked)
+            low.stopped = True
+            assert await pool.run(lock.acquire, priority=Priority.HIGH)
+
+
+async def test_a_blocked_loop_wakes_the_latest_to_be_parked_and_then_more():
+    class Sleeper:
+        def __init__(self, changed_at):
+            self.changed_at, self.sleeps_on = changed_at, True
+
+        def is_computing(self):
+            return True
+
+        def wake(self):
+            self.sleeps_on = None
+
+    workers, awake = [Sleeper(number) for number in range(7)], []
+    for _ in range(4):
+        referee._wake_latest(workers)
+        awake.append([each.changed_at for each in workers if not each.sleeps_on])
+    assert awake == [[6], [5, 6], [3, 4, 5, 6], list(range(7))]
+
+
+async def test_a_hosts_wait_passes_for_a_sleep_only_until_it_outlasts_a_frame():
+    def wait(began, looks):
+        loop.is_still = loop.is_stuck = False
+        return [USUAL_LOOK(loop, began + after, closely=True) or loop.is_stuck for after in looks]
+
+    loop = LoopThread(asyncio.get_running_loop())
+    loop.is_hosted, loop.cpu, loop.is_blocked = True, lambda: 0.0, lambda: True
+    loop.trap = types.SimpleNamespace(place=lambda: (wait.__code__, 2, globals()))
+    assert wait(0, [0, 0.001, 0.002]) == [True, False, False]
+    assert wait(1, [0, 0.02, 0.04]) == [False, False, True]
+    assert wait(2, [0, 0.001, 0.002]) == [True, True, True]
+    assert wait(60, [0]) == [False]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="needs sys.monitoring")
+def test_a_trap_that_springs_at_the_recursion_limit_can_still_be_lifted(monkeypatch):
+    def overflow(code):
+        raise RecursionError
+
+    trap, tool = _trap.MonitoringTrap(), _trap._claim_tool()
+    trap._code = overflow.__code__
+    sys.monitoring.set_local_events(tool, overflow.__code__, sys.monitoring.events.LINE)
+    with monkeypatch.context() as patch:
+        patch.setattr(_trap, "_is_trapped", overflow)
+        trap._spring(int)
+    _trap.remove_all_traps()
+    assert sys.monitoring.get_local_events(tool, overflow.__code__) == 0
 
 
 async def test_in_a_stop_a_low_call_runs_beside_a_higher_one():
