@@ -196,7 +196,9 @@ class Referee:
         if owed and self._runner in equals:
             return self._runner
         runner = min(equals, key=lambda each: each.turn_began_at)
-        runner.turn_began_at, self._turn_ends_at = now, now + TURN
+        runner.turn_began_at = now
+        if not owed:
+            self._turn_ends_at = now + TURN
         return runner
 
     def _loops(self) -> set[LoopThread]:
