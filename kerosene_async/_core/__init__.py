@@ -8,7 +8,8 @@ import os
 import sys
 
 COMPILED = False
-if os.environ.get("KEROSENE_INTERPRETED", "").strip() in ("", "0"):
+# A frozen game runs in its players' environment, which must not change it.
+if getattr(sys, "frozen", False) or os.environ.get("KEROSENE_INTERPRETED", "").strip() in ("", "0"):
     try:
         _compiled = importlib.import_module(f"{__name__}._compiled")
     except ModuleNotFoundError as error:
