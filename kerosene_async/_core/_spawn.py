@@ -15,6 +15,7 @@ from weakref import ref
 from .. import _checks
 from .._asyncio import HAS_CALL_GRAPHS, SENTRY, Carrier, TaskFactory, sentrys_coroutine, waiters_of
 from .._errors import ClosedError, QueueFullError, WrongThreadError
+from .._platform import IN_BROWSER, can_block
 from ._counter import Counter, check_counter
 from ._current import OWNER, SHARE, SLOTS, acting_job, current_owner, level_for_a_child, no_scheduler
 from ._fast import (
@@ -385,6 +386,10 @@ def make_task(factory: TaskFactory, loop: Any, coro: Any, **options: Any) -> Any
     adoption = dispatcher.adoption
     is_coroutine = type(coro) is CoroutineType or asyncio.iscoroutine(coro)
     if adoption is None or dispatcher.is_closed or not is_coroutine or type(context) not in _CONTEXT_TYPES:
+        return factory.make_real(loop, coro, options)
+    if (
+        IN_BROWSER and can_block()
+    ):  # as time.sleep() does, the creator may block on it, and with that all jobs
         return factory.make_real(loop, coro, options)
     dispatcher.turns.notice_nesting()  # the creator may be about to run the loop until this task ends
     if factory.must_make_real or options.get("eager_start"):
