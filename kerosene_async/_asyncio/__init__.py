@@ -13,6 +13,7 @@ from ._libraries import (
     has_instruction_events,
     multiprocessing_is_exiting,
     raw_environment,
+    shielded_from_anyio,
     size_of_executor,
     submit_of,
 )

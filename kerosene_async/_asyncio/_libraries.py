@@ -6,6 +6,7 @@ Every program imports this file, so it imports anyio and multiprocessing only in
 from __future__ import annotations
 
 import atexit
+import contextlib
 import functools
 import os
 import sys
@@ -106,3 +107,12 @@ def has_instruction_events(code: CodeType) -> bool:
         return False
     # An inline cache can hold any byte. In `co_code` it is zero.
     return any(now == monitored and plain for now, plain in zip(running, code.co_code[::2], strict=True))
+
+
+def shielded_from_anyio() -> contextlib.AbstractContextManager[object]:
+    """For a wait that anyio would cancel on every turn. anyio needs ssl, which a browser may lack."""
+    if sys.platform == "emscripten" and "ssl" not in sys.modules:
+        return contextlib.nullcontext()
+    import anyio
+
+    return anyio.CancelScope(shield=True)

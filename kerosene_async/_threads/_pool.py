@@ -11,10 +11,8 @@ from dataclasses import dataclass
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, TypeVar, TypeVarTuple
 
-import anyio
-
 from .. import _checks, _platform, _time
-from .._asyncio import size_of_executor, submit_of
+from .._asyncio import shielded_from_anyio, size_of_executor, submit_of
 from .._core import (
     DEFAULT_TIME_SLICE,
     Account,
@@ -160,7 +158,7 @@ class Pool:
         finally:
             core.close()
             # anyio would cancel on every turn, and each retry would begin the last waits anew.
-            with anyio.CancelScope(shield=True), Deadline(core.dispatcher, core.stop_timeout) as limit:
+            with shielded_from_anyio(), Deadline(core.dispatcher, core.stop_timeout) as limit:
                 if cancelled := await wait_through_cancel(lambda: core.end(limit), lambda: None):
                     raise cancelled
 

@@ -12,9 +12,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import Context
 from typing import Any, TypeVar, TypeVarTuple
 
-import anyio
-
 from .. import _checks, _time
+from .._asyncio import shielded_from_anyio
 from .._core import Dispatcher, Instruments, Priority, current_owner, level_of, owner_of, users_job
 from .._gate import LoopThread, referee
 from .._jobs import Timeouts
@@ -62,7 +61,7 @@ class SharedPool:
         """Run the calls that nobody has cancelled. Return how many never ran."""
         self._core.stop_timeout = timeouts.ignoring
         self._pools.refuse_calls()
-        with anyio.CancelScope(shield=True):  # or each of its cancellations would begin the waits anew
+        with shielded_from_anyio():  # or each of its cancellations would begin the waits anew
             dropped = await self._pools.finish_calls(timeouts, [])
             await self._pools.close(timeouts.ignoring)
         return dropped
