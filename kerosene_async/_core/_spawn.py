@@ -387,9 +387,8 @@ def make_task(factory: TaskFactory, loop: Any, coro: Any, **options: Any) -> Any
     is_coroutine = type(coro) is CoroutineType or asyncio.iscoroutine(coro)
     if adoption is None or dispatcher.is_closed or not is_coroutine or type(context) not in _CONTEXT_TYPES:
         return factory.make_real(loop, coro, options)
-    if (
-        IN_BROWSER and can_block()
-    ):  # as time.sleep() does, the creator may block on it, and with that all jobs
+    # In a page, time.sleep() blocks on a task that it creates. No job could run meanwhile.
+    if IN_BROWSER and can_block():
         return factory.make_real(loop, coro, options)
     dispatcher.turns.notice_nesting()  # the creator may be about to run the loop until this task ends
     if factory.must_make_real or options.get("eager_start"):

@@ -137,9 +137,11 @@ class SlowFrames:
 
     def check_present(self, index: int, period: float) -> None:
         """A flip may block for any time. So only a thread that kept the GIL meanwhile counts."""
-        seconds, culprit = referee.long_calls(self._marks[0].at, self._turns.stamp)
-        if self._is_on and seconds > _limit(period):
-            self._record(index, seconds, {(GIL, culprit): seconds})
+        began, ended = self._marks[0].at, self._turns.stamp
+        if self._is_on and ended - began > _limit(period):
+            seconds, culprit = referee.long_calls(began, ended)
+            if seconds > _limit(period):
+                self._record(index, seconds, {(GIL, culprit): seconds})
 
     def _add_mark(self, cause: str, culprit: str) -> None:
         turns, dispatcher, policy = self._turns, self._dispatcher, self._dispatcher.policy
@@ -180,16 +182,13 @@ class SlowFrames:
                 in_tasks = min(in_tasks, cpu_outside_jobs)
                 cpu_outside_jobs -= in_tasks
             kept, keeper = referee.long_calls(before.at, mark.at)
+            share_of_gil = gil * seconds / (last.at - first.at)  # nothing says which stages waited
             # The suspects can overlap, so each claims only what those before it have left.
             left = delay or seconds
             for cause, culprit, claim in (
                 (COLLECTOR, "", mark.in_collector - before.in_collector),
                 (GIL, keeper, kept),
-                (
-                    GIL,
-                    threads,
-                    gil * seconds / (last.at - first.at) - kept,
-                ),  # nothing says which stages waited
+                (GIL, threads, share_of_gil - kept),
                 (mark.cause, mark.culprit, 0.0 if delay else own),
                 (BACKGROUND_JOB, mark.longest_stepper, min(mark.longest_step, in_jobs - own)),
                 (MAIL, "", in_mail),

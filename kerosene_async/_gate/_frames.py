@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 from .. import _platform
 from .._core import TIED
-from ._referee import referee, under_way
-from ._watched import LoopThread
+from ._referee import referee
+from ._watched import LoopThread, under_way
 from ._worker import Worker
 
 engine_threads: list[int] = []  # one entry for each open engine
@@ -27,7 +27,6 @@ class FrameGate:
     def begin(self) -> None:
         if not self._in_frame and _platform.has_gil():
             self._in_frame = True
-            self.loop.frames += 1
             under_way.append(self.loop)
             self.loop.is_still = self.loop.is_stuck = False
             if referee.workers:
@@ -36,7 +35,6 @@ class FrameGate:
     def end(self) -> None:
         if self._in_frame:
             self._in_frame = False
-            self.loop.frames -= 1
             if self.loop in under_way:  # not in a forked child
                 under_way.remove(self.loop)
             if referee.report_from == -math.inf:

@@ -26,7 +26,7 @@ from .. import _platform, _time
 from .._core import HIGH, LOW, MEDIUM, NO_LEVEL, TIED
 from ._switching import switch_interval
 from ._trap import remove_all_traps
-from ._watched import LoopThread
+from ._watched import LoopThread, under_way
 from ._worker import LOOK, Worker
 
 TURN = 0.01  # among equals; shorter turns cost much of the processor's caches
@@ -39,8 +39,6 @@ GIL_ADVICE = (
     "pickle.dumps, json.loads or sort, cannot: split its input, or have a worker process load the data "
     "itself, since pickling it for the process takes as long."
 )
-
-under_way: list[LoopThread] = []  # once for each frame that is under way
 
 
 class LongCall(NamedTuple):

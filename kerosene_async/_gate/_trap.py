@@ -111,7 +111,7 @@ class MonitoringTrap:
 
 
 def _is_stepped_by_another_tool(code: CodeType) -> bool:
-    """A second tool on INSTRUCTION would make the first lose events (CPython issue 157900)."""
+    """In CPython, a second tool on INSTRUCTION makes the first lose its events."""
     return has_instruction_events(code) and not _is_trapped(code)
 
 

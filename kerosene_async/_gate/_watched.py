@@ -19,6 +19,8 @@ _LONGEST_USUAL_BLOCK = 1 / 30
 _DISTRUST = 10.0  # seconds for which a place counts as a lock, after a longer block there
 _known: weakref.WeakValueDictionary[tuple[int, int], LoopThread] = weakref.WeakValueDictionary()
 
+under_way: list[LoopThread] = []  # once for each frame that is under way
+
 
 class Watched:
     """Made on its thread."""
@@ -45,11 +47,10 @@ class Watched:
 
 
 class LoopThread(Watched):
-    """The thread of an event loop. It sets the first three fields, and the referee's looks the rest."""
+    """The thread of an event loop. It sets the first two fields, and the referee's looks the rest."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         super().__init__()
-        self.frames = 0  # under way
         self.is_presenting = False
         self.is_hosted = False  # all that a host does, such as drawing, is part of its frames
         self.is_still = False  # it has not run since the last look
@@ -75,12 +76,15 @@ class LoopThread(Watched):
         """Of the most urgent work that it is doing or has ready. A frame that waits has none of its own."""
         if self.is_still:
             return NO_LEVEL
-        if self.is_hosted and not self.frames:
+        if self._is_hosts_turn():
             return TIED
         level = NO_LEVEL
         for dispatcher in open_dispatchers.get(self._loop, ()):
             level = min(level, dispatcher.level_of_work())
-        return level if level > TIED or self.frames else NO_LEVEL
+        return level if level > TIED or self in under_way else NO_LEVEL
+
+    def _is_hosts_turn(self) -> bool:
+        return self.is_hosted and self not in under_way
 
     def is_stopping(self) -> bool:
         return any(each.stopping for each in open_dispatchers.get(self._loop, ()))
@@ -112,7 +116,7 @@ class LoopThread(Watched):
 
         So might a wait for a lock. That gives itself away once its holder is not woken.
         """
-        may_block = self.is_presenting or (self.is_hosted and not self.frames)
+        may_block = self.is_presenting or self._is_hosts_turn()
         if not may_block or self.trap is None or (place := self.trap.place()) is None:
             return False
         if now - self._still_since > _LONGEST_USUAL_BLOCK:

@@ -90,17 +90,16 @@ class DefaultExecutor(ThreadPoolExecutor):
     def submit(self, fn: Callable[..., Any], /, *args: Any, **options: Any) -> Future[Any]:
         if self._is_closed:
             raise RuntimeError("the event loop is closing, and its threads take no new call: use a stop hook")
-        job = users_job()
+        job, call = users_job(), functools.partial(fn, *args, **options)
         pool = None if job is None else SharedPool.of(owner_of(job).dispatcher)
         if pool is not None and not pool.is_inline:
-            call = functools.partial(fn, *args, **options)
             call.__qualname__ = _name_of(call)  # type: ignore[attr-defined]
             # A loop gives its caller an asyncio future as it is.
             return pool.add(call, (), None, None)  # type: ignore[return-value]
         if not self._idle.acquire(blocking=False) and len(self._workers) < self._size:
             self._add_worker()
         future: Future[Any] = Future()
-        self._calls.put((future, functools.partial(fn, *args, **options)))
+        self._calls.put((future, call))
         return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
