@@ -140,7 +140,7 @@ class Assembly(EngineParts):
             frames=self.frames.log.stats(),
             jobs=scheduler,
             modules=modules,
-            tickers=tuple(ticker for each in self.workers for ticker in each.tickers.stats()),
+            tickers=tuple(ticker for each in self.workers.copy() for ticker in each.tickers.stats()),
             threads=tuple(self.thread_stats()),
             pools=tuple(pool.stats() for pool in list(self.pools.open)),
             mail=self.mail.stats(),

@@ -213,8 +213,7 @@ class Engine:
         return self._opened.get(key, None)
 
     def stats(self) -> EngineStats:
-        """A frozen record of frames, jobs, modules, threads, pools and mail. Engine's thread only."""
-        self._assembly.dispatcher.check_thread("read an engine's statistics")
+        """A frozen record of frames, jobs, modules, threads, pools and mail. Any thread."""
         return self._assembly.stats()
 
     def collect(self) -> None:

@@ -6,13 +6,19 @@ log = logging.getLogger("kerosene_async")
 
 MOST_SHOWN = 10  # a report names this many jobs or kinds, and counts the rest
 
+# The way out of a WrongThreadError, for a server as for a game.
+REACH_THE_LOOP = (
+    "do it in an `async def` on the loop, or go through loop.call_soon_threadsafe() or an engine's "
+    "mailbox.call()"
+)
+
 
 class ClosedError(RuntimeError):
     """Work was given to a scheduler, group, module, scope, pool or mailbox that is not open."""
 
 
 class QueueFullError(RuntimeError):
-    """A bounded queue is full and the caller cannot wait for room. The item was not queued."""
+    """Work was refused, and never ran: its queue was full, or it had waited there for too long."""
 
 
 class WrongThreadError(RuntimeError):

@@ -17,7 +17,8 @@ from ._asyncio import leak, resting, running_loop
 from ._collector import Collector
 from ._errors import ClosedError, WrongThreadError
 from ._frames import TickDriver
-from ._loop import EngineRun, Stoppable, short_switch_interval
+from ._gate import short_switch_interval
+from ._loop import EngineRun, Stoppable
 from ._modules import Settings, is_clean_exit, log_lost_exit
 from ._platform import signal_main_thread
 

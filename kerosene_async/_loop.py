@@ -13,7 +13,6 @@ from . import _checks, _time
 from ._assembly import Assembly
 from ._asyncio import refine_clock
 from ._errors import log
-from ._gate import switch_interval
 from ._jobs import count_by_name, leave_tasks_behind
 from ._modules import DEFAULT_GRACE, Settings
 from ._platform import (
@@ -24,9 +23,6 @@ from ._platform import (
     wake_for_signals,
 )
 from ._threads import DefaultExecutor
-
-# Beside a busy Python thread, every loop turn waits this long for the GIL. The default is 5 ms.
-_SWITCH_INTERVAL = 0.0002
 
 _LEAST_WAIT = 0.05  # for a task to take its cancellation, however short the stop timeout
 
@@ -135,10 +131,6 @@ def _fill_standard_descriptors() -> None:
     while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(fd, True)
     os.close(fd)
-
-
-def short_switch_interval() -> contextlib.AbstractContextManager[None]:
-    return switch_interval.at_most(_SWITCH_INTERVAL)
 
 
 async def _let_tasks_finish(grace: float) -> None:

@@ -7,10 +7,12 @@ from . import _tasks  # first, for its checks
 from ._call_graph import HAS_CALL_GRAPHS, StandIn, tasks_awaited_through, waiters_of
 from ._carrier import Carrier
 from ._libraries import (
+    AnyioThreadCalls,
     AnyioWorkers,
     ObservedFuture,
     before_multiprocessing_exits,
     has_instruction_events,
+    hypercorns_stop_event,
     multiprocessing_is_exiting,
     raw_environment,
     shielded_from_anyio,
@@ -20,6 +22,7 @@ from ._libraries import (
 from ._loops import (
     coarse_step,
     current_loop,
+    default_executor,
     io_check,
     is_patched_for_nesting,
     poller_descriptor,

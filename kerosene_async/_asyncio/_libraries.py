@@ -1,4 +1,4 @@
-"""What anyio, executors, multiprocessing and `os` keep to themselves. Each use has a fallback.
+"""What anyio, hypercorn, executors, multiprocessing and `os` keep to themselves. Each use has a fallback.
 
 Every program imports this file, so it imports anyio and multiprocessing only inside functions.
 """
@@ -8,9 +8,11 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
+import inspect
 import os
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
 from contextvars import Context
 from opcode import opmap
@@ -49,6 +51,54 @@ class AnyioWorkers:
         """Have the workers end, once their loop has closed."""
         if self._shutdown is not None:
             self._shutdown()
+
+
+class AnyioThreadCalls:
+    """While it is `covered`, `anyio.to_thread.run_sync` calls `run(usual, fn, args, abandon, limiter)`."""
+
+    def __init__(self, run: Callable[..., Any]) -> None:
+        self._run = run
+        self._lock = threading.Lock()
+        self._users = 0
+        self._undo: Callable[[], object] = int
+
+    @contextlib.contextmanager
+    def covered(self) -> Iterator[None]:
+        with self._lock:
+            self._users += 1
+            if self._users == 1:
+                self._cover()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._undo()
+
+    def _cover(self) -> None:
+        """If anyio has changed, its calls stay as they are."""
+        name = "run_sync_in_worker_thread"
+        with contextlib.suppress(ImportError, KeyError):
+            from anyio._backends._asyncio import AsyncIOBackend as backend
+
+            before, usual = vars(backend)[name], getattr(backend, name)
+
+            def run(func: Any, args: Any, abandon_on_cancel: bool = False, limiter: Any = None) -> Any:
+                return self._run(usual, func, args, abandon_on_cancel, limiter)
+
+            if list(inspect.signature(usual).parameters) == list(inspect.signature(run).parameters):
+                setattr(backend, name, staticmethod(run))
+                self._undo = functools.partial(setattr, backend, name, before)
+
+
+def hypercorns_stop_event() -> Any:
+    """The event through which the `hypercorn` command stops this worker, which gets no signal; else None."""
+    if "hypercorn.asyncio.run" not in sys.modules:
+        return None
+    import multiprocessing
+
+    return getattr(multiprocessing.current_process(), "_kwargs", {}).get("shutdown_event")
 
 
 class ObservedFuture(Future[T]):

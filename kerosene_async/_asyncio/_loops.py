@@ -8,6 +8,7 @@ import gc
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sized
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from .. import _time
@@ -23,6 +24,12 @@ def ready_callbacks(loop: asyncio.AbstractEventLoop) -> Sized | None:
         candidates = [getattr(loop, "_ready", None)]
     queues = [each for each in candidates if isinstance(each, deque)]
     return queues[0] if len(queues) == 1 else None
+
+
+def default_executor(loop: asyncio.AbstractEventLoop) -> ThreadPoolExecutor | None:
+    """None until the loop has been given one, or has made one."""
+    fields = [getattr(loop, "_default_executor", None), *gc.get_referents(loop)]
+    return next((each for each in fields if isinstance(each, ThreadPoolExecutor)), None)
 
 
 def poller_descriptor(loop: asyncio.AbstractEventLoop) -> int | None:

@@ -87,6 +87,7 @@ class Collector:
         self._undo = contextlib.ExitStack()
         self._charge = contextlib.ExitStack()  # undoes what it changes while it is in charge
         self.is_watching = self._is_closed = False
+        self._switching = threading.RLock()  # guards those two
         self._method = "python"
         self._growth = DEFAULT_GROWTH
         self._timer: asyncio.TimerHandle | None = None
@@ -111,9 +112,11 @@ class Collector:
         return self._pauses.stats(self._method)
 
     def watch(self) -> None:
-        if not (self.is_watching or self._is_closed):
-            self.is_watching = True
-            self._undo.enter_context(self._pauses.timing())
+        """Any thread."""
+        with self._switching:
+            if not (self.is_watching or self._is_closed):
+                self.is_watching = True
+                self._undo.enter_context(self._pauses.timing())
 
     def manage(self, dispatcher: Dispatcher, growth: float) -> None:
         self.watch()
@@ -124,7 +127,8 @@ class Collector:
         self._timer = dispatcher.call_later(_SHORTEST_WAIT, self._on_timer, _SHORTEST_WAIT, 0.0)
 
     def close(self) -> None:
-        self._is_closed = True
+        with self._switching:
+            self._is_closed = True
         if self._timer is not None:
             self._timer.cancel()
         if self._passes is not None:

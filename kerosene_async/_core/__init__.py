@@ -25,8 +25,6 @@ from ._cancel import cancel_together, stop_jobs
 from ._counter import Counter, check_counter
 from ._current import (
     OWNER,
-    SHARE,
-    SLOTS,
     STARTED_BY_STOP,
     acting_job,
     calling_job,
@@ -73,7 +71,7 @@ from ._job import (
     state_of,
     was_cut_short,
 )
-from ._limit import Limit, last_in_line
+from ._limit import Limit, check_max_wait
 from ._loans import act_for_caller, call_at_end, set_own_level
 from ._locks import Lock, Queue, Semaphore
 from ._mail import MailPath, Poster, Route
@@ -93,16 +91,17 @@ from ._queue import (
     check_share,
     level_of,
 )
+from ._requests import Admission, ServerRequest, enter_server, leave_server, note_queued, request_of
 from ._run_loop import DEFAULT_TIME_SLICE, TO_BACK_OF_LEVEL, Dispatcher, maybe_yield, should_yield
 from ._scripts import DEADLOCK, Every, QuickWait, Scripts, Timeout, find_scripts, moment_after
 from ._spawn import (
     Adoption,
     Spawner,
-    adopt_tasks_of,
     not_for_sentry,
     not_wrapped,
     release_jobs,
     spawn,
     spawn_in,
     start_job,
+    start_request,
 )

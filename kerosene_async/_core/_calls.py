@@ -11,7 +11,7 @@ from math import inf
 from typing import Any, final
 
 from .. import _checks
-from .._errors import ClosedError, WrongThreadError
+from .._errors import REACH_THE_LOOP, ClosedError, WrongThreadError
 from ..memory import MISC_TAG, swap_tag
 from ._counter import Counter
 from ._current import OWNER, acting_job, default_level
@@ -22,6 +22,7 @@ from ._loans import end_loans, level_as_seen, note_callback, note_chooser, set_o
 from ._owner import Owner
 from ._promise import PENDING, Promise, parked_on
 from ._queue import HIGH, PRIORITY_OF_LEVEL, READY, JobQueue, Priority, level_of
+from ._requests import note_queued
 from ._run_loop import Dispatcher, should_yield
 
 
@@ -207,7 +208,7 @@ class CallPath:
                 f"pool {self.name!r} {state}: use it inside its `async with` block or its module"
             )
         if self.thread != thread_id():
-            raise WrongThreadError(f"pool {self.name!r} belongs to its loop's thread: use mailbox.call()")
+            raise WrongThreadError(f"pool {self.name!r} belongs to its loop's thread: {REACH_THE_LOOP}")
 
     def add(self, fn: Any, args: tuple[Any, ...], priority: Priority | None, counter: Counter | None) -> Call:
         _checks.plain_function("a pool", fn)
@@ -228,7 +229,9 @@ class CallPath:
         if counter is not None:
             counter._increase(1, False)
         self.pending[call] = None
-        if self.queue.put(call):
+        has_worker = self.queue.put(call)
+        note_queued(call, has_worker or self.unstarted > 0)
+        if has_worker:
             return call
         if self.unstarted:
             self.unstarted -= 1

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from .._asyncio import EAGER_TASKS, current_loop, running_loop
-from .._errors import ClosedError, WrongThreadError
+from .._errors import REACH_THE_LOOP, ClosedError, WrongThreadError
 from .._platform import in_forked_child
 from ._fast import read_variable, running, set_running, thread_id
 from ._queue import HIGH, MEDIUM, PRIORITY_OF_LEVEL, TIED, Priority, Share
@@ -22,6 +22,8 @@ OWNER: ContextVar[Any] = ContextVar("kerosene_async.owner", default=None)  # who
 SHARE: ContextVar[Any] = ContextVar("kerosene_async.share", default=None)
 # The slots that the running code is under, one for each Limit, as nested pairs: (slot, (slot, ... None)).
 SLOTS: ContextVar[Any] = ContextVar("kerosene_async.slots", default=None)
+# The request of a server from which the running code descends.
+REQUEST: ContextVar[Any] = ContextVar("kerosene_async.request", default=None)
 # True in a module's stop hook, and in all that it starts.
 STARTED_BY_STOP = ContextVar("kerosene_async.started_by_stop", default=False)
 
@@ -132,7 +134,9 @@ def _open_on_this_loop() -> list[Dispatcher]:
 def no_scheduler(what: str) -> RuntimeError:
     if current_loop() is None:
         return WrongThreadError(
-            f"{what} was called on a thread with no event loop: call it inside a Scheduler or an Engine; "
-            "from a worker thread, go through mailbox.call()"
+            f"{what} was called on a thread with no event loop: call it inside a Scheduler or an Engine. "
+            f"From another thread, {REACH_THE_LOOP}"
         )
-    return ClosedError(f"{what} needs an open scheduler: use `async with Scheduler()` or an Engine")
+    return ClosedError(
+        f"{what} needs an open scheduler: use `async with Scheduler()`, an Engine or asgi.PriorityMiddleware"
+    )

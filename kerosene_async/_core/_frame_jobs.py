@@ -148,7 +148,7 @@ class FrameSpawner:
                 f"frame {frame.index} has ended: use the frame given to the hook, or ctx.spawn()"
             )
         job = start_job(
-            jobs.root, True, coro, _FRAMES_OWN if priority is None else priority, None, None, name, None
+            jobs.root, True, coro, _FRAMES_OWN if priority is None else priority, None, None, name, None, None
         )
         if job._level == HIGH:
             tie_to_frame(job)

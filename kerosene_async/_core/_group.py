@@ -103,7 +103,7 @@ class JobGroup:
                 f"cannot spawn {_checks.describe(coro)}: this JobGroup is {state}. "
                 "Spawn inside its `async with` block, before anything fails or cancels it."
             )
-        job = start_job(owner, False, coro, priority, counter, limit, name, share)
+        job = start_job(owner, False, coro, priority, counter, limit, name, share, None)
         if self._is_tied and job._level == HIGH:
             tie_to_frame(job)
         self._jobs.add(job)

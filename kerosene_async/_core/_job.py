@@ -120,6 +120,7 @@ class Job(Promise[T_co], TaskForTyping[T_co]):  # type: ignore[misc]
 
     _is_task: bool = False  # it is an adopted task, and keeps asyncio's rules where a job's differ
     _adopts: bool  # it adopts the tasks that it creates, and may be listed in all_tasks()
+    _is_in_server: bool = False  # in a server's `send` or `receive`, whose tasks are not its own
     _is_service: bool = False  # a grace does not wait for it
     _log_destroy_pending: bool = False  # gather() sets this, which would otherwise make a __dict__
     __slots__ = hot_fields(locals())
@@ -411,7 +412,7 @@ class Job(Promise[T_co], TaskForTyping[T_co]):  # type: ignore[misc]
     def _detach(self) -> None:
         waiter, self._fut_waiter = self._fut_waiter, None
         if self._place == LIMITED and self._slot is not None:
-            self._slot.leave_lines()
+            self._slot.leave_lines(False)
         elif self._place == AWAITING:
             self._stop_awaiting()
             waiter.remove_done_callback(bind(FUTURE_DONE, self))

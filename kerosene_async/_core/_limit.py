@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from contextvars import Context
+from math import inf
 from typing import TYPE_CHECKING, Any, final
 
 from .. import _checks
 from .._errors import QueueFullError, WrongThreadError
 from ._current import SLOTS
 from ._fast import new_lock, thread_id
+from ._lines import Stay
 from ._promise import Promise, parked_on
-from ._queue import AWAITING, LIMITED, PARKED, POLLING, JobQueue, Lane, move_to_level
+from ._queue import AWAITING, HIGH, LIMITED, PARKED, POLLING, JobQueue, Lane, move_to_level
 
 if TYPE_CHECKING:
     from ._job import Job
+    from ._requests import ServerRequest
 
 
 @final
@@ -21,18 +24,23 @@ class Limit:
     """At most `n` jobs spawned with it are under way. The rest wait unstarted, highest priority first.
 
     While such a job waits for others in line, as for their group or counter, it lends them its slot in turn,
-    so nested loads cannot deadlock. With `max_waiting`, a spawn that finds that many waiting raises
-    QueueFullError; a holder's descendants are neither refused nor counted. It serves one thread at a time.
+    so nested loads cannot deadlock. It serves one thread at a time.
+
+    With `max_waiting`, a spawn that finds that many waiting raises QueueFullError. With `max_wait`, once the
+    line has stood for a second, a job that has waited that many seconds ends unstarted, with the same error.
+    A holder's descendants are neither refused nor counted.
     """
 
     __weakref__: Any
 
-    def __init__(self, n: int, max_waiting: int | None = None) -> None:
+    def __init__(self, n: int, max_waiting: int | None = None, max_wait: float | None = None) -> None:
         self._size: int = min(_checks.whole_number("a limit", n, 1), 0x7FFFFFFF)
         self._max_waiting = max_waiting
         if max_waiting is not None:
             self._max_waiting = _checks.whole_number("max_waiting", max_waiting, 0)
+        self._max_wait = None if max_wait is None else check_max_wait(max_wait)
         self._taken = 0
+        self._urgent = 0  # the slots that HIGH requests hold
         self._lock = new_lock()  # guards the next two, and the `_ancestor` of each slot
         self._thread = 0
         self._jobs = 0  # that hold a slot or wait for one
@@ -53,14 +61,33 @@ class Limit:
         """How many jobs wait for a slot."""
         return self._line.size()
 
-    def _check_room(self) -> None:
+    def _has_slot_for(self, slot: Slot) -> bool:
+        """A HIGH request waits for no slot that other work holds."""
+        return self._taken < self._size or (slot.is_urgent and self._urgent < self._size)
+
+    def _make_room(self, slot: Slot, level: int) -> None:
+        """In a full line, a request takes the place of the last one, if that is of a lower priority."""
         waiting = self._line.size() - len(self._descendants)
-        if self._max_waiting is not None and self._taken >= self._size and waiting >= self._max_waiting:
-            self._count_jobs(0)
+        if self._max_waiting is None or waiting < self._max_waiting or self._has_slot_for(slot):
+            return
+        self._count_jobs(0)
+        last: Job[Any] | None = None if slot.request is None else self._last_in_line()
+        if last is None or last._level <= level or last._slot is None or last._slot.request is None:
             raise QueueFullError(
                 f"this Limit has {self._taken} jobs under way and {waiting} waiting, which is its "
                 "max_waiting: refuse the work, try again later, or raise max_waiting"
             )
+        last._owner.dispatcher.refused += 1
+        last._slot.request.turn_away()
+
+    def _last_in_line(self) -> Any:
+        """The newest job of the lowest priority among those that count towards `max_waiting`, or None."""
+        lane: Lane
+        for lane in reversed(self._line.lanes):
+            for job in lane.newest_first():
+                if job not in self._descendants:
+                    return job
+        return None
 
     def _count_jobs(self, change: int) -> None:
         """While it has jobs, it serves only their thread."""
@@ -73,14 +100,22 @@ class Limit:
 
     def _admit(self, job: Job[Any], slot: Slot) -> None:
         slot.job = job
-        if self._taken < self._size:
+        if self._has_slot_for(slot):
             self._taken += 1
             slot.start()
             return
-        self._line.minimum_share = job._owner.dispatcher.policy.minimum_share
-        self._line.push(job)
+        dispatcher, request = job._owner.dispatcher, slot.request
+        max_wait: float = inf
         if slot.nearest_held() is not None:
             self._descendants.add(job)
+        elif self._max_wait is not None:
+            max_wait = self._max_wait
+        elif request is not None:
+            max_wait = request.max_wait
+        self._line.minimum_share = dispatcher.policy.minimum_share
+        slot.stay = dispatcher.lines.join(job, self._line, max_wait, request)
+        if request is not None:
+            request.watch_client()  # at once, since its place counts towards `max_waiting`
         if job._counter is not None:
             slot.counter = job._counter
             self._counted.setdefault(job._counter, {})[job] = None
@@ -88,21 +123,19 @@ class Limit:
 
     def _release(self) -> None:
         """The slot passes straight to the next job, so a newcomer cannot slip in between."""
-        job: Job[Any] | None = self._line.take_next()
-        if job is not None and job._slot is not None:
+        self._taken -= 1
+        while self._line.size():
+            job: Job[Any] | None = (
+                self._line.take_next() if self._taken < self._size else self._line.high.oldest()
+            )
+            if job is None or job._slot is None or not self._has_slot_for(job._slot):
+                return
+            self._taken += 1
             job._slot.start()
-        else:
-            self._taken -= 1
 
 
-def last_in_line(limit: Limit) -> Any:
-    """The newest job of the lowest priority among those that count towards `max_waiting`, or None."""
-    lane: Lane
-    for lane in reversed(limit._line.lanes):
-        for job in lane.newest_first():
-            if job not in limit._descendants:
-                return job
-    return None
+def check_max_wait(seconds: object) -> float:
+    return _checks.number("max_wait, unless it is None,", seconds, zero=True, infinite=True)
 
 
 @final
@@ -113,8 +146,13 @@ class Slot:
     applicant, which may lend it on. The slot is free once all who share it have ended.
     """
 
-    def __init__(self, limit: Limit, ancestor: Slot | None) -> None:
+    def __init__(
+        self, limit: Limit, ancestor: Slot | None, request: ServerRequest | None, level: int
+    ) -> None:
         self.limit = limit
+        self.request = request  # whose job this is
+        self.is_urgent: bool = request is not None and level <= HIGH
+        self.stay: Stay | None = None  # while its job is in line
         self.job: Job[Any] = None  # type: ignore[assignment]  # set from its admission until it ends
         self.held = False
         self.counter: object = None  # its job's, while that is in line
@@ -134,9 +172,13 @@ class Slot:
         return slot
 
     def start(self) -> None:
-        self.leave_lines()
+        self.leave_lines(True)
         self.held = True
-        self.job._wake()
+        self.limit._urgent += self.is_urgent
+        if self.request is None:
+            self.job._wake()
+        else:
+            self.request.admission.enter(self.request, self.job)
 
     def apply_to(self, holder: Slot) -> None:
         if self._applications is None:
@@ -156,8 +198,11 @@ class Slot:
         for place in (self._applications or {}).values():
             move_to_level(place, self.job._level)
 
-    def leave_lines(self) -> None:
+    def leave_lines(self, is_let_in: bool) -> None:
         limit = self.limit
+        if self.stay is not None:
+            self.job._owner.dispatcher.lines.leave(self.stay, is_let_in)
+            self.stay = None
         limit._line.discard(self.job)
         limit._descendants.discard(self.job)
         if self.counter is not None:
@@ -179,8 +224,9 @@ class Slot:
                 borrower.start()
 
     def give_back(self) -> None:
-        """Its job has ended."""
-        was_held, self.held = self.held, False
+        """Its job has ended, or has answered its request."""
+        was_held, self.held, self.request = self.held, False, None
+        self.limit._urgent -= was_held and self.is_urgent
         ancestor = self.nearest_held()
         shorter = (ancestor,)  # or a job that hands on to the next would keep every slot before it
         with self.limit._lock:
@@ -214,7 +260,7 @@ class Slot:
             self.limit._release()
 
 
-def take_slot(limit: Limit, context: Context) -> Slot:
+def take_slot(limit: Limit, context: Context, request: ServerRequest | None, level: int) -> Slot:
     """A slot for a job that will run in `context`. It is not held until `Limit._admit` has let the job in."""
     if not limit._size:
         raise TypeError("this Limit was never initialised: make it with Limit(n)")
@@ -231,14 +277,14 @@ def take_slot(limit: Limit, context: Context) -> Slot:
             ancestor = held
         elif held is not None:
             others.append(held)
+    slot = Slot(limit, ancestor, request, level)
     if ancestor is None:
-        limit._check_room()
+        limit._make_room(slot, level)
     if len(others) < length:
         chain = None
         while others:
             chain = (others.pop(), chain)
     limit._count_jobs(1)
-    slot = Slot(limit, ancestor)
     context.run(SLOTS.set, (slot, chain))
     return slot
 
@@ -247,7 +293,7 @@ def note_waiter(job: Job[Any], slots: Any) -> None:
     """Code under `slots` waits for `job`. If that is in line for one of their limits, that slot will do."""
     each: Slot
     slot = job._slot
-    while slots is not None and slot is not None and job._place == LIMITED:
+    while slots is not None and slot is not None and job._place == LIMITED and not slot.held:
         each, slots = slots
         holder = each.nearest_held() if each.limit is slot.limit else None
         if holder is not None:

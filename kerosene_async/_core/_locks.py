@@ -10,7 +10,7 @@ from types import GenericAlias
 from typing import Any, Generic, TypeVar, final
 
 from .. import _checks
-from .._errors import ClosedError, WrongThreadError
+from .._errors import REACH_THE_LOOP, ClosedError, WrongThreadError
 from ._counter import Counter
 from ._current import acting_job
 from ._fast import thread_id
@@ -18,6 +18,7 @@ from ._job import Job
 from ._loans import extras_of, is_backed, level_as_seen, update_level, update_levels
 from ._promise import PENDING, RESOLVED, Promise
 from ._queue import LIMITED, LOW, MEDIUM, NO_LEVEL, JobQueue, move_to_level
+from ._requests import note_queued
 from ._run_loop import TO_BACK_OF_LEVEL, should_yield
 
 T = TypeVar("T")
@@ -82,6 +83,9 @@ class Waiter(Promise[None]):
     _line: Line
     _job: Job[Any] | None
     _is_for_task: bool = False  # a task waits on that job's behalf
+
+    def is_queued(self) -> bool:
+        return self._lane is not None
 
     def _withdraw(self) -> None:
         """At once: its job may be starved, and must lend nothing meanwhile."""
@@ -162,6 +166,7 @@ class Permits(Line):
             return True
         waiter = self._join(job)
         self._queue_only_waiter()  # its level is read from the queue
+        note_queued(waiter, False)
         waiter._is_for_task = job is not acting
         if job is not None:
             extras_of(job).waiters[waiter] = None
@@ -423,6 +428,4 @@ def _give_up(waiter: Waiter) -> None:
 
 def _check_line_thread(line: Line) -> None:
     if line._length and line._thread != thread_id():
-        raise WrongThreadError(
-            "this Queue has waiters on another thread: use mailbox.call() or loop.call_soon_threadsafe()"
-        )
+        raise WrongThreadError(f"this Queue has waiters on another thread: {REACH_THE_LOOP}")

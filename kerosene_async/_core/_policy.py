@@ -238,7 +238,9 @@ class Policy:
         return lanes
 
     def seconds_by_share(self) -> dict[Share, float]:
-        seconds = dict(self._shares)
+        """Any thread."""
+        shares = [each() for each in self._shares.keyrefs()]
+        seconds = {share: self._shares[share] for share in shares if share is not None}
         for share in seconds:
             if (lanes := share._lanes.get(self.ready)) is not None:
                 seconds[share] = lanes.seconds

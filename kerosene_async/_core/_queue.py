@@ -19,17 +19,17 @@ if TYPE_CHECKING:
 
 
 class Priority(enum.IntEnum):
-    """When a job's result is needed. A ready job of higher priority runs before any lower one.
+    """How soon a job's result is needed. A ready job of higher priority runs before any lower one.
 
     The values give the run order, so sorting puts HIGH first.
     """
 
     HIGH = 0
-    """Needed this frame."""
+    """Needed now: in this frame, or for a request that must stay quick."""
     MEDIUM = 1
-    """Needed next frame."""
+    """Needed soon: in the next frame, or for an ordinary request."""
     LOW = 2
-    """No deadline."""
+    """No deadline: background work, and the first requests to be refused."""
 
 
 Priority.__module__ = "kerosene_async"  # so that a pickle names no private module
@@ -113,6 +113,7 @@ class Lane(Roster):
         self.steps = 0
         self.waited = 0.0  # the seconds that its jobs have spent in it, all added up
         self.waiting = 0  # how many jobs were in it when the step under way began
+        self.since = 0.0  # see Lines
 
     def push(self, entry: Promise[Any]) -> None:
         assert entry._place == NOWHERE, "an entry is in one place at a time"
@@ -405,6 +406,10 @@ class Rounds:
             self._enlist(part)
             if part.used <= self._until:
                 return part.lane.pop()
+
+    def lane_of(self, share: ShareLanes | None) -> Lane:
+        part: ShareLane = self._unshared if share is None else share.by_level[self._index]
+        return part.lane
 
     def charge(self, job: Job[Any], seconds: float) -> None:
         part = self._part_of(job)

@@ -10,7 +10,7 @@ from contextvars import Context
 from math import inf
 from typing import TYPE_CHECKING, Any, final
 
-from .. import _time
+from .. import _checks, _time
 from .._asyncio import (
     HAS_CALL_GRAPHS,
     current_tasks,
@@ -19,7 +19,7 @@ from .._asyncio import (
     swap_current_task,
     tasks_awaited_through,
 )
-from .._errors import WrongThreadError
+from .._errors import REACH_THE_LOOP, WrongThreadError
 from .._platform import IN_BROWSER, task_turn
 from ..memory import MISC_TAG, swap_tag
 from ._cancel import CancelWave, stop_jobs
@@ -28,6 +28,7 @@ from ._failure import Failure, FailureLog, TaskFailure
 from ._fast import COMPILED, bind, empty_context, quick_now, resume, running, set_running, thread_id
 from ._instruments import Instruments
 from ._job import FUTURE_DONE, Job
+from ._lines import Lines
 from ._owner import Account, Owner, Role
 from ._policy import USUAL_SLICE, Policy
 from ._promise import CANCELLED, FAILED, RESOLVED, Promise, is_awaited
@@ -62,6 +63,7 @@ class Dispatcher:
         self.thread: int = thread_id()
         self.policy = Policy(time_slice, minimum_share)
         self.turns = Turns(self, timer)
+        self.lines = Lines(self)
         self.instruments = Instruments()
         self.failures = FailureLog(self.loop, self.instruments)
         self.owners: weakref.WeakKeyDictionary[Owner, None] = weakref.WeakKeyDictionary()  # oldest first
@@ -82,6 +84,7 @@ class Dispatcher:
         self.stopping = False  # its engine has been asked to stop; any thread may set this
         self.on_exit: Callable[[BaseException], object] | None = None  # takes a job's SystemExit
         self.scripts: Scripts | None = None  # its engine's
+        self.at_close: list[Callable[[], object]] = []  # called newest first
         self.shared_pool: Any = None  # behind to_thread(), from its first call
         # For calls such as Pool(), which are given no engine. A part files its own object here, by class.
         self.locals: dict[type, Any] = {}
@@ -89,9 +92,7 @@ class Dispatcher:
 
     def check_thread(self, action: str) -> None:
         if self.thread != thread_id():
-            raise WrongThreadError(
-                f"cannot {action} from another thread: use mailbox.call() or loop.call_soon_threadsafe()"
-            )
+            raise WrongThreadError(f"cannot {action} from another thread: {REACH_THE_LOOP}")
 
     def level_of_work(self) -> int:
         """The best level of a job that is running or ready. Under a GIL, any thread may ask."""
@@ -115,6 +116,12 @@ class Dispatcher:
 
     def make_ready(self, job: Job[Any]) -> None:
         job._wake()
+
+    def refuse(self, job: Job[Any], error: BaseException) -> None:
+        """End a job that is in a line. Its error is reported as a failure is, but is not counted as one."""
+        _checks.discard(job._coroutine)
+        job._detach()
+        self._fail(job, error, False)
 
     def count_jobs(self, role: Role) -> dict[Account, int]:
         """The live jobs of that role. Accounts that have none are left out."""
@@ -226,9 +233,9 @@ class Dispatcher:
                 job._throw = _without_own_frame(error)
             job._end(CANCELLED, error.args[0] if error.args else None)
         elif not isinstance(error, (SystemExit, KeyboardInterrupt)):
-            self._fail(job, _without_own_frame(error))
+            self._fail(job, _without_own_frame(error), True)
         elif job._is_task:
-            self._fail(job, error)
+            self._fail(job, error, True)
             raise error
         elif self.on_exit is None:
             job._end(CANCELLED, None)
@@ -237,7 +244,7 @@ class Dispatcher:
             self.on_exit(error)  # first, so that whoever sees the job end knows of the stop
             job._end(CANCELLED, None)
 
-    def _fail(self, job: Job[Any], error: BaseException) -> None:
+    def _fail(self, job: Job[Any], error: BaseException, has_run: bool) -> None:
         owner = job._owner
         if job._is_task:
             failure: Failure = TaskFailure(job, error)
@@ -246,7 +253,7 @@ class Dispatcher:
             failure = Failure(f"job {job.get_name()!r}{of_module}", error, self.failures, job._context)
         failure.seen = not job._is_stopped and owner.excuses(error, job._context)
         counts: bool = owner.is_counted and not failure.seen
-        self.failed += counts
+        self.failed += counts and has_run
         was_awaited = is_awaited(job) or (job._counter is not None and job._counter._is_awaited())
         job._end(FAILED, failure)
         if counts and self.failures.on_error is not None:

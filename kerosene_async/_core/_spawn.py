@@ -13,11 +13,19 @@ from typing import Any, TypeVar, final
 from weakref import ref
 
 from .. import _checks
-from .._asyncio import HAS_CALL_GRAPHS, SENTRY, Carrier, TaskFactory, sentrys_coroutine, waiters_of
-from .._errors import ClosedError, QueueFullError, WrongThreadError
+from .._asyncio import (
+    HAS_CALL_GRAPHS,
+    SENTRY,
+    Carrier,
+    TaskFactory,
+    current_loop,
+    sentrys_coroutine,
+    waiters_of,
+)
+from .._errors import REACH_THE_LOOP, ClosedError, QueueFullError, WrongThreadError
 from .._platform import IN_BROWSER, can_block
 from ._counter import Counter, check_counter
-from ._current import OWNER, SHARE, SLOTS, acting_job, current_owner, level_for_a_child, no_scheduler
+from ._current import OWNER, REQUEST, SHARE, SLOTS, acting_job, current_owner, level_for_a_child, no_scheduler
 from ._fast import (
     COMPILED,
     allocate_job,
@@ -35,12 +43,14 @@ from ._limit import Limit, Slot, take_slot
 from ._loans import call_at_end, extras_of, note_chooser
 from ._owner import Account, JobSet, Owner, Role
 from ._queue import SPARE_GAPS, Priority, Share, ShareLanes, check_share, level_of
+from ._requests import ServerRequest
 from ._run_loop import Dispatcher, adopts
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 _set_owner = OWNER.set
+_set_request = REQUEST.set
 
 _NOT_WRAPPED: set[object] = set()
 _NOT_FOR_SENTRY: set[object] = set()
@@ -67,14 +77,17 @@ class Spawner:
         """Queue `coro` as a job, in a copy of the caller's context variables. It never runs inline.
 
         The priority defaults to the calling job's; in a hook or outside any job, to MEDIUM. The share
-        defaults to the caller's. Scheduler's thread only; never suspends. Raises ClosedError once closing
-        has begun, and QueueFullError if the line behind `limit` is full.
+        defaults to the caller's. Scheduler's thread, or that of a request's handler; never suspends. Raises
+        ClosedError once closing has begun, and QueueFullError if the line behind `limit` is full.
         """
         owner = self._owner
         if owner is None:
             _checks.discard(coro)
             raise ClosedError("the scheduler is not open yet: spawn inside its `async with` block")
-        return start_job(owner, owner.account.module is None, coro, priority, counter, limit, name, share)
+        if _is_threaded_handler():
+            return _spawn_on_loop(self.spawn, coro, priority, counter, limit, name, share)
+        or_callers = owner.account.module is None
+        return start_job(owner, or_callers, coro, priority, counter, limit, name, share, None)
 
 
 def spawn(
@@ -88,14 +101,47 @@ def spawn(
 ) -> Job[T]:
     """`Scheduler.spawn` on the calling job's scheduler, else on the newest one open on this loop.
 
-    What a module's code spawns belongs to that module. Scheduler's thread only; never suspends.
+    What a module's code spawns belongs to that module. Scheduler's thread, or that of a request's handler;
+    never suspends.
     """
-    return start_job(None, True, coro, priority, counter, limit, name, share)
+    if _is_threaded_handler():
+        return _spawn_on_loop(spawn, coro, priority, counter, limit, name, share)
+    return start_job(None, True, coro, priority, counter, limit, name, share, None)
+
+
+def _is_threaded_handler() -> bool:
+    return running() is None and read_variable(REQUEST) is not None and current_loop() is None
+
+
+def _spawn_on_loop(
+    fn: Any, coro: Any, priority: Any, counter: Any, limit: Any, name: Any, share: Any
+) -> Job[Any]:
+    request: ServerRequest = read_variable(REQUEST)
+    priority = request.priority if priority is None else priority
+    call = functools.partial(
+        fn, coro, priority=priority, counter=counter, limit=limit, name=name, share=share
+    )
+    return request.call_on_loop(call)  # type: ignore[no-any-return]
+
+
+def start_request(request: ServerRequest, coro: Any, name: str, share: Any, limit: Any) -> Job[Any]:
+    """Make the job of a request. It adopts its tasks, even if the scheduler's other jobs do not."""
+    dispatcher = request.admission.dispatcher
+    dispatcher.turns.has_arrivals = True
+    if dispatcher.wrap is not None:
+        coro.__qualname__ = name
+    job = start_job(dispatcher.root, True, coro, request.priority, None, limit, name, share, request)
+    if dispatcher.adoption is None:
+        Adoption(dispatcher)
+    job._adopts = not dispatcher.adopts_tasks
+    request.job = job
+    request.admission.jobs.add(job)
+    return job
 
 
 def spawn_in(owner: Owner, coro: Coroutine[Any, Any, T], priority: Priority | None, name: str) -> Job[T]:
     """For the package's own jobs, which belong to `owner` whoever is calling."""
-    return start_job(owner, False, coro, priority, None, None, name, None)
+    return start_job(owner, False, coro, priority, None, None, name, None, None)
 
 
 def start_job(
@@ -107,6 +153,7 @@ def start_job(
     limit: Any,
     name: Any,
     share: Any,
+    request: ServerRequest | None,
 ) -> Job[Any]:
     """No `owner` means the current scheduler. With `or_callers`, the calling module comes first."""
     stepping: Dispatcher | None = running()
@@ -134,13 +181,16 @@ def start_job(
     context = copy_context()
     if inherited is not owner and (inherited is not None or owner is not dispatcher.root):
         call_in(context, _set_owner, owner)
+    if request is not None:
+        call_in(context, _set_request, request)
     if name is not None:
         name = str(name)
     if len(imported_modules) != dispatcher.modules_seen:  # to look for it costs a twentieth of a job
         dispatcher.modules_seen = len(imported_modules)
         dispatcher.has_extras |= SENTRY in imported_modules
     if limit is not None or share is not None or dispatcher.has_extras:
-        job = _new_job_with_extras(owner, coro, context, level, limit, _share_for(owner, inherited, share))
+        share = _share_for(owner, inherited, share)
+        job = _new_job_with_extras(owner, coro, context, level, limit, share, request)
     else:
         job = new_job(owner, coro, context, level)
     if name is not None:
@@ -150,10 +200,12 @@ def start_job(
     if counter is not None:
         job._counter = counter
         job._counter._increase(1, False)
-    if job._slot is None:
-        job._wake()
-    else:
+    if job._slot is not None:
         job._slot.limit._admit(job, job._slot)
+    elif request is not None:
+        request.admission.enter(request, job)
+    else:
+        job._wake()
     return job
 
 
@@ -197,7 +249,7 @@ def _check_spawn(owner: Owner, coro: object, priority: object, counter: object, 
         if owner.dispatcher.thread != thread_id():
             raise WrongThreadError(
                 f"cannot spawn {_checks.describe(coro)} from thread {threading.current_thread().name!r}: "
-                "go through mailbox.call() or loop.call_soon_threadsafe()"
+                f"{REACH_THE_LOOP}"
             )
         if counter is not None:
             check_counter(counter)
@@ -219,7 +271,7 @@ def _share_for(owner: Owner, callers_owner: Owner | None, given: object) -> Any:
 
 
 def _new_job_with_extras(
-    owner: Owner, coro: Any, context: Any, level: int, limit: Any, share: Any
+    owner: Owner, coro: Any, context: Any, level: int, limit: Any, share: Any, request: ServerRequest | None
 ) -> Job[Any]:
     dispatcher = owner.dispatcher
     given = wrapped = coro
@@ -235,7 +287,7 @@ def _new_job_with_extras(
             coro = wrapped = context.run(call_wrap, dispatcher.wrap, given)
         if owner.is_counted and SENTRY in imported_modules and _code_of(given) not in _NOT_FOR_SENTRY:
             coro = context.run(sentrys_coroutine, dispatcher.loop, wrapped)
-        slot: Slot | None = None if limit is None else take_slot(limit, context)
+        slot: Slot | None = None if limit is None else take_slot(limit, context, request, level)
     except BaseException as error:
         dispatcher.refused += isinstance(error, QueueFullError)
         discard_all(coro, wrapped, given)
@@ -369,18 +421,14 @@ class Adoption:
         return job
 
 
-def adopt_tasks_of(job: Job[Any]) -> None:
-    """For a new job, on a scheduler that may not adopt the tasks of its other jobs."""
-    dispatcher = job._owner.dispatcher
-    if dispatcher.adoption is None:
-        Adoption(dispatcher)
-    job._adopts = not dispatcher.adopts_tasks
-
-
 def make_task(factory: TaskFactory, loop: Any, coro: Any, **options: Any) -> Any:
     """The loop's task factory. Where possible an adopted task is a job, which costs less than a real one."""
     creator = acting_job()
-    if creator is None or not (adopts(creator) and creator._loop is loop and factory.users):
+    if (
+        creator is None
+        or creator._is_in_server
+        or not (adopts(creator) and creator._loop is loop and factory.users)
+    ):
         return factory.make_real(loop, coro, options)
     dispatcher, context, name = creator._owner.dispatcher, options.get("context"), options.get("name")
     adoption = dispatcher.adoption
@@ -394,7 +442,8 @@ def make_task(factory: TaskFactory, loop: Any, coro: Any, **options: Any) -> Any
     if factory.must_make_real or options.get("eager_start"):
         carrier = Carrier(dispatcher, coro)
         own = Context()  # the job does the task's waiting, and so lends the task's slots
-        own.run(SLOTS.set, SLOTS.get() if context is None else context.get(SLOTS))
+        for variable in (SLOTS, REQUEST):
+            own.run(variable.set, variable.get() if context is None else context.get(variable))
         job = adoption.start(creator, carrier.carry(), own, carrier.name)
         return carrier.make_task(job, job._owner.excuses, factory, options)
     context = copy_context() if context is None else context

@@ -16,11 +16,16 @@ from ._queue import AWAITING, HIGH, NOWHERE, JobQueue, Lane
 
 if TYPE_CHECKING:
     from ._job import Job
+    from ._requests import Admission
     from ._run_loop import Dispatcher
 
 # A request to the host takes many loop turns, and would pay one slice for each. So after a full slice
 # this many turns pass before the next, unless they take as long as a slice or something is urgent.
 _BREATHING_TURNS = 8
+
+# A loop may accept one connection in a turn, and what waits in the kernel has no priority and no bound. So
+# while each turn brings a request, jobs leave the loop to the server, for up to this many slices.
+_SLICES_FOR_ARRIVALS = 8
 
 # Every plain task that is ready gets its step in each loop turn, so with one slice a turn HIGH jobs would
 # fall behind beside a busy host. They may therefore run for this many times as long as the host's turns.
@@ -66,6 +71,9 @@ class Turns:
         self.expects_wake = False  # a job began to await a foreign future in this slice
         self.is_reentrant = False  # a job may run the loop inside its step, as nest_asyncio allows
         self.lulls = 0  # how often the ready jobs have run out
+        self.admission: Admission | None = None
+        self.has_arrivals = False  # a request has come since the last turn
+        self._high_has_passed = False  # HIGH work has gone ahead of the arrivals since a turn last had none
         self._dispatcher = dispatcher
         self._policy: Policy = dispatcher.policy
         self._loop = loop = dispatcher.loop
@@ -140,16 +148,33 @@ class Turns:
     def turn(self) -> None:
         """The loop's callback: run one slice, unless the host is owed this turn."""
         now, policy = self.now(), self._policy
-        if self._breaths > 0:
-            self._breaths -= 1
-            is_urgent = now >= policy.frame_due_at or policy.best_level() <= HIGH
-            if now - self.stamp < policy.time_slice and not is_urgent:
-                self.scheduled = False
-                self._schedule()
-                return
+        if self._is_hosts_turn(now):
+            self.scheduled = False
+            self._schedule()
+            return
+        self._begin_requests()
         self._unspent = policy.time_slice
         self._measure_host(now - self._asked_at if self.scheduled else 0.0)
         self._run(now, False)
+
+    def _is_hosts_turn(self, now: float) -> bool:
+        policy, has_arrivals = self._policy, self.has_arrivals
+        self.has_arrivals = False
+        self._high_has_passed = self._high_has_passed and has_arrivals
+        if not (has_arrivals or self._breaths > 0):
+            return False
+        self._breaths -= 1
+        level = policy.best_level()
+        if now >= policy.frame_due_at or level < HIGH:
+            return False
+        if level == HIGH and not self._high_has_passed:
+            self._high_has_passed = has_arrivals
+            return False
+        return now - self.stamp < policy.time_slice * (_SLICES_FOR_ARRIVALS if has_arrivals else 1)
+
+    def _begin_requests(self) -> None:
+        if self.admission is not None and self.admission.backed_up:
+            self.admission.begin_requests()
 
     def _measure_host(self, waited: float) -> None:
         """One long turn may be chance, such as another process's time. So the shorter of two counts."""
@@ -194,6 +219,8 @@ class Turns:
         self._in_slice = False
         if not self.is_reentrant:
             self.scheduled = is_in_line
+        if self.admission is not None and self._policy.is_idle():
+            self._begin_requests()
         if self._policy.is_idle() and not self._wants_next_turn():
             self._breaths = 0
             self.lulls += 1

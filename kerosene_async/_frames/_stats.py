@@ -48,17 +48,18 @@ class FrameLog:
         self._frames.append((duration, interval, messages))
 
     def stats(self) -> FrameStats:
-        recent = tuple(frame[0] for frame in self._frames)
+        frames = self._frames.copy()  # another thread may be asking
+        recent = tuple(frame[0] for frame in frames)
         return FrameStats(
             count=self._meter.total,
             fps=self._meter.rate(_time.now()),
             time=percentiles(recent),
-            interval=percentiles(frame[1] for frame in self._frames),
+            interval=percentiles(frame[1] for frame in frames),
             overruns=self.overruns,
-            messages_per_frame=sum(frame[2] for frame in self._frames) / max(1, len(recent)),
+            messages_per_frame=sum(frame[2] for frame in frames) / max(1, len(recent)),
             recent=recent,
             scripts_behind=self._scripts.behind,
             refresh_rate=self.refresh_rate,
             missed_refreshes=self.missed_refreshes,
-            slow=tuple(self._slow),
+            slow=tuple(self._slow.copy()),
         )

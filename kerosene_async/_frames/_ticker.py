@@ -274,4 +274,4 @@ class TickerSet:
             ticker.stop()
 
     def stats(self) -> list[TickerStats]:
-        return [ticker._stats() for ticker in self._tickers]
+        return [ticker._stats() for ticker in self._tickers.copy()]

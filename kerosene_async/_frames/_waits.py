@@ -24,7 +24,7 @@ from .._core import (
     find_scripts,
     moment_after,
 )
-from .._jobs import LoopClock
+from .._jobs import LoopClock, Timer
 from ._clock import Beat
 
 F = TypeVar("F")
@@ -127,6 +127,11 @@ class VirtualClock:
     def now(self) -> float:
         return self._timeline.now + self._offset
 
+    def call_later(self, seconds: float, fn: Callable[[], object]) -> Timer:
+        moment = self._timeline.own_moment(seconds, None, None)
+        moment.add_done_callback(lambda ended: ended.cancelled() or ended.exception() or fn())
+        return moment
+
     async def sleep(self, seconds: float) -> None:
         if seconds <= 0:
             await asyncio.sleep(0)
@@ -157,5 +162,5 @@ def new_clock(dispatcher: Dispatcher) -> LoopClock | VirtualClock:
     return (
         VirtualClock(dispatcher, dispatcher.scripts)
         if dispatcher.scripts and is_virtual
-        else LoopClock(dispatcher.loop)
+        else LoopClock(dispatcher)
     )

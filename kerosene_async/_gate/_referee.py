@@ -71,6 +71,7 @@ class Referee:
 
     def __init__(self) -> None:
         self.workers: dict[Worker, None] = {}
+        self.computing: list[Context] = []  # of those that did at the last look; never rebound
         self.is_dozing = False  # a worker that begins a call must `ring`
         self.report_from = math.inf  # one that ends a call after this time must tell `call_ended`
         self._long_calls: deque[LongCall] = deque(maxlen=16)
@@ -89,18 +90,23 @@ class Referee:
     @contextlib.contextmanager
     def watching(self, loop: LoopThread, call: object = None, *, parks: bool = True) -> Iterator[Worker]:
         """Watch the calling thread, whenever it has a `call`."""
-        worker = Worker(loop, call, parks, self._may_sleep)
-        if _platform.has_gil():
-            self._add(worker)
+        worker = self.new_worker(loop, call, parks)
+        self.add(worker)
+        self.ring()
         try:
             yield worker
         finally:
-            self._remove(worker)
+            self.remove(worker)
 
-    def _add(self, worker: Worker) -> None:
+    def new_worker(self, loop: LoopThread, call: object = None, parks: bool = True) -> Worker:
+        """For the calling thread."""
+        return Worker(loop, call, parks, self._may_sleep)
+
+    def add(self, worker: Worker) -> None:
+        if not _platform.has_gil():
+            return
         with self._joining:
             self.workers[worker] = None
-            self.ring()
             if self._thread is None or not self._thread.is_alive():
                 self._look_due_at = self.report_from = _time.now()
                 self._thread = threading.Thread(
@@ -111,7 +117,7 @@ class Referee:
                 except RuntimeError:  # the system has no thread to give, so this worker is never parked
                     self._thread, self.workers = None, {}
 
-    def _remove(self, worker: Worker) -> None:
+    def remove(self, worker: Worker) -> None:
         worker.call = None
         with self._joining:
             self.workers.pop(worker, None)
@@ -245,6 +251,7 @@ class Referee:
             for worker in stranded:
                 worker.wake()
             self._watch_closely(False)
+            self.computing.clear()
             self.is_dozing, self.report_from, self._look_due_at = False, math.inf, math.inf
             remove_all_traps()
 
@@ -279,6 +286,7 @@ class Referee:
         is_busy = nap > 0 and sum(worker.look(now, gil_was_taken) for worker in list(self.workers)) > 0
         self._watch_closely(is_busy)
         bar, rivals = self.apply_rules() if is_busy else (NO_LEVEL, {})
+        self.computing[:] = [context for each in rivals if (context := each.context()) is not None]
         are_parked = any(worker.sleeps_on for worker in list(self.workers))
         self.workers_hunger.note(seconds, was_close and are_parked and bar <= TIED)
         if bar > TIED:

@@ -36,3 +36,8 @@ class SwitchInterval:
 
 
 switch_interval = SwitchInterval()
+
+
+def short_switch_interval() -> contextlib.AbstractContextManager[None]:
+    """Beside a busy Python thread, every loop turn waits a whole interval for the GIL."""
+    return switch_interval.at_most(0.0002)

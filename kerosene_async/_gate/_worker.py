@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Callable
+from contextvars import Context
 from typing import Any
 
 from .. import _checks, _time
-from .._core import MEDIUM, Call, urgency_of
+from .._core import MEDIUM, Call, Job, level_of, urgency_of
 from ._watched import LoopThread, Watched
 
 LOOK = 0.001  # seconds between two looks while a worker computes; with none, 4 times and then 16 times that
@@ -30,6 +31,7 @@ class Worker(Watched):
         super().__init__()
         self.loop = loop
         self.call: Any = call  # a pool's Call, or else the function that the thread runs
+        self.job: Job[Any] | None = None  # whose priority such a function has
         self.evidence = 0
         self.sleeps_on: threading.Lock | None = None
         self.is_held = False  # it sleeps by its own wish, for as long as a frame computes
@@ -49,8 +51,13 @@ class Worker(Watched):
         return f"{_checks.describe(call)} on thread {self._thread.name!r}"
 
     def level(self) -> int:
-        call = self.call
-        return urgency_of(call) if type(call) is Call else MEDIUM
+        call, job = self.call, self.job
+        return urgency_of(call) if type(call) is Call else MEDIUM if job is None else level_of(job.priority)
+
+    def context(self) -> Context | None:
+        """That of the code which waits for it."""
+        call, job = self.call, self.job
+        return call.context if type(call) is Call else job and job.get_context()
 
     def is_computing(self) -> bool:
         return self.evidence >= _SURE and self.call is not None and not self.is_held

@@ -4,12 +4,14 @@ import sys
 
 from .. import _core
 from ._closing import (
+    STOP_TIMEOUT,
     Grace,
     StopTimer,
     Timeouts,
     check_grace,
     close_owner,
     count_by_name,
+    leave_jobs_behind,
     leave_tasks_behind,
     timeouts_for,
     wait_through_cancel,
@@ -30,7 +32,9 @@ from ._scheduler import (
     last_call_for_shared_pool,
     live_jobs,
     open_for_engine,
+    open_on_standby,
     scheduler_stats,
+    take_charge,
     urgency,
 )
 from ._timers import Deadline, LoopClock, Timer, call_after, reminders

@@ -246,10 +246,14 @@ class StopTimer:
         jobs = [job for job in self._owner.jobs() if state_of(job) != "running"]
         if len(jobs) < self._owner.count:  # one has this loop nested in its step
             self.start()
-        _log_left_behind("job", jobs, _name_of_job, self._timeout)
-        for job in jobs:
-            self._dispatcher.instruments.tell("left_behind", "job", _name_of_job(job))
-            leave_job_behind(job)
+        leave_jobs_behind(jobs, self._timeout)
+
+
+def leave_jobs_behind(jobs: list[Job[Any]], timeout: float) -> None:
+    _log_left_behind("job", jobs, _name_of_job, timeout)
+    for job in jobs:
+        owner_of(job).dispatcher.instruments.tell("left_behind", "job", _name_of_job(job))
+        leave_job_behind(job)
 
 
 def leave_tasks_behind(tasks: Collection[asyncio.Task[Any]], timeout: float) -> None:

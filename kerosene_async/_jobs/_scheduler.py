@@ -26,6 +26,7 @@ from .._core import (
     Spawner,
     calling_job,
     is_finalising,
+    level_of,
     open_dispatchers,
     owner_of,
     release_jobs,
@@ -50,7 +51,7 @@ class SchedulerStats:
     steps: Mapping[Priority, int]
     """How often a job of each priority has been resumed."""
     waited: Mapping[Priority, float]
-    """The time that jobs have spent in each ready queue, all added up, the jobs still there included."""
+    """The time that jobs have spent ready, or in line to start, all added up, up to this moment."""
     shares: Mapping[Share, float]
     """The time that the jobs of each share have run. A share that nobody holds any more drops out."""
     adopted: int
@@ -58,7 +59,7 @@ class SchedulerStats:
     failed: int
     """Jobs that have raised, and failed runs of services that restart and of periodic functions."""
     refused: int
-    """Spawns that found the line behind their Limit full."""
+    """Jobs and requests that found their line full, or waited there for too long."""
     restarts: int
     """How often a service has been called again after a failure."""
     gc: CollectorStats = field(compare=False)
@@ -95,7 +96,7 @@ def scheduler_stats(dispatcher: Dispatcher) -> SchedulerStats:
         ready={priority: sum(lane.count for lane in lanes[priority]) for priority in Priority},
         seconds={priority: sum(lane.seconds for lane in lanes[priority]) for priority in Priority},
         steps={priority: sum(lane.steps for lane in lanes[priority]) for priority in Priority},
-        waited={priority: lanes[priority][-1].waited for priority in Priority},
+        waited={each: lanes[each][-1].waited + dispatcher.lines.waited(level_of(each)) for each in Priority},
         shares=dispatcher.policy.seconds_by_share(),
         adopted=sum(dispatcher.count_jobs(Role.TASK).values()),
         failed=dispatcher.failed,
@@ -154,7 +155,7 @@ class Scheduler(Spawner):
     `on_error(job, error)` is called, in place of the log, for a failure that nothing awaits.
 
     With `manage_gc`, old garbage is found in slices, in spare time, and the heap stays within `gc_growth`
-    times what is live. That affects the whole process, so it is off unless run() turns it on.
+    times what is live. That affects the whole process, so it is off unless run() or `asgi` turns it on.
     """
 
     def __init__(
@@ -254,8 +255,7 @@ class Scheduler(Spawner):
         return live_jobs(self._opened)
 
     def stats(self) -> SchedulerStats:
-        """A frozen record of queue lengths and run times. Scheduler's thread only."""
-        self._dispatcher.check_thread("read a scheduler's statistics")
+        """A frozen record of queue lengths and run times. Any thread."""
         return scheduler_stats(self._dispatcher)
 
     @property
@@ -324,6 +324,8 @@ class Scheduler(Spawner):
 
 
 def _close_parts(dispatcher: Dispatcher) -> None:
+    while dispatcher.at_close:
+        dispatcher.at_close.pop()()
     dispatcher.locals[Collector].close()
     if shared := last_call_for_shared_pool(dispatcher):
         shared.abandon()
@@ -365,6 +367,18 @@ def choose_gc(scheduler: Scheduler, manage: bool | None, growth: float, *, by_de
     is_given = check_growth(growth, manage) != DEFAULT_GROWTH or not manage
     scheduler._gc_growth = float(growth) if is_given else scheduler._gc_growth
     scheduler._manages_gc, scheduler._times_gc = manage, True
+
+
+def open_on_standby() -> tuple[Scheduler, Dispatcher]:
+    """For a server: a scheduler that changes nothing on the loop or in the process until `take_charge`."""
+    scheduler = Scheduler(adopt_tasks=False)
+    return scheduler, scheduler._open()
+
+
+def take_charge(dispatcher: Dispatcher) -> None:
+    dispatcher.adopts_tasks = True
+    Adoption(dispatcher)
+    dispatcher.locals[Collector].manage(dispatcher, DEFAULT_GROWTH)
 
 
 def close_for_engine(scheduler: Scheduler) -> None:

@@ -27,7 +27,7 @@ _STALL = 0.75  # this long between two readings means that the loop stood still
 
 
 class Timer(Protocol):
-    def cancel(self) -> None: ...
+    def cancel(self) -> object: ...
 
 
 def call_after(dispatcher: Dispatcher, delay: float, fn: Callable[..., object], *args: object) -> Timer:
@@ -56,13 +56,17 @@ class _CheckedTimer:
 class LoopClock:
     """The loop's time since this was made, and `asyncio.sleep`, with real time in place of a coarse clock."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher, loop = dispatcher, dispatcher.loop
         self._step = coarse_step(loop)
         self._read: Callable[[], float] = _time.now if self._step else loop.time
         self._made_at = self._read()
 
     def now(self) -> float:
         return self._read() - self._made_at
+
+    def call_later(self, seconds: float, fn: Callable[[], object]) -> Timer:
+        return call_after(self._dispatcher, seconds, fn)
 
     async def sleep(self, seconds: float) -> None:
         due = self.now() + seconds

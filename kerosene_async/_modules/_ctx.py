@@ -28,12 +28,12 @@ from .._core import (
     running_dispatcher,
 )
 from .._errors import ClosedError, EngineThreadError, ModuleError, WrongThreadError, log
-from .._frames import Clock, Ticker, new_clock
+from .._frames import Clock, Ticker
 from .._jobs import check_grace
 from .._threads import MAX_QUEUED, Mailbox, Pool, Registry, StopToken, close_registry
 from ._lifetime import Lifetime
 from ._parts import Provider
-from ._services import Drain, Restart, check_async_function, keep_beat, keep_running
+from ._services import Drain, Periodic, Restart, check_async_function, keep_running
 
 if TYPE_CHECKING:
     from .._engine import Engine
@@ -141,12 +141,15 @@ class Ctx(Spawner):
         *,
         jitter: float = 0,
         priority: Priority | None = None,
+        immediately: bool = False,
+        timeout: float | None = None,
     ) -> Job[None]:
-        """Await `fn()` every `seconds`, first after one period, until the job is cancelled.
+        """Await `fn()` every `seconds`, first after one period or `immediately`, until the job is cancelled.
 
         The time is real, or with `fps=None` virtual; it ignores pause and scale.
-        The beat does not drift, and beats that pass during a run are skipped. Each run is late by a random
-        time of up to `jitter` seconds. A failure is logged, and the beat goes on.
+        The beat does not drift, and beats that pass during a run are skipped, which is logged once. Each beat
+        is late by a random time of up to `jitter` seconds. A run that lasts for `timeout` seconds is
+        cancelled, and counts as a failure. A failure is logged, and the beat goes on.
         """
         check_async_function("ctx.periodic()", fn)
         self._check("a periodic job", name)
@@ -155,7 +158,10 @@ class Ctx(Spawner):
             raise ValueError(
                 f"jitter is in seconds, and must be at most the period of {seconds:g}, not {jitter!r}"
             )
-        beat = keep_beat(self._life.owner, name, fn, seconds, jitter, new_clock(self._parts.dispatcher))
+        _checks.flag("immediately", immediately)
+        if timeout is not None:
+            timeout = _checks.number("the timeout of ctx.periodic()", timeout, infinite=True)
+        beat = Periodic(self._life.owner, name, fn, seconds, timeout).keep_beat(jitter, immediately)
         job = self.spawn(beat, priority=priority, name=name)
         mark_as_service(job)
         return job

@@ -53,6 +53,7 @@ class Settings:
     vsync: bool
     are_workers_chosen: bool  # by the user
     is_hosted: bool = False
+    default_grace: float | None = None  # in place of DEFAULT_GRACE
     # Each takes the Assembly. What it returns is held from before the first preload to after the last stop.
     tools: tuple[Callable[[Any], AbstractContextManager[Any]], ...] = ()
     stand_ins: StandIns = field(default_factory=StandIns)
@@ -119,7 +120,9 @@ class EngineParts:
         return find(key, [each.entry for each in visible], self.settings.stand_ins, label, self.scenes)
 
     def thread_stats(self) -> list[ThreadStats]:
-        return [row for each in self.workers for row in each.threads.stats() + each.tickers.threads.stats()]
+        return [
+            row for each in self.workers.copy() for row in each.threads.stats() + each.tickers.threads.stats()
+        ]
 
     def _threads_busy_since(self, moment: float) -> list[str]:
         """The pools that ran calls. If none did, the managed threads and tickers, any of which may have."""
@@ -127,7 +130,8 @@ class EngineParts:
 
     def new_grace(self) -> Grace | None:
         if (given := self.settings.grace) is None:
-            return Grace(self.dispatcher, DEFAULT_GRACE, self.settle if self.is_stepped else None)
+            seconds = self.settings.default_grace or DEFAULT_GRACE
+            return Grace(self.dispatcher, seconds, self.settle if self.is_stepped else None)
         return Grace(self.dispatcher, given) if given else None
 
     async def settle(self, most: float = math.inf) -> None:

@@ -26,8 +26,8 @@ from .._core import (
     was_cut_short,
 )
 from .._errors import log
-from .._frames import VirtualClock, new_clock
-from .._jobs import Grace, LoopClock
+from .._frames import new_clock
+from .._jobs import Grace, job_info
 
 T = TypeVar("T")
 
@@ -95,34 +95,72 @@ async def keep_running(owner: Owner, name: str, fn: Callable[[], Awaitable[T]], 
         owner.dispatcher.restarts += 1
 
 
-@not_wrapped
-async def keep_beat(
-    owner: Owner,
-    name: str,
-    fn: Callable[[], Awaitable[object]],
-    seconds: float,
-    jitter: float,
-    clock: LoopClock | VirtualClock,
-) -> None:
-    """The beat counts from when `clock` was made. Beats that pass during a run are skipped."""
-    beat, lateness, runs = 0, 0.0, JobSet()
-    keeper: Any = asyncio.current_task()
-    while not keeper.cancelling():  # a run may swallow the cancellation
-        # At least the next, since a loop's timers may fire a little early.
-        beat = max(beat, math.floor((clock.now() - lateness + EPSILON) / seconds)) + 1
-        lateness, run = random.uniform(0, jitter), None
-        await clock.sleep(beat * seconds + lateness - clock.now())
+class Periodic:
+    """The beat counts from when this was made. Beats that pass during a run are skipped."""
+
+    def __init__(
+        self,
+        owner: Owner,
+        name: str,
+        fn: Callable[[], Awaitable[object]],
+        seconds: float,
+        timeout: float | None,
+    ) -> None:
+        self._owner, self._name, self._fn = owner, name, fn
+        self._seconds, self._timeout = seconds, timeout
+        self._clock = new_clock(owner.dispatcher)
+        self._runs = JobSet()
+        self._has_warned = self._has_timed_out = False  # since the last run that was in time; in this run
+
+    @not_wrapped
+    async def keep_beat(self, jitter: float, immediately: bool) -> None:
+        beat, lateness, clock = 0, 0.0, self._clock
+        keeper: Any = asyncio.current_task()
+        while not keeper.cancelling():  # a run may swallow the cancellation
+            if not immediately:
+                # At least the next, since a loop's timers may fire a little early.
+                beat = max(beat, math.floor((clock.now() - lateness + EPSILON) / self._seconds)) + 1
+                lateness = random.uniform(0, jitter)
+                await clock.sleep(beat * self._seconds + lateness - clock.now())
+            immediately = False
+            await self._run_once()
+
+    async def _run_once(self) -> None:
+        owner, began_at, run = self._owner, self._clock.now(), None
+        self._has_timed_out = False
+        alarms = [] if self._has_warned else [self._clock.call_later(self._seconds, self._warn)]
+        if self._timeout is not None:
+            alarms.append(self._clock.call_later(self._timeout, self._time_out))
         try:
             # A grace waits for a run that began before it.
-            run = _start_run(owner, name, fn, runs, is_service=_is_closing(owner))
+            run = _start_run(owner, self._name, self._fn, self._runs, is_service=_is_closing(owner))
             await run
         except (Exception, asyncio.CancelledError) as error:
             if _ends_the_job(owner, run, error):
                 raise
-            text = "periodic %r of %s failed, and runs again on its beat"
-            _report(owner, run, error, text, name, owner.label)
+            what = f"ran past its timeout of {self._timeout:g} s" if self._has_timed_out else "failed"
+            text = "periodic %r of %s %s, and runs again on its beat"
+            _report(owner, run, error, text, self._name, owner.label, what)
         finally:
-            del run  # or its locals would live until the next run
+            del run  # a traceback leads back to this frame
+            for alarm in alarms:
+                alarm.cancel()
+        self._has_warned = self._has_warned and self._clock.now() - began_at >= self._seconds
+
+    def _warn(self) -> None:
+        self._has_warned = True
+        log.warning(
+            "periodic %r of %s is skipping beats: one run has outlasted its period of %g s%s. "
+            "Give it a longer period, or a timeout=",
+            self._name,
+            self._owner.label,
+            self._seconds,
+            "".join(f", and waits at {where}" for run in self._runs.jobs() if (where := job_info(run).where)),
+        )
+
+    def _time_out(self) -> None:
+        for run in self._runs.jobs():
+            self._has_timed_out = not run.cancelling() and run.cancel()
 
 
 def _call_async(fn: Callable[[], Awaitable[T]]) -> Coroutine[Any, Any, T]:

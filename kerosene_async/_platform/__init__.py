@@ -43,6 +43,7 @@ from ._stops import (
     block_sigterm,
     dropping_dead_output,
     hearing_stops,
+    overhearing_server,
     signal_main_thread,
 )
 from ._terminal import STATE_DIRECTORY, is_usable, keep_ctrl_c_a_signal, make_blocking, quote, read_input

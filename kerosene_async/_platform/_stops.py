@@ -119,14 +119,47 @@ def before_forced_end(
     return contextlib.nullcontext()
 
 
-def ask_server_to_exit() -> None:
-    """Act as SIGTERM, for a server that handles it.
+@contextlib.contextmanager
+def overhearing_server(on_stop: Callable[[], object]) -> Iterator[None]:
+    """On the main thread, also call `on_stop` for each signal that a server takes as it takes SIGTERM."""
+    usual = signal.getsignal(signal.SIGTERM)
+    if not callable(usual) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def handler(number: int, frame: FrameType | None) -> None:
+        on_stop()
+        usual(number, frame)
+
+    vars(handler)["__self__"] = _server()  # libraries find uvicorn's server through its handler
+    numbers = [number for number in (signal.SIGINT, *STOP_SIGNALS) if signal.getsignal(number) == usual]
+
+    def restore() -> None:
+        for number in numbers:
+            if signal.getsignal(number) is handler and threading.current_thread() is threading.main_thread():
+                signal.signal(number, usual)
+
+    for number in numbers:
+        signal.signal(number, handler)
+    try:
+        with undone_in_forked_child(restore):
+            yield
+    finally:
+        restore()
+
+
+def ask_server_to_exit(workers_stop: Any) -> None:
+    """Act as SIGTERM, for a server that handles it. A worker of hypercorn has `workers_stop` in its place.
 
     The last thing that uvicorn does is to raise the signal that it caught. On Windows that ends the process
     with status 3, and cannot be blocked. So there this sets the flag that uvicorn's handler would.
     """
     server = _server()
-    if sys.platform == "win32" and hasattr(server, "should_exit"):
+    if workers_stop is not None and sys.platform == "win32":
+        workers_stop.set()
+    elif workers_stop is not None:
+        os.kill(os.getppid(), signal.SIGTERM)  # or the parent would replace a worker that ends cleanly
+    elif sys.platform == "win32" and hasattr(server, "should_exit"):
         server.should_exit = True
     else:
         signal.raise_signal(signal.SIGTERM)

@@ -1,6 +1,7 @@
 """Managed threads, pools, worker processes, the mailbox and registries."""
 
 from ._engine_pools import EnginePools, PoolSet
+from ._handlers import handler_threads
 from ._handover import MAX_QUEUED, LoopWaker, Reply, Request, main_thread_only
 from ._mailbox import CAPACITY, Mailbox, MailQueue, MailStats
 from ._managed import StopToken, ThreadSet, ThreadStats, request_stop

@@ -97,7 +97,7 @@ class ThreadSet:
         module = self._owner.account.module or ""
         return [
             ThreadStats(each.name, module, token.stopped)
-            for each, token in self._tokens.items()
+            for each, token in self._tokens.copy().items()
             if each.is_alive()
         ]
 

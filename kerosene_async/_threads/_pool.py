@@ -223,7 +223,7 @@ class Pool:
             return await batches.run(report)
 
     def stats(self) -> PoolStats:
-        """A frozen record of its load. Loop's thread only."""
+        """A frozen record of its load. Any thread."""
         return self._core.stats()
 
 
@@ -330,7 +330,7 @@ class PoolCore(CallPath):
     def prepare(self, call: Call, priority: Priority) -> None:
         if self._jobs is not None:
             run = self._run_as_job(call)
-            call.job = start_job(self._jobs, False, run, priority, None, self._limit, self.name, None)
+            call.job = start_job(self._jobs, False, run, priority, None, self._limit, self.name, None, None)
         else:
             self._loop_thread = LoopThread.of(self.dispatcher.loop)
             # In an empty context, or its loop and threads would keep the first caller's variables alive.
@@ -387,8 +387,6 @@ class PoolCore(CallPath):
         self.collect()
 
     def stats(self) -> PoolStats:
-        if self.opened:
-            self.dispatcher.check_thread("read a pool's statistics")
         finished, in_line = len(self.finished), self.queue.size
         queued = min(in_line, self.max_queued)
         running = max(0, len(self.pending) - in_line - finished)

@@ -14,7 +14,18 @@ from typing import Any, TypeVar, TypeVarTuple
 
 from .. import _checks, _time
 from .._asyncio import shielded_from_anyio
-from .._core import Dispatcher, Instruments, Priority, current_owner, level_of, owner_of, users_job
+from .._core import (
+    MEDIUM,
+    PRIORITY_OF_LEVEL,
+    Dispatcher,
+    Instruments,
+    Priority,
+    current_owner,
+    default_level,
+    level_of,
+    owner_of,
+    users_job,
+)
 from .._gate import LoopThread, referee
 from .._jobs import Timeouts
 from ._engine_pools import PoolSet
@@ -32,7 +43,7 @@ async def to_thread(fn: Callable[[*Args], T], *args: *Args, priority: Priority |
     Python code in it gives way to frames and to higher work. With no scheduler, it is `asyncio.to_thread`.
     """
     owner = current_owner()
-    if owner is not None and (pool := SharedPool.of(owner.dispatcher)) is not None:
+    if owner is not None and (pool := SharedPool.of(owner.dispatcher, priority)) is not None:
         return await pool.add(fn, args, priority, None)  # type: ignore[no-any-return]
     _checks.plain_function("to_thread()", fn)
     if priority is not None:
@@ -41,25 +52,38 @@ async def to_thread(fn: Callable[[*Args], T], *args: *Args, priority: Priority |
 
 
 class SharedPool:
-    """Opened by its first call. Its scheduler or engine ends it, after all else."""
+    """Opened by its first call. Its scheduler or engine ends it, after all else.
+
+    In a server each priority has a pool of its own, so that no request waits for a lower one's thread.
+    """
 
     def __init__(self, dispatcher: Dispatcher) -> None:
-        pool = Pool("to_thread", threads_for_blocking())
-        self._core = core_of(pool)
         self._pools = PoolSet(dispatcher.root)
-        self._pools.open(pool, 0.0)
+        self._cores: dict[int, PoolCore] = {}  # by level
+        self._takes_calls = True
 
     @staticmethod
-    def of(dispatcher: Dispatcher) -> PoolCore | None:
+    def of(dispatcher: Dispatcher, priority: Priority | None) -> PoolCore | None:
         """None once it takes no more calls."""
         if dispatcher.shared_pool is None:
             dispatcher.shared_pool = SharedPool(dispatcher)
         shared: SharedPool = dispatcher.shared_pool
-        return shared._core if shared and shared._core.thread else None
+        if not (shared and shared._takes_calls):
+            return None
+        level = MEDIUM
+        if dispatcher.turns.admission is not None:
+            level = default_level() if priority is None else level_of(priority)
+        if level not in shared._cores:
+            name = "to_thread" if level == MEDIUM else f"to_thread {PRIORITY_OF_LEVEL[level].name}"
+            shared._pools.open(pool := Pool(name, threads_for_blocking()), 0.0)
+            shared._cores[level] = core_of(pool)
+        return shared._cores[level] if shared._cores[level].thread else None
 
     async def finish(self, timeouts: Timeouts) -> int:
         """Run the calls that nobody has cancelled. Return how many never ran."""
-        self._core.stop_timeout = timeouts.ignoring
+        self._takes_calls = False
+        for core in self._cores.values():
+            core.stop_timeout = timeouts.ignoring
         self._pools.refuse_calls()
         with shielded_from_anyio():  # or each of its cancellations would begin the waits anew
             dropped = await self._pools.finish_calls(timeouts, [])
@@ -67,7 +91,19 @@ class SharedPool:
         return dropped
 
     def abandon(self) -> None:
-        self._core.close()
+        self._takes_calls = False
+        for core in self._cores.values():
+            core.close()
+
+
+def call_for_job(call: functools.partial[Any]) -> Any:
+    """For a loop's default executor: give a job's call to the shared pool. None for any other call."""
+    job = users_job()
+    pool = None if job is None else SharedPool.of(owner_of(job).dispatcher, None)
+    if pool is None or pool.is_inline:
+        return None
+    call.__qualname__ = _name_of(call)  # type: ignore[attr-defined]
+    return pool.add(call, (), None, None)  # a loop gives its caller an asyncio future as it is
 
 
 class DefaultExecutor(ThreadPoolExecutor):
@@ -90,12 +126,9 @@ class DefaultExecutor(ThreadPoolExecutor):
     def submit(self, fn: Callable[..., Any], /, *args: Any, **options: Any) -> Future[Any]:
         if self._is_closed:
             raise RuntimeError("the event loop is closing, and its threads take no new call: use a stop hook")
-        job, call = users_job(), functools.partial(fn, *args, **options)
-        pool = None if job is None else SharedPool.of(owner_of(job).dispatcher)
-        if pool is not None and not pool.is_inline:
-            call.__qualname__ = _name_of(call)  # type: ignore[attr-defined]
-            # A loop gives its caller an asyncio future as it is.
-            return pool.add(call, (), None, None)  # type: ignore[return-value]
+        call = functools.partial(fn, *args, **options)
+        if (pooled := call_for_job(call)) is not None:
+            return pooled  # type: ignore[no-any-return]
         if not self._idle.acquire(blocking=False) and len(self._workers) < self._size:
             self._add_worker()
         future: Future[Any] = Future()

@@ -1,0 +1,169 @@
+"""One request or WebSocket, as messages pass between the server and the application."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import sys
+from collections import deque
+from collections.abc import Awaitable, Callable, MutableMapping
+from typing import Any
+
+from .._core import ServerRequest, enter_server, leave_server, not_for_sentry
+from .._errors import ClosedError, QueueFullError
+
+Message = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+App = Callable[[Message, Receive, Send], Awaitable[None]]
+
+_SERVICE_RESTART, _TRY_AGAIN_LATER = 1012, 1013  # WebSocket close codes
+_MOST_READ_AHEAD = 64 * 1024  # bytes of a waiting request's body; the server holds the rest
+_REFUSAL = b"The server cannot take this request now. Try again later.\n"
+_REFUSAL_HEADERS = (
+    (b"content-type", b"text/plain; charset=utf-8"),
+    (b"content-length", b"%d" % len(_REFUSAL)),
+    (b"retry-after", b"1"),
+)
+
+
+class Exchange(ServerRequest):
+    """The middleware sets the first three fields."""
+
+    scope: Message
+    from_server: Receive
+    to_server: Send
+    first: Message | None = None  # that the application has sent
+    is_answered: bool = False  # the whole response has been sent
+    is_cut_short: bool = False  # by the server's stop
+    _is_muted: bool = False  # the application's messages are no longer passed on
+    _reader: asyncio.Task[None] | None = None
+    _unread: deque[Message]  # what `_reader` has received
+
+    @not_for_sentry
+    async def run(self, app: App) -> None:
+        await app(self.scope, self.receive, self.send)
+
+    async def receive(self) -> Message:
+        if self._reader is not None:
+            if not (self._unread or self._reader.done()):
+                await asyncio.wait([self._reader])
+            if self._unread:
+                return self._unread.popleft()
+        entered = enter_server()
+        try:
+            return await self.from_server()
+        finally:
+            leave_server(entered)
+
+    async def send(self, message: Message) -> None:
+        kind = message["type"]
+        if self.first is None and not self._is_muted:
+            # A framework that wraps its errors sends a 500 while it handles one, and may not raise it again.
+            if message.get("status") == 500 and self.is_refusal(sys.exception()):
+                self._is_muted = True
+            else:
+                self.first = message
+        if self._is_muted:
+            if self.first is not None:
+                raise ConnectionAbortedError("the server is stopping, and has closed this WebSocket")
+            return
+        entered = enter_server()
+        try:
+            await self.to_server(message)
+        finally:
+            leave_server(entered)
+        if kind == "http.response.body":
+            if not message.get("more_body"):
+                self.is_answered = True
+                self.release()
+        elif kind != "http.response.start" and kind in _LAST_OF_HANDSHAKE_OR_FILE:
+            self.is_answered = kind != "websocket.accept"
+            self.release()
+
+    def is_refusal(self, error: BaseException | None) -> bool:
+        """A ClosedError is one only in a stop. At any other time it is the application's fault."""
+        if isinstance(error, BaseExceptionGroup):
+            return all(map(self.is_refusal, error.exceptions))
+        return isinstance(error, QueueFullError) or (isinstance(error, ClosedError) and self.is_closing())
+
+    def is_closing(self) -> bool:
+        dispatcher = self.admission.dispatcher
+        return self.is_cut_short or dispatcher.root.closed or dispatcher.stopping
+
+    def owes_refusal(self) -> bool:
+        """Whether the application's own answer to a refusal was held back."""
+        return self._is_muted and self.first is None
+
+    def watch_client(self) -> None:
+        """A server tells of a client that has gone only through `receive`, so this reads ahead."""
+        if self._reader is not None or self.scope["type"] != "http":
+            return
+        # To read would invite the body, which the application may not want.
+        if all(name != b"expect" for name, _ in self.scope.get("headers", ())):
+            self._unread = deque()
+            self._reader = asyncio.Task(self._read_ahead())
+
+    async def _read_ahead(self) -> None:
+        """It is never cancelled while the application runs, since a server might lose a message that way."""
+        size, is_whole = 0, False
+        with contextlib.suppress(Exception):  # the application will meet the same error, if it reads
+            while self.is_waiting() and size < _MOST_READ_AHEAD:
+                self._unread.append(message := await self.from_server())
+                if message["type"] == "http.disconnect":
+                    self.turn_away()
+                if is_whole or message["type"] != "http.request":
+                    return
+                size, is_whole = size + len(message.get("body", b"")), not message.get("more_body")
+
+    def end(self) -> None:
+        """Its job has ended."""
+        self.release()
+        self.job = None
+        if self._reader is not None:
+            self._reader.cancel()
+
+    async def refuse(self) -> None:
+        kind, scope = "http", self.scope
+        with contextlib.suppress(OSError):  # the client has gone
+            if scope["type"] == "websocket":
+                if "websocket.http.response" not in (scope.get("extensions") or {}):
+                    await self.to_server({"type": "websocket.close", "code": _TRY_AGAIN_LATER})
+                    return
+                kind = "websocket.http"
+            start = {"type": f"{kind}.response.start", "status": 503, "headers": list(_REFUSAL_HEADERS)}
+            await self.to_server(start)
+            await self.to_server({"type": f"{kind}.response.body", "body": _REFUSAL})
+
+    # In a stop.
+
+    def is_open_websocket(self) -> bool:
+        is_accepted = self.first is not None and self.first["type"] == "websocket.accept"
+        return is_accepted and not (self.is_answered or self._is_muted)
+
+    async def close_websocket(self) -> None:
+        """The server then tells the application of a disconnection, as when the client closes."""
+        if self.is_open_websocket():
+            self._is_muted = True
+            with contextlib.suppress(Exception):  # the server may have closed it; each has its own error
+                await self.to_server({"type": "websocket.close", "code": _SERVICE_RESTART})
+
+    def only_reads(self) -> bool:
+        """Whether it is a stream, a WebSocket or a long poll, which may be waiting for ever."""
+        return not self.is_answered and (
+            self.first is not None or self.scope.get("method") in ("GET", "HEAD")
+        )
+
+    async def end_stream(self) -> None:
+        """An event stream's client reconnects. Any other body must not pass for a whole one."""
+        await self.close_websocket()
+        if self.is_answered or self.first is None or self.scope["type"] != "http":
+            return
+        headers = {bytes(name).lower(): bytes(value) for name, value in self.first.get("headers", ())}
+        if not headers.get(b"content-type", b"").startswith(b"text/event-stream"):
+            raise ClosedError(f"the server is stopping, and has cut short the response for {self.path}")
+        with contextlib.suppress(OSError):
+            await self.to_server({"type": "http.response.body", "body": b""})
+
+
+_LAST_OF_HANDSHAKE_OR_FILE = frozenset({"websocket.accept", "websocket.close", "http.response.pathsend"})

@@ -1,0 +1,106 @@
+"""Ending requests when the server is told to stop. A server waits for them all before its lifespan ends.
+
+Counted from the signal, or from its start if that is later:
+
+1. A WebSocket is closed at once.
+2. A request that only reads is cancelled after half of the grace, which leaves the other half for saving.
+3. Any other is cancelled after the whole grace, and named in a warning.
+4. One that ignores its cancellation is left behind.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from contextvars import Context
+from typing import Any
+
+from .._assembly import Assembly
+from .._asyncio import hypercorns_stop_event
+from .._core import Admission, Job, request_of, stop_jobs
+from .._errors import log
+from .._jobs import STOP_TIMEOUT, count_by_name, leave_jobs_behind
+from .._platform import overhearing_server
+from ._exchange import Exchange
+
+GRACE = 10.0
+_LOOK = 0.1  # seconds between two looks at the requests in a stop, and at a stop that sends no signal
+
+
+class RequestStopper:
+    def __init__(self, admission: Admission) -> None:
+        self._admission = admission
+        self._dispatcher = dispatcher = admission.dispatcher
+        engine: Assembly | None = dispatcher.locals.get(Assembly)
+        given = None if engine is None else engine.settings.grace
+        self._grace = GRACE if given is None else given
+        self._timeout = STOP_TIMEOUT if engine is None else engine.settings.timeouts.ignoring
+        self._listening = contextlib.ExitStack()
+        self._stop_event = hypercorns_stop_event()
+        self._is_stopping = False
+        self._timer: asyncio.TimerHandle | None = None
+        self._since: dict[Job[Any], float] = {}  # when each job was first seen in the stop, or was cancelled
+        self._closing: set[asyncio.Task[None]] = set()
+        dispatcher.at_close.append(self._rest)
+
+    def listen(self) -> None:
+        """A server has started."""
+        self._rest()
+        self._listening.enter_context(overhearing_server(self._on_signal))
+        if self._stop_event is not None:
+            self._look()
+
+    async def finish(self) -> None:
+        """Not every server waits for its requests before it ends the lifespan."""
+        self._begin()
+        await self._admission.jobs.wait()
+        self._rest()
+
+    def _rest(self) -> None:
+        self._listening.close()
+        self._is_stopping, self._since = False, {}
+        if self._timer is not None:
+            self._timer.cancel()
+
+    def _on_signal(self) -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            self._dispatcher.loop.call_soon_threadsafe(self._begin, context=Context())
+
+    def _begin(self) -> None:
+        if not (self._is_stopping or self._dispatcher.is_closed):
+            self._is_stopping = True
+            self._look()
+
+    def _look(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer = self._dispatcher.call_later(_LOOK, self._look)
+        self._is_stopping = self._is_stopping or self._stop_event.is_set()
+        if self._is_stopping:
+            self._end_requests()
+
+    def _end_requests(self) -> None:
+        now = self._dispatcher.loop.time()
+        self._since = {job: self._since.get(job, now) for job in self._admission.jobs.jobs()}
+        readers, unfinished, stuck = [], [], []
+        for job, since in self._since.items():
+            exchange: Exchange = request_of(job)
+            if exchange.is_cut_short:
+                stuck += [job] if now - since >= self._timeout else []
+            elif exchange.is_open_websocket():
+                self._closing.add(task := asyncio.Task(exchange.close_websocket()))
+                task.add_done_callback(self._closing.discard)
+            elif exchange.only_reads() and now - since >= self._grace / 2:
+                readers.append(job)
+            elif now - since >= self._grace:
+                unfinished.append(job)
+        if unfinished:
+            log.warning(
+                "the grace is over, and unfinished requests will be cancelled: %s. Spawn long work as a job, "
+                "or give Engine(grace=...) in asgi.lifespan()",
+                count_by_name(unfinished, lambda job: repr(job.get_name())),
+            )
+        for job in readers + unfinished:
+            request_of(job).is_cut_short, self._since[job] = True, now
+        stop_jobs(readers + unfinished)
+        leave_jobs_behind(stuck, self._timeout)
