@@ -1,13 +1,12 @@
-"""uvicorn at twice the load that it can serve, with one request in ten HIGH and the rest LOW.
+"""FastAPI under uvicorn at twice the load that it can serve, with one request in eight HIGH.
 
-A request takes three steps of 0.3 ms, with 1 ms of sleep after each. Each sample first finds what the bare
-application can serve. A client in another process then sends twice that, in an open loop. A line lets 8
-requests run and 100 wait, and answers 503 to the rest. Latency is that of the requests that were served.
-Throughput is taken up to the last answer, which credits a backlog, and also only while the load lasts.
+Each sample first finds what the bare application can serve. A client in another process then sends twice
+that, in an open loop, and hangs up on a request after a second. Useful work is the right answers that come
+while the load lasts, against that capacity. The idle server gets the HIGH requests alone. See
+_harness/shop.py for the handlers and the gate.
 """
 
-import asyncio
-import contextlib
+import itertools
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -15,188 +14,99 @@ from pathlib import Path
 if not __package__:  # run as a file
     sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-import kerosene_async as ka
 from benchmarks._harness import (
     Benchmark,
+    Medians,
     Metric,
     Sample,
     Side,
     Target,
     figure,
-    percentile,
-    ratio,
     run_script,
+    shop,
     sized,
 )
-from benchmarks._harness.background import FREE_TURNS, burn
 from benchmarks._harness.hosts import on_uvloop
-from benchmarks._harness.open_client import Answer
-from benchmarks._harness.serving import (
-    NEEDS,
-    PAUSE,
-    STEP,
-    STEPS,
-    App,
-    Message,
-    Receive,
-    Send,
-    answer,
-    handling_app,
-    latency,
-    serve,
-)
-from kerosene_async import asgi
+from benchmarks._harness.open_client import TIMED_OUT
+from benchmarks._harness.serving import App, latency, serve
 
-SECONDS = sized(3.0, quick=0.2)
-CAPACITY_SECONDS = sized(1.0, quick=0.1)
-CAPACITY_CONNECTIONS = sized(32, quick=8)
-SLOTS = 8
-MAX_WAITING = sized(100, quick=10)
-HIGH, LOW = "/high", "/low"
-PATHS = [HIGH, *[LOW] * 9]
+SECONDS = sized(5.0, quick=0.2)
+TIMEOUT = 1.0
+OURS, PLAIN, GATE, IDLE = "kerosene", "plain asyncio", "a gate by hand", "idle"
+APPS = {OURS: shop.with_middleware, PLAIN: shop.bare, GATE: shop.with_gate, IDLE: shop.bare}
 
 
-def with_middleware() -> App:
-    priorities = {HIGH: ka.Priority.HIGH, LOW: ka.Priority.LOW}
-    limit = ka.Limit(SLOTS, max_waiting=MAX_WAITING)
-    return asgi.PriorityMiddleware(handling_app, lambda scope: priorities[scope["path"]], limit=limit)
-
-
-def behind_line(app: App = handling_app) -> App:
-    """The same bound as a Limit, by hand."""
-    slots = asyncio.Semaphore(SLOTS)
-    inside = 0
-
-    async def bounded(scope: Message, receive: Receive, send: Send) -> None:
-        nonlocal inside
-        if inside >= SLOTS + MAX_WAITING:
-            return await answer(scope, send, 503)
-        inside += 1
-        try:
-            async with slots:
-                await app(scope, receive, send)
-        finally:
-            inside -= 1
-
-    return bounded
-
-
-def with_two_lines(low_app: App = handling_app) -> App:
-    apps = {HIGH: behind_line(), LOW: behind_line(low_app)}
-
-    async def route(scope: Message, receive: Receive, send: Send) -> None:
-        await apps[scope["path"]](scope, receive, send)
-
-    return route
-
-
-def with_gate() -> App:
-    """LOW steps run one at a time, with free turns of the loop between them. HIGH steps never wait."""
-    lock = asyncio.Lock()
-
-    async def gated(scope: Message, receive: Receive, send: Send) -> None:
-        for _ in range(STEPS):
-            async with lock:
-                burn(STEP)
-                for _ in range(FREE_TURNS):
-                    await asyncio.sleep(0)
-            await asyncio.sleep(PAUSE)
-        await answer(scope, send)
-
-    return with_two_lines(gated)
-
-
-def served_a_second(answers: list[Answer], seconds: float) -> float:
-    return sum(each.status == 200 and each.ended <= seconds for each in answers) / seconds
-
-
-def refused(answers: list[Answer]) -> float:
-    return sum(each.status == 503 for each in answers) / len(answers) * 100
-
-
-async def overload(make_app: Callable[[], App], scheduled: bool) -> Sample:
-    arrived = 0
-
-    async def watched(scope: Message, receive: Receive, send: Send) -> None:
-        nonlocal arrived
-        arrived += 1
-        if arrived in (requests // 3, requests):
-            resident.append(ka.memory.snapshot().resident or 0)
-        await app(scope, receive, send)
-
-    trial = await serve(
-        handling_app, [LOW], seconds=CAPACITY_SECONDS, rate=None, connections=CAPACITY_CONNECTIONS
+async def overload(who: str, handlers: shop.Handlers, are_new: bool) -> Sample:
+    capacity = await shop.capacity_of(handlers, are_new)
+    paths = [path for path in shop.PATHS if who != IDLE or shop.is_high(path)]
+    rate = max(2 * capacity * len(paths) / len(shop.PATHS), 1 / SECONDS)
+    app: App = APPS[who](handlers)
+    answers = await serve(
+        app,
+        paths,
+        seconds=SECONDS,
+        rate=rate,
+        connections=round(rate * sized(TIMEOUT, quick=0.01)),
+        is_framework=True,
+        are_new=are_new,
+        timeout=TIMEOUT,
     )
-    capacity = len(trial) / trial[-1].ended
-    requests = round(2 * capacity * SECONDS)
-    app = make_app()
-    resident: list[int] = []
-    async with ka.Scheduler() if scheduled else contextlib.nullcontext():
-        # As many connections as the unbounded side comes to need, or its backlog would wait to be accepted.
-        answers = await serve(
-            watched, PATHS, seconds=SECONDS, rate=2 * capacity, connections=requests * 3 // 4
-        )
-    if not arrived == len(answers) == requests:
-        raise AssertionError(f"of {requests} requests, {arrived} arrived and {len(answers)} were answered")
-
-    high, low = ([each for each in answers if each.path == path] for path in (HIGH, LOW))
-    high_served, low_served = ([each for each in some if each.status == 200] for some in (high, low))
-    values = {
-        "HIGH p50": latency(high_served, 50),
-        "HIGH p99": latency(high_served, 99),
-        "LOW p99": latency(low_served, 99),
-        "HIGH refused": refused(high),
-        "LOW refused": refused(low),
-        "served": served_a_second(answers, answers[-1].ended),
-        "served under load": served_a_second(answers, SECONDS),
-        "capacity": capacity,
-        "memory growth": (resident[1] - resident[0]) / 2**20,
-        "client's p99 lag": percentile((each.sent - each.due for each in answers), 99) * 1000,
-    }
-    return Sample(values, "twice the capacity offered, and every request answered with 200 or 503")
+    high = [each for each in answers if shop.is_high(each.path)]
+    values = {"HIGH p50": latency(high, 50), "HIGH p99": latency(high, 99), "capacity": capacity}
+    if who != IDLE:
+        served = sum(each.status == 200 and each.ended <= SECONDS for each in answers)
+        values |= {
+            "HIGH refused": shop.per_cent(high, 503),
+            "useful work": served / SECONDS / capacity * 100,
+            "timed out": shop.per_cent(answers, TIMED_OUT),
+        }
+    return Sample(values, "every request was answered rightly, refused, or given up on")
 
 
-def side(name: str, make_app: Callable[[], App], note: str = "") -> Side:
-    is_ours = name == OURS
-    return Side(name, on_uvloop(overload, make_app, is_ours), "ours" if is_ours else "peer", NEEDS, note=note)
+def above_idle(case: str) -> Callable[[Medians], float]:
+    return lambda medians: medians[f"{OURS}, {case}"]["HIGH p99"] - medians[f"{IDLE}, {case}"]["HIGH p99"]
 
 
-OURS = "kerosene"
-UNBOUNDED, BOUNDED = "no priorities, no bound", "no priorities, one line"
-TWO_LINES, GATE = "two lines", "two lines and a gate"
+def against_best_peer(case: str) -> Callable[[Medians], float]:
+    def measure(medians: Medians) -> float:
+        ours, *peers = (medians[f"{who}, {case}"]["useful work"] for who in (OURS, PLAIN, GATE))
+        return ours / (max(peers) or 1)
+
+    return measure
+
+
+CASES = {
+    f"{kind}, {connections}": (shop.HANDLERS[kind], shop.CONNECTIONS[connections])
+    for kind, connections in sized(
+        list(itertools.product(shop.HANDLERS, shop.CONNECTIONS)), quick=[("1 ms", "new")]
+    )
+}
+ROLES = {OURS: "ours", PLAIN: "peer", GATE: "peer", IDLE: "reference"}
 
 BENCHMARK = Benchmark(
-    "A server at twice its capacity, with one request in ten HIGH",
+    "A server at twice its capacity, with one request in eight HIGH",
     [
         Metric("HIGH p50", "ms"),
         Metric("HIGH p99", "ms"),
-        Metric("LOW p99", "ms"),
         Metric("HIGH refused", "%"),
-        Metric("LOW refused", "%", "neither"),
-        Metric("served", "a second", "higher"),
-        Metric("served under load", "a second", "higher"),
+        Metric("useful work", "%", "higher"),
+        Metric("timed out", "%"),
         Metric("capacity", "a second", "neither"),
-        Metric("memory growth", "MiB"),
-        Metric("client's p99 lag", "ms", "neither"),
     ],
     [
-        side(OURS, with_middleware),
-        side(UNBOUNDED, lambda: handling_app),
-        side(BOUNDED, behind_line),
-        side(TWO_LINES, with_two_lines, "HIGH and LOW have a Semaphore each"),
-        side(GATE, with_gate, "each step of a LOW handler must be changed to take a Lock"),
+        Side(f"{who}, {case}", on_uvloop(overload, who, *CASES[case]), role, shop.NEEDS)
+        for case in CASES
+        for who, role in ROLES.items()
     ],
     [
-        *(
-            Target(f"HIGH p99 with {peer}, against ours", ratio(peer, OURS, "HIGH p99"), "at least", 10)
-            for peer in (UNBOUNDED, BOUNDED)
-        ),
-        *(
-            Target(f"served, against {peer}", ratio(OURS, peer, "served"), "at least", 0.9)
-            for peer in (UNBOUNDED, BOUNDED)
-        ),
-        Target("HIGH requests refused", figure(OURS, "HIGH refused"), "at most", 0, "%"),
-        Target("memory growth", figure(OURS, "memory growth"), "at most", 1, "MiB"),
+        target
+        for case in CASES
+        for target in (
+            Target(f"{case}: HIGH p99 above an idle server's", above_idle(case), "at most", 5, "ms"),
+            Target(f"{case}: HIGH refused", figure(f"{OURS}, {case}", "HIGH refused"), "at most", 0, "%"),
+            Target(f"{case}: useful work against the best peer", against_best_peer(case), "at least", 0.95),
+            Target(f"{case}: timed out", figure(f"{OURS}, {case}", "timed out"), "at most", 1, "%"),
+        )
     ],
     fresh=True,
 )

@@ -30,6 +30,11 @@ def call(library: int, after_piece: Callable[[], object] = int) -> None:
         after_piece()
 
 
+def calls(library: int, count: int) -> None:
+    for _ in range(count):
+        call(library)
+
+
 class Work:
     """Counts pieces, each as the time that it takes with nothing beside it. So no overhead counts as work."""
 

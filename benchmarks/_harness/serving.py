@@ -51,32 +51,38 @@ async def serve(
     rate: float | None,
     connections: int,
     on_start: Callable[[], object] = lambda: None,
+    is_framework: bool = False,
+    freezes: bool = True,
+    **client: object,
 ) -> list[Answer]:
     """Serve `app` while the client sends `rate` requests a second; with None, one on every connection.
 
-    The connections are made first, and then the heap is frozen, so that no side pays for the idle ones.
+    The connections are made first, and then it `freezes` the heap, so that no side pays for the idle ones.
     `on_start` is called just before the first request. Await this in a plain task, never in a job.
+    The application of a framework has its lifespan run, and uvicorn's quicker parser. See open_client.py for
+    the `client` options.
     """
     import uvicorn
 
     async def outermost(scope: Message, receive: Receive, send: Send) -> None:
-        if scope["path"] not in ("/warm", "/start"):
+        if scope.get("path") not in ("/warm", "/start"):
             return await app(scope, receive, send)
         if scope["path"] == "/start":
-            gc.collect()
-            gc.freeze()
+            if freezes:
+                gc.collect()
+                gc.freeze()
             on_start()
         await answer(scope, send)
 
-    _allow_descriptors(2 * connections + 256)
+    _allow_descriptors(2 * connections + 16_384)
     server = uvicorn.Server(
         uvicorn.Config(
             outermost,
             host="127.0.0.1",
             port=0,
-            http="h11",
+            http="httptools" if is_framework else "h11",
             ws="none",
-            lifespan="off",
+            lifespan="on" if is_framework else "off",
             proxy_headers=False,
             access_log=False,
             log_level="warning",
@@ -88,7 +94,9 @@ async def serve(
         while not (server.started or serving.done()):
             await asyncio.sleep(0.001)
         port = server.servers[0].sockets[0].getsockname()[1]
-        return await _run_client(port=port, connections=connections, paths=paths, seconds=seconds, rate=rate)
+        return await _run_client(
+            port=port, connections=connections, paths=paths, seconds=seconds, rate=rate, **client
+        )
     finally:
         server.should_exit = True
         await serving

@@ -97,7 +97,6 @@ from ._scripts import DEADLOCK, Every, QuickWait, Scripts, Timeout, find_scripts
 from ._spawn import (
     Adoption,
     Spawner,
-    not_for_sentry,
     not_wrapped,
     release_jobs,
     spawn,

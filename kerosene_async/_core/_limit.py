@@ -115,7 +115,7 @@ class Limit:
         self._line.minimum_share = dispatcher.policy.minimum_share
         slot.stay = dispatcher.lines.join(job, self._line, max_wait, request)
         if request is not None:
-            request.watch_client()  # at once, since its place counts towards `max_waiting`
+            request.protocol.watch_client()  # at once, since its place counts towards `max_waiting`
         if job._counter is not None:
             slot.counter = job._counter
             self._counted.setdefault(job._counter, {})[job] = None

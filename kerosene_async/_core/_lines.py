@@ -8,6 +8,7 @@ Each level stands or drains by itself, so the lowest is refused first.
 from __future__ import annotations
 
 from collections import deque
+from heapq import heappop, heappush
 from math import inf
 from typing import TYPE_CHECKING, Any, final
 
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
 
 BURST = 1.0
 _LEAST_SWEEP_GAP = 0.005
-_REFUSALS_IN_A_TURN = 4  # each costs a server an answer, and a crowd of those would hold up HIGH work
 _WATCH_CLIENT_AFTER = 0.1  # to watch costs a task, and few clients give up sooner
 
 
@@ -31,13 +31,18 @@ class Stay:
     """One job's time in one line."""
 
     def __init__(self, job: Job[Any], max_wait: float, request: ServerRequest | None) -> None:
-        self.job = job
+        self.job: Any = job  # None once it has ended, as are `lane` and `request`
         self.max_wait = max_wait
         self.request = request
         self.level: int = max(job._level, HIGH)  # under which its time is counted
-        self.lane: Lane | None = None  # None once it has ended
+        self.lane: Lane | None = None
         self.began_at = 0.0
-        self.look_at: float = inf  # when a sweep should next look at it
+        self.number = 0  # in the order of their beginning
+        self.is_bounded: bool = max_wait < inf or request is not None
+
+
+def _first_look_at(stay: Stay) -> float:
+    return stay.began_at + min(stay.max_wait, _WATCH_CLIENT_AFTER)
 
 
 @final
@@ -47,10 +52,12 @@ class Lines:
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher = dispatcher
         self._tally = JobQueue(LIMITED)  # its lanes only count
-        self._bounded: dict[Stay, None] = {}
+        self._fresh: list[Stay] = []  # bounded, and begun since the last sweep; most end before the next
+        self._looks: list[tuple[float, int, Stay]] = []  # a heap, by when a sweep should look at each
         self._overdue: deque[Stay] = deque()  # unless this is empty, `refuse_overdue` is on its way
         self._timer: Any = None
         self._sweep_at: float = inf
+        self._joined = 0  # since the last refusals
 
     def waited(self, level: int) -> float:
         """The seconds that all stays at that level have taken so far. Any thread."""
@@ -60,18 +67,18 @@ class Lines:
     def join(self, job: Job[Any], line: JobQueue, max_wait: float, request: ServerRequest | None) -> Stay:
         stay = Stay(job, max_wait, request)
         lane: Lane = line.lanes[job._level]
-        is_bounded = max_wait < inf or request is not None
-        if is_bounded or not lane.count:
+        if stay.is_bounded or not lane.count:
             stay.began_at = self._dispatcher.loop.time()
         if not lane.count:
             lane.since = stay.began_at
         lane.push(job)
         stay.lane = lane
         self._count(stay, 1)
-        if is_bounded:
-            stay.look_at = stay.began_at + min(max_wait, inf if request is None else _WATCH_CLIENT_AFTER)
-            self._bounded[stay] = None
-            self._sweep_by(stay.look_at)
+        if stay.is_bounded:
+            stay.number = self._tally.pushes = self._tally.pushes + 1
+            self._fresh.append(stay)
+            self._joined += bool(self._overdue)
+            self._sweep_by(_first_look_at(stay))
         return stay
 
     def leave(self, stay: Stay, is_let_in: bool) -> None:
@@ -80,11 +87,11 @@ class Lines:
         if lane is None:
             return
         self._count(stay, -1)
-        if self._bounded and stay in self._bounded:
-            del self._bounded[stay]
+        stay.job = stay.request = None
+        if stay.is_bounded and is_let_in:
             now: float = self._dispatcher.loop.time()
             # Half, because the oldest in a line that refuses has always waited a little less than the bound.
-            if is_let_in and now - stay.began_at < stay.max_wait / 2:
+            if now - stay.began_at < stay.max_wait / 2:
                 lane.since = now
 
     def _now(self) -> float:
@@ -110,26 +117,33 @@ class Lines:
     def sweep(self) -> None:
         stay: Stay
         now: float = self._dispatcher.loop.time()
-        soonest: float = inf
         self._timer, self._sweep_at = None, inf
-        is_refusing = bool(self._overdue)
-        for stay in list(self._bounded):
-            if stay.look_at <= now and stay.lane is not None:
-                stay.look_at = max(stay.began_at + stay.max_wait, stay.lane.since + BURST)
-                if stay.look_at <= now:
-                    stay.look_at = inf
-                    self._overdue.append(stay)
-                elif stay.request is not None:
-                    stay.request.watch_client()
-            soonest = min(soonest, stay.look_at)
-        self._sweep_by(soonest)
+        is_refusing, looks, fresh, self._fresh = bool(self._overdue), self._looks, self._fresh, []
+        for stay in fresh:
+            if stay.lane is not None:
+                heappush(looks, (_first_look_at(stay), stay.number, stay))
+        while looks and looks[0][0] <= now:
+            stay = heappop(looks)[2]
+            if stay.lane is None:
+                continue
+            due: float = max(stay.began_at + stay.max_wait, stay.lane.since + BURST)
+            if due <= now:
+                self._overdue.append(stay)
+                continue
+            if due < inf:
+                heappush(looks, (due, stay.number, stay))
+            if stay.request is not None:
+                stay.request.protocol.watch_client()
+        if looks:
+            self._sweep_by(looks[0][0])
         if not is_refusing:
             self.refuse_overdue()
 
     def refuse_overdue(self) -> None:
+        """As many in a turn as have joined. Each costs a server an answer, and a crowd would hold up HIGH."""
         stay: Stay
-        refused = 0
-        while self._overdue and refused < _REFUSALS_IN_A_TURN:
+        refused, most, self._joined = 0, max(self._joined, 1), 0
+        while self._overdue and refused < most:
             stay = self._overdue.popleft()
             if stay.lane is None or stay.job._place != LIMITED:
                 continue

@@ -19,7 +19,7 @@ from ._fast import read_variable, thread_id
 from ._job import Job, end_now
 from ._lines import Stay
 from ._owner import JobSet
-from ._queue import LIMITED, JobQueue, Lane, ShareLanes
+from ._queue import HIGH, LIMITED, JobQueue, Lane, ShareLanes
 
 if TYPE_CHECKING:
     from ._run_loop import Dispatcher
@@ -29,10 +29,15 @@ _MOST_SEARCHED = 256  # of the ready jobs of a level, for those of requests
 _MOST_PATHS = 1024  # that are remembered
 
 
+@final
 class ServerRequest:
-    """A request, from its arrival until its job has ended. A subclass speaks the server's protocol."""
+    """A request, from its arrival until its job has ended.
+
+    While it is kept waiting, `protocol.watch_client()` is called, which may lead to `turn_away`.
+    """
 
     job: Job[Any] | None = None
+    max_wait: float = 0
     is_turned_away: bool = False  # its job never started
     _line: RequestLine | None = None  # while it waits there or is under way
     _stay: Stay | None = None
@@ -41,18 +46,15 @@ class ServerRequest:
     _lacks_only_gil: bool = False  # in that line
     _has_queued: bool = False  # for more than the GIL
 
-    def __init__(self, admission: Admission, path: object, priority: object, max_wait: float) -> None:
+    def __init__(self, admission: Admission, protocol: Any, path: object, priority: object) -> None:
         self.admission = admission
+        self.protocol = protocol
         self.path = path
         self.priority = priority
-        self.max_wait = max_wait
 
     def is_waiting(self) -> bool:
         """Whether its job is in a line, and has not started."""
         return self.job is not None and self.job._place == LIMITED
-
-    def watch_client(self) -> None:
-        """It is being kept waiting, so call `turn_away` if its client goes. This may be called again."""
 
     def turn_away(self) -> None:
         """End its job, if that is still in a line."""
@@ -70,6 +72,11 @@ class ServerRequest:
         if job is not None and job._slot is not None and job._slot.held:
             slot, job._slot = job._slot, None
             slot.give_back()
+
+    def end(self) -> None:
+        """Its job has ended. The contexts of the jobs that it spawned still hold this object."""
+        self.release()
+        self.job = self.protocol = None
 
     def call_on_loop(self, fn: Callable[[], Any]) -> Any:
         """For a handler on another thread: block until the loop has called `fn`, and return its result."""
@@ -221,6 +228,14 @@ class Admission:
         if self.backed_up and not self._has_timer and self.dispatcher.policy.is_idle():
             self._has_timer = True  # a thread that begins its call, or stops computing, tells nobody
             self.dispatcher.call_later(MILLISECOND, self.look_again)
+
+    def after_step(self, job: Job[Any]) -> None:
+        lane: Lane = self.dispatcher.policy.ready.lanes[job._level]
+        if not lane.count:
+            self.begin_requests()
+
+    def has_high_waiting(self) -> bool:
+        return bool(self.backed_up) and min([line.level for line in self.backed_up]) <= HIGH
 
     def look_again(self) -> None:
         self._has_timer = False

@@ -32,10 +32,11 @@ from ._lines import Lines
 from ._owner import Account, Owner, Role
 from ._policy import USUAL_SLICE, Policy
 from ._promise import CANCELLED, FAILED, RESOLVED, Promise, is_awaited
-from ._queue import NOWHERE, RUNNING, TIED
+from ._queue import HIGH, NOWHERE, RUNNING, TIED
 from ._turns import Turns
 
 if TYPE_CHECKING:
+    from ._requests import Admission
     from ._scripts import Scripts
     from ._spawn import Adoption
 
@@ -132,7 +133,7 @@ class Dispatcher:
                 counts[owner.account] = counts.get(owner.account, 0) + owner.count
         return counts
 
-    def run_slice(self, now: float, one_step: bool, high_until: float) -> bool:
+    def run_slice(self, now: float, one_step: bool, only_high: bool, high_until: float) -> bool:
         """Step jobs from `now`, and return whether the slice was used up.
 
         Until `high_until` it goes on past its end, for as many steps as there are HIGH jobs ready now.
@@ -140,6 +141,7 @@ class Dispatcher:
         policy, turns, loop, timer = self.policy, self.turns, self.loop, self.turns.timer
         ends_at = -1e300 if one_step else now + policy.time_slice
         began_at = now
+        admission: Admission | None = turns.admission
         tag = MISC_TAG
         outer, outer_job = running(), self.current  # these are set only where the loop is nested in a step
         self.current = None
@@ -148,6 +150,8 @@ class Dispatcher:
         high_steps = policy.ready.high.count
         try:
             while True:
+                if only_high and policy.ready.best_level() > HIGH:
+                    return False
                 job: Job[Any] | None = policy.pick(now)
                 if job is None:
                     return False
@@ -173,6 +177,8 @@ class Dispatcher:
                     self.longest_step, self.longest_stepper = seconds, job.get_name()
                 if self.instruments.want_steps:
                     self.instruments.tell("stepped", job, started, started + seconds)
+                if admission is not None and admission.backed_up:
+                    admission.after_step(job)
                 high_steps -= 1
                 if now >= ends_at and not (now < high_until and high_steps > 0 and policy.ready.high.count):
                     return now >= began_at + policy.time_slice

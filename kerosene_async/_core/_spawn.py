@@ -53,7 +53,6 @@ _set_owner = OWNER.set
 _set_request = REQUEST.set
 
 _NOT_WRAPPED: set[object] = set()
-_NOT_FOR_SENTRY: set[object] = set()
 
 allocate_job(Job)  # the first call makes the blank that later ones copy, so it must not race
 
@@ -124,9 +123,13 @@ def _spawn_on_loop(
     return request.call_on_loop(call)  # type: ignore[no-any-return]
 
 
-def start_request(request: ServerRequest, coro: Any, name: str, share: Any, limit: Any) -> Job[Any]:
+def start_request(
+    request: ServerRequest, work: Any, name: str, share: Any, limit: Any, max_wait: float
+) -> Job[Any]:
     """Make the job of a request. It adopts its tasks, even if the scheduler's other jobs do not."""
     dispatcher = request.admission.dispatcher
+    coro: Any = work if type(work) is CoroutineType else _awaiting(work)
+    request.max_wait = max_wait
     dispatcher.turns.has_arrivals = True
     if dispatcher.wrap is not None:
         coro.__qualname__ = name
@@ -137,6 +140,10 @@ def start_request(request: ServerRequest, coro: Any, name: str, share: Any, limi
     request.job = job
     request.admission.jobs.add(job)
     return job
+
+
+async def _awaiting(work: Any) -> None:
+    await work
 
 
 def spawn_in(owner: Owner, coro: Coroutine[Any, Any, T], priority: Priority | None, name: str) -> Job[T]:
@@ -283,9 +290,11 @@ def _new_job_with_extras(
             lanes = dispatcher.policy.lanes_of(share)
             if share is not read_variable(SHARE):
                 context.run(SHARE.set, share)
-        if owner.is_counted and dispatcher.wrap is not None and _code_of(given) not in _NOT_WRAPPED:
+        is_watched = dispatcher.wrap is not None or SENTRY in imported_modules
+        is_users = is_watched and owner.is_counted and _code_of(given) not in _NOT_WRAPPED
+        if is_users and dispatcher.wrap is not None:
             coro = wrapped = context.run(call_wrap, dispatcher.wrap, given)
-        if owner.is_counted and SENTRY in imported_modules and _code_of(given) not in _NOT_FOR_SENTRY:
+        if is_users and SENTRY in imported_modules and request is None:  # it has seen a request's task
             coro = context.run(sentrys_coroutine, dispatcher.loop, wrapped)
         slot: Slot | None = None if limit is None else take_slot(limit, context, request, level)
     except BaseException as error:
@@ -321,16 +330,10 @@ def call_wrap(wrap: Callable[[Any], Any], coro: Any) -> Any:
     return wrapper
 
 
-def not_for_sentry(fn: F) -> F:
-    """Marks an `async def` of ours whose job stands for the task that awaits it, which Sentry has seen."""
-    _NOT_FOR_SENTRY.add(fn.__code__)
-    return fn
-
-
 def not_wrapped(fn: F) -> F:
     """Marks an `async def` of ours that only starts other jobs, which `wrap` and Sentry then get."""
     _NOT_WRAPPED.add(fn.__code__)
-    return not_for_sentry(fn)
+    return fn
 
 
 def release_jobs(dispatcher: Dispatcher) -> None:

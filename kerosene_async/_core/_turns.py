@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _BREATHING_TURNS = 8
 
 # A loop may accept one connection in a turn, and what waits in the kernel has no priority and no bound. So
-# while each turn brings a request, jobs leave the loop to the server, for up to this many slices.
+# while each turn brings a request, jobs below HIGH leave it to the server, for up to this many slices.
 _SLICES_FOR_ARRIVALS = 8
 
 # Every plain task that is ready gets its step in each loop turn, so with one slice a turn HIGH jobs would
@@ -73,7 +73,8 @@ class Turns:
         self.lulls = 0  # how often the ready jobs have run out
         self.admission: Admission | None = None
         self.has_arrivals = False  # a request has come since the last turn
-        self._high_has_passed = False  # HIGH work has gone ahead of the arrivals since a turn last had none
+        self._arrivals_first_until: float = inf  # infinite unless lower jobs are leaving the loop to arrivals
+        self._high_again_at: float = -inf  # meanwhile
         self._dispatcher = dispatcher
         self._policy: Policy = dispatcher.policy
         self._loop = loop = dispatcher.loop
@@ -143,38 +144,39 @@ class Turns:
 
     def step_at_once(self) -> None:
         """Run one step only. It may wake a lower job, which must not pass a higher one that wakes later."""
-        self._run(quick_now() if self.timer is None else self.timer(), True)
+        self._run(quick_now() if self.timer is None else self.timer(), True, False)
 
     def turn(self) -> None:
         """The loop's callback: run one slice, unless the host is owed this turn."""
         now, policy = self.now(), self._policy
-        if self._is_hosts_turn(now):
+        only_high = self._are_arrivals_first(now)
+        is_urgent = now >= policy.frame_due_at or policy.best_level() <= HIGH or self._has_high_request()
+        self._breaths -= 1
+        is_breath = self._breaths >= 0 and now - self.stamp < policy.time_slice
+        if (is_breath and not is_urgent) or (only_high and (now < self._high_again_at or not is_urgent)):
             self.scheduled = False
             self._schedule()
             return
-        self._begin_requests()
-        self._unspent = policy.time_slice
-        self._measure_host(now - self._asked_at if self.scheduled else 0.0)
-        self._run(now, False)
-
-    def _is_hosts_turn(self, now: float) -> bool:
-        policy, has_arrivals = self._policy, self.has_arrivals
-        self.has_arrivals = False
-        self._high_has_passed = self._high_has_passed and has_arrivals
-        if not (has_arrivals or self._breaths > 0):
-            return False
-        self._breaths -= 1
-        level = policy.best_level()
-        if now >= policy.frame_due_at or level < HIGH:
-            return False
-        if level == HIGH and not self._high_has_passed:
-            self._high_has_passed = has_arrivals
-            return False
-        return now - self.stamp < policy.time_slice * (_SLICES_FOR_ARRIVALS if has_arrivals else 1)
-
-    def _begin_requests(self) -> None:
         if self.admission is not None and self.admission.backed_up:
             self.admission.begin_requests()
+        self._unspent = policy.time_slice
+        self._measure_host(now - self._asked_at if self.scheduled else 0.0)
+        self._run(now, False, only_high)
+        if only_high:  # the server then gets as long, or a flood of HIGH requests would stay in the kernel
+            self._high_again_at = 2 * self.stamp - now
+
+    def _are_arrivals_first(self, now: float) -> bool:
+        policy, has_arrivals, self.has_arrivals = self._policy, self.has_arrivals, False
+        if has_arrivals and not policy.waits and now < policy.frame_due_at:
+            if self._arrivals_first_until == inf:
+                self._arrivals_first_until = now + _SLICES_FOR_ARRIVALS * policy.time_slice
+            if now < self._arrivals_first_until:
+                return True
+        self._arrivals_first_until = inf
+        return False
+
+    def _has_high_request(self) -> bool:
+        return self.admission is not None and self.admission.has_high_waiting()
 
     def _measure_host(self, waited: float) -> None:
         """One long turn may be chance, such as another process's time. So the shorter of two counts."""
@@ -185,7 +187,7 @@ class Turns:
         is_busy = 0 < _BUSY_TURN * self._policy.time_slice < host_time and LOOP_HAS_TURNS
         self._unspent_for_high = _HIGH_TIME_PER_HOST_TIME * host_time if is_busy else 0.0
 
-    def _run(self, now: float, one_step: bool) -> None:
+    def _run(self, now: float, one_step: bool, only_high: bool) -> None:
         is_in_line = one_step and self.scheduled  # `turn` is still to come
         high_until: float = -1e300
         if self._unspent_for_high > 0:
@@ -201,7 +203,7 @@ class Turns:
         self._breaths = 0
         self.expects_wake = False
         try:
-            if self._dispatcher.run_slice(now, one_step, high_until) and LOOP_HAS_TURNS:
+            if self._dispatcher.run_slice(now, one_step, only_high, high_until) and LOOP_HAS_TURNS:
                 self._breaths = _BREATHING_TURNS
         finally:
             self._end_run(self.stamp - now, is_in_line)
@@ -219,12 +221,10 @@ class Turns:
         self._in_slice = False
         if not self.is_reentrant:
             self.scheduled = is_in_line
-        if self.admission is not None and self._policy.is_idle():
-            self._begin_requests()
         if self._policy.is_idle() and not self._wants_next_turn():
             self._breaths = 0
             self.lulls += 1
-            self._last_host_time = inf
+            self._last_host_time = self._arrivals_first_until = inf
         elif not self.scheduled:
             self._schedule()
 

@@ -18,16 +18,18 @@ import math
 import sys
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import Context
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from .. import _platform, _time
-from .._core import HIGH, LOW, MEDIUM, NO_LEVEL, TIED
+from .._core import HIGH, LOW, MEDIUM, NO_LEVEL, TIED, Job
 from ._switching import switch_interval
 from ._trap import remove_all_traps
 from ._watched import LoopThread, under_way
 from ._worker import LOOK, Worker
+
+T = TypeVar("T")
 
 TURN = 0.01  # among equals; shorter turns cost much of the processor's caches
 LONGEST_WAIT = 0.05
@@ -80,6 +82,7 @@ class Referee:
         self._runner: Worker | None = None
         self._turn_ends_at = -math.inf
         self._looked_at = -math.inf
+        self._expects_guests_until = -math.inf  # it keeps looking, since a ring for each would cost too much
         self._look_due_at = math.inf
         self._bell = threading.Lock()  # it rings when it is released
         self._hears_bell = False
@@ -91,22 +94,45 @@ class Referee:
     def watching(self, loop: LoopThread, call: object = None, *, parks: bool = True) -> Iterator[Worker]:
         """Watch the calling thread, whenever it has a `call`."""
         worker = self.new_worker(loop, call, parks)
-        self.add(worker)
-        self.ring()
+        if _platform.has_gil():
+            self._add(worker)
         try:
             yield worker
         finally:
-            self.remove(worker)
+            self._remove(worker)
 
     def new_worker(self, loop: LoopThread, call: object = None, parks: bool = True) -> Worker:
         """For the calling thread."""
         return Worker(loop, call, parks, self._may_sleep)
 
-    def add(self, worker: Worker) -> None:
-        if not _platform.has_gil():
-            return
+    def run_as_guest(self, worker: Worker, job: Job[Any], fn: Callable[..., T], args: tuple[Any, ...]) -> T:
+        """Call `fn` on a thread that is not ours, while some other is being watched.
+
+        Most such calls are short, and to watch them would cost more than they do. So after a short call, the
+        next is exempt until it has proved long.
+        """
+        began = _time.thread_cpu()
+        worker.job, worker.call = job, fn
+        worker.exempt_until = began + _MINIMUM if worker.was_brief and worker.cpu is not None else 0.0
+        self.workers[worker] = None
+        if (now := _time.now()) > self._expects_guests_until or (self.is_dozing and not worker.was_brief):
+            self._expects_guests_until = now + 1
+            self.ring()
+        try:
+            return fn(*args)
+        finally:
+            if _time.now() > self.report_from:
+                self.call_ended(worker, has_next=False)
+            self.workers.pop(worker, None)
+            worker.job = worker.call = None
+            worker.was_brief = _time.thread_cpu() - began < _MINIMUM
+            if worker.was_brief:
+                worker.evidence = 0
+
+    def _add(self, worker: Worker) -> None:
         with self._joining:
             self.workers[worker] = None
+            self.ring()
             if self._thread is None or not self._thread.is_alive():
                 self._look_due_at = self.report_from = _time.now()
                 self._thread = threading.Thread(
@@ -117,7 +143,7 @@ class Referee:
                 except RuntimeError:  # the system has no thread to give, so this worker is never parked
                     self._thread, self.workers = None, {}
 
-    def remove(self, worker: Worker) -> None:
+    def _remove(self, worker: Worker) -> None:
         worker.call = None
         with self._joining:
             self.workers.pop(worker, None)
@@ -262,7 +288,7 @@ class Referee:
         if any(worker.sleeps_on for worker in workers):
             seconds, self._hears_bell, self.is_dozing = min(seconds, LOOK), False, False
         elif self.is_dozing and workers and all(worker.call is None for worker in workers):
-            seconds = threading.TIMEOUT_MAX
+            seconds = threading.TIMEOUT_MAX if _time.now() > self._expects_guests_until else seconds
         is_any_parked, is_last = any(worker.sleeps_on for worker in workers), not workers
         del workers
         self._look_due_at = due = _time.now() + seconds

@@ -30,15 +30,15 @@ class Watched:
         self._thread = threading.current_thread()
         self.trap = trap_of_this_thread()
         self.cpu = _time.cpu_clock_of_this_thread()
-        self._cpu_at_look = 0.0 if self.cpu is None else self.cpu()
+        self.cpu_at_look = 0.0 if self.cpu is None else self.cpu()
 
     def cpu_since_look(self, *, is_a_look: bool = False) -> float | None:
         """None where one thread cannot read another's clock."""
         if self.cpu is None:
             return None
-        before, now = self._cpu_at_look, self.cpu()
+        before, now = self.cpu_at_look, self.cpu()
         if is_a_look:
-            self._cpu_at_look = now
+            self.cpu_at_look = now
         return now - before
 
     def is_blocked(self) -> bool:

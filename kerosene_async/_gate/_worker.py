@@ -32,6 +32,8 @@ class Worker(Watched):
         self.loop = loop
         self.call: Any = call  # a pool's Call, or else the function that the thread runs
         self.job: Job[Any] | None = None  # whose priority such a function has
+        self.exempt_until = 0.0  # on its processor clock
+        self.was_brief = True  # its last call as a guest
         self.evidence = 0
         self.sleeps_on: threading.Lock | None = None
         self.is_held = False  # it sleeps by its own wish, for as long as a frame computes
@@ -69,7 +71,7 @@ class Worker(Watched):
         used = self.cpu_since_look(is_a_look=True)
         if now - self.changed_at < LOOK / 2:
             return True
-        if self.trap is None:
+        if self.trap is None or (self.exempt_until and self.cpu_at_look < self.exempt_until):
             return False
         is_marked = self.evidence > 0 or self.trap.is_set
         if self.call is not None and gil_was_taken and not (self.trap.is_set and self._is_in_c(used is None)):

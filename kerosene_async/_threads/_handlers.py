@@ -61,16 +61,7 @@ class HandlerThreads:
         place.is_left = True
         if (worker := getattr(self._here, "worker", None)) is None:
             worker = self._here.worker = referee.new_worker(self._loop)
-        referee.add(worker)
-        worker.job, worker.call = job, fn
-        if referee.is_dozing:
-            referee.ring()
-        try:
-            return fn(*args)
-        finally:
-            referee.call_ended(worker, has_next=False)
-            referee.remove(worker)
-            worker.job = None
+        return referee.run_as_guest(worker, job, fn, args)
 
 
 class _Place:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .. import _checks
-from .._core import Limit, Priority, Share, check_max_wait, start_request
+from .._core import Limit, Priority, ServerRequest, Share, check_max_wait, start_request
 from ._exchange import App, Exchange, Message, Receive, Send
 from ._lifespan import lifespan
 from ._service import Lifespan, OwnScheduler, Service
@@ -77,14 +77,15 @@ class PriorityMiddleware:
             if priority is None:
                 return await self.app(scope, receive, send)
             priority, share, limit = self._place(priority)
-        exchange = Exchange(service.admission, scope["path"], priority, self._max_wait)
-        exchange.scope, exchange.from_server, exchange.to_server = scope, receive, send
+        exchange = Exchange(scope, receive, send)
+        request = exchange.request = ServerRequest(service.admission, exchange, scope["path"], priority)
         name = f"{scope.get('method', 'WebSocket')} {scope['path']}"
         try:
-            await start_request(exchange, exchange.run(self.app), name, share, limit)
+            work = self.app(scope, exchange.receive, exchange.send)
+            await start_request(request, work, name, share, limit, self._max_wait)
         except asyncio.CancelledError:
             task: Any = asyncio.current_task()
-            if task.cancelling() or not (exchange.is_turned_away or exchange.is_closing()):
+            if task.cancelling() or not (request.is_turned_away or exchange.is_closing()):
                 raise
         except Exception as error:
             if exchange.first is not None or not exchange.is_refusal(error):

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
 
-from .._core import ServerRequest, enter_server, leave_server, not_for_sentry
+from .._core import ServerRequest, enter_server, leave_server
 from .._errors import ClosedError, QueueFullError
 
 Message = MutableMapping[str, Any]
@@ -27,22 +27,30 @@ _REFUSAL_HEADERS = (
 )
 
 
-class Exchange(ServerRequest):
-    """The middleware sets the first three fields."""
+class Exchange:
+    __slots__ = (
+        "_from_server",
+        "_is_muted",
+        "_reader",
+        "_to_server",
+        "_unread",
+        "first",
+        "is_answered",
+        "is_cut_short",
+        "request",
+        "scope",
+    )
 
-    scope: Message
-    from_server: Receive
-    to_server: Send
-    first: Message | None = None  # that the application has sent
-    is_answered: bool = False  # the whole response has been sent
-    is_cut_short: bool = False  # by the server's stop
-    _is_muted: bool = False  # the application's messages are no longer passed on
-    _reader: asyncio.Task[None] | None = None
+    request: ServerRequest  # the middleware sets it
     _unread: deque[Message]  # what `_reader` has received
 
-    @not_for_sentry
-    async def run(self, app: App) -> None:
-        await app(self.scope, self.receive, self.send)
+    def __init__(self, scope: Message, receive: Receive, send: Send) -> None:
+        self.scope, self._from_server, self._to_server = scope, receive, send
+        self.first: Message | None = None  # that the application has sent
+        self.is_answered = False  # the whole response has been sent
+        self.is_cut_short = False  # by the server's stop
+        self._is_muted = False  # the application's messages are no longer passed on
+        self._reader: asyncio.Task[None] | None = None
 
     async def receive(self) -> Message:
         if self._reader is not None:
@@ -52,7 +60,7 @@ class Exchange(ServerRequest):
                 return self._unread.popleft()
         entered = enter_server()
         try:
-            return await self.from_server()
+            return await self._from_server()
         finally:
             leave_server(entered)
 
@@ -70,16 +78,16 @@ class Exchange(ServerRequest):
             return
         entered = enter_server()
         try:
-            await self.to_server(message)
+            await self._to_server(message)
         finally:
             leave_server(entered)
         if kind == "http.response.body":
             if not message.get("more_body"):
                 self.is_answered = True
-                self.release()
+                self.request.release()
         elif kind != "http.response.start" and kind in _LAST_OF_HANDSHAKE_OR_FILE:
             self.is_answered = kind != "websocket.accept"
-            self.release()
+            self.request.release()
 
     def is_refusal(self, error: BaseException | None) -> bool:
         """A ClosedError is one only in a stop. At any other time it is the application's fault."""
@@ -88,7 +96,7 @@ class Exchange(ServerRequest):
         return isinstance(error, QueueFullError) or (isinstance(error, ClosedError) and self.is_closing())
 
     def is_closing(self) -> bool:
-        dispatcher = self.admission.dispatcher
+        dispatcher = self.request.admission.dispatcher
         return self.is_cut_short or dispatcher.root.closed or dispatcher.stopping
 
     def owes_refusal(self) -> bool:
@@ -108,18 +116,17 @@ class Exchange(ServerRequest):
         """It is never cancelled while the application runs, since a server might lose a message that way."""
         size, is_whole = 0, False
         with contextlib.suppress(Exception):  # the application will meet the same error, if it reads
-            while self.is_waiting() and size < _MOST_READ_AHEAD:
-                self._unread.append(message := await self.from_server())
+            while self.request.is_waiting() and size < _MOST_READ_AHEAD:
+                self._unread.append(message := await self._from_server())
                 if message["type"] == "http.disconnect":
-                    self.turn_away()
+                    self.request.turn_away()
                 if is_whole or message["type"] != "http.request":
                     return
                 size, is_whole = size + len(message.get("body", b"")), not message.get("more_body")
 
     def end(self) -> None:
         """Its job has ended."""
-        self.release()
-        self.job = None
+        self.request.end()
         if self._reader is not None:
             self._reader.cancel()
 
@@ -128,12 +135,12 @@ class Exchange(ServerRequest):
         with contextlib.suppress(OSError):  # the client has gone
             if scope["type"] == "websocket":
                 if "websocket.http.response" not in (scope.get("extensions") or {}):
-                    await self.to_server({"type": "websocket.close", "code": _TRY_AGAIN_LATER})
+                    await self._to_server({"type": "websocket.close", "code": _TRY_AGAIN_LATER})
                     return
                 kind = "websocket.http"
             start = {"type": f"{kind}.response.start", "status": 503, "headers": list(_REFUSAL_HEADERS)}
-            await self.to_server(start)
-            await self.to_server({"type": f"{kind}.response.body", "body": _REFUSAL})
+            await self._to_server(start)
+            await self._to_server({"type": f"{kind}.response.body", "body": _REFUSAL})
 
     # In a stop.
 
@@ -146,7 +153,7 @@ class Exchange(ServerRequest):
         if self.is_open_websocket():
             self._is_muted = True
             with contextlib.suppress(Exception):  # the server may have closed it; each has its own error
-                await self.to_server({"type": "websocket.close", "code": _SERVICE_RESTART})
+                await self._to_server({"type": "websocket.close", "code": _SERVICE_RESTART})
 
     def only_reads(self) -> bool:
         """Whether it is a stream, a WebSocket or a long poll, which may be waiting for ever."""
@@ -161,9 +168,11 @@ class Exchange(ServerRequest):
             return
         headers = {bytes(name).lower(): bytes(value) for name, value in self.first.get("headers", ())}
         if not headers.get(b"content-type", b"").startswith(b"text/event-stream"):
-            raise ClosedError(f"the server is stopping, and has cut short the response for {self.path}")
+            raise ClosedError(
+                f"the server is stopping, and has cut short the response for {self.scope['path']}"
+            )
         with contextlib.suppress(OSError):
-            await self.to_server({"type": "http.response.body", "body": b""})
+            await self._to_server({"type": "http.response.body", "body": b""})
 
 
 _LAST_OF_HANDSHAKE_OR_FILE = frozenset({"websocket.accept", "websocket.close", "http.response.pathsend"})

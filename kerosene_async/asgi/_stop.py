@@ -84,7 +84,9 @@ class RequestStopper:
         self._since = {job: self._since.get(job, now) for job in self._admission.jobs.jobs()}
         readers, unfinished, stuck = [], [], []
         for job, since in self._since.items():
-            exchange: Exchange = request_of(job)
+            exchange: Exchange | None = request_of(job).protocol
+            if exchange is None:  # the server has dropped the task that waited for it
+                continue
             if exchange.is_cut_short:
                 stuck += [job] if now - since >= self._timeout else []
             elif exchange.is_open_websocket():
@@ -101,6 +103,6 @@ class RequestStopper:
                 count_by_name(unfinished, lambda job: repr(job.get_name())),
             )
         for job in readers + unfinished:
-            request_of(job).is_cut_short, self._since[job] = True, now
+            request_of(job).protocol.is_cut_short, self._since[job] = True, now
         stop_jobs(readers + unfinished)
         leave_jobs_behind(stuck, self._timeout)
