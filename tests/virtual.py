@@ -1,10 +1,12 @@
-"""For property tests: an event loop on a fake clock, and signals that a test raises in its own process."""
+"""Event loops on a fake clock, and signals that a test raises in its own process."""
 
 import asyncio
 import concurrent.futures
 import contextlib
+import functools
 import gc
 import math
+import selectors
 import signal
 
 SIGNALS = [signal.SIGINT, signal.SIGTERM, *([signal.SIGHUP] if hasattr(signal, "SIGHUP") else [])]
@@ -47,6 +49,35 @@ class VirtualLoop(asyncio.BaseEventLoop):
 
     def _write_to_self(self):
         pass
+
+
+class JumpingSelector(selectors.DefaultSelector):
+    now = 0.0
+
+    def select(self, timeout=None):
+        events = super().select(0 if timeout else timeout)
+        self.now += 0 if events else timeout or 0
+        return events
+
+
+def on_jumping_clock(test):
+    def new_loop():
+        selector = JumpingSelector()
+        loop = asyncio.SelectorEventLoop(selector)
+        loop.time = lambda: selector.now
+        loop._clock_resolution = 1e-9  # with that of Windows, a timer would run at a jump to an earlier one
+        return loop
+
+    @functools.wraps(test)
+    def run(*args, **options):
+        with asyncio.Runner(loop_factory=new_loop) as runner:
+            runner.run(test(*args, **options))
+
+    return run
+
+
+def now():
+    return round(asyncio.get_running_loop().time(), 6)
 
 
 class VirtualExecutor(concurrent.futures.Executor):

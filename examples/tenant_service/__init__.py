@@ -8,5 +8,5 @@
 There are no accounts: anyone who can connect can act as any tenant.
 
 tenants.py does the work, database.py stores it, web.py puts it on the network, and __main__.py runs the
-server. metrics.py is for Prometheus, and telemetry.py for Sentry and OpenTelemetry.
+server.
 """

@@ -3,8 +3,6 @@
 import argparse
 import asyncio
 import logging
-from collections.abc import Callable
-from typing import Any
 
 import uvicorn
 
@@ -18,7 +16,7 @@ async def try_database(url: str) -> None:
         pass
 
 
-def main(wrap: Callable[[Any], Any] | None = None) -> None:
+def main() -> None:
     parser = argparse.ArgumentParser(
         prog="python -m examples.tenant_service", description="An event log for several tenants."
     )
@@ -33,11 +31,11 @@ def main(wrap: Callable[[Any], Any] | None = None) -> None:
         parser.error(f"--port must be from 0 to 65535, not {args.port}")
     logging.basicConfig(format="%(levelname)s: %(message)s")
     try:
-        app = create_app(args.database, args.tenants, wrap)
+        app = create_app(args.database, args.tenants)
         asyncio.run(try_database(args.database))
     except BadSetting as error:
         parser.error(str(error))
-    uvicorn.run(app, host=args.host, port=args.port, limit_concurrency=1024, timeout_graceful_shutdown=5)
+    uvicorn.run(app, host=args.host, port=args.port)
 
 
 if __name__ == "__main__":

@@ -54,7 +54,8 @@ class Database:
         except ModuleNotFoundError as error:
             raise BadSetting(f"the database driver is missing: pip install {error.name}") from None
         # SQLAlchemy's own line knows no priorities. This one serves a HIGH request first, and lends its
-        # priority to a LOW export that holds a connection, which a busy server would otherwise starve.
+        # priority to a LOW export that holds a connection.
+        # If the line stands, the middleware refuses the requests that would join it.
         self.turns = ka.Semaphore(size)
 
     async def __aenter__(self) -> Self:

@@ -1,4 +1,4 @@
-"""What each tenant has: a share of the time, two bounded lines, and an inbox with its consumer."""
+"""What each tenant has: a share of the time, a bounded line of exports, and an inbox with its consumer."""
 
 import asyncio
 import itertools
@@ -26,7 +26,6 @@ class Tenant:
         self.name = name
         self.database = database
         self.share = ka.Share(weight, name=name)  # time goes by weight, however many jobs a tenant has
-        self.requests = ka.Limit(8, max_waiting=64)
         self.exports = ka.Limit(1, max_waiting=4)
         self.unfinished_exports: set[str] = set()
         self.inbox: dict[str, str] = {}  # events by id, until they are stored

@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator, Callable
-from typing import Annotated, Any
+from collections.abc import AsyncIterator
+from typing import Annotated
 
 import prometheus_client
 from fastapi import APIRouter, Body, Depends, FastAPI, Header, HTTPException, Path, Query, Request, Response
@@ -17,29 +17,22 @@ from starlette.types import Scope
 
 import kerosene_async as ka
 from kerosene_async import asgi
+from kerosene_async.prometheus import Collector
 
 from .database import Database, version
-from .metrics import Metrics
 from .tenants import PAGE, Tenant, Tenants, parse_weights
 
 DATABASE = os.environ.get("TENANT_SERVICE_DATABASE", "sqlite+aiosqlite:///tenant_service.db")
 TENANTS = os.environ.get("TENANT_SERVICE_TENANTS", "acme,globex")
 MAX_BODY = 128 * 1024
-GRACE = 10.0
 
 routes = APIRouter()
 
 
-def create_app(
-    url: str = DATABASE, names: str = TENANTS, wrap: Callable[[Any], Any] | None = None
-) -> FastAPI:
+def create_app(url: str = DATABASE, names: str = TENANTS) -> FastAPI:
     database = Database(url)
     tenants = Tenants(parse_weights(names), database)
-    engine = ka.Engine(
-        [ka.watchdog(limit=0.5), database, tenants],
-        grace=GRACE,  # on SIGTERM, they get this long to finish
-        wrap=wrap,
-    )
+    engine = ka.Engine([database, tenants])
 
     @contextlib.asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, ka.Engine]]:
@@ -53,14 +46,14 @@ def create_app(
         if tenant is None:
             return asgi.Placement(ka.Priority.HIGH)  # /ready, or a request that is about to be turned away
         priority = ka.Priority.HIGH if scope.get("method") == "GET" else ka.Priority.MEDIUM
-        return asgi.Placement(priority, tenant.share, tenant.requests)
+        return asgi.Placement(priority, tenant.share)
 
     app = FastAPI(
         title="Tenant service", lifespan=lifespan, exception_handlers={RequestValidationError: reject}
     )
     app.include_router(routes)
+    app.add_middleware(asgi.PriorityMiddleware, choose=place)
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_BODY)
-    app.add_middleware(asgi.PriorityMiddleware, choose=place, limit=ka.Limit(8, max_waiting=64))
     return app
 
 
@@ -121,5 +114,5 @@ async def ready(request: Request) -> None:
 
 @routes.get("/metrics")
 async def metrics(request: Request) -> Response:
-    text = prometheus_client.generate_latest(Metrics(request.state.engine))
+    text = prometheus_client.generate_latest(Collector(request.state.engine))
     return Response(text, media_type=prometheus_client.CONTENT_TYPE_LATEST)

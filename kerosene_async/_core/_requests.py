@@ -14,7 +14,7 @@ from concurrent.futures import Future as ThreadsFuture
 from typing import TYPE_CHECKING, Any, final
 
 from .._time import MILLISECOND
-from ._current import REQUEST, SHARE, SLOTS, acting_job
+from ._current import REQUEST, SHARE, acting_job
 from ._fast import read_variable, thread_id
 from ._job import Job, end_now
 from ._lines import Stay
@@ -261,21 +261,18 @@ def enter_server() -> Any:
     """Before the `send` or `receive` of a server. Pass the result to `leave_server` after it.
 
     In those, a server starts the task of a pipelined request, and registers the reader that starts later
-    ones. They would be adopted, be charged to this share, and pass a Limit on this slot.
+    ones. They would be adopted, and be charged to this share.
     """
     job = acting_job()
     if job is not None:
         job._is_in_server = True
-    if read_variable(SHARE) is None and read_variable(SLOTS) is None:
-        return job
-    return job, SHARE.set(None), SLOTS.set(None)
+    return job if read_variable(SHARE) is None else (job, SHARE.set(None))
 
 
 def leave_server(entered: Any) -> None:
     if type(entered) is tuple:
-        entered, share, slots = entered
+        entered, share = entered
         with contextlib.suppress(ValueError):  # the coroutine is being collected, in some other context
-            SLOTS.reset(slots)
             SHARE.reset(share)
     job: Job[Any] | None = entered
     if job is not None:

@@ -1,7 +1,4 @@
-"""The tenant service, with faults that last while a file called TENANT.FAULT lies beside its database.
-
-With `--observed`, Sentry and OpenTelemetry record in memory, and /observed shows what they have.
-"""
+"""The tenant service, with faults that last while a file called TENANT.FAULT lies beside its database."""
 
 import asyncio
 import functools
@@ -14,7 +11,6 @@ from examples.tenant_service import __main__, database, tenants, web
 FOLDER = Path(sys.argv[sys.argv.index("--database") + 1].partition(":///")[2]).parent
 
 add, export, newest_events = database.Database.add, tenants.Tenant.export, tenants.Tenant.newest_events
-have_failed = set()
 engines = []
 
 
@@ -25,8 +21,7 @@ def has(tenant, fault):
 async def rigged_add(self, table, tenant, texts, keep):
     if has(tenant, "stall-consumer") and engines[0].running:
         await asyncio.Event().wait()
-    if has(tenant, "fail-write") or (has(tenant, "fail-write-once") and tenant not in have_failed):
-        have_failed.add(tenant)
+    if has(tenant, "fail-write"):
         raise ConnectionError(f"write of {tenant}")
     await add(self, table, tenant, texts, keep)
     if has(tenant, "fail-after-write"):
@@ -43,8 +38,6 @@ async def rigged_export(self, id):
 
 
 async def rigged_newest_events(self, *arguments):
-    if has(self.name, "fail-read"):
-        raise ConnectionError(f"read of {self.name}")
     while has(self.name, "spin"):
         await ka.maybe_yield()
     while has(self.name, "read-on"):
@@ -56,44 +49,9 @@ async def note_engine(self, ctx):
     engines.append(ctx.engine)
 
 
-def observe_in_memory():
-    import sentry_sdk
-    from opentelemetry import trace
-    from opentelemetry.sdk.trace import TracerProvider
-    from opentelemetry.sdk.trace.export import SimpleSpanProcessor
-    from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
-    from sentry_sdk.integrations.asyncio import AsyncioIntegration
-
-    from examples.tenant_service import telemetry
-
-    errors, exporter = [], InMemorySpanExporter()
-
-    class InMemory(sentry_sdk.Transport):
-        def capture_envelope(self, envelope):
-            if event := envelope.get_event():
-                error = event.get("exception", {"values": [{"value": "no exception"}]})["values"][-1]
-                errors.append((event.get("tags", {}).get("tenant", "no tenant"), error["value"]))
-
-    sentry_sdk.init(dsn="", transport=InMemory(), spotlight=False, integrations=[AsyncioIntegration()])
-    provider = TracerProvider()
-    provider.add_span_processor(SimpleSpanProcessor(exporter))
-    trace.set_tracer_provider(provider)
-
-    @web.routes.get("/observed")
-    async def observed():
-        spans = [
-            {
-                "name": span.name,
-                "trace": str(span.context.trace_id),
-                "tenant": span.attributes["tenant"],
-                "error": (span.status.description or "").partition("ConnectionError: ")[2],
-            }
-            for span in exporter.get_finished_spans()
-            if "tenant" in span.attributes
-        ]
-        return {"errors": errors, "spans": spans}
-
-    return telemetry.observe
+@web.routes.get("/inbox/{tenant}")
+async def inbox(tenant: str):
+    return len(engines[0].get(tenants.Tenants).by_name[tenant].inbox)
 
 
 database.Database.add = rigged_add
@@ -103,8 +61,4 @@ tenants.Tenants.preload = note_engine
 tenants.MAX_EVENTS = 1000
 tenants.SWEEP_EVERY = 0.2
 
-if "--observed" in sys.argv:
-    sys.argv.remove("--observed")
-    __main__.main(observe_in_memory())
-else:
-    __main__.main()
+__main__.main()

@@ -57,6 +57,7 @@ class Service:
 
     def metric(self, name, **labels):
         families = text_string_to_metric_families(self.http.get("/metrics").text)
+        name = f"kerosene_{name}"
         [value] = [s.value for each in families for s in each.samples if (s.name, s.labels) == (name, labels)]
         return value
 
@@ -143,7 +144,7 @@ def test_a_full_line_of_exports_refuses_only_its_own_tenant_and_old_results_go(s
         urls = [service.start_export("queued") for _ in range(5)]
         refusal = service.post("queued", "/exports")
         assert (refusal.status_code, refusal.headers["Retry-After"]) == (503, "1")
-        assert service.metric("tenant_waiting", tenant="queued", line="exports") == 4
+        assert service.metric("jobs_refused_total") == 1
         assert service.get("queued", urls[0]).status_code == 202
         assert service.finished("globex", service.start_export("globex")).status_code == 200
     service.finished("queued", urls[-1])
@@ -157,7 +158,7 @@ def test_the_inbox_and_the_stored_events_are_bounded(service):
     with service.rigged("flooded", "fail-write"):
         statuses = [service.post("flooded", "/events", [str(n)] * 500).status_code for n in range(11)]
     assert statuses == [202] * 10 + [503]
-    eventually(lambda: not service.metric("tenant_waiting", tenant="flooded", line="inbox"))
+    eventually(lambda: not service.http.get("/inbox/flooded").json())
     assert service.sql("SELECT text, count(*) FROM events WHERE tenant = 'flooded' GROUP BY text") == [
         ("8", 500),  # the rig keeps 1,000
         ("9", 500),
@@ -171,7 +172,7 @@ def test_a_consumer_restarts_and_neither_loses_nor_repeats_an_event(service):
         service.post("flaky", "/events", ["one", "two"])
         eventually(lambda: service.metric("service_restarts_total") > restarts)
     service.post("flaky", "/events", ["three"])
-    eventually(lambda: not service.metric("tenant_waiting", tenant="flaky", line="inbox"))
+    eventually(lambda: not service.http.get("/inbox/flaky").json())
     assert service.texts("flaky") == ["three", "two", "one"]
 
 
@@ -187,10 +188,12 @@ def test_the_periodic_job_deletes_only_old_exports(service):
 @pytest.mark.slow
 @pytest.mark.parametrize("fault", ["spin", "read-on"], ids=["the loop", "the database"])
 def test_a_small_tenant_is_served_while_another_never_lets_go_of(service, fault):
-    before = service.metric("tenant_run_seconds_total", tenant="hog")
+    before = service.metric("share_run_seconds_total", share="hog")
     with ThreadPoolExecutor(8) as threads, service.rigged("hog", fault):
-        hogs = [threads.submit(service.get, "hog", "/events") for _ in range(7)]  # of its 8 slots
-        eventually(lambda: service.metric("tenant_run_seconds_total", tenant="hog") > before + 0.05)
+        hogs = [
+            threads.submit(service.get, "hog", "/events") for _ in range(7)
+        ]  # one more would fill its line
+        eventually(lambda: service.metric("share_run_seconds_total", share="hog") > before + 0.05)
         assert service.post("small", "/events", [fault]).status_code == 202
         assert service.post("hog", "/events", [fault]).status_code == 202
         eventually(lambda: fault in service.texts("small"))
@@ -219,39 +222,6 @@ def test_sigterm_finishes_the_exports_and_stores_the_inbox(tmp_path):
         assert service.sql("SELECT '/exports/' || id FROM exports ORDER BY id") == [(url,) for url in urls]
         assert service.sql("SELECT text FROM events") == [("last words",)]
         assert "Traceback" not in service.server.output
-
-
-@pytest.mark.slow
-def test_errors_and_spans_land_under_the_right_tenant(tmp_path):
-    pytest.importorskip("sentry_sdk")
-    pytest.importorskip("opentelemetry.sdk")
-    pair = ("acme", "globex")
-    with running([*RIGGED, "--observed"], tmp_path) as service:
-        for tenant in pair:
-            with service.rigged(tenant, "fail-write-once"):
-                service.post(tenant, "/events", ["hello"])
-                eventually(lambda tenant=tenant: service.texts(tenant))
-        with service.rigged("acme", "fail-read"), service.rigged("globex", "fail-read"):
-            with service.rigged("acme", "hold"), service.rigged("globex", "hold"):  # so that they overlap
-                urls = {tenant: service.start_export(tenant) for tenant in pair}
-            for tenant in pair:
-                assert service.finished(tenant, urls[tenant]).status_code == 404
-                headers = {"X-Tenant": tenant, "Connection": "close"}
-                assert service.http.get("/events", headers=headers).status_code == 500
-        with service.rigged("queued", "hold"):  # a refusal is no error
-            assert [service.post("queued", "/exports").status_code for _ in range(6)][-1] == 503
-            seen = service.http.get("/observed").json()
-        eventually(lambda: service.server.output.count("failed, and nothing awaited it") == 2)
-
-    faults = [(tenant, f"{what} of {tenant}") for tenant in pair for what in ("read", "read", "write")]
-    assert sorted(map(tuple, seen["errors"])) == faults
-    spans = seen["spans"]
-    assert sorted((span["tenant"], span["error"]) for span in spans if span["error"]) == faults
-    exports = [span for span in spans if span["name"] == "Tenant.export"]
-    assert sorted(span["tenant"] for span in exports) == list(pair)
-    for span in exports:  # each is in the trace of the request that started it
-        assert {other["tenant"] for other in spans if other["trace"] == span["trace"]} == {span["tenant"]}
-        assert sum(other["trace"] == span["trace"] for other in spans) == 2
 
 
 @pytest.mark.parametrize(

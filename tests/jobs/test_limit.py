@@ -9,7 +9,6 @@ import anyio
 import pytest
 
 import kerosene_async as ka
-from kerosene_async._core import last_in_line
 from tests.jobs.support import HIGH, LOW, MEDIUM, Gauge, clean_up_slowly, fail, forever, give, note, wait_on
 from tests.support import turns
 
@@ -312,10 +311,10 @@ async def test_max_waiting_neither_refuses_nor_counts_the_descendants_of_a_holde
 
     jobs.spawn(request(), limit=limit)
     await turns()
-    stranger = jobs.spawn(forever(), limit=limit)
+    jobs.spawn(forever(), limit=limit)
     with pytest.raises(ka.QueueFullError, match="1 waiting"):
         jobs.spawn(forever(), limit=limit)
-    assert (limit.waiting, last_in_line(limit)) == (3, stranger)
+    assert limit.waiting == 3
 
 
 class Tree:

@@ -61,11 +61,10 @@ async def test_a_callback_that_the_loop_refuses_does_not_hang_the_exit(caplog):
     assert len(errors(caplog)) == isinstance(asyncio.get_running_loop(), asyncio.BaseEventLoop)
 
 
-@pytest.mark.parametrize("method", ["jobs", "stats"])
-async def test_another_thread_cannot_look_into_a_scheduler(method):
+async def test_another_thread_cannot_list_a_schedulers_jobs():
     async with ka.Scheduler() as jobs:
         with pytest.raises(ka.WrongThreadError, match="call_soon_threadsafe"):
-            await asyncio.to_thread(getattr(jobs, method))
+            await asyncio.to_thread(jobs.jobs)
 
 
 async def test_an_engines_scheduler_cannot_be_closed_by_itself():

@@ -3,11 +3,9 @@
 import asyncio
 import contextlib
 import contextvars
-import functools
 import gc
 import itertools
 import logging
-import selectors
 import weakref
 
 import pytest
@@ -15,35 +13,7 @@ import pytest
 import kerosene_async as ka
 from tests.lifecycle.support import Boom, boom, context, forever
 from tests.support import errors
-
-
-class JumpingSelector(selectors.DefaultSelector):
-    now = 0.0
-
-    def select(self, timeout=None):
-        events = super().select(0 if timeout else timeout)
-        self.now += 0 if events else timeout or 0
-        return events
-
-
-def on_jumping_clock(test):
-    def new_loop():
-        selector = JumpingSelector()
-        loop = asyncio.SelectorEventLoop(selector)
-        loop.time = lambda: selector.now
-        loop._clock_resolution = 1e-9  # with that of Windows, a timer would run at a jump to an earlier one
-        return loop
-
-    @functools.wraps(test)
-    def run(*args, **options):
-        with asyncio.Runner(loop_factory=new_loop) as runner:
-            runner.run(test(*args, **options))
-
-    return run
-
-
-def now():
-    return round(asyncio.get_running_loop().time(), 6)
+from tests.virtual import now, on_jumping_clock
 
 
 def failing_after(durations, began):
@@ -344,9 +314,53 @@ async def test_a_run_that_waits_in_game_time_ends_quietly_at_the_stop(kind, capl
 
     async with context(fps=None, grace=3600) as ctx:
         if kind == "periodic":
-            ctx.periodic("animate", animate, 0.01)
+            ctx.periodic("animate", animate, 60, immediately=True)
         else:
             ctx.service("animate", animate, restart=ka.Restart(delay=0))
         ctx.spawn(asyncio.sleep(0.02))  # so that the grace lasts
         await ctx.engine.step(2)
     assert (len(runs), caplog.text) == (1, "")
+
+
+@on_jumping_clock
+async def test_a_periodic_function_can_run_at_once_and_then_keeps_its_beat():
+    began = []
+
+    async def poll():
+        began.append(now())
+
+    async with context(workers=0) as ctx:
+        ctx.periodic("poll", poll, 10, immediately=True)
+        await asyncio.sleep(25)
+    assert began == [0, 10, 20]
+
+
+@pytest.mark.parametrize("fps", [60, None])
+@on_jumping_clock
+async def test_a_run_that_outlasts_its_timeout_is_cancelled_and_counts_as_a_failure(fps, caplog):
+    runs = []
+
+    async def back_up():
+        runs.append(None)
+        if len(runs) == 1:
+            await forever()
+
+    async with context(workers=0, fps=fps) as ctx:
+        ctx.periodic("backup", back_up, 10, timeout=3)
+        await (asyncio.sleep(25) if fps else ctx.engine.step(25, 1))
+        assert (len(runs), ctx.engine.stats().jobs.failed) == (2, 1)
+    assert caplog.messages == [
+        "periodic 'backup' of module 'm' ran past its timeout of 3 s, and runs again on its beat"
+    ]
+
+
+@on_jumping_clock
+async def test_runs_that_swallow_beats_are_logged_once_until_one_is_in_time_again(caplog):
+    durations = iter([35, 35, 1, 15])
+
+    async with context(workers=0) as ctx:
+        ctx.periodic("backup", lambda: asyncio.sleep(next(durations, 0)), 10)
+        await asyncio.sleep(95)
+        assert ["'backup' of module 'm' is skipping beats" in each for each in caplog.messages] == [True]
+        await asyncio.sleep(100)
+    assert len(caplog.messages) == 2

@@ -1,71 +1,22 @@
-"""PriorityMiddleware and lifespan: in this process, and under the real `uvicorn` command."""
+"""A request as a job: its placement, its errors, and what it must not pass on to the server."""
 
 import asyncio
 import contextlib
-import json
-import signal
 import socket
-import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import kerosene_async as ka
 from kerosene_async import asgi
-from tests.embedding.support import PATIENCE, server_process
-from tests.support import TERMINATED, WINDOWS, run_python, send_signal, turns, until
+from tests.embedding.support import PATIENCE
+from tests.servers.support import HIGH, LOW, MEDIUM, Gated, answer, call, hello, status
+from tests.support import turns, until
 
-httpx = pytest.importorskip("httpx")
 uvicorn = pytest.importorskip("uvicorn")
 pytest.importorskip("starlette")
 
 from starlette.middleware.base import BaseHTTPMiddleware  # noqa: E402
 from starlette.responses import StreamingResponse  # noqa: E402
-
-HIGH, MEDIUM, LOW = ka.Priority.HIGH, ka.Priority.MEDIUM, ka.Priority.LOW
-
-
-async def answer(send, text="done"):
-    body = text.encode()
-    headers = [(b"content-length", b"%d" % len(body))]
-    await send({"type": "http.response.start", "status": 200, "headers": headers})
-    await send({"type": "http.response.body", "body": body})
-
-
-async def hello(scope, receive, send):
-    await answer(send)
-
-
-class Gated:
-    """An application whose requests wait to be let through."""
-
-    def __init__(self):
-        self.gate = asyncio.Event()
-        self.entered = self.left = 0
-
-    async def __call__(self, scope, receive, send):
-        self.entered += 1
-        try:
-            await self.gate.wait()
-            await answer(send)
-        finally:
-            self.left += 1
-
-
-async def call(app, kind="http", **extra):
-    """Be the server for one request, and return what the application sent."""
-    sent = []
-
-    async def send(message):
-        sent.append(message)
-
-    scope = {"type": kind, "path": "/", "headers": [], **extra}
-    await app(scope | {"method": "GET"} if kind == "http" else scope, asyncio.Event().wait, send)
-    return sent
-
-
-async def status(app):
-    return (await call(app))[0]["status"]
 
 
 async def is_charged_to(share):
@@ -89,25 +40,6 @@ async def test_requests_stay_on_their_scheduler_when_the_application_opens_anoth
     assert (jobs.stats().spawned, private.stats().spawned) == (2, 0)
 
 
-@pytest.mark.parametrize("has_run_before", [False, True])
-def test_a_request_on_a_loop_where_no_lifespan_ran_is_explained(has_run_before):
-    app = asgi.PriorityMiddleware(hello, lambda scope: LOW)
-
-    async def serve():
-        async with ka.Scheduler():
-            return await status(app)
-
-    def run(coro):
-        with contextlib.closing(asyncio.new_event_loop()) as loop:
-            return loop.run_until_complete(coro)
-
-    if has_run_before:
-        assert run(serve()) == 200
-    with pytest.raises(ka.ClosedError, match=r"may not have run.*with TestClient\(app\).*ASGITransport"):
-        run(status(app))
-    assert run(serve()) == 200
-
-
 async def test_requests_run_on_the_first_scheduler_that_the_lifespan_opened():
     async def inner(scope, receive, send):
         if scope["type"] == "http":
@@ -119,20 +51,6 @@ async def test_requests_run_on_the_first_scheduler_that_the_lifespan_opened():
     app = asgi.PriorityMiddleware(inner, lambda scope: LOW)
     async with ka.Scheduler():
         assert await call(app, "lifespan") == [{"type": "lifespan.startup.complete"}]
-
-
-async def test_cancelling_a_lifespan_that_is_stopping_cuts_the_grace_short():
-    engine, jobs = ka.Engine(grace=3600), []
-
-    async def serve():
-        async with asgi.lifespan(engine):
-            jobs.append(engine.scheduler.spawn(asyncio.Event().wait()))
-
-    task = asyncio.create_task(serve())
-    await until(lambda: jobs)
-    task.cancel()
-    await asyncio.wait([task])
-    assert jobs[0].cancelled()
 
 
 async def test_a_refusal_inside_a_group_is_a_503_unless_something_else_failed_too():
@@ -156,11 +74,11 @@ async def test_in_a_full_line_a_higher_request_takes_the_place_of_the_last_and_o
         return task
 
     async with ka.Scheduler() as jobs:
-        requests = [await request(priority) for priority in (LOW, LOW, LOW, LOW, HIGH)]
+        requests = [await request(priority) for priority in (LOW, LOW, LOW, LOW, MEDIUM)]
         assert [each.done() for each in requests] == [False, False, True, True, False]
         requests.pop(1).cancel()
         other = jobs.spawn(turns(), priority=LOW, limit=limit)
-        requests.append(await request(HIGH))
+        requests.append(await request(MEDIUM))
         gated.gate.set()
         assert [sent[0]["status"] for sent in await asyncio.gather(*requests)] == [200, 503, 503, 200, 503]
         await other
@@ -258,7 +176,7 @@ async def test_only_a_refusal_before_the_response_becomes_503(kind, has_begun):
 
     app = asgi.PriorityMiddleware(endpoint, lambda scope: HIGH)
     async with ka.Scheduler():
-        if has_begun or kind is ValueError:
+        if has_begun or kind is not ka.QueueFullError:  # a ClosedError is a bug, unless there is a stop
             with pytest.raises(kind, match="from the application"):
                 await call(app)
         else:
@@ -357,11 +275,10 @@ async def test_misuse_says_what_to_write():
         (HIGH, {}, "choose"),
         (lambda: HIGH, {}, "scope"),
         (lambda scope: HIGH, {"limit": 3}, r"write Limit\("),
+        (None, {"max_wait": "soon"}, "max_wait"),
     ]:
         with pytest.raises(TypeError, match=text):
             asgi.PriorityMiddleware(hello, choose, **options)
-    with pytest.raises(ka.ClosedError, match="in the lifespan"):
-        await call(asgi.PriorityMiddleware(hello, lambda scope: HIGH))
     async with ka.Scheduler() as jobs:
         for chosen, text in [
             ("high", "return a Priority"),
@@ -404,7 +321,7 @@ async def test_a_request_inherits_nothing_from_the_last_on_its_connection(adopt_
         "/first": (LOW, share, limit),
         "/plain": None,
         "/high": HIGH,
-        "/limited": (HIGH, None, limit),
+        "/limited": (LOW, None, limit),
     }
     seen, outside, finished = {}, [], asyncio.Event()
 
@@ -415,7 +332,7 @@ async def test_a_request_inherits_nothing_from_the_last_on_its_connection(adopt_
         seen[scope["path"]] = ka.current_priority(), await is_charged_to(share)
         await answer(send)
         if scope["path"] == "/first":
-            await finished.wait()  # it keeps its slot, as a background task of Starlette's does
+            await finished.wait()  # as a background task of Starlette's does, which needs no slot
 
     def choose(scope):
         outside.append(ka.current_priority())
@@ -447,168 +364,86 @@ async def test_a_request_inherits_nothing_from_the_last_on_its_connection(adopt_
         finally:
             finished.set()
             writer.close()
-    assert (statuses, outside) == ([200, 200, 200, 503], [None] * 4)
+    assert (statuses, outside) == ([200] * 4, [None] * 4)
     assert seen == {
         "/first": (LOW, (True, True)),
         "/plain": (None, (False, False)),
         "/high": (HIGH, (False, False)),
+        "/limited": (LOW, (False, False)),
     }
 
 
-async def test_a_websocket_keeps_its_priority_and_its_slot_while_it_is_open():
+async def test_a_websocket_keeps_its_priority_and_holds_a_slot_only_until_it_is_accepted():
     websockets = pytest.importorskip("websockets")
-    limit = ka.Limit(1, max_waiting=0)
+    limit, may_accept = ka.Limit(1, max_waiting=0), asyncio.Event()
 
     async def echo(scope, receive, send):
         await receive()
+        await may_accept.wait()
         await send({"type": "websocket.accept"})
         while (message := await receive())["type"] == "websocket.receive":
             await send({"type": "websocket.send", "text": f"{message['text']} {ka.current_priority().name}"})
 
     app = asgi.PriorityMiddleware(echo, lambda scope: LOW, limit=limit)
     async with ka.Scheduler(), serving(app) as (host, port):
-        async with websockets.connect(f"ws://{host}:{port}/", proxy=None) as client:
+        connecting = asyncio.ensure_future(websockets.connect(f"ws://{host}:{port}/", proxy=None))
+        await until(lambda: limit.active)
+        with pytest.raises(websockets.InvalidStatus, match="503"):
+            await websockets.connect(f"ws://{host}:{port}/", proxy=None)
+        may_accept.set()
+        async with await connecting as client:
             await client.send("hello")
-            assert await client.recv() == "hello LOW"
-            with pytest.raises(websockets.InvalidStatus, match="503"):
-                await websockets.connect(f"ws://{host}:{port}/", proxy=None)
-        await until(lambda: not limit.active)
+            assert (await client.recv(), limit.active) == ("hello LOW", 0)
 
 
-# lifespan, with no server
-
-
-async def test_lifespan_starts_and_stops_the_engine_even_if_it_is_cancelled():
-    events = []
-
-    @ka.module
-    async def part(ctx):
-        yield
-        await turns()
-        events.append("stopped")
-
-    async def live():
-        async with asgi.lifespan(ka.Engine([part])) as engine:
-            events.append(engine.running)
-            await asyncio.Event().wait()
-
-    task = asyncio.create_task(live())
-    await until(lambda: events)
-    task.cancel()
-    await asyncio.wait([task])
-    assert (events, task.cancelled()) == ([True, "stopped"], True)
-
-
-@pytest.mark.parametrize("kind", [ka.ModuleError, ka.ClosedError])
-async def test_lifespan_raises_if_the_engine_does_not_start(kind):
-    @ka.module
-    async def part(ctx):
-        if kind is ka.ModuleError:
-            raise OSError("no database")
-        ctx.engine.stop()
-        yield
-
-    with pytest.raises(kind):
-        async with asgi.lifespan(ka.Engine([part])):
-            pytest.fail("it must not serve")
-
-
-UNDER_TEST_CLIENTS = """
-    import asyncio, warnings
-    import httpx
-    import kerosene_async as ka
-    from tests.embedding.asgi_app import create_app
-
-    with warnings.catch_warnings(action="ignore"):  # it would like another HTTP library
-        from starlette.testclient import TestClient
-
-    async def with_transport(app):
-        client = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://test")
-        async with app.router.lifespan_context(app), client:
-            await client.get("/plain/fail")
-            await client.get("/plain/stopped")
-            print((await client.get("/job/state")).status_code)
-
-    def with_test_client(app):
-        with TestClient(app) as client:
-            client.get("/plain/fail")
-            client.get("/plain/stopped")
-            print(client.get("/job/state").status_code)
-
-    for use in (lambda app: asyncio.run(with_transport(app)), with_test_client):
+@pytest.mark.parametrize("raises_again", [False, True])
+@pytest.mark.parametrize(("kind", "expected"), [(ka.QueueFullError, 503), (KeyError, 500)])
+async def test_a_refusal_is_a_503_even_if_a_framework_answers_it_with_500(kind, expected, raises_again):
+    async def framework(scope, receive, send):
         try:
-            use(create_app())
-        except ka.ModuleError:
-            print("raised")
-"""
+            raise kind
+        except kind:
+            await send({"type": "http.response.start", "status": 500})
+            await send({"type": "http.response.body"})
+            if raises_again and kind is not KeyError:
+                raise
+
+    async with ka.Scheduler():
+        sent = await call(asgi.PriorityMiddleware(framework))
+    assert [message.get("status") for message in sent] == [expected, None]
 
 
-def test_under_a_test_client_a_fatal_error_is_raised_and_the_process_lives():
-    result = run_python(UNDER_TEST_CLIENTS)
-    assert result.returncode == 0, result.stderr
-    assert result.stdout.split() == ["503", "cleaned", "raised"] * 2
+async def test_wrap_gets_a_coroutine_that_is_named_for_the_request():
+    names = []
+
+    async def observe(coro):
+        names.append(coro.__qualname__)
+        return await coro
+
+    async with ka.Scheduler(wrap=observe):
+        await call(asgi.PriorityMiddleware(hello), path="/cart")
+    assert names == ["GET /cart"]
 
 
-# lifespan, under the `uvicorn` command
+async def test_an_application_may_return_any_awaitable():
+    app = asgi.PriorityMiddleware(lambda *args: asyncio.ensure_future(hello(*args)))
+    async with ka.Scheduler():
+        assert await status(app) == 200
 
 
-@contextlib.contextmanager
-def command(factory="create_app", *options):
-    target = f"tests.embedding.asgi_app:{factory}"
-    with server_process(
-        [sys.executable, "-m", "uvicorn", "--factory", target, "--port", "0", *options]
-    ) as it:
-        yield it
+async def test_in_the_manuals_order_a_refusal_has_cors_headers_and_is_seen_by_metrics():
+    from starlette.applications import Starlette
+    from starlette.middleware.cors import CORSMiddleware
 
+    async def count(request, call_next):
+        seen.append((response := await call_next(request)).status_code)
+        return response
 
-def get(server, path):
-    return httpx.get(f"http://{server.address}{path}", timeout=PATIENCE, trust_env=False)
-
-
-@pytest.mark.slow
-def test_a_failure_at_the_start_ends_the_command():
-    with command("failing_at_start") as server:
-        assert server.exit_status() == 3
-        assert "no database" in server.output and "Uvicorn running" not in server.output
-
-
-@pytest.mark.slow
-def test_sigterm_gives_jobs_their_grace():
-    with command() as server:
-        assert get(server, "/job/spawn").status_code == 200
-        send_signal(server.process, signal.SIGTERM)
-        assert server.exit_status() == TERMINATED  # uvicorn raises it again once it has finished
-        assert "the job finished" in server.output and "Traceback" not in server.output
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("loop", ["asyncio", "auto"])
-def test_a_fatal_error_lets_requests_finish_and_exits_with_status_1(loop):
-    with command("create_app", "--loop", loop) as server, ThreadPoolExecutor() as threads:
-        requests = [threads.submit(get, server, path) for path in ("/job/outlast", "/plain/stopped")]
-        while json.loads(get(server, "/job/state").text)["requests"] < 2:
-            pass
-        get(server, "/plain/fail")
-        assert [request.result().status_code for request in requests] == [200, 200]
-        assert server.exit_status() == 1
-        assert "the database has gone" in server.output
-        assert "cleaned" in server.output  # the rest of the application's lifespan was not cut short
-        assert "Finished server process" in server.output.splitlines()[-1]
-
-
-@pytest.mark.slow
-def test_a_failure_in_the_stop_exits_with_status_1():
-    with command("failing_at_stop") as server:
-        get(server, "/job/state")
-        send_signal(server.process, signal.SIGTERM)
-        assert server.exit_status() == 1
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("path", "expected"), [("/plain/stop", 0 if WINDOWS else TERMINATED), ("/plain/exit", 7)]
-)
-def test_the_engine_can_end_the_command(path, expected):
-    with command() as server:
-        get(server, path)
-        assert server.exit_status() == expected
+    app, seen = Starlette(), []
+    app.add_middleware(asgi.PriorityMiddleware)
+    app.add_middleware(BaseHTTPMiddleware, dispatch=count)
+    app.add_middleware(CORSMiddleware, allow_origins=["*"])
+    async with ka.Engine() as engine:
+        engine.stop()
+        start, *_ = await call(app, headers=[(b"origin", b"http://shop.test")])
+    assert (seen, dict(start["headers"])[b"access-control-allow-origin"]) == ([503], b"*")

@@ -1,4 +1,4 @@
-"""A Starlette application whose engine fails on request, for test_asgi.py."""
+"""A Starlette application whose engine fails on request, for test_lifespan.py."""
 
 import asyncio
 import contextlib
