@@ -12,7 +12,7 @@ from .results import BadFile, Result, Run
 LEFT = [
     ("open_world", "longest interval", "The longest frame in an open world"),
     ("frame_pacing", "p99 error", "Frame jitter at 60 Hz beside 200 busy jobs"),
-    ("overload", "HIGH p99", "Urgent requests at twice the capacity"),
+    ("whole_service", "HIGH p99.9", "Urgent requests in a whole service"),
     ("host_latency", "p99", "Web request latency beside 200 busy jobs"),
 ]
 RIGHT = [
