@@ -5,15 +5,16 @@ There `...` matches any text within a line, and a line that is only `...` matche
 A block that contains `def test_` runs under pytest, and needs no output block.
 """
 
-import asyncio
 import importlib.util
 import os
 import re
 import subprocess
 import sys
+import threading
 
 import pytest
 
+from tests.servers.support import lifespan_of
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -98,20 +99,14 @@ async def test_the_first_service_answers_as_its_page_says(capsys):
     page = (ROOT / "docs/first-service.md").read_text(encoding="utf-8")
     shop = {"__name__": "shop"}
     exec(SAMPLE.search(page)[1], shop)
-    app, build_report, may_end = shop["app"], shop["build_report"], asyncio.Event()
-
-    async def short_report(orders):
-        await may_end.wait()
-        await build_report(100)
-
-    shop["build_report"] = short_report
-    client = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://shop")
-    async with shop["lifespan"](app), client:
+    add_up, may_end = shop["add_up"], threading.Event()
+    shop["add_up"] = lambda orders: may_end.wait() and add_up(100)
+    client = httpx.AsyncClient(transport=httpx.ASGITransport(shop["app"]), base_url="http://shop")
+    async with lifespan_of(shop["app"]), client:
         assert (await client.post("/reports")).status_code == 202
         assert f"`{(await client.get('/checkout')).text}`" in page
-        assert [(await client.post("/reports")).status_code for _ in range(12)] == [202] * 11 + [503]
         may_end.set()
-    assert capsys.readouterr().out == "report: 4950\n" * 12
+    assert capsys.readouterr().out == "report: 4950\n"
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ class Handlers(NamedTuple):
     step: float
     pause: float
     at_once: int
-    """The size of gate that was found to serve the most."""
+    """The size of the gate, large enough to keep the core busy."""
 
 
 HANDLERS = {

@@ -13,6 +13,7 @@ from ._libraries import (
     before_multiprocessing_exits,
     has_instruction_events,
     hypercorns_stop_event,
+    is_in_cancel_scope,
     multiprocessing_is_exiting,
     raw_environment,
     shielded_from_anyio,

@@ -5,6 +5,7 @@ Every program imports this file, so it imports anyio and multiprocessing only in
 
 from __future__ import annotations
 
+import asyncio
 import atexit
 import contextlib
 import functools
@@ -90,6 +91,12 @@ class AnyioThreadCalls:
             if list(inspect.signature(usual).parameters) == list(inspect.signature(run).parameters):
                 setattr(backend, name, staticmethod(run))
                 self._undo = functools.partial(setattr, backend, name, before)
+
+
+def is_in_cancel_scope() -> bool:
+    """Whether the calling task is inside one of anyio's."""
+    states: Any = getattr(sys.modules.get("anyio._backends._asyncio"), "_task_states", None)
+    return bool(states) and getattr(states.get(asyncio.current_task()), "cancel_scope", None) is not None
 
 
 def hypercorns_stop_event() -> Any:

@@ -230,7 +230,7 @@ class CallPath:
             counter._increase(1, False)
         self.pending[call] = None
         has_worker = self.queue.put(call)
-        note_queued(call, has_worker or self.unstarted > 0)
+        note_queued(call, True, has_worker or self.unstarted > 0)
         if has_worker:
             return call
         if self.unstarted:

@@ -77,9 +77,15 @@ def users_job() -> Job[Any] | None:
 
 
 def current_priority() -> Priority | None:
-    """That of the calling job or adopted task, with any that is lent to it; else None. Any thread."""
+    """That of the calling job or adopted task, with any loan, or of a `def` handler's request; else None."""
     job = users_job()
-    return None if job is None else PRIORITY_OF_LEVEL[job._level]
+    if job is not None:
+        return PRIORITY_OF_LEVEL[job._level]
+    return read_variable(REQUEST).priority if is_threaded_handler() else None
+
+
+def is_threaded_handler() -> bool:
+    return running() is None and read_variable(REQUEST) is not None and current_loop() is None
 
 
 def current_share() -> Share | None:

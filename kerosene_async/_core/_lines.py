@@ -81,6 +81,15 @@ class Lines:
             self._sweep_by(_first_look_at(stay))
         return stay
 
+    def move(self, stay: Stay, line: JobQueue) -> None:
+        """Its job has been taken out of one line, and goes on waiting in another."""
+        job: Job[Any] = stay.job
+        lane: Lane = line.lanes[job._level]
+        if not lane.count:
+            lane.since = stay.began_at
+        lane.push(job)
+        stay.lane = lane
+
     def leave(self, stay: Stay, is_let_in: bool) -> None:
         """Its job is out of the line."""
         lane, stay.lane = stay.lane, None

@@ -166,7 +166,7 @@ class Permits(Line):
             return True
         waiter = self._join(job)
         self._queue_only_waiter()  # its level is read from the queue
-        note_queued(waiter, False)
+        note_queued(waiter, False, False)
         waiter._is_for_task = job is not acting
         if job is not None:
             extras_of(job).waiters[waiter] = None

@@ -1,8 +1,12 @@
 """Admission for a server's requests: finish what has begun before beginning more.
 
 A request is *busy* while it is ready to run, computes on a thread, or stands in line for a thread or a lock.
-One that waits for I/O is not. Each priority of each share begins a request only while fewer than `MOST_BUSY`
-of its own are busy. So a backlog stays where its time can be bounded, and where a refusal undoes nothing.
+One that waits for I/O is not. A request begins only while fewer than `MOST_BUSY` others of its priority and
+share are busy. So a backlog stays where its time can be bounded, and where a refusal undoes nothing.
+
+Those that stand in line, or that began long ago, count only against requests for the same route. Or a stuck
+database, or a few long exports, would make every other route fail too.
+
 The loop's thread only.
 """
 
@@ -14,7 +18,7 @@ from concurrent.futures import Future as ThreadsFuture
 from typing import TYPE_CHECKING, Any, final
 
 from .._time import MILLISECOND
-from ._current import REQUEST, SHARE, acting_job
+from ._current import OWNER, REQUEST, SHARE, SLOTS, acting_job
 from ._fast import read_variable, thread_id
 from ._job import Job, end_now
 from ._lines import Stay
@@ -26,35 +30,45 @@ if TYPE_CHECKING:
 
 MOST_BUSY = 8
 _MOST_SEARCHED = 256  # of the ready jobs of a level, for those of requests
-_MOST_PATHS = 1024  # that are remembered
+_LONG_AGO = 0.1
+_OWN_VARIABLES = (REQUEST, OWNER, SHARE, SLOTS)
 
 
 @final
 class ServerRequest:
     """A request, from its arrival until its job has ended.
 
-    While it is kept waiting, `protocol.watch_client()` is called, which may lead to `turn_away`.
+    While it is kept waiting, `protocol.watch_client()` is called, which may lead to `turn_away`. Once it has
+    begun, `protocol.route()` gives a key, and before that `protocol.is_for(route)` tests one.
     """
 
     job: Job[Any] | None = None
     max_wait: float = 0
     is_turned_away: bool = False  # its job never started
+    has_met_refusal: bool = False  # in a spawn of its own
     _line: RequestLine | None = None  # while it waits there or is under way
     _stay: Stay | None = None
-    _is_under_way: bool = False
+    _began_at: float = 0
+    _route: Any = None
+    _call: Any = None  # its latest to a thread
     _place: Any = None  # its latest in a line for a thread or a lock: an object with `is_queued()`
     _lacks_only_gil: bool = False  # in that line
-    _has_queued: bool = False  # for more than the GIL
 
-    def __init__(self, admission: Admission, protocol: Any, path: object, priority: object) -> None:
+    def __init__(self, admission: Admission, protocol: Any, priority: object) -> None:
         self.admission = admission
         self.protocol = protocol
-        self.path = path
         self.priority = priority
 
     def is_waiting(self) -> bool:
         """Whether its job is in a line, and has not started."""
         return self.job is not None and self.job._place == LIMITED
+
+    def has_started(self) -> bool:
+        return self.job is not None and self.job._has_stepped and not self.is_turned_away
+
+    def is_on_thread(self) -> bool:
+        """Whether it has a call running there, which no cancellation would stop."""
+        return self._call is not None and not (self._call.is_queued() or self._call.done())
 
     def turn_away(self) -> None:
         """End its job, if that is still in a line."""
@@ -74,9 +88,14 @@ class ServerRequest:
             slot.give_back()
 
     def end(self) -> None:
-        """Its job has ended. The contexts of the jobs that it spawned still hold this object."""
+        """Its job has ended. The caller gets the context variables that it set, as if it had run inline."""
         self.release()
-        self.job = self.protocol = None
+        job = self.job
+        self.job = self.protocol = self._call = None  # the jobs that it spawned still hold this object
+        if job is not None and job.done():
+            for variable, value in job._context.items():
+                if variable not in _OWN_VARIABLES and variable.get(self) is not value:
+                    variable.set(value)
 
     def call_on_loop(self, fn: Callable[[], Any]) -> Any:
         """For a handler on another thread: block until the loop has called `fn`, and return its result."""
@@ -94,72 +113,91 @@ def _call_into(outcome: Any, fn: Callable[[], Any]) -> None:
 
 @final
 class RequestLine:
-    """The requests of one priority and share.
-
-    Those that are busy in line for a thread or a lock do not hold up a request for a path that has been
-    answered without such a wait. Or a stuck database would make every other route fail too.
-    """
+    """The requests of one priority and share."""
 
     def __init__(self, admission: Admission, level: int, share: ShareLanes | None) -> None:
         self.admission = admission
         self.level = level
         self.share = share
         self.members = 0  # waiting or under way
-        self.under_way = 0
         self.placed: dict[ServerRequest, None] = {}  # those whose `_place` is set
         self.waiting = JobQueue(LIMITED)
-        self.passing = JobQueue(LIMITED)
-        self.is_stuck = False  # threads or locks were what last kept it from beginning a request
+        self.held: dict[Any, JobQueue] = {}  # those that have left `waiting` for the line of their route
 
     def add(self, request: ServerRequest, job: Job[Any]) -> None:
         request._line = self
         self.members += 1
         if self.members <= MOST_BUSY and not self.waiting.size():
             self._begin(request, job)
-            return
-        may_pass = self.is_stuck and request.path in self.admission.prompt_paths
-        queue = self.passing if may_pass else self.waiting
-        request._stay = self.admission.dispatcher.lines.join(job, queue, request.max_wait, request)
-        self.admission.backed_up[self] = None
+        else:
+            request._stay = self.admission.dispatcher.lines.join(job, self.waiting, request.max_wait, request)
+            self.admission.backed_up[self] = None
 
     def remove(self, request: ServerRequest) -> None:
-        admission = self.admission
         self.members -= 1
         if self.placed:
             self.placed.pop(request, None)
         if request._stay is not None:
-            admission.dispatcher.lines.leave(request._stay, False)
+            self.admission.dispatcher.lines.leave(request._stay, False)
             request._stay = None
-        if request._is_under_way:
-            self.under_way -= 1
-            if not request._has_queued:
-                if len(admission.prompt_paths) >= _MOST_PATHS:
-                    admission.prompt_paths.clear()
-                admission.prompt_paths.add(request.path)
         if self.share is not None and not self.members:
-            del admission.lines[self.level, self.share]
+            del self.admission.lines[self.level, self.share]
 
     def begin_some(self) -> None:
+        job: Job[Any]
+        queue: JobQueue
+        busy: dict[Any, int] = {}
+        room = MOST_BUSY - self._count_busy(busy)
+        for route, queue in list(self.held.items()) if self.held else ():
+            for _ in range(min(room, MOST_BUSY - busy.get(route, 0), queue.size())):
+                job = queue.take_next()
+                self._begin(request_of(job), job)
+                room -= 1
+            if not queue.size():
+                del self.held[route]
+        full = [route for route in busy if busy[route] >= MOST_BUSY] + list(self.held)
+        while room > 0 and self.waiting.size():
+            job = self.waiting.take_next()
+            if not (full and self._hold(request_of(job), full)):
+                self._begin(request_of(job), job)
+                room -= 1
+
+    def _hold(self, request: ServerRequest, full_routes: list[Any]) -> bool:
+        for route in full_routes:
+            if request._stay is not None and request.protocol.is_for(route):
+                if route not in self.held:
+                    self.held[route] = JobQueue(LIMITED)
+                self.admission.dispatcher.lines.move(request._stay, self.held[route])
+                return True
+        return False
+
+    def _count_busy(self, by_route: dict[Any, int]) -> int:
+        """Return how many count against every route, and count the others in `by_route`."""
         request: ServerRequest
-        running: set[ServerRequest] = set()
-        queued: set[ServerRequest] = set()
-        if self.under_way:
-            policy = self.admission.dispatcher.policy
-            self._find_in(policy.ready.lanes[self.level], running)
-            self._find_in(policy.polling.lanes[self.level], running)
-            for context in self.admission.computing:
-                self._find(context, running)
-            for request in list(self.placed):
-                if not request._place.is_queued():
-                    request._place = None
-                    del self.placed[request]
-                elif request._lacks_only_gil:
-                    running.add(request)
-                elif request not in running:
-                    queued.add(request)
-        room = self._begin_from(self.passing, MOST_BUSY - len(running))
-        self._begin_from(self.waiting, room - len(queued))
-        self.is_stuck = bool(queued) and self.waiting.size() > 0
+        dispatcher = self.admission.dispatcher
+        busy: set[ServerRequest] = set()
+        self._find_in(dispatcher.policy.ready.lanes[self.level], busy)
+        self._find_in(dispatcher.policy.polling.lanes[self.level], busy)
+        for context in self.admission.computing:
+            self._find(context, busy)
+        for request in list(self.placed) if self.placed else ():
+            if request._place.is_queued():
+                busy.add(request)
+            else:
+                request._place = None
+                del self.placed[request]
+        against_all = 0
+        for request in busy:
+            is_recent = dispatcher.turns.stamp - request._began_at < _LONG_AGO
+            if (is_recent or not request.has_started()) and (
+                request._place is None or request._lacks_only_gil
+            ):
+                against_all += 1
+                continue
+            if request._route is None:
+                request._route = request.protocol.route()
+            by_route[request._route] = by_route.get(request._route, 0) + 1
+        return against_all
 
     def _find_in(self, lane: Lane, found: set[ServerRequest]) -> None:
         job: Job[Any] | None
@@ -174,21 +212,12 @@ class RequestLine:
         if request is not None and request._line is self:
             found.add(request)
 
-    def _begin_from(self, queue: JobQueue, room: int) -> int:
-        """Return the room that is left."""
-        while room > 0 and queue.size():
-            job: Job[Any] = queue.take_next()
-            request: ServerRequest = request_of(job)
-            if request._stay is not None:
-                self.admission.dispatcher.lines.leave(request._stay, True)
-                request._stay = None
-            self._begin(request, job)
-            room -= 1
-        return room
-
     def _begin(self, request: ServerRequest, job: Job[Any]) -> None:
-        request._is_under_way = True
-        self.under_way += 1
+        dispatcher = self.admission.dispatcher
+        if request._stay is not None:
+            dispatcher.lines.leave(request._stay, True)
+            request._stay = None
+        request._began_at = dispatcher.turns.stamp
         job._wake()
 
 
@@ -202,7 +231,6 @@ class Admission:
         self.jobs = JobSet()
         self.lines: dict[tuple[int, ShareLanes | None], RequestLine] = {}
         self.backed_up: dict[RequestLine, None] = {}
-        self.prompt_paths: set[Any] = set()  # answered with no wait for a thread or a lock
         self._has_timer = False
         dispatcher.turns.admission = self
 
@@ -220,10 +248,11 @@ class Admission:
         self.dispatcher.turns.request()
 
     def begin_requests(self) -> None:
+        """The scheduler's `stamp` must be fresh."""
         line: RequestLine
         for line in list(self.backed_up):
             line.begin_some()
-            if not (line.waiting.size() or line.passing.size()):
+            if not (line.waiting.size() or line.held):
                 del self.backed_up[line]
         if self.backed_up and not self._has_timer and self.dispatcher.policy.is_idle():
             self._has_timer = True  # a thread that begins its call, or stops computing, tells nobody
@@ -246,15 +275,14 @@ def request_of(job: Job[Any]) -> Any:
     return job._context[REQUEST]
 
 
-def note_queued(place: Any, lacks_only_gil: bool) -> None:
+def note_queued(place: Any, is_call: bool, lacks_only_gil: bool) -> None:
     """The calling code has joined a line for a thread or a lock, and is in it while `place.is_queued()`."""
     request: ServerRequest | None = read_variable(REQUEST)
     if request is not None and request._line is not None and acting_job() is not None:
         request._place, request._lacks_only_gil = place, lacks_only_gil
         request._line.placed[request] = None
-        if not lacks_only_gil:
-            request._has_queued = True
-            request.admission.prompt_paths.discard(request.path)
+        if is_call:
+            request._call = place
 
 
 def enter_server() -> Any:

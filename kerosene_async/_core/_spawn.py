@@ -18,14 +18,23 @@ from .._asyncio import (
     SENTRY,
     Carrier,
     TaskFactory,
-    current_loop,
     sentrys_coroutine,
     waiters_of,
 )
 from .._errors import REACH_THE_LOOP, ClosedError, QueueFullError, WrongThreadError
 from .._platform import IN_BROWSER, can_block
 from ._counter import Counter, check_counter
-from ._current import OWNER, REQUEST, SHARE, SLOTS, acting_job, current_owner, level_for_a_child, no_scheduler
+from ._current import (
+    OWNER,
+    REQUEST,
+    SHARE,
+    SLOTS,
+    acting_job,
+    current_owner,
+    is_threaded_handler,
+    level_for_a_child,
+    no_scheduler,
+)
 from ._fast import (
     COMPILED,
     allocate_job,
@@ -83,7 +92,7 @@ class Spawner:
         if owner is None:
             _checks.discard(coro)
             raise ClosedError("the scheduler is not open yet: spawn inside its `async with` block")
-        if _is_threaded_handler():
+        if is_threaded_handler():
             return _spawn_on_loop(self.spawn, coro, priority, counter, limit, name, share)
         or_callers = owner.account.module is None
         return start_job(owner, or_callers, coro, priority, counter, limit, name, share, None)
@@ -103,13 +112,9 @@ def spawn(
     What a module's code spawns belongs to that module. Scheduler's thread, or that of a request's handler;
     never suspends.
     """
-    if _is_threaded_handler():
+    if is_threaded_handler():
         return _spawn_on_loop(spawn, coro, priority, counter, limit, name, share)
     return start_job(None, True, coro, priority, counter, limit, name, share, None)
-
-
-def _is_threaded_handler() -> bool:
-    return running() is None and read_variable(REQUEST) is not None and current_loop() is None
 
 
 def _spawn_on_loop(
@@ -298,7 +303,10 @@ def _new_job_with_extras(
             coro = context.run(sentrys_coroutine, dispatcher.loop, wrapped)
         slot: Slot | None = None if limit is None else take_slot(limit, context, request, level)
     except BaseException as error:
-        dispatcher.refused += isinstance(error, QueueFullError)
+        if isinstance(error, QueueFullError):
+            dispatcher.refused += 1
+            if (spawners := read_variable(REQUEST)) is not None:
+                spawners.has_met_refusal = True
         discard_all(coro, wrapped, given)
         raise
     job = new_job(owner, coro, context, level)

@@ -158,6 +158,7 @@ class Turns:
             self._schedule()
             return
         if self.admission is not None and self.admission.backed_up:
+            self.stamp = now
             self.admission.begin_requests()
         self._unspent = policy.time_slice
         self._measure_host(now - self._asked_at if self.scheduled else 0.0)

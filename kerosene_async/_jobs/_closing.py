@@ -71,6 +71,8 @@ def check_grace(seconds: object) -> float:
 class Grace:
     """An allowance of seconds, which is spent only during `wait`. With `settle`, they are virtual seconds."""
 
+    advice = "Give a longer grace=, or start work that has no end with ctx.service()"
+
     def __init__(self, dispatcher: Dispatcher, seconds: float, settle: Settle | None = None) -> None:
         self._dispatcher = dispatcher
         self._seconds = self._left = seconds
@@ -163,11 +165,11 @@ class Grace:
         self._exempt.update(unfinished)  # they have had their time
         if late := [each for each in unfinished if type(each) is Job and not is_stopped(each)]:
             log.warning(
-                "the grace is over, and %d unfinished %s will be cancelled: %s. "
-                "Give a longer grace=, or start work that has no end with ctx.service()",
+                "the grace is over, and %d unfinished %s will be cancelled: %s. %s",
                 len(late),
                 "job" if len(late) == 1 else "jobs",
                 count_by_name(late),
+                self.advice,
             )
 
     def _end_wait(self) -> None:

@@ -48,11 +48,11 @@ class HandlerThreads:
                 limiter.total_tokens = self._usual.total_tokens
         place = _Place()
         self._calls[limiter] += 1
-        note_queued(place, self._calls[limiter] <= limiter.total_tokens)
+        note_queued(place, True, self._calls[limiter] <= limiter.total_tokens)
         try:
             return await usual(self._on_worker, (place, job, fn, args), abandon, limiter)
         finally:
-            place.is_left = True
+            place.is_left = place.has_ended = True
             self._calls[limiter] -= 1
             if not self._calls[limiter]:
                 del self._calls[limiter]
@@ -67,10 +67,13 @@ class HandlerThreads:
 class _Place:
     """That of a call on its way to a thread."""
 
-    is_left = False
+    is_left = has_ended = False
 
     def is_queued(self) -> bool:
         return not self.is_left
+
+    def done(self) -> bool:
+        return self.has_ended
 
 
 def _run_for_anyio(usual: Any, fn: Any, args: Any, abandon: bool, limiter: Any) -> Any:

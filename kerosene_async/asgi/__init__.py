@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .. import _checks
+from .._asyncio import is_in_cancel_scope
 from .._core import Limit, Priority, ServerRequest, Share, check_max_wait, start_request
 from ._exchange import App, Exchange, Message, Receive, Send
 from ._lifespan import lifespan
@@ -78,15 +79,20 @@ class PriorityMiddleware:
                 return await self.app(scope, receive, send)
             priority, share, limit = self._place(priority)
         exchange = Exchange(scope, receive, send)
-        request = exchange.request = ServerRequest(service.admission, exchange, scope["path"], priority)
+        request = exchange.request = ServerRequest(service.admission, exchange, priority)
         name = f"{scope.get('method', 'WebSocket')} {scope['path']}"
+        was_interrupted = False
         try:
             work = self.app(scope, exchange.receive, exchange.send)
-            await start_request(request, work, name, share, limit, self._max_wait)
+            if is_in_cancel_scope():
+                await _run_in_cancel_scope(request, work, name, share, limit, self._max_wait)
+            else:
+                await start_request(request, work, name, share, limit, self._max_wait)
         except asyncio.CancelledError:
             task: Any = asyncio.current_task()
             if task.cancelling() or not (request.is_turned_away or exchange.is_closing()):
                 raise
+            was_interrupted = request.has_started()
         except Exception as error:
             if exchange.first is not None or not exchange.is_refusal(error):
                 raise
@@ -95,7 +101,7 @@ class PriorityMiddleware:
                 return None
         finally:
             exchange.end()
-        await (exchange.refuse() if exchange.first is None else exchange.end_stream())
+        await (exchange.refuse(was_interrupted) if exchange.first is None else exchange.end_stream())
 
     def _find_service(self) -> Service:
         """Keep to one scheduler while it is open, whatever others the application opens."""
@@ -119,3 +125,31 @@ class PriorityMiddleware:
             )
         placement = chosen if type(chosen) is Placement else Placement(*chosen)
         return placement._replace(limit=self._limit) if placement.limit is None and self._limit else placement
+
+
+async def _run_in_cancel_scope(request: ServerRequest, work: Any, *options: Any) -> None:
+    """Under an outer middleware that uses anyio, whose cancellation must respect the handler's shields."""
+    import anyio
+
+    async def run() -> None:
+        with scope:
+            await work
+
+    scope, job = anyio.CancelScope(), None
+    try:
+        job = start_request(request, run(), *options)
+        await asyncio.wait([job])
+    except asyncio.CancelledError:
+        assert job is not None
+        if request.has_started() and anyio.current_effective_deadline() == -math.inf:
+            scope.cancel()
+        else:
+            job.cancel()
+        with anyio.CancelScope(shield=True):
+            await asyncio.wait([job])
+        if job.cancelled() or scope.cancelled_caught:
+            raise
+    finally:
+        if job is None or job.done():
+            _checks.discard(work)  # it may never have started
+    job.result()

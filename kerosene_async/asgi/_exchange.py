@@ -20,11 +20,10 @@ App = Callable[[Message, Receive, Send], Awaitable[None]]
 _SERVICE_RESTART, _TRY_AGAIN_LATER = 1012, 1013  # WebSocket close codes
 _MOST_READ_AHEAD = 64 * 1024  # bytes of a waiting request's body; the server holds the rest
 _REFUSAL = b"The server cannot take this request now. Try again later.\n"
-_REFUSAL_HEADERS = (
-    (b"content-type", b"text/plain; charset=utf-8"),
-    (b"content-length", b"%d" % len(_REFUSAL)),
-    (b"retry-after", b"1"),
-)
+_INTERRUPTION = b"The server stopped in the middle of this request, which may have been carried out.\n"
+_LAST_OF_HANDSHAKE_OR_FILE = frozenset({"websocket.accept", "websocket.close", "http.response.pathsend"})
+
+Route = tuple[str | None, ...]  # the segments of a path, with None for each that varies
 
 
 class Exchange:
@@ -67,8 +66,7 @@ class Exchange:
     async def send(self, message: Message) -> None:
         kind = message["type"]
         if self.first is None and not self._is_muted:
-            # A framework that wraps its errors sends a 500 while it handles one, and may not raise it again.
-            if message.get("status") == 500 and self.is_refusal(sys.exception()):
+            if message.get("status") == 500 and self._answers_refusal():
                 self._is_muted = True
             else:
                 self.first = message
@@ -89,6 +87,11 @@ class Exchange:
             self.is_answered = kind != "websocket.accept"
             self.request.release()
 
+    def _answers_refusal(self) -> bool:
+        """Most frameworks send a 500 while they handle its error. Django has finished with that by then."""
+        error = sys.exception()
+        return self.request.has_met_refusal if error is None else self.is_refusal(error)
+
     def is_refusal(self, error: BaseException | None) -> bool:
         """A ClosedError is one only in a stop. At any other time it is the application's fault."""
         if isinstance(error, BaseExceptionGroup):
@@ -102,6 +105,16 @@ class Exchange:
     def owes_refusal(self) -> bool:
         """Whether the application's own answer to a refusal was held back."""
         return self._is_muted and self.first is None
+
+    def route(self) -> Route:
+        """A segment varies if the framework has taken it for a parameter, or if it has a digit."""
+        parameters = set(map(str, (self.scope.get("path_params") or {}).values()))
+        segments = self.scope["path"].split("/")
+        return tuple(None if each in parameters or any(map(str.isdigit, each)) else each for each in segments)
+
+    def is_for(self, route: Route) -> bool:
+        segments = self.scope["path"].split("/")
+        return len(segments) == len(route) and all(map(lambda own, its: its in (None, own), segments, route))
 
     def watch_client(self) -> None:
         """A server tells of a client that has gone only through `receive`, so this reads ahead."""
@@ -130,17 +143,24 @@ class Exchange:
         if self._reader is not None:
             self._reader.cancel()
 
-    async def refuse(self) -> None:
+    async def refuse(self, was_interrupted: bool) -> None:
+        """A write that was interrupted must not look as if it were safe to repeat."""
         kind, scope = "http", self.scope
+        body = _INTERRUPTION if was_interrupted and not self._is_safe() else _REFUSAL
+        headers = [(b"content-type", b"text/plain; charset=utf-8"), (b"content-length", b"%d" % len(body))]
+        if body is _REFUSAL:
+            headers.append((b"retry-after", b"1"))
         with contextlib.suppress(OSError):  # the client has gone
             if scope["type"] == "websocket":
                 if "websocket.http.response" not in (scope.get("extensions") or {}):
                     await self._to_server({"type": "websocket.close", "code": _TRY_AGAIN_LATER})
                     return
                 kind = "websocket.http"
-            start = {"type": f"{kind}.response.start", "status": 503, "headers": list(_REFUSAL_HEADERS)}
-            await self._to_server(start)
-            await self._to_server({"type": f"{kind}.response.body", "body": _REFUSAL})
+            await self._to_server({"type": f"{kind}.response.start", "status": 503, "headers": headers})
+            await self._to_server({"type": f"{kind}.response.body", "body": body})
+
+    def _is_safe(self) -> bool:
+        return self.scope.get("method") in ("GET", "HEAD")
 
     # In a stop.
 
@@ -157,9 +177,7 @@ class Exchange:
 
     def only_reads(self) -> bool:
         """Whether it is a stream, a WebSocket or a long poll, which may be waiting for ever."""
-        return not self.is_answered and (
-            self.first is not None or self.scope.get("method") in ("GET", "HEAD")
-        )
+        return not self.is_answered and (self.first is not None or self._is_safe())
 
     async def end_stream(self) -> None:
         """An event stream's client reconnects. Any other body must not pass for a whole one."""
@@ -173,6 +191,3 @@ class Exchange:
             )
         with contextlib.suppress(OSError):
             await self._to_server({"type": "http.response.body", "body": b""})
-
-
-_LAST_OF_HANDSHAKE_OR_FILE = frozenset({"websocket.accept", "websocket.close", "http.response.pathsend"})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from contextvars import Context
+from contextvars import Context, ContextVar
 from typing import Any
 
 from .._core import Admission, Dispatcher, Job, current_owner, open_dispatchers, stop_jobs
@@ -14,6 +14,8 @@ from .._threads import handler_threads
 from .._tools import DEFAULT_LIMIT, watching
 from ._exchange import App, Message, Receive, Send
 from ._stop import GRACE, RequestStopper
+
+_IN_LIFESPAN = ContextVar("kerosene_async.in_lifespan", default=False)  # and in all that it starts
 
 
 class Service:
@@ -50,14 +52,13 @@ class OwnScheduler:
     def __init__(self) -> None:
         self._scheduler, self.dispatcher = open_on_standby()
         self._grace = Grace(self.dispatcher, GRACE)
-        self._lifespans_jobs: set[Job[Any]] = set()
+        self._grace.advice = "Cancel endless jobs in the lifespan, or use asgi.lifespan(Engine(grace=...))"
 
     def serve(self) -> Service:
         take_charge(self.dispatcher)
         service = Service.of(self.dispatcher)
         service.is_own = True
         service.undo.enter_context(watching(self.dispatcher, DEFAULT_LIMIT))
-        self._lifespans_jobs = set(self._scheduler.jobs())
         return service
 
     def serve_until_loop_ends(self) -> Service:
@@ -83,10 +84,9 @@ class OwnScheduler:
             await asyncio.wait(late, timeout=STOP_TIMEOUT)
 
     def _requests_jobs(self) -> list[Job[Any]]:
-        return [job for job in self._scheduler.jobs() if job not in self._lifespans_jobs]
+        return [job for job in self._scheduler.jobs() if not job.get_context().get(_IN_LIFESPAN)]
 
     async def close(self, *, with_grace: bool = True) -> None:
-        self._lifespans_jobs.clear()
         try:
             if with_grace:
                 await self._grace.wait(self._scheduler.jobs)
@@ -107,6 +107,7 @@ class Lifespan:
         self._has_received = False
 
     async def run(self, app: App, scope: Message) -> None:
+        token = _IN_LIFESPAN.set(True)
         try:
             try:
                 await app(scope, self._receive, self._send)
@@ -118,6 +119,8 @@ class Lifespan:
                     await self._receive()
                     await self._send({"type": f"lifespan.{stage}.complete"})
         finally:
+            with contextlib.suppress(ValueError):  # this coroutine is being collected
+                _IN_LIFESPAN.reset(token)
             if self._own is not None:
                 await self._own.close(with_grace=False)
 

@@ -5,13 +5,15 @@ Counted from the signal, or from its start if that is later:
 1. A WebSocket is closed at once.
 2. A request that only reads is cancelled after half of the grace, which leaves the other half for saving.
 3. Any other is cancelled after the whole grace, and named in a warning.
-4. One that ignores its cancellation is left behind.
+4. A handler on a thread cannot be stopped, so it gets a stop timeout more in which to answer.
+5. One that ignores its cancellation is left behind.
 """
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
+import weakref
 from contextvars import Context
 from typing import Any
 
@@ -40,6 +42,7 @@ class RequestStopper:
         self._is_stopping = False
         self._timer: asyncio.TimerHandle | None = None
         self._since: dict[Job[Any], float] = {}  # when each job was first seen in the stop, or was cancelled
+        self._on_threads: weakref.WeakSet[Job[Any]] = weakref.WeakSet()  # at any look
         self._closing: set[asyncio.Task[None]] = set()
         dispatcher.at_close.append(self._rest)
 
@@ -87,6 +90,10 @@ class RequestStopper:
             exchange: Exchange | None = request_of(job).protocol
             if exchange is None:  # the server has dropped the task that waited for it
                 continue
+            if not exchange.is_cut_short and exchange.first is None and exchange.request.is_on_thread():
+                self._on_threads.add(job)
+            if job in self._on_threads and not exchange.is_cut_short:
+                since += self._timeout
             if exchange.is_cut_short:
                 stuck += [job] if now - since >= self._timeout else []
             elif exchange.is_open_websocket():

@@ -48,7 +48,7 @@ async def test_at_twice_the_capacity_high_is_quick_and_the_excess_is_refused_uns
     assert (statuses[200], statuses[503]) == (len(started), jobs.stats().refused)
     assert 5 <= statuses[200] * cost < 6.5
     assert all(code == 200 and took < pause + 8 * cost for scope, code, took in answers if scope is scopes[0])
-    assert max(took for _, _, took in answers) < 1.3 + pause
+    assert max(took for _, _, took in answers) < 1.2 + pause + 10 * cost
 
 
 @on_jumping_clock
@@ -98,22 +98,28 @@ async def test_a_tenant_that_floods_the_server_has_only_its_own_requests_refused
     assert {(scope["share"], code) for scope, code, _ in answers} == {(small, 200), (hog, 200), (hog, 503)}
 
 
+@pytest.mark.parametrize("trouble", ["a semaphore", "computing"])
 @on_jumping_clock
-async def test_a_standing_line_for_a_semaphore_refuses_its_requests_and_spares_a_path_that_needs_none():
+async def test_a_route_that_is_stuck_or_computes_for_long_is_refused_and_spares_the_others(trouble):
     connections = ka.Semaphore(2)
 
     async def routes(scope, receive, send):
-        if scope["path"] != "/health":
-            async with connections:
-                await asyncio.sleep(0.05)
+        if scope["path"].startswith("/orders"):
+            scope["path_params"] = {"customer": scope["path"].split("/")[2]}
+            if trouble == "a semaphore":
+                async with connections:
+                    await asyncio.sleep(0.05)
+            for _ in range(50 * (trouble == "computing")):
+                asyncio.get_running_loop()._selector.now += 0.001
+                await ka.maybe_yield()
         await answer(send)
 
-    app = asgi.PriorityMiddleware(routes)
+    paths = [path for name in "abcdefghijklmnopqrst" for path in (f"/orders/{name}", f"/items/{name}")]
     async with ka.Scheduler(timer=now):
-        answers = await offer(app, 200, 4, [{"path": "/health"}, {"path": "/orders"}])
-    by_path = {(scope["path"], code) for scope, code, _ in answers}
-    assert by_path == {("/health", 200), ("/orders", 200), ("/orders", 503)}
-    assert max(took for _, _, took in answers) < 1.5
+        answers = await offer(asgi.PriorityMiddleware(routes), 200, 4, [{"path": each} for each in paths])
+    outcomes = {(scope["path"].split("/")[1], code) for scope, code, _ in answers}
+    assert outcomes == {("items", 200), ("orders", 200), ("orders", 503)}
+    assert max(took for _, _, took in answers) < 2
 
 
 @pytest.mark.parametrize(("own_bound", "refused_at"), [(None, 1), (3, 3)])

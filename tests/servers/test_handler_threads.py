@@ -76,6 +76,7 @@ async def test_a_handler_can_spawn_at_its_requests_priority_and_is_refused_like_
         await go_on.wait()
 
     def handler():
+        assert ka.current_priority() is HIGH
         ka.spawn(note(), limit=limit)
         jobs.spawn(note(), priority=LOW)
 

@@ -122,7 +122,7 @@ def get(server, path):
 
 @pytest.mark.slow
 def test_a_failure_at_the_start_ends_the_command():
-    with command("failing_at_start") as server:
+    with command("failing_at_start", "--loop", "asyncio") as server:
         assert server.exit_status() == 3
         assert "no database" in server.output and "Uvicorn running" not in server.output
 

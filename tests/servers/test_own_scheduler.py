@@ -5,6 +5,7 @@ import contextlib
 import signal
 import threading
 
+import anyio
 import pytest
 
 import kerosene_async as ka
@@ -100,9 +101,13 @@ async def test_requests_jobs_end_before_the_lifespan_does_and_its_own_jobs_are_l
         ka.spawn(work("report", 4), priority=LOW)
         await answer(send)
 
+    async def poll():
+        await asyncio.sleep(1)
+        await ka.spawn(work("poller", 3600))
+
     @contextlib.asynccontextmanager
     async def lifespan():
-        poller = ka.spawn(work("poller", 3600))
+        poller = ka.spawn(poll())
         ka.spawn(work("warm-up", 7))
         yield
         events.append(("database closed", round(now())))
@@ -212,6 +217,8 @@ async def test_sigterm_ends_each_kind_of_request_within_the_grace(scope, ended_a
         assert last in str(request.exception())
     else:
         assert last == (request.result()[0]["status"] if type(last) is int else request.result()[-1])
+    if last == 503:
+        assert (b"retry-after" in dict(request.result()[0]["headers"])) != is_named
     assert ["'POST /'" in each for each in caplog.messages] == [True] * is_named
 
 
@@ -237,3 +244,24 @@ async def test_a_server_that_goes_on_after_sigterm_gives_later_requests_their_wh
             signal.raise_signal(signal.SIGTERM)
             await asyncio.sleep(20)
             assert await status(app, seconds=4) == 200
+
+
+@on_jumping_clock
+async def test_a_handler_on_a_thread_that_ends_soon_after_the_grace_gives_its_answer():
+    has_begun, may_end = threading.Event(), threading.Event()
+
+    async def charge(scope, receive, send):
+        await anyio.to_thread.run_sync(lambda: has_begun.set() or may_end.wait())
+        await answer(send)
+
+    with a_servers_handler():
+        async with lifespan_of(app := application(charge)):
+            request = asyncio.create_task(status(app, method="POST"))
+            while not has_begun.is_set():
+                await asyncio.sleep(0)
+            signal.raise_signal(signal.SIGTERM)
+            await asyncio.sleep(11)
+            may_end.set()
+            while not request.done():  # so that the clock stands still
+                await asyncio.sleep(0)
+    assert request.result() == 200

@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import contextvars
 import socket
 
+import anyio
 import pytest
 
 import kerosene_async as ka
@@ -447,3 +449,54 @@ async def test_in_the_manuals_order_a_refusal_has_cors_headers_and_is_seen_by_me
         engine.stop()
         start, *_ = await call(app, headers=[(b"origin", b"http://shop.test")])
     assert (seen, dict(start["headers"])[b"access-control-allow-origin"]) == ([503], b"*")
+
+
+@pytest.mark.parametrize("is_waiting", [False, True])
+async def test_an_outer_cancel_scope_respects_the_handlers_shields(is_waiting):
+    events, limit = [], ka.Limit(1)
+
+    async def handler(scope, receive, send):
+        try:
+            with anyio.CancelScope(shield=True):
+                outer.cancel()
+                await turns()
+                events.append("committed")
+            await asyncio.Event().wait()
+        finally:
+            with anyio.CancelScope(shield=True):
+                await turns()
+                events.append("cleaned up")
+
+    async with ka.Scheduler() as jobs:
+        with anyio.CancelScope() as outer:
+            if is_waiting:
+                jobs.spawn(asyncio.Event().wait(), limit=limit)
+                outer.cancel()
+            await call(asgi.PriorityMiddleware(handler, limit=limit))
+        assert (outer.cancelled_caught, limit.waiting) == (True, 0)
+        assert events == ([] if is_waiting else ["committed", "cleaned up"])
+        await jobs.aclose()
+
+
+async def test_outer_middleware_sees_the_context_variables_that_a_handler_sets_and_none_of_ours():
+    user = contextvars.ContextVar("user")
+
+    async def log_in(scope, receive, send):
+        user.set("ann")
+
+    async with ka.Scheduler():
+        await call(asgi.PriorityMiddleware(log_in, lambda scope: (LOW, ka.Share())))
+        assert (user.get(), ka.current_share()) == ("ann", None)
+
+
+async def test_a_500_that_is_sent_after_a_refused_spawn_has_been_handled_is_a_503():
+    limit = ka.Limit(1, max_waiting=0)
+
+    async def like_django(scope, receive, send):
+        with contextlib.suppress(Exception):
+            for _ in range(2):
+                ka.spawn(turns(), limit=limit)
+        await send({"type": "http.response.start", "status": 500})
+
+    async with ka.Scheduler():
+        assert await status(asgi.PriorityMiddleware(like_django)) == 503
