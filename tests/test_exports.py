@@ -19,7 +19,7 @@ PUBLIC = {
         Mailbox Module ModuleError Phase Pool Priority QueueFullError Registry Scheduler Scope StopToken
         Ticker WrongThreadError default_workers main_thread_only map maybe_yield memory module next_frame run
         should_yield sleep spawn trace wait_frames Clock EngineStats Streaming Host give_way watchdog
-        to_thread
+        to_thread Signal tween
     """,
     ka.memory: "Snapshot disable enable reset_peak snapshot",
     asgi: "Placement PriorityMiddleware lifespan",

@@ -8,6 +8,7 @@ import asyncio
 import heapq
 import itertools
 import math
+import os
 import sys
 import threading
 import time
@@ -36,6 +37,14 @@ from .frames import plain_frames
 from .timing import percentile
 
 THREADS = min(4, ka.default_workers() or 1)  # as many as ctx.streaming has
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    with (draft := path.with_suffix(".draft")).open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
 
 
 class PlainWorld:
@@ -182,7 +191,9 @@ class PlainWorld:
 
     async def _flush(self) -> None:
         for name, cells in list(self._unsaved.items()):
-            await self._loop.run_in_executor(self._disk, files.write, self._folder / name, cells)
+            await self._loop.run_in_executor(
+                self._disk, replace_file, self._folder / name, files.encode(cells)
+            )
             if self._unsaved[name] is cells:
                 del self._unsaved[name]
 

@@ -1,10 +1,7 @@
-"""The save format: small JSON files, checked when read and replaced in one step. These functions block."""
+"""The save format: small JSON files, checked when read."""
 
-import contextlib
 import json
-import os
 import reprlib
-import time
 from pathlib import Path
 
 from .terrain import Cell, Key
@@ -24,7 +21,7 @@ def chunk_name(key: Key) -> str:
 
 
 def read(path: Path) -> frozenset[Cell]:
-    """Empty if there is no such file."""
+    """Empty if there is no such file. It blocks."""
     try:
         with path.open("rb") as file:
             content = file.read(MOST_BYTES + 1)
@@ -42,30 +39,8 @@ def read(path: Path) -> frozenset[Cell]:
         raise SaveError(f"Cannot read {path.name}: {error}") from error
 
 
-def write(path: Path, cells: frozenset[Cell]) -> None:
-    """Whatever interrupts this, the file holds either the old cells or the new ones."""
-    draft = path.with_suffix(f".{os.getpid()}.draft")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("w", encoding="utf-8") as file:
-            json.dump({"version": VERSION, "cells": sorted(cells)}, file)
-            file.flush()
-            os.fsync(file.fileno())
-        _replace(draft, path)
-    except OSError as error:
-        with contextlib.suppress(OSError):
-            draft.unlink()
-        raise SaveError(f"Cannot write {path.name}: {error.strerror}") from error
-
-
-def _replace(draft: Path, path: Path) -> None:
-    """Windows refuses while another program has either file open, as a virus scanner does for a moment."""
-    for pause in (0.01, 0.03, 0.1, 0.3):
-        with contextlib.suppress(PermissionError):
-            draft.replace(path)
-            return
-        time.sleep(pause)
-    draft.replace(path)
+def encode(cells: frozenset[Cell]) -> bytes:
+    return json.dumps({"version": VERSION, "cells": sorted(cells)}).encode()
 
 
 def _parse(data: object) -> frozenset[Cell]:

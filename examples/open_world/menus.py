@@ -89,30 +89,28 @@ class Pause(ka.Scene):
     name = "pause"
 
     def __init__(self, world: ka.Scope, title: Callable[[], ka.Scene]) -> None:
-        self._world, self._title, self._age = world, title, 0.0
+        self._world, self._title, self.arrived = world, title, 0.0
 
     async def start(self, ctx: ka.Scope) -> None:
         self._scene, self._window = ctx, ctx.get(Window)
         self._veil, self._lantern = pygame.Surface((WIDTH, HEIGHT)), art.paint_texture("lantern")
         self._veil.fill(NIGHT)
         self._world.clock.paused = True
-
-    async def stop(self, ctx: ka.Scope) -> None:
-        self._world.clock.paused = False
+        ctx.on_close(setattr, self._world.clock, "paused", False)
+        ctx.spawn(ka.tween(self, 0.4, arrived=1.0, ease=lambda part: 1 - (1 - part) ** 3, unscaled=True))
 
     async def update(self, frame: ka.Frame) -> None:
-        self._age += frame.real_dt
         if pygame.K_q in self._window.pressed:
             self._world.replace(self._title())
         elif pygame.K_ESCAPE in self._window.pressed:
             self._scene.close()
 
     async def render(self, frame: ka.Frame) -> None:
-        screen, arrived = self._window.screen, 1 - math.exp(-9 * self._age)
+        screen, arrived = self._window.screen, self.arrived
         self._veil.set_alpha(int(170 * arrived))
         screen.blit(self._veil)
         for n in range(10):
-            x, y = pygame.Vector2(250 * arrived, 0).rotate(36 * n + 14 * self._age)
+            x, y = pygame.Vector2(250 * arrived, 0).rotate(36 * n + 14 * time.monotonic())
             screen.blit(self._lantern, (WIDTH / 2 - 32 + x, HEIGHT / 2 - 32 + 0.8 * y))
         centred(screen, text("Paused", 80), 330 * arrived)
         centred(screen, text("Esc: fly on        Q: title", 30, GOLD), HEIGHT - 215 * arrived)

@@ -1,6 +1,7 @@
 """Changes on their way to the disk. This module outlives the world, so leaving that loses none."""
 
 import logging
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 import kerosene_async as ka
@@ -18,7 +19,9 @@ class Saves(ka.Module):
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.unsaved: dict[str, frozenset[Cell]] = {}
+        self._changed: dict[str, frozenset[Cell]] = {}
+        self._save: dict[str, Callable[[], Awaitable[None]]] = {}
+        self._due: set[str] = set()
         self._unreadable: set[str] = set()
         self._problems: dict[str, str] = {}  # by file
 
@@ -28,43 +31,38 @@ class Saves(ka.Module):
         return next(reversed(self._problems.values()), "")
 
     async def start(self, ctx: ka.Ctx) -> None:
-        self._streaming = ctx.streaming
-        self._disk = ctx.pool("disk", 1)
+        self._ctx = ctx
         ctx.periodic("autosave", self._flush, AUTOSAVE_SECONDS)
 
-    async def stop(self, ctx: ka.Ctx) -> None:
-        await self._flush()
-
     async def get(self, name: str) -> frozenset[Cell]:
-        if name in self.unsaved:
-            return self.unsaved[name]
+        if name in self._changed:
+            return self._changed[name]
         try:
-            return await self._streaming.run(files.read, self.folder / name)
+            return await self._ctx.streaming.run(files.read, self.folder / name)
         except files.SaveError as error:
-            self._unreadable.add(name)
-            self._report(name, f"{error}. It is left as it is, and takes no changes.")
+            if name not in self._unreadable:
+                self._unreadable.add(name)
+                self._problems[name] = f"{error}. It is left as it is, and takes no changes."
+                log.warning("%s The folder is %s", self._problems[name], self.folder)
             return frozenset()
 
     def put(self, name: str, cells: frozenset[Cell]) -> bool:
         """False if that would overwrite a file which could not be read."""
         if name in self._unreadable:
             return False
-        self.unsaved[name] = cells
+        if name not in self._save:
+            saver = self._ctx.autosave(self.folder / name, lambda: files.encode(self._changed[name]))
+            self._save[name] = saver.save
+        self._changed[name] = cells
+        self._due.add(name)
         return True
 
     async def _flush(self) -> None:
-        # An entry stays until the disk has that very value, or `get` could read an older one.
-        for name, cells in list(self.unsaved.items()):
+        due, self._due = self._due, set()
+        for name in due:
             try:
-                await self._disk.run(files.write, self.folder / name, cells)
-            except files.SaveError as error:
-                self._report(name, f"{error}. The change is not saved.")
-            else:
+                await self._save[name]()
                 self._problems.pop(name, None)
-                if self.unsaved[name] is cells:
-                    del self.unsaved[name]
-
-    def _report(self, name: str, problem: str) -> None:
-        if self._problems.pop(name, None) != problem:
-            log.warning("%s The folder is %s", problem, self.folder)
-        self._problems[name] = problem
+            except OSError as error:
+                self._problems[name] = f"Cannot write {name}: {error.strerror}. The change is not saved."
+                self._due.add(name)

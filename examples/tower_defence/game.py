@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import AbstractAsyncContextManager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -46,17 +47,16 @@ class TowerDefence(ka.Game):
         await self._campaign.open(progress)
         if self.autoplay:
             ctx.service("autopilot", autopilot.play(self._campaign, self._stage))
+        if self.save is not None:
+            ctx.autosave(self.save, partial(self._snapshot, ctx, self.save))
         ctx.command("battle", self.battle)
         ctx.command("gold", self.gold)
         ctx.command("build", self.build)
 
-    async def shutdown(self, ctx: ka.Ctx) -> None:
-        """Runs after Esc, Ctrl-C and a signal alike. The ticker has halted, so the world is ours to read."""
-        if self.save is not None:
-            try:
-                await ctx.streaming.run(saves.write, self.save, self._simulation.world.progress())
-            except saves.SaveError as error:
-                log.error("The game was not saved: %s", error)
+    async def _snapshot(self, ctx: ka.Ctx, save: Path) -> bytes:
+        """Taken after Esc, Ctrl-C and a signal alike. The ticker has halted, so the world is ours to read."""
+        await ctx.streaming.run(saves.read, save)  # what cannot be read may be from a newer version: keep it
+        return saves.encode(self._simulation.world.progress())
 
     async def _resume(self, ctx: ka.Ctx) -> Progress:
         try:

@@ -1,10 +1,6 @@
-"""The save file: checked when read, replaced in one step, and left alone if it cannot be read."""
+"""The save file: checked when read, and left alone if it cannot be read."""
 
-import contextlib
 import json
-import os
-import tempfile
-import time
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -46,34 +42,11 @@ def read(path: Path) -> Progress | None:
         raise SaveError(f"cannot read {path}: {error}") from error
 
 
-def write(path: Path, progress: Progress) -> None:
-    """Whatever interrupts this, the file holds either the old save or the new one."""
-    read(path)  # what cannot be read may be from a newer version, or no save at all
+def encode(progress: Progress) -> bytes:
     data = {"version": VERSION, **asdict(progress)}
     data["towers"] = [tower._asdict() for tower in progress.towers]
     data["creeps"] = [creep._asdict() for creep in progress.creeps]
-    path = path.resolve()
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".saving-") as folder:
-            draft = Path(folder, path.name)
-            with draft.open("w", encoding="utf-8") as file:
-                json.dump(data, file, indent=1)
-                file.flush()
-                os.fsync(file.fileno())
-            _replace(draft, path)
-    except OSError as error:
-        raise SaveError(f"cannot write {path}: {error}") from error
-
-
-def _replace(draft: Path, path: Path) -> None:
-    """Windows refuses while another program has either file open, as a virus scanner does for a moment."""
-    for pause in (0.01, 0.03, 0.1, 0.3):
-        with contextlib.suppress(PermissionError):
-            draft.replace(path)
-            return
-        time.sleep(pause)
-    draft.replace(path)
+    return json.dumps(data, indent=1).encode()
 
 
 def _parse(data: Any) -> Progress:

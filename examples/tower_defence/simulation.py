@@ -24,7 +24,7 @@ class Simulation(ka.Module):
     name = "simulation"
 
     world: World
-    """The ticker's own. The main thread may read it only once tickers have halted, in `shutdown`."""
+    """The ticker's own. The main thread may read it only once tickers have halted, for the last save."""
 
     async def start(self, ctx: ka.Ctx) -> None:
         self._ctx = ctx

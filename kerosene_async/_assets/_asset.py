@@ -56,7 +56,7 @@ CURRENT: ContextVar[Asset | None] = ContextVar("kerosene_async.asset", default=N
 
 @dataclass(frozen=True, slots=True)
 class Recipe:
-    """From the first request for a key. It is dropped when the load ends, and the arguments with it."""
+    """From the first request for a key. It is dropped when the load ends, and the context with it."""
 
     load: Callable[..., Any]
     args: tuple[Any, ...]
@@ -85,6 +85,8 @@ class Asset:
     size: int = 0  # 0 until it is ready
     used_at: int = 0  # its cache's tick at which a handle last released it
     failure: Failure | None = None
+    source: tuple[Any, Any, Any, Any] = field(init=False)  # once it is ready, its recipe without the context
+    stand_ins: dict[Asset, Asset] | None = None  # if it is one itself; see _reload.py
 
     def __str__(self) -> str:
         return f"asset {_checks.describe(self.key)}"

@@ -33,6 +33,7 @@ from ._asset import (
     check_order,
 )
 from ._loader import Loader, order_within
+from ._reload import reload
 from ._size import sizes_within
 from ._streaming import Streaming, pool_of
 
@@ -48,7 +49,7 @@ _MEASURED_AT_A_TIME = 100  # objects
 class Assets:
     """From `ctx.assets()`: a cache over streaming, which closes with its module or scope.
 
-    It is for the engine's thread, and none of its methods suspends.
+    It is for the engine's thread, and only `reload` suspends.
     """
 
     __slots__ = ("__weakref__", "_cache")
@@ -150,6 +151,19 @@ class Assets:
                 cache.fail(asset, error)
         return handle
 
+    async def reload(self, key: Hashable) -> bool:
+        """Load `key` again, and all that depends on it. Return False if it is not in the cache.
+
+        All their handles switch together once all are ready, and the old values are then unloaded. If a load
+        fails, which this raises, or if this is cancelled, the old values stay.
+        """
+        self._cache.dispatcher.check_thread("reload an asset")
+        if self._cache.is_closed:
+            raise ClosedError(f"the assets of {self._cache.owner.label} are closed, so none can be reloaded")
+        if (asset := self._cache.assets.get(key)) is not None:
+            await reload(asset)
+        return asset is not None
+
     @property
     def progress(self) -> tuple[int, int]:
         """`(done, total)` of the top-level loads in this batch. A load after all are done begins the next."""
@@ -229,6 +243,8 @@ class Cache:
         handle: AssetHandle[Any] = AssetHandle()
         parent = CURRENT.get()
         if parent is not None and parent.is_under_way and parent.cache.dispatcher is self.dispatcher:
+            if parent.stand_ins is not None:
+                asset = parent.stand_ins.get(asset, asset)
             parent.check_no_circle(asset)
             level = parent.rank[0] if priority is None else level_of(priority)
             handle._offset = order
@@ -377,6 +393,8 @@ class Cache:
             self._make_ready(asset)
 
     def _make_ready(self, asset: Asset) -> None:
+        recipe = asset.recipe
+        asset.source = recipe.load, recipe.args, recipe.size, recipe.finish
         del asset.recipe
         asset.state = READY
         self._bytes += asset.size
@@ -414,7 +432,7 @@ class Cache:
             return
         self.loader.recall(asset)
         value, used_at = asset.value, asset.used_at if asset.state is READY else None
-        asset.state, asset.value = GONE, NO_VALUE
+        asset.state, asset.value, asset.source = GONE, NO_VALUE, (None,) * 4
         del self.assets[asset.key]  # before its `unload`, which may request the key again
         if asset.call is None and hasattr(asset, "recipe"):
             del asset.recipe

@@ -76,6 +76,7 @@ def _parser() -> argparse.ArgumentParser:
     option("--threads", metavar="N", type=threads, help="workers for each pool; 0 starts no thread")
     option("--console", action="store_true", help="take commands from a prompt, a pipe or a file")
     option("--dashboard", action="store_true", help="show live figures")
+    option("--reload", action="store_true", help="patch the running game with each source file that is saved")
     option("--trace", metavar="FILE", help="write a trace, to open in Perfetto")
     either = run.add_mutually_exclusive_group().add_argument
     seconds = _value(float, _checks.number)

@@ -10,10 +10,11 @@ import importlib.util
 import inspect
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from .. import _checks
 from .._assembly import Assembly
@@ -28,6 +29,7 @@ from .._tools import claim, suggestion
 from ..memory import start_tracking
 
 _RUNNABLE = "a Game, a Module or an Engine"
+_before_executing: list[Callable[[str, str], None]] = []  # told of a file that is run with no import
 
 
 class Refusal(BaseException):
@@ -42,12 +44,15 @@ def launch(options: argparse.Namespace, game_args: list[str]) -> None:
     except ValueError as error:
         raise Refusal(error) from None
     trace = options.trace and os.path.abspath(os.path.expanduser(options.trace))  # the game may chdir
+    reloader = _new_reloader() if options.reload else None
     has_run = False
 
     def adjust(engine: Engine, tools: Tools) -> Tools:
         nonlocal has_run
         has_run = True
         _adjust_engine(engine, options)
+        if reloader is not None:
+            configure(engine, reloader.patching)
         try:
             path = tools.trace if trace is None else claim(trace)
         except OSError as error:
@@ -59,8 +64,12 @@ def launch(options: argparse.Namespace, game_args: list[str]) -> None:
     sys.argv = [where, *game_args]
     if not options.no_memory:
         start_tracking()  # where it cannot, `mem` says why; a warning is for those who asked
-    token = ADJUST.set(adjust)
-    try:
+    with contextlib.ExitStack() as changes:
+        changes.callback(ADJUST.reset, ADJUST.set(adjust))
+        if reloader is not None:
+            changes.enter_context(reloader.noting_imports())
+            _before_executing.append(reloader.note)
+            changes.callback(_before_executing.clear)
         module = _load(where, as_main=not name)
         if not has_run:
             game = _made(_named(module, name), name) if name else _only_game(module, where)
@@ -68,8 +77,14 @@ def launch(options: argparse.Namespace, game_args: list[str]) -> None:
                 run(game)
             elif not has_run:  # a function may call run() itself
                 raise Refusal(f"{name}() returned {_checks.describe(game)}, not {_RUNNABLE}")
-    finally:
-        ADJUST.reset(token)
+
+
+def _new_reloader() -> Any:
+    try:
+        from ._reload import Reloader
+    except ModuleNotFoundError as error:
+        raise Refusal(f'--reload needs {error.name}: pip install "kerosene-async[reload]"') from None
+    return Reloader()
 
 
 def _split(target: str) -> tuple[str, str]:
@@ -151,6 +166,8 @@ def _execute(name: str, path: Path, as_main: bool) -> ModuleType:
     module.__file__, module.__package__ = str(path), package
     if package:  # so that a process pool's workers can import it too
         module.__spec__ = importlib.util.spec_from_file_location(name, path)
+    for tell in _before_executing:
+        tell(free_name, str(path))
     exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     return module
 

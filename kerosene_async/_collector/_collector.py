@@ -30,6 +30,10 @@ _LONGEST_WAIT = 0.05
 
 _ADVICE = {
     "python": "Pass manage_gc=True, which finds garbage in slices.",
+    "not in charge": "manage_gc stands aside while collection is disabled, another scheduler manages it, or "
+    "Python's allocator is replaced. End that, or call gc.collect() only where a pause does no harm.",
+    "only on request": "With gc_growth=math.inf old garbage waits for a full collection: "
+    "ask for one only behind a loading screen.",
     "slices": "One large dead cycle is freed in one piece, and so is all garbage by gc.collect(): "
     "break the cycles of what you unload, and leave collecting to the slices.",
     "full collections": "This Python cannot collect in slices: raise gc_growth, "
@@ -105,7 +109,9 @@ class Collector:
 
     @property
     def advice(self) -> str:
-        return _ADVICE[self._method]
+        if self._method == "python" and self._timer is not None:
+            return _ADVICE["not in charge"]
+        return _ADVICE["only on request" if self._growth == math.inf else self._method]
 
     def stats(self) -> CollectorStats:
         self.watch()

@@ -75,9 +75,10 @@ from ._limit import Limit, check_max_wait
 from ._loans import act_for_caller, call_at_end, set_own_level
 from ._locks import Lock, Queue, Semaphore
 from ._mail import MailPath, Poster, Route
+from ._motion import Motion
 from ._owner import Account, JobSet, Owner, Role
 from ._policy import DEFAULT_MINIMUM_SHARE
-from ._promise import Latch, Promise, failure_of, parked_on
+from ._promise import Latch, Promise, failure_of, parked_on, resolve
 from ._queue import (
     HIGH,
     LOW,
@@ -93,7 +94,17 @@ from ._queue import (
 )
 from ._requests import Admission, ServerRequest, enter_server, leave_server, note_queued, request_of
 from ._run_loop import DEFAULT_TIME_SLICE, TO_BACK_OF_LEVEL, Dispatcher, maybe_yield, should_yield
-from ._scripts import DEADLOCK, Every, QuickWait, Scripts, Timeout, find_scripts, moment_after
+from ._scripts import (
+    DEADLOCK,
+    Every,
+    QuickWait,
+    Scripts,
+    Timeout,
+    find_scripts,
+    is_callers_clock_held,
+    moment_after,
+    promise_for_signal,
+)
 from ._spawn import (
     Adoption,
     Spawner,

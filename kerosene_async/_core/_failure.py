@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import traceback
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -38,6 +39,7 @@ class Failure:
         self.error = error
         self.seen = False  # someone has read it
         self.logged = False
+        self.is_repeat: Callable[[BaseException], bool] | None = None  # set for that of a script
         self.is_promised = False  # its group is sure to raise it, however long that takes
         self.counter: weakref.ref[Any] | None = None
         self._readers: list[weakref.ref[Any]] = []  # the callbacks of each gather() or wait() of it
@@ -68,6 +70,8 @@ class Failure:
     def log_once(self) -> None:
         if not (self.seen or self.logged):
             self.logged = True
+            if self.is_repeat is not None and self.is_repeat(self.error.with_traceback(self._traceback)):
+                return
             exc_info = (type(self.error), self.error, self._traceback)
             self._run_in_context(
                 log.error, "%s failed, and nothing awaited it", self.source, exc_info=exc_info
@@ -140,6 +144,7 @@ class FailureLog:
         self._recent: deque[tuple[float, weakref.ref[Failure]]] = deque()  # each with the time it is due
         self._is_watching = False  # `_log_overdue` is on its way
         self._timer: asyncio.Handle | None = None
+        self._repeats: dict[tuple[str, str, str], int] = {}  # since each was last logged
 
     def add(self, failure: Failure) -> None:
         """Any thread. It appends and then reads the flag; the loop clears the flag and then looks again."""
@@ -199,6 +204,36 @@ class FailureLog:
             delay = max(self._recent[0][0] - now, 0.01)
             self._timer = self._loop.call_later(delay, self._log_overdue, context=Context())
 
+    def is_repeat(self, what: str, error: BaseException) -> bool:
+        """Whether `what` has just failed in the same way on the same line. If so, count it. Any thread."""
+        places = [
+            f"{frame.f_code.co_filename}:{line}" for frame, line in traceback.walk_tb(error.__traceback__)
+        ]
+        key = what, type(error).__name__, "".join(places[-1:])
+        if key in self._repeats:
+            self._repeats[key] = self._repeats.get(key, 0) + 1
+            return True
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(self._watch_repeats, key, context=Context())
+            self._repeats[key] = 0
+        return False
+
+    def _watch_repeats(self, key: tuple[str, str, str]) -> None:
+        self._loop.call_later(PATIENCE, self._log_repeats, key, True, context=Context())
+
+    def _log_repeats(self, key: tuple[str, str, str], may_go_on: bool) -> None:
+        if count := self._repeats.pop(key, 0):
+            log.error("%s failed %d more times with %s at %s", key[0], count, *key[1:])
+            if may_go_on:
+                self._repeats[key] = 0
+                self._watch_repeats(key)
+
+    def log_call(self, what: str, owner: str, error: BaseException) -> None:
+        """For a callback, whose error nobody could be given."""
+        if not self.is_repeat(what, error):
+            log.error("%s of %s failed", what, owner, exc_info=error)
+        self.add_logged(f"{what} of {owner}", error)
+
     def add_logged(self, source: str, error: BaseException) -> Failure:
         """Keep track of an error that the caller logs in its own words."""
         failure = Failure(source, error, self)
@@ -214,6 +249,8 @@ class FailureLog:
             if failure := reference():
                 self._tell_if_unread(failure)
                 failure.report()
+        for key in list(self._repeats):
+            self._log_repeats(key, False)
 
 
 def group_of(message: str, failures: Iterable[Failure]) -> BaseExceptionGroup[BaseException]:

@@ -26,7 +26,7 @@ FIXED_STEPS = 2
 
 
 @final
-class Moment(Promise[None]):
+class Moment(Promise[Any]):
     """A point on a timeline, to await. The jobs of one owner share one; any other waiter has its own."""
 
     _at: float
@@ -89,8 +89,8 @@ class Timeline:
         self._insert(moment)
         return moment
 
-    def advance(self, distance: float, passed: list[Moment]) -> None:
-        """Move on, and add to `passed` the shared moments that this passes, for the caller to unpark."""
+    def advance(self, distance: float, value: object, passed: list[Moment]) -> None:
+        """Move on, and end the moments on the way with `value`. The caller unparks those in `passed`."""
         self.now += distance
         while self._heap:
             moment: Moment = self._heap[0]
@@ -99,10 +99,10 @@ class Timeline:
             moment._set_alarm()
             self._remove(moment)
             if moment._is_shared:
-                moment._state = RESOLVED
+                moment._value, moment._state = value, RESOLVED
                 passed.append(moment)
             else:
-                moment._resolve(None)
+                moment._resolve(value)
 
     def _hand_over(self, other: Timeline, owners: set[Any] | None) -> None:
         """Move the moments of `owners`, or all, to `other`. Each is then as far off as it was here."""
@@ -186,12 +186,10 @@ _OVERSHOOT = 0.25  # of a step
 class StepCounter:
     """Turns elapsed time into a whole number of steps, and carries the rest."""
 
-    def __init__(self, hz: float, is_exact: bool, most: int = sys.maxsize) -> None:
+    def __init__(self, hz: float, most: int = sys.maxsize) -> None:
         self._hz = hz
         self._most = most
-        # Real frames are a hair long or short. Starting half a step in keeps equal rates at one step a
-        # frame, where starting at zero would give 0, 2, 0, 2.
-        self._remainder: float = 0.0 if is_exact else 0.5
+        self._remainder = 0.0  # live as on virtual time, so that the same frames give the same steps
         # These describe the last frames that were alike, in steps.
         self._alike = 0
         self._mean = self._last = 0.0
@@ -204,7 +202,7 @@ class StepCounter:
         return min(max(self._remainder, 0.0), 1 - EPSILON)
 
     def copy(self) -> StepCounter:
-        twin = StepCounter(self._hz, True, self._most)
+        twin = StepCounter(self._hz, self._most)
         twin._remainder, twin._alike, twin._mean, twin._last = (
             self._remainder,
             self._alike,
@@ -305,9 +303,9 @@ class GameTime:
 
     def _pass_time(self, seconds: float, passed: list[Moment]) -> None:
         timeline: Timeline = self.timelines[FRAMES]
-        timeline.advance(1, passed)
+        timeline.advance(1, seconds, passed)
         timeline = self.timelines[SECONDS]
-        timeline.advance(seconds, passed)
+        timeline.advance(seconds, None, passed)
 
 
 @final
@@ -323,6 +321,7 @@ class GameTimes:
         self.engines = engines
         self.unscaled = GameTime()  # only its timelines are used
         self.virtual = Timeline(self, 0.0, False)  # the time of every frame, with no cap
+        self.signals = Timeline(self, 0.0, False)  # it stands still: an `emit` ends each of its moments
         self._all: dict[GameTime, None] = {engines: None}  # each after the one around it
         self._next_limit: float = inf
         self._elapsed = 0.0  # the real time that the frame under way covers
@@ -359,7 +358,7 @@ class GameTimes:
         if not self.engines.paused:
             seconds = min(seconds, self._next_limit)
         self._elapsed, self._next_limit = min(seconds, MAX_DT), inf
-        self.virtual.advance(unscaled, passed)
+        self.virtual.advance(unscaled, None, passed)
         self.unscaled._pass_time(min(unscaled, MAX_DT), passed)
         for each in self._all:
             outer = each.outer
@@ -400,7 +399,7 @@ class GameTimes:
         for each in stepped:
             each.steps_due -= 1
             timeline: Timeline = each.timelines[FIXED_STEPS]
-            timeline.advance(1, passed)
+            timeline.advance(1, None, passed)
         return passed
 
     def end_fixed_steps(self) -> float:
@@ -419,6 +418,7 @@ class GameTimes:
     def _moments(self) -> list[Moment]:
         """Timeline by timeline, in the order in which the waits began."""
         timelines = [timeline for each in (self.unscaled, *self._all) for timeline in each.timelines]
+        timelines.append(self.signals)
         return [moment for each in timelines if each._heap for moment in sorted(each._heap, key=order_of)]
 
     def waiters(self) -> list[Any]:

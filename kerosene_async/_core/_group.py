@@ -335,6 +335,7 @@ class MapGroup(JobGroup):
                 f"map({self._name}) cannot start jobs, because {owner.label} is closed. "
                 "In a clean-up, await each call in a loop; or move the work to the module's stop."
             )
+        self._jobs.is_bulk = True
         job = self._spawn(self._fn(item), self._priority, None, None, self._name, None)
         self._indices[job] = len(self.results)
         self.results.append(None)

@@ -32,6 +32,7 @@ class JobSet(Roster):
     leader: Job[Any] | None = None  # the job whose priority some of its members follow
     led_before: JobSet | None = None  # the next older set with the same leader
     is_part_of_frame: bool = False  # a frame waits for its jobs, so they cannot wait for a frame
+    is_bulk: bool = False  # its jobs are background work, even those that are spawned in a frame
     _latch: Latch | None = None
     _wakes_below: int = 0
     _active: dict[Job[Any], None] | None = None  # see `active_followers`; None stands for all
@@ -166,9 +167,11 @@ class Owner(JobSet):
         JobSet.__init__(self)
         self.dispatcher = dispatcher
         self.label = label  # for messages: "module 'audio'"
+        self.scope: str | None = None  # the name of its scope, unless it is a module's or a scene's
         self.role = role
         self.is_counted: bool = role is Role.USER
         self.is_users: bool = role in (Role.USER, Role.TASK)
+        self.steps_in_frames: bool = self.is_users  # its jobs are scripts when a frame makes them ready
         self.account: Account = account or Account(None)
         self.share: Any = None  # for the jobs that are spawned here from outside
         self.game_time: GameTime | None = None  # of its scope's clock; None for the engine's

@@ -295,6 +295,8 @@ def cancelled_error(message: object) -> CancelledError:
 
 
 def resolve(promise: Promise[None]) -> None:
+    if promise._state == PENDING:
+        promise._withdraw()
     promise._resolve(None)
 
 

@@ -204,6 +204,20 @@ class Lane(Roster):
                 yield entry
         yield from reversed((self._moved or {}).values())
 
+    def younger_than(self, age: int) -> list[Any]:
+        """The entries that were pushed after the one of that age, in no order."""
+        if self.rounds is not None:
+            parts = set(self.rounds._later + self.rounds._round)
+            return [each for part in parts for each in part.lane.younger_than(age)]
+        found = [each for each in (self._moved or {}).values() if age_of(each) > age]
+        for position in range(len(self._members) - 1, self._head - 1, -1):
+            entry: Promise[Any] | None = self._members[position]
+            if entry is not None and entry._age <= age:
+                break
+            if entry is not None:
+                found.append(entry)
+        return found
+
     def entries(self) -> Any:
         """An iterator, so that a search which ends early does not pay for a crowd."""
         self.oldest()  # skips the gaps at the front, once
@@ -425,7 +439,7 @@ class Rounds:
 
     def oldest(self) -> Any:
         parts = self._later + self._round[self._turn :]
-        return min([each.lane.oldest() for each in parts if each.lane.count], key=_age_of, default=None)
+        return min([each.lane.oldest() for each in parts if each.lane.count], key=age_of, default=None)
 
     def _part_of(self, job: Job[Any]) -> ShareLane:
         return self._unshared if job._share is None else job._share.by_level[self._index]
@@ -453,5 +467,5 @@ class Rounds:
                 part.is_listed = False
 
 
-def _age_of(entry: Promise[Any]) -> int:
+def age_of(entry: Promise[Any]) -> int:
     return entry._age

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 import weakref
 from asyncio import CancelledError, Future, Handle, TimerHandle, current_task, get_running_loop, isfuture
@@ -32,7 +33,7 @@ from ._lines import Lines
 from ._owner import Account, Owner, Role
 from ._policy import USUAL_SLICE, Policy
 from ._promise import CANCELLED, FAILED, RESOLVED, Promise, is_awaited
-from ._queue import HIGH, NOWHERE, RUNNING, TIED
+from ._queue import FRAME, HIGH, NOWHERE, RUNNING, TIED
 from ._turns import Turns
 
 if TYPE_CHECKING:
@@ -257,6 +258,8 @@ class Dispatcher:
         else:
             of_module = "" if owner.account.module is None else f" of {owner.label}"
             failure = Failure(f"job {job.get_name()!r}{of_module}", error, self.failures, job._context)
+            if self.scripts is not None and (self.scripts.woken or self.policy._picked.level == FRAME):
+                failure.is_repeat = functools.partial(self.failures.is_repeat, f"job {job.get_name()!r}")
         failure.seen = not job._is_stopped and owner.excuses(error, job._context)
         counts: bool = owner.is_counted and not failure.seen
         self.failed += counts and has_run

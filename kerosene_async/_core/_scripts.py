@@ -6,11 +6,12 @@ import functools
 import warnings
 from asyncio import CancelledError, current_task
 from collections.abc import Callable
-from math import floor
+from math import floor, inf
 from typing import Any, Self, final
 
 from .._asyncio import running_loop
 from .._errors import ClosedError
+from ._calls import Call
 from ._current import (
     OWNER,
     STARTED_BY_STOP,
@@ -25,8 +26,8 @@ from ._frame_jobs import FrameJobs
 from ._game_time import EPSILON, FIXED_STEPS, FRAMES, SECONDS, GameTime, GameTimes, Moment, Timeline
 from ._job import Job
 from ._owner import JobSet, Owner, Role
-from ._promise import PENDING, RESOLVED, CoroutineLike, parked_on
-from ._queue import HIGH, LOW, MEDIUM, Lane, Priority
+from ._promise import PENDING, RESOLVED, CoroutineLike, Promise, parked_on
+from ._queue import HIGH, LOW, MEDIUM, Lane, Priority, age_of
 from ._run_loop import Dispatcher
 from ._spawn import new_job
 
@@ -34,12 +35,17 @@ DEADLOCK = (
     "so that frame would wait for ever. Spawn the work with ctx.spawn(), and do not await it in a frame."
 )
 
+# In one phase of a frame, scripts wake others this many times over. Two could do so for ever.
+_MOST_ROUNDS = 16
+
 
 @final
 class Scripts:
     """A script whose moment has passed is held where it is parked, until the frame releases it.
 
-    It then takes one step in the FRAME lane, and keeps its own level. The loop's thread only.
+    It then takes one step in the FRAME lane, and keeps its own level. So does a HIGH or MEDIUM job that the
+    frame's own code has spawned or woken, since it would otherwise step whenever real time allows. The loop's
+    thread only.
     """
 
     def __init__(self, dispatcher: Dispatcher, times: GameTimes, jobs: FrameJobs, period: float) -> None:
@@ -56,6 +62,9 @@ class Scripts:
         self._held: list[Moment] = []
         self._first_low = 1  # the ages of the LOW scripts that were released last, which follow each other
         self._last_low = 0
+        self.has_newcomers = False  # a module or a scene has started, and may have spawned scripts
+        self._high_seen = self._medium_seen = 0  # the age up to which ready jobs are none of this frame's
+        self._rounds = 0
         dispatcher.scripts = self
 
     def begin_frame(self, unscaled: float, elapsed: float | None) -> None:
@@ -69,6 +78,42 @@ class Scripts:
         self.woken = 0
         for moment in self._held:
             self.woken += moment._parked
+
+    def note_frame_start(self) -> None:
+        self._high_seen = self._medium_seen = self.dispatcher.policy.ready.pushes
+        self._rounds = 0
+
+    def release_newcomers(self) -> bool:
+        """Before a frame: let the HIGH and MEDIUM jobs that have yet to start take their first step."""
+        ready, self.has_newcomers = self.dispatcher.policy.ready, False
+        jobs = ready.high.younger_than(0) + ready.medium.younger_than(0)
+        return self._step_in_frame([job for job in jobs if _is_unstarted(job)])
+
+    def release_woken(self, only_high: bool) -> bool:
+        """Put the jobs that this frame has spawned or woken in the FRAME lane. Return whether it did."""
+        ready = self.dispatcher.policy.ready
+        if self._rounds < _MOST_ROUNDS and (ready.high.count or (ready.medium.count and not only_high)):
+            jobs = ready.high.younger_than(self._high_seen)
+            self._high_seen = ready.pushes
+            if not only_high:
+                jobs += ready.medium.younger_than(self._medium_seen)
+                self._medium_seen = ready.pushes
+            self._rounds += 1
+            if self._step_in_frame(jobs):
+                return True
+        self._rounds = 0
+        return False
+
+    def _step_in_frame(self, jobs: list[Any]) -> bool:
+        job: Job[Any]
+        ready = self.dispatcher.policy.ready
+        scripts = sorted([job for job in jobs if _steps_as_script(job)], key=age_of)
+        for level in (HIGH, MEDIUM) if scripts else ():
+            for job in scripts:
+                if job._level == level:
+                    ready.discard(job)
+                    ready.frame.push(job)
+        return bool(scripts)
 
     def held(self) -> list[Job[Any]]:
         return [job for moment in self._held for job in parked_on(moment)]
@@ -154,8 +199,22 @@ class Scripts:
         return game_time.timelines[unit]
 
 
-def find_scripts(what: str) -> Scripts:
-    """Those of the caller's engine, or else of the newest on this loop."""
+def _is_unstarted(job: Job[Any]) -> bool:
+    return not job._has_stepped
+
+
+def _steps_as_script(job: Job[Any]) -> bool:
+    """Not one that has only given way, or that I/O or a thread has woken."""
+    if not job._owner.steps_in_frames or (
+        job._set is not None and (job._set.is_bulk or job._set.is_part_of_frame)
+    ):
+        return False
+    if not job._has_stepped or job._throw is not None:
+        return True
+    return isinstance(job._fut_waiter, Promise) and type(job._fut_waiter) is not Call
+
+
+def _scripts_here() -> Scripts | None:
     dispatcher: Dispatcher
     owner = current_owner()
     if owner is not None and owner.dispatcher.loop is running_loop():
@@ -164,7 +223,15 @@ def find_scripts(what: str) -> Scripts:
         for dispatcher in reversed(open_dispatchers.get(owner.dispatcher.loop, ())):
             if dispatcher.scripts is not None:
                 return dispatcher.scripts
-    raise ClosedError(f"{what} needs a running Engine; with only a Scheduler, use asyncio.sleep()")
+    return None
+
+
+def find_scripts(what: str) -> Scripts:
+    """Those of the caller's engine, or else of the newest on this loop."""
+    scripts = _scripts_here()
+    if scripts is None:
+        raise ClosedError(f"{what} needs a running Engine; with only a Scheduler, use asyncio.sleep()")
+    return scripts
 
 
 def _calling_script() -> Job[Any] | None:
@@ -194,6 +261,24 @@ def moment_after(what: Any, unit: int, distance: float, unscaled: bool) -> Momen
     if job is not None and job._owner.dispatcher is scripts.dispatcher:
         return timeline.shared_moment(distance, owner)
     return timeline.own_moment(distance, owner, acting_job() or current_task())
+
+
+def promise_for_signal() -> Promise[None]:
+    """For the caller to await at once. Under an engine it is a moment, so that a stop ends the wait."""
+    scripts = _scripts_here()
+    if scripts is None:
+        return Promise()
+    owner = scripts.check_caller("a signal")
+    scripts.note_wait()
+    return scripts.times.signals.own_moment(inf, owner, acting_job() or current_task())
+
+
+def is_callers_clock_held() -> bool:
+    scripts = _scripts_here()
+    if scripts is None:
+        return False
+    game_time: GameTime = scripts.check_caller("a signal").game_time or scripts.times.engines
+    return game_time.is_held
 
 
 @final
@@ -386,6 +471,8 @@ class Wait(CoroutineLike):
         moment = self._moment
         if moment is not None and moment._state == RESOLVED:
             self._moment = None
+            if self._kind._unit == FRAMES and not self._kind._takes_distance:
+                raise StopIteration(moment._value)
             raise StopIteration
         if not self._has_begun:
             self._has_begun = True

@@ -32,7 +32,7 @@ from .._threads import MailQueue
 from ._clock import STALL, Beat, Clock
 from ._late import LateWatch
 from ._sequence import PRESENT, Sequence
-from ._slow import MAIL, SlowFrames
+from ._slow import MAIL, SCRIPTS, SlowFrames
 from ._stats import FrameLog
 
 
@@ -56,7 +56,7 @@ class Frames:
         self.vsync = vsync
         self.period = beat.period  # or that of the display, once it paces the frames
         self.jobs = FrameJobs(dispatcher)
-        steps = StepCounter(beat.fixed_hz, beat.is_exact)
+        steps = StepCounter(beat.fixed_hz)
         self.times = GameTimes(dispatcher.loop, clock._game_time, steps, self.demand)
         self.scripts = scripts = Scripts(dispatcher, self.times, self.jobs, beat.period)
         self._slow = SlowFrames(dispatcher, self._collector, mail, threads_busy_since)
@@ -141,6 +141,12 @@ class Frames:
         clock = self.clock
         self._begin_frame()
         try:
+            self.scripts.note_frame_start()
+            if self.scripts.has_newcomers and self.scripts.release_newcomers():
+                await TO_BACK_OF_LEVEL
+                while self.scripts.release_woken(False):
+                    await TO_BACK_OF_LEVEL
+                self._slow.mark(SCRIPTS, "")
             if self._mail.queue:
                 self._mail.deliver()
                 await TO_BACK_OF_LEVEL  # a mark counts only the steps that have ended

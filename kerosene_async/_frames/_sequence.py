@@ -97,6 +97,7 @@ class Sequence:
     def add_hooks(self, hooks: dict[str, Hook]) -> None:
         """From the next frame on, so that none is called before an earlier one of its module."""
         self._joining.update((hook, kind) for kind, hook in hooks.items())
+        self._scripts.has_newcomers = True
         if hooks:
             self._on_demand()
 
@@ -145,6 +146,9 @@ class Sequence:
         if self._scripts.release_high():
             await TO_BACK_OF_LEVEL
             self._slow.mark(SCRIPTS)
+        while self._scripts.release_woken(True):
+            await TO_BACK_OF_LEVEL
+            self._slow.mark(SCRIPTS)
         await self._wait_for(jobs.high)
         for job in jobs.last_medium.jobs():  # they were needed by the next frame, which is this one
             tie_to_frame(job)
@@ -154,6 +158,9 @@ class Sequence:
         await self._wait_for(jobs.high)
         jobs.open_index = None
         if self._scripts.release_all():
+            await TO_BACK_OF_LEVEL
+            self._slow.mark(SCRIPTS)
+        while self._scripts.release_woken(False):
             await TO_BACK_OF_LEVEL
             self._slow.mark(SCRIPTS)
 

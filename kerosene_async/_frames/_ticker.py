@@ -187,7 +187,7 @@ class FrameTicker(Ticker):
         self._unticked = 0.0  # the game time since the last tick
         # Allow two frames' ticks in one: enough to keep the rate, too few for a burst after a stall.
         span = MAX_DT if beat.is_exact else min(2 * max(beat.period, USUAL_PERIOD), MAX_DT)
-        self._steps = StepCounter(self._hz, beat.is_exact, max(_MOST_TICKS, math.ceil(self._hz * span)))
+        self._steps = StepCounter(self._hz, max(_MOST_TICKS, math.ceil(self._hz * span)))
 
     def stop(self) -> None:
         super().stop()

@@ -38,15 +38,15 @@ def _quick(unit: int) -> Callable[[F], F]:
 
 
 @_quick(FRAMES)
-async def next_frame(*, unscaled: bool = False) -> None:
-    """Suspend until the next frame that is not paused. Main thread only; can be cancelled.
+async def next_frame(*, unscaled: bool = False) -> float:
+    """Suspend until the next frame that is not paused, and return its `dt`. Main thread only.
 
     A HIGH job resumes between that frame's `update` and `render`, a MEDIUM one after `render`, and a LOW one
     in the time left. A hook or a frame's own job gets a RuntimeError, because the frame is waiting for it.
 
     It follows the clock of the caller's scope. With `unscaled`, it ignores every clock's pause and scale.
     """
-    await moment_after(
+    return await moment_after(  # type: ignore[no-any-return]
         "next_frame()", FRAMES, 1, unscaled is not False and _checks.flag("unscaled", unscaled)
     )
 

@@ -37,9 +37,9 @@ _MINIMUM = 0.0025  # for a level that has waited that long; a call that keeps th
 _SWITCH_INTERVAL = 0.00005  # while a worker computes. A request makes a loop wait for the GIL several times
 
 GIL_ADVICE = (
-    "Python code gives way in to_thread() or on a pool, below HIGH. One long call to C, such as "
+    "Below HIGH, Python code on the engine's threads gives way by itself. One long call to C, such as "
     "pickle.dumps, json.loads or sort, cannot: split its input, or have a worker process load the data "
-    "itself, since pickling it for the process takes as long."
+    "itself, since pickling it for the process takes as long. A save can use ctx.autosave(fork=True)."
 )
 
 

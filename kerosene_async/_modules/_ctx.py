@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Executor
 from contextlib import AbstractAsyncContextManager
-from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
+from pathlib import Path
+from types import CoroutineType, TracebackType
+from typing import TYPE_CHECKING, Any, Self, TypeVar, TypeVarTuple, overload
 
 from .. import _checks
 from .._assets import Assets, Streaming
@@ -28,9 +30,10 @@ from .._core import (
     running_dispatcher,
 )
 from .._errors import ClosedError, EngineThreadError, ModuleError, WrongThreadError, log
-from .._frames import Clock, Ticker
+from .._frames import Clock, Signal, Ticker, listen
 from .._jobs import check_grace
 from .._threads import MAX_QUEUED, Mailbox, Pool, Registry, StopToken, close_registry
+from ._autosave import Saver
 from ._lifetime import Lifetime
 from ._parts import Provider
 from ._services import Drain, Periodic, Restart, check_async_function, keep_running
@@ -39,6 +42,7 @@ if TYPE_CHECKING:
     from .._engine import Engine
 
 T = TypeVar("T")
+Args = TypeVarTuple("Args")
 
 
 def new_engine(**options: Any) -> Engine:
@@ -270,6 +274,70 @@ class Ctx(Spawner):
         registry: Registry[Any] = Registry(self._parts.mail, self._life.owner)
         self._life.cleanups.append(functools.partial(close_registry, registry))
         return registry
+
+    def on_close(self, fn: Callable[[*Args], object], *args: *Args) -> None:
+        """Call `fn(*args)` when this closes, newest first, after its jobs have ended and after any `stop`.
+
+        An exception in it counts as one in `stop`, and the others are still called.
+        """
+        _checks.plain_function("ctx.on_close()", fn)
+        self._check("a clean-up")
+        self._life.cleanups.append(functools.partial(self._life.clean_up, fn, args))
+
+    def connect(self, signal: Signal[T], fn: Callable[[T], object]) -> None:
+        """Have each `signal.emit(value)` call `fn(value)` as this scope's code, until it begins to close.
+
+        An `async def` is spawned. An exception is logged, and does not reach the emitter.
+        """
+        if not isinstance(signal, Signal):
+            raise TypeError(
+                f"ctx.connect() takes a Signal and then a function, not {_checks.describe(signal)}"
+            )
+        _checks.function("ctx.connect()", fn)
+        _checks.takes("ctx.connect()", fn, "value")
+        self._check("a listener")
+        owner, context = self._life.owner, self._life.owner.new_context()
+
+        def call(value: T) -> None:
+            if type(result := fn(value)) is CoroutineType:
+                self.spawn(result)
+
+        def listener(value: T) -> None:
+            if owner.is_in_grace or not owner.closed:
+                try:
+                    owner.call(context.copy(), call, value)
+                except Exception as error:
+                    if not owner.excuses(error, context):
+                        owner.dispatcher.failures.log_call(
+                            f"the listener {_checks.describe(fn)}", owner.label, error
+                        )
+
+        self._life.cleanups.append(listen(signal, listener))
+
+    def autosave(
+        self,
+        path: str | os.PathLike[str],
+        snapshot: Callable[[], bytes | Awaitable[bytes]],
+        *,
+        every: float | None = None,
+        fork: bool = False,
+    ) -> Saver:
+        """Write `snapshot()` to `path` `every` so many seconds, at `await saver.save()`, and at the close.
+
+        Writes are atomic, synced and in order. A failure is logged and tried again; that of the last fails
+        the run. The last snapshot is taken before its jobs are cancelled and its scopes close. None is taken
+        if the module or scene fails to start. With `fork`, on Linux, a forked child takes it.
+        """
+        if not isinstance(path, str | os.PathLike):
+            raise TypeError(f"ctx.autosave() takes a path first, not {_checks.describe(path)}")
+        _checks.function("ctx.autosave()", snapshot)
+        _checks.takes("ctx.autosave()", snapshot)
+        every = None if every is None else _checks.number("every, unless it is None,", every)
+        _checks.flag("fork", fork)
+        self._check("an autosave")
+        if os.path.isdir(target := Path(path).expanduser().absolute()):
+            raise IsADirectoryError(f"ctx.autosave() needs the path of a file, but {target} is a folder")
+        return self._life.new_saver(target, snapshot, every, fork)
 
     def scope(self, name: str, *, share: Share | None = None) -> Scope:
         """A child Ctx for a level or a room, closed by `async with`, `await aclose()` or this one.

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import math
 from collections.abc import Callable
 from contextvars import Context, copy_context
+from pathlib import Path
+from types import CoroutineType
 from typing import Any
 
+from .. import _checks
 from .._assets import CURRENT
 from .._core import (
     Account,
@@ -27,8 +31,9 @@ from .._core import (
 )
 from .._errors import ClosedError, ModuleError, log
 from .._frames import Clock, TickerSet, clock_of, wait_frames
-from .._jobs import Deadline, Grace, Timeouts, close_owner
-from .._threads import LoopWaker, PoolSet, ThreadSet
+from .._jobs import Deadline, Grace, Timeouts, close_owner, reminders
+from .._threads import LoopWaker, Pool, PoolSet, ThreadSet, core_of
+from ._autosave import Saver, abandon_saver, begin_last_save, close_saver
 from ._hints import awaited_scope_hint
 from ._parts import EngineParts, Workers
 from ._runner import AwaitedThrough, Entry, Phase, Runner, out_of_time
@@ -64,6 +69,7 @@ class Lifetime:
                 label = f"scope {what!r}, {self._depth} deep in {self.runner.owner.label}"
                 self.path = f"{self.runner.entry.name}-{self._depth}-{what}"
             self.owner = Owner(parts.dispatcher, label, Role.USER, parent.owner.account)
+            self.owner.scope = what
         self.timeouts: Timeouts = self.runner.entry.timeouts
         self.scopes: dict[Lifetime, None] = {}  # its children, scenes included
         self.drains: dict[Drain, None] = {}
@@ -76,6 +82,7 @@ class Lifetime:
         self._game_time: GameTime = parent._game_time if parent else parts.frames.times.engines
         self._made_at = self._game_time.time
         self._workers: Workers | None = None
+        self._savers: tuple[Saver, ...] = ()
         self._scenes: dict[Lifetime, None] = {}  # within it at any depth, but not within each other
         self._grace: Grace | None = None  # its own, from `aclose`
         self._parents_grace: Grace | None = None
@@ -101,6 +108,29 @@ class Lifetime:
             self._workers = Workers(ThreadSet(self.owner), tickers, PoolSet(self.owner))
             self.parts.workers[self._workers] = self.timeouts
         return self._workers
+
+    def new_saver(self, path: Path, snapshot: Callable[[], Any], every: float | None, fork: bool) -> Saver:
+        parts, runner = self.parts, self.runner
+        if parts.disk is None:  # it belongs to the engine's own module, which stops last
+            parts.modules[0].ctx._life.workers().pools.open(pool := Pool("autosave", 1), 0.0)
+            parts.disk = core_of(pool)
+        saver = Saver(
+            self.owner, parts.disk, self.timeouts, path, snapshot, every, fork, lambda: runner.has_started
+        )
+        self._savers += (saver,)
+        parts.savers += 1
+        return saver
+
+    def _with_savers(self) -> list[Lifetime]:
+        return [each for each in self.with_scopes() if each._savers] if self.parts.savers else []
+
+    def clean_up(self, fn: Callable[..., object], args: tuple[Any, ...]) -> None:
+        try:
+            if type(result := self.owner.call(self.owner.new_context(), fn, *args)) is CoroutineType:
+                result.close()
+                raise TypeError("it returned a coroutine: await that in `stop`, or in the `finally` of a job")
+        except BaseException as error:
+            self.fail(f"the clean-up {_checks.describe(fn)}", error, loses_work=True)
 
     def with_scopes(self) -> list[Lifetime]:
         """Itself, and every open scope within it."""
@@ -172,7 +202,8 @@ class Lifetime:
         message = f"{what} of {self.owner.label} failed: {_show(cause)}{awaited_scope_hint(cause) or hint}"
         error = kind(message, self.runner.entry.name)
         error.__cause__ = cause
-        log.error("%s", error, exc_info=cause)
+        if self.parent is None or not self.parts.dispatcher.failures.is_repeat(what, cause):
+            log.error("%s", error, exc_info=cause)
         self.errors.append(error)
         if self.parent is None:
             self.parts.fail(error)
@@ -290,7 +321,7 @@ class Lifetime:
         if not grace:
             if not self._begin_closing():
                 return
-            if self._scenes:  # they stop first, in `_wind_down`
+            if self._scenes or self._with_savers():  # `_wind_down` sees to those first
                 self._refuse_work(is_in_grace=False)
             else:
                 self._request_stop()
@@ -419,6 +450,9 @@ class Lifetime:
             await self._wind_down(grace or self.parts.new_grace())  # for what `stop` has begun
         elif self.has_runner:
             await runner.skip_start()
+        for saver in self._savers:
+            await close_saver(saver)
+            self.parts.savers -= 1
         if self._workers is not None:
             self._workers.pools.refuse_calls()
         await self._finish_calls()
@@ -444,14 +478,43 @@ class Lifetime:
             await scene.closed.wait()
         if grace is not None:
             await self._finish_work(grace)
+        for each in self._with_savers():
+            await each._save_for_the_last_time()
+        self._request_stop()
+        if self._workers is None:  # most scopes have none, and a deadline would be much of their cost
+            await self._wait_for_jobs_and_scopes()
+            return
         with Deadline(self.parts.dispatcher, self.timeouts.ignoring) as deadline:
-            self._request_stop()
-            await self.owner.wait()
-            for scope in list(self.scopes):
-                await scope.closed.wait()
-            if self._workers is not None:
-                await self._workers.tickers.threads.wait(deadline)
-                await self._workers.threads.wait(deadline)
+            await self._wait_for_jobs_and_scopes()
+            await self._workers.tickers.threads.wait(deadline)
+            await self._workers.threads.wait(deadline)
+
+    async def _wait_for_jobs_and_scopes(self) -> None:
+        await self.owner.wait()
+        for scope in list(self.scopes):
+            await scope.closed.wait()
+
+    async def _save_for_the_last_time(self) -> None:
+        """Before its jobs and scopes end, since their clean-ups may take the world apart."""
+        for saver, saved in [(each, begin_last_save(each)) for each in self._savers]:
+            if saved is not None:
+                with (
+                    reminders(
+                        self.parts.dispatcher, f"the last save of {self.owner.label}", self.timeouts.at_work
+                    ),
+                    Deadline(
+                        self.parts.dispatcher,
+                        self.timeouts.at_work,
+                        functools.partial(self._give_up, saver, saved),
+                    ),
+                ):
+                    error = await saved.wait()
+                if error is not None:
+                    self.fail("the last save", error, loses_work=True)
+
+    def _give_up(self, saver: Saver, saved: Latch) -> None:
+        saved.open(out_of_time("it was left behind", self.timeouts))
+        abandon_saver(saver)
 
     async def _finish_work(self, grace: Grace) -> None:
         """Wait for what `stop` hooks have begun, and for the backlogs."""

@@ -17,7 +17,7 @@ from .._core import Failure, Latch, Owner, Role
 from .._errors import log
 from .._frames import Beat, Clock, Frames, TickerSet
 from .._jobs import QUIET_TURNS_BESIDE_FUTURES, Grace, IdleWatch, Scheduler, Timeouts, open_for_engine
-from .._threads import EnginePools, LoopWaker, MailQueue, PoolSet, ThreadSet, ThreadStats
+from .._threads import EnginePools, LoopWaker, MailQueue, PoolCore, PoolSet, ThreadSet, ThreadStats
 from ._runner import NOT_YET, Entry, Runner
 
 T = TypeVar("T")
@@ -91,6 +91,9 @@ class EngineParts:
         self.is_stepped = is_virtual and not settings.is_hosted
         self.dispatcher = dispatcher = open_for_engine(scheduler, self.fail)
         self.housekeeping = Owner(dispatcher, "the engine", Role.ENGINE)  # of the jobs that start and stop
+        self.housekeeping.steps_in_frames = True  # so that a scope closes in the frame that closes it
+        self.savers = 0  # that are open
+        self.disk: PoolCore | None = None  # behind them
         self.mail = MailQueue(dispatcher, not settings.workers, settings.max_mail, settings.fps)
         self.pools = EnginePools(dispatcher, settings.workers, settings.are_workers_chosen)
         self.streaming = Streaming()

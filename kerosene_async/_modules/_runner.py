@@ -123,6 +123,7 @@ class Runner:
         self.outer = outer
         self.chain: list[Runner] = [self, *(outer.chain if outer else ())]  # itself, and those around it
         self.state = "new"
+        self.has_started = False  # its `start` has returned
         self.scope_count = 0  # of the open scopes and scenes within it, at any depth
         self.started = Latch()  # a scene's: True if its `start` has returned; else it is closing
         self.close_asked = Latch()
@@ -238,6 +239,7 @@ class Runner:
             return
         if not (self._resumed.value and await self._attempt("start", entry.start(ctx))):
             return
+        self.has_started = True
         self._rest("running")
         # A task group or a timeout around a generator's `yield` cancels this job when it fails. The module
         # still stops in its turn, and is then handed the cancellation, which it turns into the real error.

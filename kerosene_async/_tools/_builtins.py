@@ -87,7 +87,7 @@ class Builtins:
     def jobs(self, match: str = "", *, limit: int = 40) -> str:
         """List the jobs, and the line where each waits.
 
-        MATCH is a priority, a state, a module or part of a name. The most urgent and oldest come first.
+        MATCH is a priority, a state, a module, a scope or part of a name. The most urgent come first.
         """
         _checked(_checks.whole_number, "limit", limit, 1)
         live = live_jobs(self._assembly.dispatcher, with_tasks=True)
@@ -253,13 +253,14 @@ class Builtins:
         return "Stopping."
 
     def _list(self, jobs: list[Job[Any]], limit: int) -> str:
-        rows: list[Row] = [("id", "job", "priority", "module", "state", "age", "where")]
+        rows: list[Row] = [("id", "job", "priority", "module", "scope", "state", "age", "where")]
         for job in heapq.nsmallest(limit, jobs, key=urgency):
             number = self._ids[job] = self._ids.get(job) or next(self._next_id)
             info = job_info(job)
             module, age = info.module or "-", duration(info.age)
-            rows.append((number, info.name, info.priority.name, module, info.state, age, place(info.where)))
-        return table("><<<<><", rows)
+            scope, where = owner_of(job).scope or "-", place(info.where)
+            rows.append((number, info.name, info.priority.name, module, scope, info.state, age, where))
+        return table("><<<<<><", rows)
 
     def _job_names(self) -> list[str]:
         jobs = live_jobs(self._assembly.dispatcher)[:1000]  # enough to suggest from, and quick
@@ -282,4 +283,5 @@ class Builtins:
 
 def _matches(job: Job[Any], word: str) -> bool:
     module = (owner_of(job).account.module or "").casefold()
-    return word in job.get_name().casefold() or word in (job.priority.name.lower(), state_of(job), module)
+    exact = job.priority.name.lower(), state_of(job), module, (owner_of(job).scope or "").casefold()
+    return word in job.get_name().casefold() or word in exact

@@ -1,4 +1,5 @@
 import ast
+import json
 import os
 import runpy
 import subprocess
@@ -18,38 +19,33 @@ def inside(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_the_new_game_runs_and_its_tests_pass(kerosene, tmp_path):
     assert kerosene("new", "space-siege").returncode == 0
-    assert "ka.memory.enable()" in (tmp_path / "space-siege" / "game.py").read_text()
-    child = kerosene("run", "space-siege", "--console", input="wave 2\nquit\n")
-    assert child.returncode == 0 and "SpaceSiege is running" in child.stdout and "2 enemies" in child.stdout
+    child = kerosene("run", "space-siege", "--frames", "20", SDL_VIDEODRIVER="dummy")
+    assert child.returncode == 0 and "SpaceSiege is running" in child.stdout
+    assert json.loads((tmp_path / "space-siege" / "save.json").read_text()) == {"version": 1, "caught": 0}
     env = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     tests = subprocess.run(
         [sys.executable, "-m", "pytest", "-q"], cwd="space-siege", env=env, capture_output=True, check=False
     )
-    assert tests.returncode == 0 and b"2 passed" in tests.stdout, tests.stdout
+    assert tests.returncode == 0 and b"1 passed" in tests.stdout, tests.stdout
 
 
-@pytest.mark.slow
-def test_run_as_a_program_the_new_game_presents_what_it_draws(kerosene):
+async def test_without_pygame_it_says_what_to_install_and_still_plays(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "pygame", None)
     assert main(["new", "siege"]) == 0
-    child = kerosene("run", "siege", "--frames", "240")  # the first few are not paced
-    assert child.returncode == 0 and "enemies: 3" in child.stdout
+    game = runpy.run_path("siege/game.py")
+    async with testing.engine(game["Siege"]()) as engine:
+        await engine.step()
+        engine.get(game["Window"]).clicked.emit((0, 0))
+        await engine.step(100)
+        assert engine.stats().modules["Level"].scopes == 3
+    assert "pip install pygame-ce" in capsys.readouterr().out
 
 
-async def test_a_wave_is_presented_in_the_frame_that_sends_it(monkeypatch, capsys):
-    monkeypatch.setattr("kerosene_async.memory.enable", lambda: None)  # it would outlast the test
-    assert main(["new", "siege"]) == 0
-    game = runpy.run_path("siege/game.py")["Siege"]()
-    async with testing.engine(game, vsync=True) as engine:
-        while not game.waves.enemies:
-            await engine.step()
-        assert capsys.readouterr().out.endswith("enemies: 3\n")
-
-
-@pytest.mark.parametrize("name", ["2048", "waves", "none", "my game!", "größe", "a/b", "___", "."])
+@pytest.mark.parametrize("name", ["2048", "level", "none", "my game!", "größe", "a/b", "___", "."])
 def test_any_directory_name_gives_a_valid_game(name, tmp_path):
     assert main(["new", name]) == 0
     tree = ast.parse((tmp_path / name / "game.py").read_bytes())
-    assert len({each.name for each in tree.body if isinstance(each, ast.ClassDef)}) == 2
+    assert len({each.name for each in tree.body if isinstance(each, ast.ClassDef)}) == 6
 
 
 @pytest.mark.parametrize("taken", ["siege/game.py", "siege/pytest.ini", "siege"])

@@ -187,7 +187,7 @@ async def test_changes_survive_the_title_and_a_restart(tmp_path):
 async def test_a_bad_save_is_shown_and_kept_and_loses_nothing_else(tmp_path, content, caplog):
     for name in HOME, files.PLAYER:
         (tmp_path / name).write_text(content)
-    files.write(other := tmp_path / files.chunk_name((-1, 0)), frozenset({(-5, 5)}))
+    (other := tmp_path / files.chunk_name((-1, 0))).write_bytes(files.encode(frozenset({(-5, 5)})))
     async with playing(tmp_path) as (engine, scene):
         await press(engine, pygame.K_SPACE)
         assert not scene.chunks.land.chunks[0, 0].lanterns

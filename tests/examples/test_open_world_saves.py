@@ -2,16 +2,13 @@
 
 import asyncio
 import os
-import sys
 import threading
-from types import SimpleNamespace
 
 import pytest
 
 import kerosene_async as ka
 from examples.open_world import files, saves
 from kerosene_async import testing
-from tests.support import ROOT, run_python
 
 OLD, NEW = frozenset({(1, -2)}), frozenset({(1, -2), (3, 4)})
 
@@ -46,29 +43,15 @@ def test_a_save_of_version_1_opens_whole_however_an_editor_wrote_it(tmp_path, en
     assert files.read(path) == NEW
 
 
-def test_a_crash_in_mid_write_leaves_the_old_file(tmp_path):
-    files.write(path := tmp_path / "a.json", OLD)
-    crash = f"""
-import json, os, pathlib
-from examples.open_world import files
-json.dump = lambda data, file: (file.write('{{"vers'), file.flush(), os._exit(9))
-files.write(pathlib.Path({str(path)!r}), frozenset())
-"""
-    assert run_python(crash, cwd=ROOT).returncode == 9
-    assert files.read(path) == OLD
-    files.write(path, NEW)
-    assert files.read(path) == NEW
-
-
 async def test_a_change_made_during_a_write_is_not_lost(tmp_path, monkeypatch):
-    writing, go_on, write = threading.Event(), threading.Event(), files.write
+    writing, go_on, write = threading.Event(), threading.Event(), os.fsync
 
-    def held_write(path, cells):
+    def held_write(descriptor):
         writing.set()
         go_on.wait(30)
-        write(path, cells)
+        write(descriptor)
 
-    monkeypatch.setattr(files, "write", held_write)
+    monkeypatch.setattr(os, "fsync", held_write)
     async with testing.engine(module := saves.Saves(tmp_path), workers=1) as engine:
         module.put("a.json", OLD)
         await engine.step(dt=saves.AUTOSAVE_SECONDS)
@@ -86,7 +69,7 @@ async def test_a_failed_write_is_reported_once_and_tried_again(tmp_path, monkeyp
     def full_disk(descriptor):
         raise OSError(28, "No space left on device")
 
-    files.write(tmp_path / "a.json", OLD)
+    (tmp_path / "a.json").write_bytes(files.encode(OLD))
     async with testing.engine(module := saves.Saves(tmp_path), workers=0) as engine:
         with monkeypatch.context() as patch:
             patch.setattr(os, "fsync", full_disk)
@@ -99,13 +82,3 @@ async def test_a_failed_write_is_reported_once_and_tried_again(tmp_path, monkeyp
         assert module.problem == ""
     assert files.read(tmp_path / "a.json") == NEW
     assert len(caplog.records) == 1
-
-
-@pytest.mark.skipif(sys.platform != "win32", reason="elsewhere an open file can be replaced")
-def test_a_save_waits_for_a_program_that_is_reading_the_old_one(tmp_path, monkeypatch):
-    path, old, new = tmp_path / "save.json", OLD, NEW
-    files.write(path, old)
-    with path.open("rb") as scanner:
-        monkeypatch.setattr(files, "time", SimpleNamespace(sleep=lambda _: scanner.close()))
-        files.write(path, new)
-    assert files.read(path) == new

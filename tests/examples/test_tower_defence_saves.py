@@ -1,15 +1,14 @@
 """The tower defence's save is the player's data."""
 
-import dataclasses
 import json
 import os
 import signal
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import pytest
 
+import kerosene_async as ka
 from kerosene_async import testing
 from tests.support import ROOT, python_command, send_signal
 
@@ -88,13 +87,17 @@ async def test_a_version_1_save_resumes_mid_wave_and_is_written_back_whole(save)
 
 
 @pytest.mark.parametrize("content", UNREADABLE.values(), ids=UNREADABLE)
-def test_a_save_that_cannot_be_read_is_named_and_never_replaced(save, content):
+def test_a_save_that_cannot_be_read_is_named_with_the_cause(save, content):
     save.write_bytes(content)
     with pytest.raises(saves.SaveError, match=r"cannot read .*save\.json: \S"):
         saves.read(save)
-    with pytest.raises(saves.SaveError):
-        saves.write(save, SAVED)
-    assert save.read_bytes() == content
+
+
+async def test_a_newer_save_that_turns_up_during_play_is_kept(save):
+    with pytest.raises(ka.ModuleError, match="format version 2"):
+        async with testing.engine(TowerDefence(save)):
+            save.write_bytes(UNREADABLE["newer"])
+    assert save.read_bytes() == UNREADABLE["newer"]
 
 
 async def test_the_game_plays_on_beside_a_save_that_it_cannot_read(save, caplog):
@@ -103,18 +106,6 @@ async def test_the_game_plays_on_beside_a_save_that_it_cannot_read(save, caplog)
         assert engine.get(Simulation).world.progress() == Progress.fresh()
     assert save.read_bytes() == UNREADABLE["newer"]
     assert "format version 2" in caplog.text
-
-
-def test_a_write_that_fails_leaves_the_old_save_and_no_litter(save, monkeypatch):
-    def disk_full(descriptor):
-        raise OSError("No space left on device")
-
-    saves.write(save, SAVED)
-    monkeypatch.setattr(os, "fsync", disk_full)
-    with pytest.raises(saves.SaveError, match="No space left"):
-        saves.write(save, Progress.fresh())
-    assert saves.read(save) == SAVED
-    assert list(save.parent.iterdir()) == [save]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="XDG_DATA_HOME moves the data folder only on Linux")
@@ -173,13 +164,3 @@ def test_the_save_survives_ctrl_c(save, threads):
     assert progress.wave >= 1
     assert progress.released >= 1
     assert progress.towers
-
-
-@pytest.mark.skipif(sys.platform != "win32", reason="elsewhere an open file can be replaced")
-def test_a_save_waits_for_a_program_that_is_reading_the_old_one(tmp_path, monkeypatch):
-    path, old, new = tmp_path / "save.json", SAVED, dataclasses.replace(SAVED, gold=13)
-    saves.write(path, old)
-    with path.open("rb") as scanner:
-        monkeypatch.setattr(saves, "time", SimpleNamespace(sleep=lambda _: scanner.close()))
-        saves.write(path, new)
-    assert saves.read(path) == new

@@ -28,6 +28,13 @@ async def note(events, event):
     events.append(event)
 
 
+def noting(events, event):
+    async def hook(_):
+        events.append(event)
+
+    return hook
+
+
 async def busy(timer=None, cost=0.0, progress=None):
     """An endless job. Each round costs fake time, and is counted in `progress`."""
     while True:

@@ -16,7 +16,7 @@ from tests.support import turns
 def test_steps_do_not_chatter_near_the_frame_rate_and_lose_no_time(fps, seed):
     jitter = random.Random(seed)
     times = [frame / fps + jitter.uniform(0, 0.001) for frame in range(5000)]
-    counter = StepCounter(60, is_exact=False)
+    counter = StepCounter(60)
     steps = [counter.advance(after - before) for before, after in itertools.pairwise(times)]
     usual = round(60 / fps)
     assert min(steps) >= usual or max(steps) <= usual

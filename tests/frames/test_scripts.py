@@ -6,19 +6,12 @@ import pytest
 
 import kerosene_async as ka
 from kerosene_async import _time
-from tests.frames.support import PERIOD, busy, frames_done, hooks, timed
+from tests.frames.support import PERIOD, busy, frames_done, hooks, noting, timed
 from tests.support import turns
 
 HIGH, MEDIUM, LOW = ka.Priority
 USUAL_ORDER = ["update", "render", "script"]
 WAITS = [ka.next_frame, lambda: ka.wait_frames(1), lambda: ka.sleep(0.001)]
-
-
-def noting(events, event):
-    async def hook(frame):
-        events.append(event)
-
-    return hook
 
 
 async def script(events, event, wait=ka.next_frame, timer=None, cost=0.0):

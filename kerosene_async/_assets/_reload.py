@@ -1,0 +1,89 @@
+"""Loading an asset again, with all that depends on it.
+
+Each gets a *stand-in*: a hidden asset with the same recipe. A stand-in's load that requests a key which is
+being reloaded gets that key's stand-in. Once all are ready, each swaps values with its asset, in one step.
+The stand-ins then hold the old values, and are unloaded like any other asset.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from graphlib import TopologicalSorter
+
+from .. import _checks
+from .._core import Lock
+from .._errors import ClosedError
+from ._asset import CURRENT, READY, Asset, Recipe
+
+
+class _StandInKey:
+    def __init__(self, key: object) -> None:
+        self.__qualname__ = _checks.describe(key)  # for messages
+
+
+async def reload(first: Asset) -> None:
+    stand_ins: dict[Asset, Asset] = {}  # each after those that it depends on
+    async with first.cache.dispatcher.locals.setdefault(_StandInKey, Lock()):
+        with contextlib.ExitStack() as held:
+            held.callback(_drop, stand_ins)
+            seen: set[Asset] = set()
+            while fresh := [each for each in _with_dependents(first) if each not in seen]:
+                seen.update(fresh)
+                for asset in fresh:
+                    if await _hold(asset, held):
+                        stand_ins[asset] = stand_in = _stand_in_for(asset, stand_ins)
+                        await held.enter_context(asset.cache.hold(stand_in, None, 0))
+            if any(asset.state is not READY for asset in stand_ins):
+                raise ClosedError(f"{first} was not reloaded, because a cache closed meanwhile")
+            for asset, stand_in in stand_ins.items():
+                _swap(asset, stand_in)
+
+
+def _with_dependents(first: Asset) -> list[Asset]:
+    """Each comes after those that it holds."""
+    holds: dict[Asset, list[Asset]] = {first: []}
+    unvisited = [first]
+    for asset in unvisited:
+        for dependent in asset.dependents():
+            if dependent.stand_ins is None:
+                unvisited += [] if dependent in holds else [dependent]
+                holds.setdefault(dependent, []).append(asset)
+    return list(TopologicalSorter(holds).static_order())
+
+
+async def _hold(asset: Asset, held: contextlib.ExitStack) -> bool:
+    """Keep it from being evicted. A load under way may have read the old data, so wait for that first."""
+    if asset.cache.assets.get(asset.key) is asset:
+        with contextlib.suppress(Exception):  # then it is no longer cached, and its own waiters are told
+            await held.enter_context(asset.cache.hold(asset, None, 0))
+    return asset.state is READY
+
+
+def _stand_in_for(asset: Asset, stand_ins: dict[Asset, Asset]) -> Asset:
+    stand_in = Asset(asset.cache, _StandInKey(asset.key), asset.unload, stand_ins=stand_ins)
+    context = asset.cache.owner.new_context()
+    context.run(CURRENT.set, stand_in)
+    stand_in.recipe = Recipe(*asset.source, context)
+    asset.cache.assets[stand_in.key] = stand_in
+    return stand_in
+
+
+def _swap(asset: Asset, stand_in: Asset) -> None:
+    asset.value, stand_in.value = stand_in.value, asset.value
+    asset.size, stand_in.size = stand_in.size, asset.size
+    asset.needs, stand_in.needs = stand_in.needs, asset.needs
+    for each in (asset, stand_in):
+        for need in each.needs:
+            need._parent = each
+    for handle in [each for each in stand_in.handles if each._parent is not None]:
+        del stand_in.handles[handle]
+        handle._asset = asset
+        asset.handles[handle] = None
+
+
+def _drop(stand_ins: dict[Asset, Asset]) -> None:
+    """Their handles have been released, which has already ended any load that can be ended."""
+    for stand_in in reversed(stand_ins.values()):
+        if stand_in.job is None:
+            stand_in.cache.drop(stand_in)
+    stand_ins.clear()
