@@ -33,7 +33,12 @@ def test_the_public_names_are_these(module):
 
 
 def test_the_package_shows_nothing_else():
-    assert {name for name in dir(ka) if name[0].isalpha()} == {*ka.__all__, "asgi", "testing"}
+    shown = {name for name in dir(ka) if name[0].isalpha()} - {"prometheus"}  # there once it is imported
+    assert shown == {
+        *ka.__all__,
+        "asgi",
+        "testing",
+    }
 
 
 @pytest.mark.parametrize("name", [name for name in ka.__all__ if name != "COMPILED"])

@@ -116,6 +116,7 @@ class Job(Promise[T_co], TaskForTyping[T_co]):  # type: ignore[misc]
     _starts_first: bool = False  # its pending cancellation comes after its first step
     _is_stopped: bool = False
     _is_stopped_directly: bool = False  # by its own owner's close, and not only by a waiter's
+    _is_guest: bool = False  # a frame that it was not waiting for has let it take this step
     _has_stepped: bool  # since it was spawned or stopped
 
     _is_task: bool = False  # it is an adopted task, and keeps asyncio's rules where a job's differ

@@ -19,7 +19,7 @@ from ._loans import extras_of, is_backed, level_as_seen, update_level, update_le
 from ._promise import PENDING, RESOLVED, Promise
 from ._queue import LIMITED, LOW, MEDIUM, NO_LEVEL, JobQueue, move_to_level
 from ._requests import note_queued
-from ._run_loop import TO_BACK_OF_LEVEL, should_yield
+from ._run_loop import TO_BACK_OF_LEVEL, is_slice_used
 
 T = TypeVar("T")
 
@@ -331,7 +331,7 @@ class Queue(Generic[T]):
 
     async def put(self, item: T) -> None:
         """Add an item, first waiting for room if the queue is full. Cancelled, it adds nothing."""
-        if should_yield() and not self.full():
+        if is_slice_used() and not self.full():
             await self._give_way(self._putters, 0)
         while self.full() and not self._is_shut_down:
             waiter = self._putters._join(acting_job())
@@ -356,7 +356,7 @@ class Queue(Generic[T]):
 
     async def get(self) -> T:
         """Take the oldest item, first waiting for one if the queue is empty. Cancelled, it takes nothing."""
-        if self._size and should_yield():
+        if self._size and is_slice_used():
             await self._give_way(self._getters, 1)
         while not (self._size or self._is_shut_down):
             waiter = self._getters._join(acting_job())

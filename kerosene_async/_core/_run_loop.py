@@ -170,6 +170,7 @@ class Dispatcher:
                 else:
                     current_tasks[loop] = job
                 self._step(job)
+                job._is_guest = False
                 now = quick_now() if timer is None else timer()
                 seconds = now - started if now > started else 0.0
                 policy.charge(job, seconds)
@@ -349,6 +350,18 @@ def should_yield() -> bool:
     dispatcher: Dispatcher | None = running()
     if dispatcher is None:
         return _task_should_yield()
+    job = dispatcher.current
+    # A frame does not wait for the long loop of a job that it has only spawned or woken.
+    return (job is not None and job._is_guest) or _is_slice_used(dispatcher)
+
+
+def is_slice_used() -> bool:
+    """`should_yield()`, for a call that does not show its caller to be in a long loop."""
+    dispatcher: Dispatcher | None = running()
+    return _task_should_yield() if dispatcher is None else _is_slice_used(dispatcher)
+
+
+def _is_slice_used(dispatcher: Dispatcher) -> bool:
     turns, policy = dispatcher.turns, dispatcher.policy
     now: float = quick_now() if turns.timer is None else turns.timer()
     # The quick clock can step back by nanoseconds, which matters with a slice of 0.

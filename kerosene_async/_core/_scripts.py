@@ -25,7 +25,7 @@ from ._fast import copy_context, running
 from ._frame_jobs import FrameJobs
 from ._game_time import EPSILON, FIXED_STEPS, FRAMES, SECONDS, GameTime, GameTimes, Moment, Timeline
 from ._job import Job
-from ._owner import JobSet, Owner, Role
+from ._owner import Account, JobSet, Owner, Role
 from ._promise import PENDING, RESOLVED, CoroutineLike, Promise, parked_on
 from ._queue import HIGH, LOW, MEDIUM, Lane, Priority, age_of
 from ._run_loop import Dispatcher
@@ -62,7 +62,7 @@ class Scripts:
         self._held: list[Moment] = []
         self._first_low = 1  # the ages of the LOW scripts that were released last, which follow each other
         self._last_low = 0
-        self.has_newcomers = False  # a module or a scene has started, and may have spawned scripts
+        self.newcomers: set[Account] = set()  # modules and scenes that have just started
         self._high_seen = self._medium_seen = 0  # the age up to which ready jobs are none of this frame's
         self._rounds = 0
         dispatcher.scripts = self
@@ -84,10 +84,10 @@ class Scripts:
         self._rounds = 0
 
     def release_newcomers(self) -> bool:
-        """Before a frame: let the HIGH and MEDIUM jobs that have yet to start take their first step."""
-        ready, self.has_newcomers = self.dispatcher.policy.ready, False
+        """Between frames: let the HIGH and MEDIUM jobs that they have spawned take their first step."""
+        ready, started, self.newcomers = self.dispatcher.policy.ready, self.newcomers, set()
         jobs = ready.high.younger_than(0) + ready.medium.younger_than(0)
-        return self._step_in_frame([job for job in jobs if _is_unstarted(job)])
+        return self._step_in_frame([job for job in jobs if _is_new_in(job, started)])
 
     def release_woken(self, only_high: bool) -> bool:
         """Put the jobs that this frame has spawned or woken in the FRAME lane. Return whether it did."""
@@ -113,6 +113,7 @@ class Scripts:
                 if job._level == level:
                     ready.discard(job)
                     ready.frame.push(job)
+                    job._is_guest = True
         return bool(scripts)
 
     def held(self) -> list[Job[Any]]:
@@ -199,8 +200,8 @@ class Scripts:
         return game_time.timelines[unit]
 
 
-def _is_unstarted(job: Job[Any]) -> bool:
-    return not job._has_stepped
+def _is_new_in(job: Job[Any], accounts: set[Account]) -> bool:
+    return not job._has_stepped and job._owner.account in accounts
 
 
 def _steps_as_script(job: Job[Any]) -> bool:

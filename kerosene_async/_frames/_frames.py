@@ -134,6 +134,14 @@ class Frames:
         if self.index:
             self._slow.check_background(self.index, due, self.period)
 
+    async def start_newcomers(self) -> None:
+        """For a driver. Left to the background, their order would depend on real time."""
+        self.scripts.note_frame_start()
+        has_more = self.scripts.release_newcomers()
+        while has_more:
+            await TO_BACK_OF_LEVEL
+            has_more = self.scripts.release_woken(False)
+
     async def run_frame(
         self, real_dt: float, elapsed: float | None = None, single_step: float | None = None
     ) -> None:
@@ -141,12 +149,10 @@ class Frames:
         clock = self.clock
         self._begin_frame()
         try:
-            self.scripts.note_frame_start()
-            if self.scripts.has_newcomers and self.scripts.release_newcomers():
-                await TO_BACK_OF_LEVEL
-                while self.scripts.release_woken(False):
-                    await TO_BACK_OF_LEVEL
+            if self.scripts.newcomers:
+                await self.start_newcomers()
                 self._slow.mark(SCRIPTS, "")
+            self.scripts.note_frame_start()
             if self._mail.queue:
                 self._mail.deliver()
                 await TO_BACK_OF_LEVEL  # a mark counts only the steps that have ended

@@ -97,7 +97,6 @@ class Sequence:
     def add_hooks(self, hooks: dict[str, Hook]) -> None:
         """From the next frame on, so that none is called before an earlier one of its module."""
         self._joining.update((hook, kind) for kind, hook in hooks.items())
-        self._scripts.has_newcomers = True
         if hooks:
             self._on_demand()
 

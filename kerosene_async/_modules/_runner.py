@@ -286,6 +286,7 @@ class Runner:
             on_error = functools.partial(self._frame_hook_failed, kind)
             self._hooks[kind] = Hook(name, fn, owner, game_time, rank, self.context(), on_error)
         self._frames.sequence.add_hooks(self._hooks)
+        self._frames.scripts.newcomers.add(self.owner.account)
 
     def stop_hooks(self, *kinds: str) -> None:
         """Call no further frame hook of these kinds, or of any kind. Any thread."""

@@ -56,8 +56,8 @@ async def test_jobs_shows_priority_module_state_and_line(game):
     engine.scheduler.spawn(park(), priority=ka.Priority.HIGH)
     await engine.settle()
     output = await execute("jobs")
-    assert row(output, "1")[:5] == ["1", "park", "HIGH", "-", "waiting"]
-    assert row(output, "2")[:5] == ["2", "load", "LOW", "world", "waiting"]
+    assert row(output, "1")[:6] == ["1", "park", "HIGH", "-", "-", "waiting"]
+    assert row(output, "2")[:6] == ["2", "load", "LOW", "world", "-", "waiting"]
     assert row(output, "2")[-1].endswith(f"test_builtins.py:{PARK_LINE}")
     assert row(await execute("jobs LIMITED"), "3")[1] == "queued"
     assert [len((await execute(f"jobs {word}")).splitlines()) - 1 for word in ("low", "world", "oa")] == [

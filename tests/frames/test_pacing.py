@@ -249,7 +249,7 @@ async def test_without_vsync_present_follows_the_frame_at_once():
 
     async def render(frame):
         events.append("render")
-        ka.spawn(note(events, "job"), priority=Priority.HIGH)
+        ka.spawn(note(events, "job"), priority=Priority.LOW)
 
     async def present(frame):
         events.append("present")

@@ -75,6 +75,21 @@ async def test_a_game_recorded_live_under_load_replays_on_virtual_time(crowd):
     assert all(before != after for before, after in itertools.pairwise(replay.states[5:]))
 
 
+@pytest.mark.parametrize("priority", [HIGH, MEDIUM])
+async def test_a_frame_does_not_wait_for_the_long_loops_that_it_spawns(priority):
+    async def update(frame):
+        for _ in range(100 * (frame.index == 0)):
+            ka.spawn(busy(progress=rounds), priority=priority)
+
+    async def present(frame):
+        seen.append(len(rounds))
+
+    rounds, seen = [], []
+    async with ka.Engine([hooks(update=update, present=present)], fps=None, grace=0) as engine:
+        await engine.step()
+    assert seen == [100] and len(rounds) > 100
+
+
 async def test_scripts_that_wake_each_other_for_ever_do_not_hold_the_frame():
     signal = ka.Signal()
 

@@ -250,7 +250,7 @@ def test_a_wait_for_the_gil_names_the_pool_that_held_it():
     slow = run_until_slow("GIL", start, update=update)
     assert "paths" in slow.culprit
     assert "idle" not in slow.culprit
-    assert "below HIGH" in slow.advice
+    assert "Below HIGH" in slow.advice
 
 
 @pytest.mark.skipif(not _platform.has_gil(), reason="there is no GIL to wait for")

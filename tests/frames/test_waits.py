@@ -177,7 +177,7 @@ async def test_a_slow_frame_does_not_blame_waiters_that_it_is_not_waiting_for(sl
 
     async with ka.Engine([world := hooks(update=update)], fps=1000, workers=1):
         await until(lambda: jobs)
-        assert await asyncio.gather(*jobs) == [None] * 3
+        assert all(await asyncio.gather(*jobs))
     assert not errors(caplog)
 
 
@@ -214,7 +214,7 @@ async def test_a_long_start_may_spawn_waits_and_race_them_against_its_work():
 
     jobs = []
     async with ka.Engine([hooks(start=start)]):
-        assert await jobs[0] is None
+        assert await jobs[0] > 0
 
 
 async def test_a_scene_that_frames_do_not_wait_for_may_await_a_long_wait():

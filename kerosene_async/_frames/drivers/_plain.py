@@ -59,6 +59,7 @@ class RealTimeDriver(Driver):
     async def _run(self) -> None:
         self._frames.prepare()
         try:
+            await self._frames.start_newcomers()
             await self._drive()
         finally:
             for _, done in self._single_steps:
@@ -119,6 +120,9 @@ class SteppedDriver(Driver):
         self._driving = JobSet()
         self._caller_left = False  # if frames are still being driven then, the one under way is the last
         self._spawned_before = 0  # the dispatcher's count when the last step() ended
+
+    def start(self) -> None:
+        self._frames.start_driver(self._frames.start_newcomers())
 
     async def step(self, count: int, dt: float) -> None:
         while self._driving.count:
