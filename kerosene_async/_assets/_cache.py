@@ -518,6 +518,8 @@ class EngineAssets:
 
     def close(self, owner: Owner) -> None:
         """A module or scope has stopped. Its caches close together, as their assets may hold each other."""
+        if owner not in self._caches and owner not in self._held:
+            return
         caches = self._caches.pop(owner, [])
         for cache in caches:
             cache.is_closed, cache.thread = True, 0

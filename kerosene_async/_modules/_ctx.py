@@ -62,12 +62,16 @@ class Ctx(Spawner):
         super().__init__(life.owner)
         self.name = life.name
         self.engine: Engine = life.parts.engine
-        self.mailbox = Mailbox(life.parts.mail, life.owner)
         self._life = life
         self._parts = life.parts
 
     def __repr__(self) -> str:
         return f"<Ctx of {self._life.owner.label}>"
+
+    @functools.cached_property
+    def mailbox(self) -> Mailbox:
+        """The engine's mailbox. The handlers that are added through this one go when this closes."""
+        return Mailbox(self._parts.mail, self._life.owner)
 
     @property
     def streaming(self) -> Streaming:
@@ -440,8 +444,9 @@ class Scope(Ctx):
             raise WrongThreadError(
                 "close a scope on its engine's loop: use asyncio.run_coroutine_threadsafe()"
             )
-        self._life.close(grace)
-        await self.wait_closed()
+        if not self._life.close_if_empty():
+            self._life.close(grace)
+            await self.wait_closed()
 
     async def wait_closed(self) -> None:
         """Suspend until it has closed, for whatever reason. Cancelling the wait leaves it open."""

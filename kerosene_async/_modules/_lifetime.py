@@ -332,6 +332,23 @@ class Lifetime:
             self._refuse_work(is_in_grace=True)
             self._start_closer()
 
+    def close_if_empty(self) -> bool:
+        """For a caller that would wait for the close. With nothing to wait for, that needs no job."""
+        if self.owner.count or self.is_closing or not self._holds_only_jobs():
+            return False
+        self._has_closer = self._is_told_to_stop = self.owner.closed = True
+        try:
+            self._let_go()
+        finally:
+            self._leave_parent()
+        return True
+
+    def _holds_only_jobs(self) -> bool:
+        """As most scopes do. Their close skips the steps that would find nothing."""
+        return not (
+            self.has_runner or self.scopes or self._workers or self.drains or self._savers or self._grace
+        )
+
     def close_soon(self) -> None:
         """Any thread."""
         LoopWaker(self.parts.dispatcher.loop, self.close).wake()
@@ -392,7 +409,11 @@ class Lifetime:
         try:
             if self.has_runner:
                 await self._run_scene()
-            await self.tear_down(await self._use_grace())
+            if self._is_told_to_stop and self._holds_only_jobs():
+                await self.owner.wait()
+                self._let_go()
+            else:
+                await self.tear_down(await self._use_grace())
         finally:
             self._leave_parent()
 
@@ -458,14 +479,19 @@ class Lifetime:
         await self._finish_calls()
         if self._workers is not None:
             await self._workers.pools.close(self.timeouts.ignoring)
-        while self.cleanups:
-            self.cleanups.pop()()
-        self.parts.assets.close(self.owner)
+        self._let_go()
         if self.has_runner:
             await self.drain_mail()
             runner.entry.release()
             runner.state = "stopped"
-        self.parts.mail.remove_handlers(self.owner)
+            self.parts.mail.remove_handlers(self.owner)
+
+    def _let_go(self) -> None:
+        while self.cleanups:
+            self.cleanups.pop()()
+        self.parts.assets.close(self.owner)
+        if not self.has_runner:  # a module first gets its last mail
+            self.parts.mail.remove_handlers(self.owner)
 
     async def _wind_down(self, grace: Grace | None) -> None:
         """End its scenes, jobs, scopes and threads.
@@ -481,32 +507,22 @@ class Lifetime:
         for each in self._with_savers():
             await each._save_for_the_last_time()
         self._request_stop()
-        if self._workers is None:  # most scopes have none, and a deadline would be much of their cost
-            await self._wait_for_jobs_and_scopes()
-            return
         with Deadline(self.parts.dispatcher, self.timeouts.ignoring) as deadline:
-            await self._wait_for_jobs_and_scopes()
-            await self._workers.tickers.threads.wait(deadline)
-            await self._workers.threads.wait(deadline)
-
-    async def _wait_for_jobs_and_scopes(self) -> None:
-        await self.owner.wait()
-        for scope in list(self.scopes):
-            await scope.closed.wait()
+            await self.owner.wait()
+            for scope in list(self.scopes):
+                await scope.closed.wait()
+            if self._workers is not None:
+                await self._workers.tickers.threads.wait(deadline)
+                await self._workers.threads.wait(deadline)
 
     async def _save_for_the_last_time(self) -> None:
         """Before its jobs and scopes end, since their clean-ups may take the world apart."""
         for saver, saved in [(each, begin_last_save(each)) for each in self._savers]:
             if saved is not None:
+                dispatcher, seconds = self.parts.dispatcher, self.timeouts.at_work
                 with (
-                    reminders(
-                        self.parts.dispatcher, f"the last save of {self.owner.label}", self.timeouts.at_work
-                    ),
-                    Deadline(
-                        self.parts.dispatcher,
-                        self.timeouts.at_work,
-                        functools.partial(self._give_up, saver, saved),
-                    ),
+                    reminders(dispatcher, f"the last save of {self.owner.label}", seconds),
+                    Deadline(dispatcher, seconds, functools.partial(self._give_up, saver, saved)),
                 ):
                     error = await saved.wait()
                 if error is not None:
