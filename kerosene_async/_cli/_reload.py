@@ -5,6 +5,7 @@ watchdog tells of changes, and jurigged does the patching. It must be imported b
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import os
 import sys
@@ -22,6 +23,7 @@ from watchdog.observers import Observer
 
 from .._assembly import Assembly
 from .._errors import log
+from ._edits import why_restart
 
 _SETTLE = 0.1  # seconds after a file's last change, since an editor may save in several steps
 _CHANGES = ("created", "modified", "moved")
@@ -37,6 +39,7 @@ class Reloader(FileSystemEventHandler):
     def __init__(self) -> None:
         self._files: dict[str, list[tuple[str, str, str]]] = {}  # by real path: module, filename and source
         self._code: dict[str, Any] = {}  # jurigged's view of each module that has changed
+        self._patched: dict[str, str] = {}  # and the source that it runs now
         self._timers: dict[str, Any] = {}
         self._observer = Observer()
         self._assembly: Assembly | None = None
@@ -95,8 +98,14 @@ class Reloader(FileSystemEventHandler):
             except (OSError, SyntaxError, ValueError) as error:
                 log.error("%s is not reloaded, and the game goes on as it was: %s", filename, error)
                 return
-            if source.strip() and module in sys.modules:
-                self._merge(module, filename, loaded, source)
+            if not (source.strip() and module in sys.modules):
+                continue
+            running = ast.parse(self._patched.get(module, loaded))
+            if why := why_restart(running, ast.parse(source), sys.modules[module]):
+                log.warning("%s is not reloaded, because %s: restart the game, or undo that", filename, why)
+                return
+            self._patched[module] = source
+            self._merge(module, filename, loaded, source)
 
     def _merge(self, module: str, filename: str, loaded: str, source: str) -> None:
         errors: list[object] = []

@@ -37,7 +37,15 @@ from ._current import (
     running_dispatcher,
     users_job,
 )
-from ._deadlocks import end_halted_waits, holding_up, orphans_of, refuse_waits, wait_only_for
+from ._deadlocks import (
+    end_halted_waits,
+    holding_up,
+    orphans_of,
+    pass_wait,
+    refuse_waits,
+    stuck_with,
+    wait_only_for,
+)
 from ._failure import Failure, FailureLog
 from ._frame_jobs import FrameJobs, FrameSpawner, start_in_frame, tie_running_job, tie_to_frame
 from ._game_time import (

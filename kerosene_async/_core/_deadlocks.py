@@ -13,7 +13,7 @@ from typing import Any
 from .._asyncio import is_asyncios_wait
 from .._errors import ClosedError
 from ._cancel import stop_jobs
-from ._game_time import GameTimes
+from ._game_time import GameTimes, Moment
 from ._job import Job
 from ._owner import Role
 from ._promise import Promise, is_awaited, parked_on
@@ -106,6 +106,28 @@ def end_halted_waits(dispatcher: Dispatcher, waiters: list[Any], look_again: Cal
     stop_jobs(to_cancel)
     for task in tasks:
         _cancel_task(task)
+
+
+def stuck_with(waiters: list[Job[Any]]) -> set[Any]:
+    """`waiters`, and the jobs that wait for them, also through a `gather` or a task group."""
+    found: set[Any] = set()
+    unvisited: list[Any] = list(waiters)
+    while unvisited:
+        each = unvisited.pop()
+        if isinstance(each, Promise) and each not in found:
+            found.add(each)
+            unvisited += parked_on(each)
+            if isinstance(each, Job):
+                unvisited += each._joins()
+                if each._is_task and each._set is not None and is_awaited(each):
+                    unvisited.append(each._set.leader)
+    return found
+
+
+def pass_wait(job: Job[Any]) -> None:
+    """End its wait in game time as if the time had passed."""
+    if isinstance(moment := job._fut_waiter, Moment):
+        moment.pass_early()
 
 
 def orphans_of(dispatcher: Dispatcher) -> list[Any]:

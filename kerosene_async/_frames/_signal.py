@@ -38,8 +38,14 @@ class Signal(Generic[T]):
         self._next: _Emission | None = None
         self._thread = 0  # of its listeners and waiters
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Signal, ()
+    def __getstate__(self) -> tuple[dict[str, Any]]:
+        return (
+            getattr(self, "__dict__", {}),
+        )  # a subclass's own; in a tuple, since an empty state is skipped
+
+    def __setstate__(self, state: tuple[dict[str, Any]]) -> None:
+        Signal.__init__(self)
+        getattr(self, "__dict__", {}).update(state[0])
 
     def emit(self, value: T | None = None) -> None:
         """Call each listener now, oldest first, and wake those that wait. A listener's error is logged."""

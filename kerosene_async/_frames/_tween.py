@@ -43,7 +43,10 @@ def _plan(target: object, name: str, end: Any) -> tuple[str, Any, Any, Any]:
     """The name, the start, the change and the end. Whatever cannot work fails now, before anything moves."""
     start = getattr(target, name)
     try:
-        if isinstance(start, tuple | list):
+        if hasattr(start, "dtype"):
+            start = start * 1.0  # or a difference of unsigned numbers would wrap around
+        if _is_items(start):
+            end = end if isinstance(start, tuple | list) else type(start)(end)
             start = _Items(start)
             return name, start, _Items(end) - start, end
         change = end - start
@@ -57,11 +60,20 @@ def _plan(target: object, name: str, end: Any) -> tuple[str, Any, Any, Any]:
         ) from error
 
 
+def _is_items(value: Any) -> bool:
+    """Whether it has items but not the arithmetic of a vector, as a tuple or a pygame.Color."""
+    try:
+        value * 1.0
+    except TypeError:
+        return hasattr(value, "__len__") and not isinstance(value, str | bytes)
+    return False
+
+
 class _Items:
     """Gives a tuple the arithmetic of a vector. A sum is of the tuple's own type again."""
 
     def __init__(self, items: Any) -> None:
-        self._make = getattr(items, "_make", list if isinstance(items, list) else tuple)
+        self._make = getattr(items, "_make", type(items))
         self._items = [_Items(each) if isinstance(each, tuple | list) else each for each in items]
 
     def _with(self, items: list[Any]) -> _Items:

@@ -108,6 +108,10 @@ class Grace:
             jobs += [each for each in parked_on(job) if each not in self._exempt]
         self._look()
 
+    def leave_out(self, jobs: Iterable[Any]) -> None:
+        self._exempt.update(jobs)
+        self._look()
+
     async def wait(self, find_work: Callable[[], Iterable[Any]]) -> None:
         """Suspend until the jobs and pool calls that `find_work` lists have ended, or the time is up.
 

@@ -47,6 +47,8 @@ class Saver:
         self._is_ending = False  # it sets no further timer
         self._job: Job[None] | None = None
         self._asked: Latch | None = None  # for the next save; its value is the error, or None
+        self._is_world_gone = False  # since the last snapshot, jobs or scopes have been ended
+        self._last_saved = Latch()  # opens whatever came of the last save
         self._has_cleaned = False
         self._logged = ""  # the error that was logged last, until a save succeeds
         self._snapshot_took = 0.0
@@ -60,6 +62,11 @@ class Saver:
         self._dispatcher.check_thread("save")
         if self._jobs.closed:
             raise ClosedError(f"cannot save {self._path}, because {self._jobs.label} has closed")
+        if self._is_world_gone:
+            raise ClosedError(
+                f"{self._path} has had its last save, and the scopes and jobs of {self._jobs.label} have ended "
+                "since, so another snapshot could lack their entities. Leave out this save(): a close makes its own"
+            )
         if (error := await self._ask().wait()) is not None:
             raise error
 
@@ -160,7 +167,7 @@ class Saver:
             text = "the child that was saving %s is killed after %g s, so the game takes this snapshot itself"
             log.warning(text, self._path, patience)
         if 0 < code < _platform.CHILD_FAILED:
-            await self._disk.add(_platform.remove_drafts, (self._path,), None, None)
+            await self._disk.add(_platform.discard_draft, (draft,), None, None)
             raise OSError(code, os.strerror(code), str(self._path))
         self._snapshot_took = self._snapshot_took if code else _time.now() - began
         return not code
@@ -172,15 +179,30 @@ def _write(path: Path, draft: Path, content: bytes | None) -> None:
             _platform.write_draft(draft, content)
         _platform.put_in_place(draft, path)
     except BaseException:
-        _platform.remove_drafts(path)
+        _platform.discard_draft(draft)
         raise
 
 
-def begin_last_save(saver: Saver) -> Latch | None:
-    """The value of the latch is the error, or None. No latch if its module never started, or this is done."""
-    if saver._is_ending:
-        return None
-    saver._is_ending = True
+def is_open(saver: Saver) -> bool:
+    """Whether its last snapshot is still to come."""
+    return not saver._is_ending
+
+
+def path_of(saver: Saver) -> Path:
+    return saver._path
+
+
+def is_saving(job: Job[Any], saver: Saver) -> bool:
+    return job is saver._job
+
+
+def last_save_of(saver: Saver) -> Latch:
+    return saver._last_saved
+
+
+def begin_last_save(saver: Saver, is_world_ending: bool) -> Latch | None:
+    """The value of the latch is the error, or None. No latch if its module never started."""
+    saver._is_ending, saver._is_world_gone = True, is_world_ending
     saver._set_timer(None)
     return saver._ask() if saver._has_started() else None
 
@@ -196,5 +218,6 @@ async def close_saver(saver: Saver) -> None:
 
 def abandon_saver(saver: Saver) -> None:
     close_owner(saver._jobs, saver._timeouts.ignoring)
+    saver._last_saved.open()
     if saver._asked is not None:
         saver._asked.open(ClosedError(f"cannot save {saver._path}, because {saver._jobs.label} has closed"))

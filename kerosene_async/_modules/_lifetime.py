@@ -26,6 +26,7 @@ from .._core import (
     Role,
     acting_job,
     holding_up,
+    is_service,
     orphans_of,
     spawn_in,
 )
@@ -33,7 +34,7 @@ from .._errors import ClosedError, ModuleError, log
 from .._frames import Clock, TickerSet, clock_of, wait_frames
 from .._jobs import Deadline, Grace, Timeouts, close_owner, reminders
 from .._threads import LoopWaker, Pool, PoolSet, ThreadSet, core_of
-from ._autosave import Saver, abandon_saver, begin_last_save, close_saver
+from ._autosave import Saver, abandon_saver, begin_last_save, close_saver, is_open, last_save_of, path_of
 from ._hints import awaited_scope_hint
 from ._parts import EngineParts, Workers
 from ._runner import AwaitedThrough, Entry, Phase, Runner, out_of_time
@@ -111,6 +112,11 @@ class Lifetime:
 
     def new_saver(self, path: Path, snapshot: Callable[[], Any], every: float | None, fork: bool) -> Saver:
         parts, runner = self.parts, self.runner
+        for other, life in parts.savers.items():
+            if path_of(other) == path and not life.is_closing:
+                raise ValueError(
+                    f"{life.owner.label} already saves to {path}: share that saver, or close it first"
+                )
         if parts.disk is None:  # it belongs to the engine's own module, which stops last
             parts.modules[0].ctx._life.workers().pools.open(pool := Pool("autosave", 1), 0.0)
             parts.disk = core_of(pool)
@@ -118,7 +124,7 @@ class Lifetime:
             self.owner, parts.disk, self.timeouts, path, snapshot, every, fork, lambda: runner.has_started
         )
         self._savers += (saver,)
-        parts.savers += 1
+        parts.savers[saver] = self
         return saver
 
     def _with_savers(self) -> list[Lifetime]:
@@ -282,6 +288,9 @@ class Lifetime:
     async def _run_scene(self) -> None:
         """Start the scene. Return once it is to close, and none of its frame hooks is under way."""
         runner, frames = self.runner, self.parts.frames
+        for saver, life in list(self.parts.savers.items()):
+            if life.is_closing and not (self.is_closing or frames.stopping):  # this one may load that file
+                await last_save_of(saver).wait()
         for step in (runner.preload, runner.start):
             if not (self.is_closing or frames.stopping):
                 await step()
@@ -473,7 +482,7 @@ class Lifetime:
             await runner.skip_start()
         for saver in self._savers:
             await close_saver(saver)
-            self.parts.savers -= 1
+            del self.parts.savers[saver]
         if self._workers is not None:
             self._workers.pools.refuse_calls()
         await self._finish_calls()
@@ -517,7 +526,10 @@ class Lifetime:
 
     async def _save_for_the_last_time(self) -> None:
         """Before its jobs and scopes end, since their clean-ups may take the world apart."""
-        for saver, saved in [(each, begin_last_save(each)) for each in self._savers]:
+        is_world_ending = bool(self.scopes) or not all(map(is_service, self.owner.jobs()))
+        for saver, saved in [
+            (each, begin_last_save(each, is_world_ending)) for each in self._savers if is_open(each)
+        ]:
             if saved is not None:
                 dispatcher, seconds = self.parts.dispatcher, self.timeouts.at_work
                 with (
@@ -527,6 +539,7 @@ class Lifetime:
                     error = await saved.wait()
                 if error is not None:
                     self.fail("the last save", error, loses_work=True)
+            last_save_of(saver).open()
 
     def _give_up(self, saver: Saver, saved: Latch) -> None:
         saved.open(out_of_time("it was left behind", self.timeouts))

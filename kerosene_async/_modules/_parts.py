@@ -18,6 +18,7 @@ from .._errors import log
 from .._frames import Beat, Clock, Frames, TickerSet
 from .._jobs import QUIET_TURNS_BESIDE_FUTURES, Grace, IdleWatch, Scheduler, Timeouts, open_for_engine
 from .._threads import EnginePools, LoopWaker, MailQueue, PoolCore, PoolSet, ThreadSet, ThreadStats
+from ._autosave import Saver
 from ._runner import NOT_YET, Entry, Runner
 
 T = TypeVar("T")
@@ -92,7 +93,7 @@ class EngineParts:
         self.dispatcher = dispatcher = open_for_engine(scheduler, self.fail)
         self.housekeeping = Owner(dispatcher, "the engine", Role.ENGINE)  # of the jobs that start and stop
         self.housekeeping.steps_in_frames = True  # so that a scope closes in the frame that closes it
-        self.savers = 0  # that are open
+        self.savers: dict[Saver, Any] = {}  # each with its Lifetime, until that has closed
         self.disk: PoolCore | None = None  # behind them
         self.mail = MailQueue(dispatcher, not settings.workers, settings.max_mail, settings.fps)
         self.pools = EnginePools(dispatcher, settings.workers, settings.are_workers_chosen)

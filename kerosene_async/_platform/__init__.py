@@ -34,7 +34,16 @@ from ._children import (
     starting_worker,
 )
 from ._cores import usable_cores
-from ._files import CAN_FORK, CHILD_FAILED, DraftingChild, draft_for, put_in_place, remove_drafts, write_draft
+from ._files import (
+    CAN_FORK,
+    CHILD_FAILED,
+    DraftingChild,
+    discard_draft,
+    draft_for,
+    put_in_place,
+    remove_drafts,
+    write_draft,
+)
 from ._forks import in_forked_child, undone_in_forked_child
 from ._pipes import PipeReader, write_to_pipe
 from ._stops import (

@@ -3,7 +3,6 @@
 import contextlib
 import gc
 import glob
-import itertools
 import os
 import shutil
 import signal
@@ -16,15 +15,14 @@ from .. import _time
 from ._children import die_with_parent
 
 CAN_FORK = sys.platform == "linux"  # elsewhere the system's own libraries do not survive it
+_THIS_RUN = os.urandom(4).hex()
 CHILD_FAILED = 255  # as an exit code; any other but 0 is the errno of the write
-
-_numbers = itertools.count()
 
 
 def draft_for(path: Path) -> Path:
     """Beside the file that a link leads to, since a rename cannot leave its file system."""
     target = Path(os.path.realpath(path))
-    return target.with_name(f".{target.name}.{os.getpid()}-{next(_numbers)}.draft")
+    return target.with_name(f".{target.name}.{_THIS_RUN}-{os.urandom(4).hex()}.draft")
 
 
 def write_draft(draft: Path, content: bytes) -> None:
@@ -57,11 +55,16 @@ def put_in_place(draft: Path, path: Path) -> None:
 
 
 def remove_drafts(path: Path) -> None:
-    """Those of a failed write, or of a process that was killed."""
+    """Those that an earlier run has left, because it was killed."""
     target = Path(os.path.realpath(path))
     for draft in glob.glob(f".{glob.escape(target.name)}.*-*.draft", root_dir=target.parent):
-        with contextlib.suppress(OSError):
-            os.unlink(target.with_name(draft))
+        if _THIS_RUN not in draft:
+            discard_draft(target.with_name(draft))
+
+
+def discard_draft(draft: Path) -> None:
+    with contextlib.suppress(OSError):
+        draft.unlink()
 
 
 class DraftingChild:

@@ -1,10 +1,13 @@
+import ast
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from kerosene_async._cli import main
+from kerosene_async._cli._edits import why_restart
 
 GAME = """
 import kerosene_async as ka
@@ -61,3 +64,44 @@ def test_without_the_extra_it_says_what_to_install(monkeypatch, capsys):
     monkeypatch.delitem(sys.modules, "kerosene_async._cli._reload", raising=False)
     assert main(["run", "game.py", "--reload"]) == 2
     assert "kerosene-async[reload]" in capsys.readouterr().err
+
+
+CLASSES = """
+import dataclasses
+
+@dataclasses.dataclass
+class World:
+    gold: int = 1
+
+class Bat:
+    speed = 1
+    def __init__(self):
+        super().__init__()
+        self.__secret = 1
+    def fly(self):
+        return 1
+
+if __name__ == "__main__":
+    print(1)
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "why"),
+    [
+        ("speed = 1", "speed = 2", None),
+        ("return 1", "return self.__class__", None),
+        ("class Bat:", "class Owl(World):\n    def f(self): super().f()\nclass Bat:", None),
+        ("class Bat:", "class Owl:", "Bat is gone"),
+        ("class Bat:", "class Bat(World):", "bases or decorators of Bat"),
+        ("dataclasses.dataclass\n", "dataclasses.dataclass(order=True)\n", "decorators of World"),
+        ("int = 1", "int = 2", "fields or members of World"),
+        ("return 1", "return super().fly()", "Bat.fly has begun to use super"),
+        ("secret = 1", "secret = 2", "two underscores"),
+        ("print(1)", "print(2)", "starts the program"),
+    ],
+)
+def test_an_edit_that_patching_would_get_wrong_asks_for_a_restart(old, new, why):
+    exec(CLASSES, live := {"__name__": __name__})
+    answer = why_restart(ast.parse(CLASSES), ast.parse(CLASSES.replace(old, new)), SimpleNamespace(**live))
+    assert answer is None if why is None else why in answer

@@ -60,6 +60,17 @@ async def test_a_vector_stays_a_vector(world):
         assert type(thing.at) is vector and thing.at == expected
 
 
+async def test_colours_move_by_their_channels(world):
+    engine, ctx = world
+    colour, numpy = pytest.importorskip("pygame").Color, pytest.importorskip("numpy")
+    thing = SimpleNamespace(colour=colour(200, 0, 0), pixel=numpy.uint8([200]))
+    ctx.spawn(ka.tween(thing, 0.25, colour=(0, 100, 0), pixel=numpy.uint8([0])))
+    await engine.step(dt=0.125)
+    assert thing.colour == colour(100, 50, 0) and thing.pixel[0] == 100
+    await engine.step(dt=0.125)
+    assert type(thing.colour) is colour
+
+
 async def test_it_follows_the_easing_and_the_scopes_clock_unless_unscaled(world):
     engine, ctx = world
     thing, scope = SimpleNamespace(eased=0, real=0), ctx.scope("entity")

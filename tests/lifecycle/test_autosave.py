@@ -1,6 +1,7 @@
 """The file is always a whole old save or a whole new one, and an older save never replaces a newer."""
 
 import asyncio
+import contextlib
 import itertools
 import os
 import random
@@ -63,6 +64,61 @@ async def test_the_last_snapshot_sees_the_entities_that_their_scopes_remove(path
             scene.scope("entity").on_close(entities.remove, number)
         await scene.aclose()
         assert entities == [] and path.read_bytes() == bytes([0, 1, 2])
+
+
+@pytest.mark.parametrize("where", ["module", "scene"])
+async def test_a_stop_saves_before_it_cancels_scripts_and_does_not_wait_for_them(path, where, caplog):
+    async def live(wait):
+        entities.append(1)
+        try:
+            await wait()
+        finally:
+            entities.pop()
+
+    async def snapshot():
+        await ka.next_frame()
+        return bytes(entities)
+
+    async def in_group():
+        async with asyncio.TaskGroup() as group:
+            group.create_task(ka.sleep(60))
+
+    entities = []
+    waits = [lambda: ka.sleep(60), ka.Signal().wait, lambda: ka.race(ka.sleep(60), ka.sleep(70)), in_group]
+    async with ka.Engine([world := hooks()], grace=3600):
+        ctx = world.ctx if where == "module" else await world.ctx.start(hooks("level"))
+        ctx.autosave(path, snapshot)
+        for wait in waits:
+            ctx.spawn(live(wait))
+        await turns()
+    assert entities == [] and len(path.read_bytes()) == len(waits) and not caplog.records
+
+
+@pytest.mark.parametrize("has_entities", [False, True])
+async def test_a_stop_hook_may_save_again_unless_the_entities_are_gone(path, has_entities):
+    async def stop(ctx):
+        with pytest.raises(ka.ClosedError, match="last save") if has_entities else contextlib.nullcontext():
+            await saver.save()
+
+    async with testing.engine(world := hooks(stop=stop)):
+        saver = world.ctx.autosave(path, counting())
+        if has_entities:
+            world.ctx.scope("entity")
+    assert path.read_bytes() == (b"1" if has_entities else b"2")
+
+
+@pytest.mark.parametrize("fork", [False, True])
+async def test_the_next_scene_loads_what_a_closing_one_saves(path, fork):
+    async def start(ctx):
+        visits = (path.read_bytes() if path.exists() else b"") + b"."
+        ctx.autosave(path, lambda: visits, fork=fork)
+        with pytest.raises(ValueError, match="already saves"):
+            ctx.autosave(path, bytes)
+
+    async with ka.Engine([world := hooks()]):
+        for _ in range(4):
+            (await world.ctx.start(hooks("level", start=start))).close()
+    assert path.read_bytes() == b"...."
 
 
 async def test_a_start_that_fails_overwrites_nothing(path):
