@@ -26,6 +26,7 @@ except ModuleNotFoundError:
     pygame = None
 
 WIDTH, HEIGHT = 800, 500
+SAVE = Path(__file__).with_name("save.json")
 Point = tuple[float, float]
 
 
@@ -38,7 +39,8 @@ class Window(ka.Module):
         if pygame is None:
             print("There is no window. For one: pip install pygame-ce")
             return
-        pygame.init()
+        pygame.display.init()
+        pygame.font.init()
         ctx.on_close(pygame.quit)
         pygame.display.set_caption("$game")
         self.screen, self.font = pygame.display.set_mode((WIDTH, HEIGHT)), pygame.Font(None, 40)
@@ -140,7 +142,7 @@ class Level(ka.Scene):
 
 
 class $game(ka.Game):
-    def __init__(self, save: Path = Path(__file__).with_name("save.json")) -> None:
+    def __init__(self, save: Path = SAVE) -> None:
         self.save = save
 
     def modules(self) -> list[ka.Module]:
@@ -157,9 +159,9 @@ if __name__ == "__main__":
 
 _TEST = """\
 import pytest
+from kerosene_async import testing
 
 import game
-from kerosene_async import testing
 
 
 @pytest.fixture(autouse=True)
@@ -185,6 +187,7 @@ _TAKEN = [
     "ModuleNotFoundError",
     "Path",
     "Point",
+    "SAVE",
     "Score",
     "Title",
     "WIDTH",

@@ -176,7 +176,7 @@ class Supervisor:
         end_halted_waits(self._dispatcher, waiters, self._look_at_waits_soon)
 
     def _spare_for_saves(self, waiters: list[Any]) -> list[Any]:
-        """Return the rest. A script's clean-up may remove its entity, so it stays until its module has saved."""
+        """Return the rest. A script stays until its module has saved: its clean-up may remove an entity."""
         savers = self._parts.savers
         saving = {life.owner.account for saver, life in savers.items() if is_open(saver)}
         spared, rest = [], []
