@@ -20,7 +20,7 @@ def test_steps_do_not_chatter_near_the_frame_rate_and_lose_no_time(fps, seed):
     steps = [counter.advance(after - before) for before, after in itertools.pairwise(times)]
     usual = round(60 / fps)
     assert min(steps[1:]) >= usual or max(steps[1:]) <= usual  # the first frame cannot show jitter
-    assert sum(steps) == pytest.approx((times[-1] - times[0]) * 60, abs=1.25)
+    assert sum(steps) == pytest.approx((times[-1] - times[0]) * 60, abs=1.25)  # a step, and the overshoot
 
 
 async def test_a_pause_takes_effect_at_the_next_step_and_the_rest_come_after_it():
