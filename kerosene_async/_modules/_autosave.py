@@ -64,8 +64,9 @@ class Saver:
             raise ClosedError(f"cannot save {self._path}, because {self._jobs.label} has closed")
         if self._is_world_gone:
             raise ClosedError(
-                f"{self._path} has had its last save, and the scopes and jobs of {self._jobs.label} have ended "
-                "since, so another snapshot could lack their entities. Leave out this save(): a close makes its own"
+                f"{self._path} has had its last save, and the scopes and jobs of {self._jobs.label} have "
+                "ended since, so another snapshot could lack their entities. Leave out this save(): "
+                "a close makes its own"
             )
         if (error := await self._ask().wait()) is not None:
             raise error
