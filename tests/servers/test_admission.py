@@ -9,7 +9,7 @@ import pytest
 import kerosene_async as ka
 from kerosene_async import asgi
 from tests.servers.support import HIGH, LOW, MEDIUM, Gated, answer, by_scope, call, status
-from tests.support import turns, until
+from tests.support import FakeTimer, turns, until
 from tests.virtual import now, on_jumping_clock
 
 
@@ -126,7 +126,7 @@ async def test_a_route_that_is_stuck_or_computes_for_long_is_refused_and_spares_
 @on_jumping_clock
 async def test_the_wait_behind_a_limit_has_the_limits_bound_or_else_the_middlewares(own_bound, refused_at):
     app = asgi.PriorityMiddleware(inner := Gated(), limit=ka.Limit(1, max_wait=own_bound))
-    async with ka.Scheduler():
+    async with ka.Scheduler(timer=FakeTimer()):
         holder = asyncio.create_task(status(app))
         await turns()
         assert (await status(app), now()) == (503, pytest.approx(refused_at, abs=0.02))
@@ -187,7 +187,7 @@ async def test_a_client_that_has_gone_leaves_the_line_and_one_that_stays_keeps_i
         return {"type": "http.request", "body": body, "more_body": more_body}
 
     app = asgi.PriorityMiddleware(read_all, limit=ka.Limit(1) if has_limit else None)
-    async with ka.Scheduler():
+    async with ka.Scheduler(timer=FakeTimer()):
         async with lock:
             first = [ask(part(b""))[0] for _ in range(8)]
             gone, _ = ask(part(b"gone"), {"type": "http.disconnect"})
