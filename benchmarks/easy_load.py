@@ -61,9 +61,7 @@ async def measure(who: str, handlers: shop.Handlers, are_new: bool) -> Sample:
 
 CASES = {
     f"{kind}, {connections}": (shop.HANDLERS[kind], shop.CONNECTIONS[connections])
-    for kind, connections in sized(
-        list(itertools.product(["1 ms", "0.1 ms"], shop.CONNECTIONS)), quick=[("1 ms", "new")]
-    )
+    for kind, connections in itertools.product(["1 ms", "0.1 ms"], shop.CONNECTIONS)
 }
 
 BENCHMARK = Benchmark(

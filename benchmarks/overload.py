@@ -77,9 +77,7 @@ def against_best_peer(case: str) -> Callable[[Medians], float]:
 
 CASES = {
     f"{kind}, {connections}": (shop.HANDLERS[kind], shop.CONNECTIONS[connections])
-    for kind, connections in sized(
-        list(itertools.product(shop.HANDLERS, shop.CONNECTIONS)), quick=[("1 ms", "new")]
-    )
+    for kind, connections in itertools.product(shop.HANDLERS, shop.CONNECTIONS)
 }
 ROLES = {OURS: "ours", PLAIN: "peer", GATE: "peer", IDLE: "reference"}
 

@@ -130,8 +130,6 @@ async def measure(who: str, are_new: bool) -> Sample:
     return Sample(values, f"{len(answers)} requests answered")
 
 
-CONNECTIONS = sized(shop.CONNECTIONS, quick={"new": True})
-
 BENCHMARK = Benchmark(
     "A whole service: a large cache, exports and reindexing",
     [
@@ -149,7 +147,7 @@ BENCHMARK = Benchmark(
             shop.NEEDS + libraries.NEEDS,
             note="its pool's memory is not counted" if who == BY_HAND else "",
         )
-        for kind, are_new in CONNECTIONS.items()
+        for kind, are_new in shop.CONNECTIONS.items()
         for who in (OURS, PLAIN, BY_HAND)
     ],
     [
@@ -159,7 +157,7 @@ BENCHMARK = Benchmark(
             "at least",
             goal,
         )
-        for kind in CONNECTIONS
+        for kind in shop.CONNECTIONS
         for metric, above, below, goal in (
             ("HIGH p99", PLAIN, OURS, 10),
             ("HIGH p99.9", BY_HAND, OURS, 2),

@@ -14,6 +14,7 @@ from tests.support import ROOT
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", suite.NAMES)
+@pytest.mark.timeout(180)  # `overload` has 32 sides, each with a server
 def test_every_side_runs_and_does_the_same_work(name, tmp_path, capsys):
     assert main([name, "--quick", "--json", str(tmp_path / "run.json")]) == 0, capsys.readouterr().out
     [result] = load(tmp_path / "run.json").results
