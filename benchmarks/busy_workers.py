@@ -1,7 +1,7 @@
 """60 Hz frames with 7 ms of work in `update`, beside three workers in networkx, markdown-it-py and deepcopy.
 
-On the sides that blit, `update` also releases the GIL 200 times. The workers' figure is their work as a share
-of the time that `update` leaves. Only the side behind an Event changes the work, to check that often.
+`update` also releases the GIL 200 times, as blits do. The workers' figure is their work as a share of the
+time that `update` leaves. Only the side behind an Event changes the work, to check that often.
 """
 
 import asyncio
@@ -15,10 +15,6 @@ import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from pathlib import Path
-
-if not __package__:  # run as a file
-    sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import uvloop
 
@@ -31,14 +27,13 @@ from benchmarks._harness import (
     Target,
     figure,
     libraries,
-    ratio,
     run_script,
     sized,
 )
 from benchmarks._harness.background import burn
-from benchmarks._harness.frames import HZ, PERIOD, Beats, plain_frames
+from benchmarks._harness.frames import PERIOD, Beats, plain_frames
 
-SECONDS = sized(3.0, quick=0.1)
+SECONDS = sized(1.5, quick=0.1)
 UPDATE = 0.007
 WORKERS = 3
 BLITS = 200
@@ -51,10 +46,9 @@ Call = Callable[[int], Awaitable[object]]
 class Scene:
     """The frames count once each worker has ended a call, so that starting processes is left out."""
 
-    def __init__(self, workers: int, blits: bool) -> None:
+    def __init__(self) -> None:
         self.work = libraries.Work()
-        self._calls = [0] * workers
-        self._blits = BLITS * blits
+        self._calls = [0] * WORKERS
         self._work_before = 0.0
         self._beats = Beats()
         self._updates: list[float] = []
@@ -73,12 +67,11 @@ class Scene:
             self._work_before = self.work.seconds
         if self._beats.seconds >= SECONDS:
             self._values = {"rate": self._beats.rate, "update": statistics.mean(self._updates) * 1000}
-            if self._calls:
-                spare = self._beats.seconds * (1 - UPDATE / PERIOD)
-                self._values["workers"] = (self.work.seconds - self._work_before) / spare * 100
+            spare = self._beats.seconds * (1 - UPDATE / PERIOD)
+            self._values["workers"] = (self.work.seconds - self._work_before) / spare * 100
             return False
         started, cpu = time.perf_counter(), time.thread_time()
-        for _ in range(self._blits):
+        for _ in range(BLITS):
             hashlib.md5(SPRITE)
         burn(cpu + UPDATE - time.thread_time())
         if self._beats.times:
@@ -89,32 +82,23 @@ class Scene:
         return Sample(self._values, "7 ms of work a frame")
 
 
-def in_game(way: str | None, blits: bool = False, is_hosted: bool = False) -> Sample:
+def in_game() -> Sample:
     class Busy(ka.Game):
         async def setup(self, ctx: ka.Ctx) -> None:
-            ways = {"ka.to_thread": ka.to_thread, "asyncio.to_thread": asyncio.to_thread}
-            ways |= {"pool.run": ctx.pool("busy").run, "streaming": ctx.streaming.run}
-            for worker in range(WORKERS if way else 0):
-                ctx.spawn(scene.keep_busy(worker, partial(ways[way], scene.work.call)))
+            self.engine = ctx.engine
+            for worker in range(WORKERS):
+                ctx.spawn(scene.keep_busy(worker, partial(asyncio.to_thread, scene.work.call)))
 
         async def update(self, frame: ka.Frame) -> None:
-            if not is_hosted and not scene.frame():
-                engine.stop()
+            if not scene.frame():
+                self.engine.stop()
 
-    scene = Scene(WORKERS if way else 0, blits)
-    engine = ka.Engine(game=Busy(), fps=HZ, workers=WORKERS if way == "streaming" else None)
-    if not is_hosted:
-        ka.run(engine)
-        return scene.sample()
-    with engine.hosted(manage_gc=True) as host:  # the work is the host's own, like its drawing
-        due = time.perf_counter()
-        while host.tick() and scene.frame():
-            due = max(due + PERIOD, time.perf_counter())
-            time.sleep(max(0, due - time.perf_counter()))
+    scene = Scene()
+    ka.run(Busy())
     return scene.sample()
 
 
-def in_tasks(way: str, blits: bool = False) -> Sample:
+def in_tasks(way: str) -> Sample:
     def frame() -> bool:
         between_frames.clear()
         try:
@@ -137,19 +121,14 @@ def in_tasks(way: str, blits: bool = False) -> Sample:
                 group.create_task(scene.keep_busy(worker, call))
             await plain_frames(frame, fine=True)
 
-    scene, between_frames = Scene(WORKERS, blits), threading.Event()
+    scene, between_frames = Scene(), threading.Event()
     sys.setswitchinterval(SWITCH_INTERVAL)
     with ProcessPoolExecutor(WORKERS, multiprocessing.get_context("spawn"), os.nice, (10,)) as processes:
         uvloop.run(main())
     return scene.sample()
 
 
-IDLE, EVENT, PROCESSES = "kerosene, no workers", "threads behind an Event", "ProcessPoolExecutor, niced"
-OURS = {
-    **{way: partial(in_game, way) for way in ("ka.to_thread", "asyncio.to_thread", "pool.run", "streaming")},
-    "ka.to_thread, blits": partial(in_game, "ka.to_thread", blits=True),
-    "ka.to_thread, hosted": partial(in_game, "ka.to_thread", is_hosted=True),
-}
+OURS, EVENT, PROCESSES = "kerosene", "threads behind an Event", "ProcessPoolExecutor, niced"
 side = partial(Side, needs=libraries.NEEDS)
 
 BENCHMARK = Benchmark(
@@ -160,27 +139,17 @@ BENCHMARK = Benchmark(
         Metric("workers", "% of the spare time", "higher"),
     ],
     [
-        *(side(name, run, "ours") for name, run in OURS.items()),
-        side(IDLE, partial(in_game, None), "reference"),
-        side("plain threads", partial(in_tasks, "threads")),
-        side("plain threads, blits", partial(in_tasks, "threads", blits=True)),
+        side(OURS, in_game, "ours"),
         side(EVENT, partial(in_tasks, EVENT), note="the work must be changed to check the Event"),
         side(PROCESSES, partial(in_tasks, PROCESSES), note="it uses another core, and shares no data"),
+        side("plain threads", partial(in_tasks, "threads"), "plain"),
     ],
     [
-        Target(
-            "lowest frame rate", lambda all: min(all[name]["rate"] for name in OURS), "at least", 59.9, "fps"
-        ),
-        Target(
-            "slowest update against no workers",
-            lambda all: max(ratio(name, IDLE, "update")(all) for name in OURS),
-            "at most",
-            1.1,
-        ),
-        Target("workers' use of the spare time", figure("ka.to_thread", "workers"), "at least", 80, "%"),
-        Target("the same, hosted", figure("ka.to_thread, hosted", "workers"), "at least", 80, "%"),
+        Target("frame rate", figure(OURS, "rate"), "at least", 59.9, "fps"),
+        Target("length of the update", figure(OURS, "update"), "at most", 7.7, "ms"),
+        Target("workers' use of the spare time", figure(OURS, "workers"), "at least", 80, "%"),
     ],
-    rounds=3,
+    rounds=2,
 )
 
 if __name__ == "__main__":

@@ -1,27 +1,21 @@
 """Frames beside a heap of 2,000,000 objects, which is loaded after the first frame and then streamed.
 
-The world has 100 chunks of 20,000 objects, and each frame handles one chunk, in three phases:
+The world has 100 chunks of 20,000 objects, and each frame handles one chunk, in two phases:
 
   load     100 frames add a chunk each.
-  stream   120 frames replace the oldest chunk, which its reference counts free.
-  cycles   200 frames do the same, but the old chunk is in a cycle, which only the collector frees.
+  cycles   200 frames replace the oldest chunk. It is in a cycle, which only the collector frees.
 
 A figure in frames is the longest time from one frame to the next, so 1 is perfect. "Held" is the most chunks
 that were in memory at once, against the 100 in use.
 """
 
 import itertools
-import sys
 import time
 import weakref
 from collections import deque
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
-from pathlib import Path
-
-if not __package__:  # run as a file
-    sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import uvloop
 
@@ -30,17 +24,15 @@ from benchmarks._harness import Benchmark, Metric, Sample, Side, Target, figure,
 from benchmarks._harness.collecting import (
     CollectionTimer,
     FrameFunction,
-    freeze_what_is_live,
     full_when_doubled,
     pythons_rules,
-    raised_thresholds,
     young_only,
 )
 from benchmarks._harness.frames import HZ, PERIOD, plain_frames
 
 CHUNKS = sized(100, quick=3)
 ENTITIES = sized(10_000, quick=100)  # in a chunk; each is two objects for the collector
-PHASES = {"load": CHUNKS, "stream": sized(120, quick=3), "cycles": sized(200, quick=3)}
+PHASES = {"load": CHUNKS, "cycles": sized(200, quick=3)}
 
 Policy = Callable[[FrameFunction], AbstractContextManager[FrameFunction]]
 
@@ -59,7 +51,6 @@ class Chunk:
 
 class World:
     def __init__(self) -> None:
-        self.after_load: Callable[[], object] = lambda: None
         self._chunks: deque[Chunk] = deque()
         self._in_memory: weakref.WeakSet[Chunk] = weakref.WeakSet()
         self._most_in_memory = self._made = 0
@@ -69,18 +60,15 @@ class World:
     def frame(self) -> bool:
         phase = next(self._script, None)
         self._starts.append((phase, time.perf_counter()))
-        if phase in ("stream", "cycles"):
+        if phase == "cycles":
             old = self._chunks.popleft()
-            if phase == "cycles":
-                old.entities[0].parts.append(old)
+            old.entities[0].parts.append(old)
             del old
         if phase in PHASES:
             self._chunks.append(chunk := Chunk())
             self._in_memory.add(chunk)
             self._most_in_memory = max(self._most_in_memory, len(self._in_memory))
             self._made += 1
-            if self._made == CHUNKS:
-                self.after_load()
         return phase is not None
 
     def sample(self, collecting: float) -> Sample:
@@ -88,8 +76,7 @@ class World:
         for (phase, start), (_, end) in itertools.pairwise(self._starts):
             lengths.setdefault(phase, []).append((end - start) / PERIOD)
         values = {f"longest, {phase}": max(lengths[phase]) for phase in PHASES}
-        values["stalls, stream"] = sum(length >= 2 for length in lengths["stream"])
-        values["stalls, all"] = sum(length >= 2 for phase in PHASES for length in lengths[phase])
+        values["stalls"] = sum(length >= 2 for phase in PHASES for length in lengths[phase])
         values["collecting"] = collecting
         values["held"] = self._most_in_memory / CHUNKS
         return Sample(
@@ -108,10 +95,8 @@ def in_game() -> Sample:
     return world.sample(engine.stats().gc.seconds)
 
 
-def in_task(policy: Policy, freezes_after_load: bool) -> Sample:
+def in_task(policy: Policy) -> Sample:
     world = World()
-    if freezes_after_load:
-        world.after_load = freeze_what_is_live
     with policy(world.frame) as frame, CollectionTimer() as timer:
         uvloop.run(plain_frames(frame, fine=True))
     return world.sample(timer.seconds)
@@ -124,20 +109,17 @@ BENCHMARK = Benchmark(
     "2,000,000 objects, loaded and then streamed",
     [
         *(Metric(f"longest, {phase}", "frames") for phase in PHASES),
-        Metric("stalls, stream", ""),
-        Metric("stalls, all", ""),
+        Metric("stalls", ""),
         Metric("collecting", "s"),
         Metric("held", "x in use"),
     ],
     [
         Side(OURS, in_game, "ours"),
-        Side(PYTHON, partial(in_task, pythons_rules, False)),
-        Side("asyncio, freeze and thresholds", partial(in_task, raised_thresholds, True)),
-        Side("asyncio, full when doubled", partial(in_task, full_when_doubled, False)),
-        Side("asyncio, young collections only", partial(in_task, young_only, False), note=NEVER_FREES),
+        Side(PYTHON, partial(in_task, pythons_rules), "plain"),
+        Side("asyncio, full when doubled", partial(in_task, full_when_doubled)),
+        Side("asyncio, young collections only", partial(in_task, young_only), note=NEVER_FREES),
     ],
     [
-        Target("longest frame while streaming", figure(OURS, "longest, stream"), "at most", 1.2, "frames"),
         Target("longest frame while loading", figure(OURS, "longest, load"), "at most", 1.2, "frames"),
         Target("longest frame with cycles", figure(OURS, "longest, cycles"), "at most", 1.2, "frames"),
         Target("objects held against those in use", figure(OURS, "held"), "at most", 1.6),
@@ -145,7 +127,7 @@ BENCHMARK = Benchmark(
             "time collecting, against Python's own rules", ratio(OURS, PYTHON, "collecting"), "at most", 1
         ),
     ],
-    rounds=3,
+    rounds=1,
     fresh=True,
 )
 

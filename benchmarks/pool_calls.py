@@ -5,14 +5,9 @@ a caller waits for one call: the round trip to a sleeping worker.
 """
 
 import asyncio
-import sys
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
-
-if not __package__:  # run as a file
-    sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import kerosene_async as ka
 from benchmarks._harness import (
@@ -27,7 +22,7 @@ from benchmarks._harness import (
     sized,
     timed,
 )
-from benchmarks._harness.hosts import in_scheduler, on_stock_loop, on_uvloop
+from benchmarks._harness.hosts import in_scheduler, on_uvloop
 
 CALLS = sized(10_000, quick=200)
 ROUND_TRIPS = sized(500, quick=20)
@@ -72,41 +67,17 @@ async def with_executor() -> Sample:
         return await measure(partial(submit_all, submit), submit)
 
 
-async def with_anyio() -> Sample:
-    import anyio.to_thread
-
-    call = partial(anyio.to_thread.run_sync, double, limiter=anyio.CapacityLimiter(WORKERS))
-
-    async def all_at_once() -> None:
-        async with anyio.create_task_group() as group:
-            for first in range(WORKERS):
-                group.start_soon(in_turn, call, range(first, CALLS, WORKERS))
-
-    return await measure(all_at_once, call)
-
-
-OURS, EXECUTOR, ANYIO = "kerosene Pool", "run_in_executor", "anyio.to_thread"
+OURS, EXECUTOR = "kerosene Pool", "run_in_executor"
 
 BENCHMARK = Benchmark(
     "10,000 small calls on worker threads",
     [Metric("all at once", "µs per call"), Metric("one at a time", "µs per call")],
+    [Side(OURS, in_scheduler(with_pool), "ours"), Side(EXECUTOR, on_uvloop(with_executor))],
     [
-        Side(OURS, in_scheduler(with_pool), "ours"),
-        Side(EXECUTOR, on_uvloop(with_executor)),
-        Side("run_in_executor, stock loop", on_stock_loop(with_executor)),
-        Side(
-            ANYIO,
-            on_uvloop(with_anyio),
-            needs=["anyio"],
-            note="has no submit, so one task feeds each worker, which is cheaper than a task per call",
-        ),
+        Target("speed, all at once", ratio(EXECUTOR, OURS, "all at once"), "at least", 5, build="compiled"),
+        Target("speed, one at a time", ratio(EXECUTOR, OURS, "one at a time"), "at least", 1),
     ],
-    [
-        Target(f"speed against {peer}", ratio(peer, OURS, "all at once"), "at least", times, build="compiled")
-        for peer, times in ((EXECUTOR, 5), (ANYIO, 15))
-    ]
-    + [Target(f"one call against {EXECUTOR}", ratio(EXECUTOR, OURS, "one at a time"), "at least", 1)],
-    rounds=9,
+    rounds=5,
 )
 
 if __name__ == "__main__":

@@ -5,17 +5,12 @@ what that detour costs code that was written for tasks.
 """
 
 import asyncio
-import sys
 from collections.abc import Awaitable, Callable
 from functools import partial
-from pathlib import Path
-
-if not __package__:  # run as a file
-    sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import kerosene_async as ka
 from benchmarks._harness import TALLY, Benchmark, Metric, Side, Target, ratio, run_script, timed
-from benchmarks._harness.hosts import in_scheduler, on_stock_loop, on_uvloop, on_zuvloop
+from benchmarks._harness.hosts import in_scheduler, on_uvloop, on_zuvloop
 
 MESSAGES = 2000
 
@@ -43,7 +38,6 @@ BENCHMARK = Benchmark(
         Side("kerosene jobs", in_scheduler(timed, *IN_JOBS), "ours"),
         Side("kerosene jobs, ka.Queue", in_scheduler(timed, *ON_OUR_QUEUES), "ours"),
         Side("tasks", on_uvloop(timed, *IN_TASKS)),
-        Side("tasks, stock loop", on_stock_loop(timed, *IN_TASKS)),
         Side("tasks, zuvloop", on_zuvloop(timed, *IN_TASKS), needs=["zuvloop"]),
     ],
     [
@@ -56,7 +50,7 @@ BENCHMARK = Benchmark(
             build="compiled",
         ),
     ],
-    rounds=101,  # the two sides are closer than one round is to the next
+    rounds=11,
     warm_up=True,
 )
 

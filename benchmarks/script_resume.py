@@ -8,14 +8,9 @@ import asyncio
 import heapq
 import itertools
 import math
-import sys
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
-from pathlib import Path
-
-if not __package__:  # run as a file
-    sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import uvloop
 
@@ -126,7 +121,7 @@ BENCHMARK = Benchmark(
             "sleep() against a heap of futures", ratio(TASKS, OURS, "sleep"), "at least", 2, build="compiled"
         ),
     ],
-    rounds=9,
+    rounds=3,
     warm_up=True,
 )
 

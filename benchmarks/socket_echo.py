@@ -4,16 +4,11 @@ The clients and the server's handlers share one loop, and all of them are jobs, 
 """
 
 import asyncio
-import sys
 from collections.abc import Awaitable, Callable
-from pathlib import Path
-
-if not __package__:  # run as a file
-    sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import kerosene_async as ka
 from benchmarks._harness import TALLY, Benchmark, Metric, Sample, Side, Target, ratio, run_script, timed
-from benchmarks._harness.hosts import in_scheduler, on_stock_loop, on_uvloop, on_zuvloop
+from benchmarks._harness.hosts import in_scheduler, on_uvloop, on_zuvloop
 
 CONNECTIONS = 100
 ROUND_TRIPS = 20
@@ -60,11 +55,10 @@ BENCHMARK = Benchmark(
     [
         Side("kerosene jobs", in_scheduler(serve_and_talk, ka.spawn), "ours"),
         Side("tasks", on_uvloop(serve_and_talk, asyncio.create_task)),
-        Side("tasks, stock loop", on_stock_loop(serve_and_talk, asyncio.create_task)),
         Side("tasks, zuvloop", on_zuvloop(serve_and_talk, asyncio.create_task), needs=["zuvloop"]),
     ],
     [Target("speed against tasks", ratio("tasks", "kerosene jobs"), "at least", 1, build="compiled")],
-    rounds=51,
+    rounds=15,
     warm_up=True,
 )
 

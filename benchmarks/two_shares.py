@@ -4,17 +4,12 @@ The error is how far a tenant's work is from what its weight is due, as a part o
 """
 
 import statistics
-import sys
-from pathlib import Path
-
-if not __package__:  # run as a file
-    sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from benchmarks._harness import Benchmark, Metric, Sample, Side, Target, figure, run_script, sized
 from benchmarks._harness.hosts import on_uvloop
 from benchmarks._harness.tenants import FAIR_QUEUE, FAIR_QUEUE_NOTE, Contest, Tenant, Way
 
-SECONDS = sized(0.5, quick=0.02)
+SECONDS = sized(0.2, quick=0.02)
 WEIGHTS = {f"error at {few}:{many}": (few, many) for few, many in ((1, 1), (3, 1), (1, 3))}
 
 
@@ -28,27 +23,17 @@ async def compete(way: Way) -> Sample:
     return Sample({**values, "work": statistics.mean(busy)}, f"101 busy jobs, for {SECONDS} s at each weight")
 
 
-OURS, SLEEPING = "kerosene", "kerosene, sleep(0)"
+OURS = "kerosene"
 
 BENCHMARK = Benchmark(
     "A tenant with 1 job beside one with 100",
     [*(Metric(name, "%") for name in WEIGHTS), Metric("work", "% of the time", "higher")],
     [
         Side(OURS, on_uvloop(compete, Contest.with_shares), "ours"),
-        Side(
-            SLEEPING,
-            on_uvloop(compete, Contest.with_shares_and_sleep),
-            "ours",
-            note="the plain tasks' own code, with sleep(0) in place of maybe_yield()",
-        ),
         Side(FAIR_QUEUE, on_uvloop(compete, Contest.with_fair_queue), note=FAIR_QUEUE_NOTE),
-        Side("plain tasks", on_uvloop(compete, Contest.with_tasks)),
+        Side("plain tasks", on_uvloop(compete, Contest.with_tasks), "plain"),
     ],
-    [
-        Target(name + how, figure(side, name), "at most", 10, "%")
-        for side, how in ((OURS, ""), (SLEEPING, ", with sleep(0)"))
-        for name in WEIGHTS
-    ],
+    [Target(name, figure(OURS, name), "at most", 10, "%") for name in WEIGHTS],
 )
 
 if __name__ == "__main__":

@@ -1,169 +1,65 @@
-"""A FastAPI service at about 60% load, with a cache of 2,000,000 objects and slow work in libraries.
+"""Ten seconds of a FastAPI service: a large cache, exports by markdown-it-py, and a spell of overload.
 
-Another process sends requests in an open loop. Nearly all are HIGH lookups, each of which replaces the 10
-oldest of the cache's 100,000 entries, which are cycles. Of every 500, one is an export, a plain `def` that
-calls markdown-it-py, and one a reindex, which gives networkx to the loop's executor. Each takes about 75 ms.
-By hand, both go to a process pool behind a gate, and the heap is frozen after start-up. The load is the
-server's own processor time, and plain asyncio's is what the rate was chosen by.
+The times are those of 500 urgent lookups a second, each of which replaces 20 of the cache's 100,000 entries,
+which are cycles. Two exports a second are plain `def` handlers of 75 calls of the library each. Searches
+compute for 0.9 ms in three steps: 100 a second, and from the fourth second to the seventh 1,500, which one
+core cannot serve. A client hangs up after 2 s. The sides are the files in service/.
 """
 
-import asyncio
-import contextlib
-import itertools
-import multiprocessing
-import sys
-import time
-from collections import OrderedDict
-from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
-from typing import Any
+import importlib
 
-if not __package__:  # run as a file
-    sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+import uvloop
 
-import kerosene_async as ka
-from benchmarks._harness import (
-    Benchmark,
-    Metric,
-    Sample,
-    Side,
-    Target,
-    libraries,
-    ratio,
-    run_script,
-    shop,
-    sized,
-)
-from benchmarks._harness.hosts import on_uvloop
-from benchmarks._harness.serving import latency, serve
-from kerosene_async import asgi
+from benchmarks._harness import Benchmark, Metric, Sample, libraries, programs, run_script, sized
+from benchmarks._harness.open_client import Stream
+from benchmarks._harness.serving import FRAMEWORK_NEEDS, latency, serve
 
-ENTRIES = sized(100_000, quick=100)
-SECONDS = sized(20.0, quick=0.1)
-RATE = 700
-CALLS = sized(3, quick=1)  # of a library, for an export or a reindex
-LOOKUP, EXPORT, REINDEX = "/high/lookup", "/low/export", "/low/reindex"
-PATHS = [EXPORT, *[LOOKUP] * 249, REINDEX, *[LOOKUP] * 249]
-OURS, PLAIN, BY_HAND = "kerosene", "plain asyncio", "by hand"
+SECONDS = sized(10, quick=0.5)
+STREAMS = [
+    Stream(["/lookup"], 500, 0, SECONDS),
+    Stream(["/export"], 2, 0, SECONDS),
+    Stream(["/search"], 100, 0, SECONDS),
+    Stream(["/search"], 1400, 0.4 * SECONDS, 0.7 * SECONDS),
+]
 
 
-class Entry:
-    def __init__(self) -> None:
-        self.fields = [[self] for _ in range(18)]
-
-
-def create_app(processes: ProcessPoolExecutor | None) -> Any:
-    from fastapi import FastAPI
-    from fastapi.responses import PlainTextResponse
-
-    keys = itertools.count()
-    cache: OrderedDict[int, Entry] = OrderedDict()
-
-    @contextlib.asynccontextmanager
-    async def lifespan(app: FastAPI) -> Any:
-        cache.update((next(keys), Entry()) for _ in range(ENTRIES))
-        yield
-
-    app = FastAPI(lifespan=lifespan)
-
-    @app.get(LOOKUP)
-    async def lookup() -> PlainTextResponse:
-        for _ in range(10):
-            cache.popitem(last=False)
-            cache[next(keys)] = Entry()
-        return PlainTextResponse(f"{LOOKUP}\n")
-
-    @app.get(EXPORT)
-    def export() -> PlainTextResponse:
-        if processes is None:
-            libraries.calls(1, CALLS)
-        else:
-            processes.submit(libraries.calls, 1, CALLS).result()
-        return PlainTextResponse(f"{EXPORT}\n")
-
-    @app.get(REINDEX)
-    async def reindex() -> PlainTextResponse:
-        await asyncio.get_running_loop().run_in_executor(processes, libraries.calls, 0, CALLS)
-        return PlainTextResponse(f"{REINDEX}\n")
-
-    return app
-
-
-async def measure(who: str, are_new: bool) -> Sample:
-    with contextlib.ExitStack() as stack:
-        processes = None
-        libraries.call(0)
-        if who == BY_HAND:
-            processes = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
-            processes.submit(libraries.call, 0).result()
-        app = create_app(processes)
-        if who == OURS:
-            app.add_middleware(asgi.PriorityMiddleware, choose=shop.choose)
-        elif who == BY_HAND:
-            app.add_middleware(shop.Gate, at_once=4)
-        began: list[float] = []
-        answers = await serve(
-            app,
-            PATHS,
-            seconds=SECONDS,
-            rate=RATE,
-            connections=sized(256, quick=4),
+def measure(name: str) -> Sample:
+    side = importlib.import_module(f"benchmarks.service.{name}")
+    memory: list[float] = []
+    answers = uvloop.run(
+        serve(
+            side.create_app(),
+            streams=STREAMS,
+            connections=sized(512, quick=4),
+            timeout=2,
             is_framework=True,
-            freezes=who == BY_HAND,
-            are_new=are_new,
-            on_start=lambda: began.append(time.process_time()),
+            on_end=lambda: memory.append(programs.peak_memory()),
         )
-        load = (time.process_time() - began[0]) / SECONDS * 100
-    high = [each for each in answers if each.path == LOOKUP]
-    done = [
-        each for each in answers if each.path != LOOKUP and each.status == 200 and each.ended <= SECONDS + 1
-    ]
-    values = {
-        "HIGH p50": latency(high, 50),
-        "HIGH p99": latency(high, 99),
-        "HIGH p99.9": latency(high, 99.9),
-        "HIGH refused": shop.per_cent(high, 503),
-        "exports and reindexes": len(done),
-        "load": load,
-        "resident": (ka.memory.snapshot().resident or 0) / 2**20,
+    )
+    lookups = [each for each in answers if each.path == "/lookup"]
+    served = [each.path for each in answers if each.status == 200]
+    written = [side, *([importlib.import_module("benchmarks.service.gate")] if name == "by_hand" else [])]
+    values = {name: latency(lookups, rank) for name, rank in programs.RANKS.items()} | {
+        "lookups lost": len(lookups) - served.count("/lookup"),
+        "searches": served.count("/search"),
+        "exports": served.count("/export"),
+        "memory": memory[0],
+        "scheduling code": sum(map(programs.lines_of_code, written)),
     }
-    return Sample(values, f"{len(answers)} requests answered")
+    return Sample(values, f"{len(answers):,} requests sent")
 
 
 BENCHMARK = Benchmark(
-    "A whole service: a large cache, exports and reindexing",
+    "A whole service: a large cache, exports and a spell of overload",
     [
-        *(Metric(f"HIGH {rank}", "ms") for rank in ("p50", "p99", "p99.9")),
-        Metric("HIGH refused", "%"),
-        Metric("exports and reindexes", "done", "higher"),
-        Metric("load", "%", "neither"),
-        Metric("resident", "MiB"),
+        *(Metric(name, "ms") for name in programs.RANKS),
+        Metric("lookups lost", ""),
+        Metric("searches", "served", "higher"),
+        Metric("exports", "served", "higher"),
+        *programs.COSTS,
     ],
-    [
-        Side(
-            f"{who}, {kind}",
-            on_uvloop(measure, who, are_new),
-            "ours" if who == OURS else "peer",
-            shop.NEEDS + libraries.NEEDS,
-            note="its pool's memory is not counted" if who == BY_HAND else "",
-        )
-        for kind, are_new in shop.CONNECTIONS.items()
-        for who in (OURS, PLAIN, BY_HAND)
-    ],
-    [
-        Target(
-            f"{kind}: {metric}, {above} against {below}",
-            ratio(f"{above}, {kind}", f"{below}, {kind}", metric),
-            "at least",
-            goal,
-        )
-        for kind in shop.CONNECTIONS
-        for metric, above, below, goal in (
-            ("HIGH p99", PLAIN, OURS, 10),
-            ("HIGH p99.9", BY_HAND, OURS, 2),
-            ("exports and reindexes", OURS, BY_HAND, 1),
-        )
-    ],
+    programs.sides(measure, FRAMEWORK_NEEDS + libraries.NEEDS),
+    programs.targets("p99.9", "searches", "exports"),
     fresh=True,
 )
 

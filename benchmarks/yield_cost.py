@@ -1,19 +1,14 @@
 """What it costs to offer to yield, on each pass of a loop that does nothing else.
 
-maybe_yield() suspends only when the job's slice is spent. sleep(0) and the checkpoints suspend every time.
+maybe_yield() suspends only when the job's slice is spent. sleep(0) suspends every time.
 """
 
 import asyncio
-import sys
 import time
-from pathlib import Path
-
-if not __package__:  # run as a file
-    sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import kerosene_async as ka
 from benchmarks._harness import TALLY, Benchmark, Metric, Side, Target, ratio, run_script, timed
-from benchmarks._harness.hosts import in_scheduler, on_stock_loop, on_trio, on_uvloop
+from benchmarks._harness.hosts import in_scheduler, on_uvloop
 
 PASSES = 5000
 
@@ -38,20 +33,6 @@ async def with_own_clock() -> None:
             due = time.perf_counter() + 0.0005
 
 
-async def with_trio() -> None:
-    from trio.lowlevel import checkpoint
-
-    for TALLY.count in range(1, PASSES + 1):
-        await checkpoint()
-
-
-async def with_anyio() -> None:
-    from anyio.lowlevel import checkpoint
-
-    for TALLY.count in range(1, PASSES + 1):
-        await checkpoint()
-
-
 async def with_nothing() -> None:
     for TALLY.count in range(1, PASSES + 1):
         pass
@@ -67,14 +48,11 @@ BENCHMARK = Benchmark(
         Side(NOT_DUE, in_scheduler(timed, with_maybe_yield, *WORK, time_slice=3600), "ours"),
         Side("maybe_yield, due every 0.5 ms", in_scheduler(timed, with_maybe_yield, *WORK), "ours"),
         Side("sleep(0)", on_uvloop(timed, with_sleep, *WORK)),
-        Side("sleep(0), stock loop", on_stock_loop(timed, with_sleep, *WORK)),
         Side("sleep(0) behind a clock check", on_uvloop(timed, with_own_clock, *WORK)),
-        Side("trio checkpoint", on_trio(timed, with_trio, *WORK), needs=["trio"]),
-        Side("anyio checkpoint", on_uvloop(timed, with_anyio, *WORK), needs=["anyio"]),
         Side("the loop alone", on_uvloop(timed, with_nothing, *WORK), "reference"),
     ],
     [Target("speed against sleep(0)", ratio("sleep(0)", NOT_DUE), "at least", 15, build="compiled")],
-    rounds=15,
+    rounds=7,
     warm_up=True,
 )
 

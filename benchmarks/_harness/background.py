@@ -1,10 +1,9 @@
-"""The background load of the latency benchmarks, and four ways to run it."""
+"""The background load of the latency benchmarks, and the ways to run it."""
 
 import asyncio
-import itertools
 import math
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from typing import Any
 
 import kerosene_async as ka
@@ -29,7 +28,6 @@ class Background:
 
     def __init__(self) -> None:
         self.chunks = 0
-        self.after_chunk: Callable[[], object] | None = None
         self.frame_due = math.inf  # a frame loop sets it, for the tasks behind a Lock
         self._started: set[int] = set()
         self._running: list[Any] = []
@@ -51,7 +49,7 @@ class Background:
 
         self._running = [ka.spawn(work(n), priority=ka.Priority.LOW) for n in range(WORKERS)]
 
-    def as_tasks(self, create_task: Callable[[Coroutine[Any, Any, None]], Any] = asyncio.create_task) -> None:
+    def as_tasks(self) -> None:
         """Each yields after every chunk, so one turn of the loop runs a chunk of all 200."""
 
         async def work(worker: int) -> None:
@@ -59,7 +57,7 @@ class Background:
                 self._chunk(worker)
                 await asyncio.sleep(0)
 
-        self._running = [create_task(work(n)) for n in range(WORKERS)]
+        self._running = [asyncio.create_task(work(n)) for n in range(WORKERS)]
 
     def as_tasks_behind_lock(self) -> None:
         """Real tasks that take turns: the holder of one Lock works until its slice ends or a frame is due.
@@ -80,24 +78,6 @@ class Background:
 
         self._running = [asyncio.create_task(work(n)) for n in range(WORKERS)]
 
-    def as_one_worker(self) -> None:
-        """No task for each piece: one task on a PriorityQueue, with a time-checked sleep(0)."""
-        queue: asyncio.PriorityQueue[tuple[int, int, int]] = asyncio.PriorityQueue()
-        arrivals = itertools.count()
-        for worker in range(WORKERS):
-            queue.put_nowait((2, next(arrivals), worker))
-
-        async def work() -> None:
-            while True:
-                priority, _, worker = await queue.get()
-                due = time.perf_counter() + SLICE
-                while time.perf_counter() < due:
-                    self._chunk(worker)
-                queue.put_nowait((priority, next(arrivals), worker))
-                await asyncio.sleep(0)
-
-        self._running = [asyncio.create_task(work())]
-
     def as_nothing(self) -> None:
         """No load, for reference."""
 
@@ -112,8 +92,6 @@ class Background:
         burn(CHUNK)
         self.chunks += 1
         self._started.add(worker)
-        if self.after_chunk is not None:
-            self.after_chunk()
 
 
 Load = Callable[[Background], None]
@@ -121,5 +99,3 @@ Load = Callable[[Background], None]
 
 BEHIND_LOCK = "tasks behind a Lock"
 BEHIND_LOCK_NOTE = "all the background work must share the Lock and check the clock, and has one priority"
-HAND_WRITTEN = "hand-written PriorityQueue worker"
-HAND_WRITTEN_NOTE = "its work is plain functions, which cannot await or be awaited"

@@ -1,21 +1,22 @@
 """The command line of the suite, and of each script."""
 
 import argparse
+import contextlib
 import datetime
 import importlib
 import importlib.util
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 from rich.table import Table
 
-from . import environment, suite, terminal
+from . import earlier, environment, suite, terminal
 from .markdown import markdown
-from .results import BadFile, Result, Run, load, save
+from .results import BadFile, Run, load, save
 from .runner import run_benchmark
 
 
@@ -31,15 +32,19 @@ def main(arguments: Sequence[str] | None = None, *, only: str | None = None) -> 
     except LookupError as error:
         parser.error(str(error))
     reading = options.list or options.show or options.compare or options.markdown or options.chart
-    if reading and (options.quick or options.json):
-        parser.error("--quick and --json are for measuring: make the run first, then read its file")
+    if reading and (options.quick or options.json or options.against or options.rounds):
+        parser.error(
+            "--quick, --json, --against and --rounds are for measuring: make a run, then read its file"
+        )
+    if options.rounds is not None and options.rounds < 1:
+        parser.error(f"--rounds must be at least 1, not {options.rounds}")
     if options.chart and importlib.util.find_spec("matplotlib") is None:
         parser.error('--chart needs matplotlib: pip install -e ".[bench]"')
     try:
         if reading:
             _read(console, options, names)
             return 0
-        return _measure(console, names, options.quick, options.json)
+        return _measure(console, names, options)
     except BadFile as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
@@ -65,6 +70,10 @@ def _parser(only: str | None) -> argparse.ArgumentParser:
         parser.set_defaults(names=[only])
     parser.add_argument("--quick", action="store_true", help="only list which scripts pass and which fail")
     parser.add_argument("--json", type=Path, metavar="FILE", help="save the run, with every sample")
+    parser.add_argument("--against", metavar="COMMIT", help="also run our sides on that commit, and compare")
+    parser.add_argument(
+        "--rounds", type=int, metavar="N", help="give every side N rounds, for steadier figures"
+    )
     add = parser.add_argument_group("instead of measuring").add_mutually_exclusive_group().add_argument
     add("--list", action="store_true", help="list the benchmarks")
     add("--show", type=Path, metavar="RUN", help="show a saved run again")
@@ -74,16 +83,22 @@ def _parser(only: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def _measure(console: Console, names: list[str], quick: bool, file: Path | None) -> int:
+def _measure(console: Console, names: list[str], options: argparse.Namespace) -> int:
+    quick, file = options.quick, options.json
     if file is not None and (file.is_dir() or not file.parent.is_dir()):
         raise BadFile(f"cannot write {file}: --json needs the name of a file in a folder that exists")
+    against = earlier.install(options.against) if options.against else None
     started = time.monotonic()
     run = Run(
         datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"), quick, environment.describe()
     )
     terminal.show_setting(console, run)
     for place, name in enumerate(names, 1):
-        run.results.append(_with_progress(console, run, name, f"{place}/{len(names)} {name}"))
+        with _progress(console, f"{place}/{len(names)} {name}") as on_turn:
+            module = f"benchmarks.{name}"
+            run.results.append(
+                run_benchmark(module, run.environment, quick, on_turn, against, options.rounds)
+            )
         if file is not None:
             save(run, file)  # each time, so that an interrupted run keeps what it has
         (terminal.show_check if quick else terminal.show_result)(console, run.results[-1])
@@ -93,7 +108,8 @@ def _measure(console: Console, names: list[str], quick: bool, file: Path | None)
     return int(any(result.failed for result in run.results))
 
 
-def _with_progress(console: Console, run: Run, name: str, label: str) -> Result:
+@contextlib.contextmanager
+def _progress(console: Console, label: str) -> Iterator[Callable[[str, int, int], None]]:
     columns = TextColumn(label), BarColumn(24), TaskProgressColumn(), TextColumn("[dim]{task.description}")
     # It is redrawn only between turns, so it takes no time from them.
     with Progress(
@@ -104,7 +120,7 @@ def _with_progress(console: Console, run: Run, name: str, label: str) -> Result:
         def on_turn(side: str, done: int, total: int) -> None:
             progress.update(task, description=side, completed=done, total=total, refresh=True)
 
-        return run_benchmark(f"benchmarks.{name}", run.environment, run.quick, on_turn)
+        yield on_turn
 
 
 def _read(console: Console, options: argparse.Namespace, names: list[str]) -> None:

@@ -13,23 +13,6 @@ _HAS_YOUNG_COLLECTIONS = not sysconfig.get_config_var("Py_GIL_DISABLED")
 
 
 @contextlib.contextmanager
-def held_off_in_frames(frame: FrameFunction) -> Iterator[FrameFunction]:
-    """Start-up is frozen, and Python collects between frames."""
-
-    def uncollected_frame() -> bool:
-        gc.disable()
-        try:
-            return frame()
-        finally:
-            gc.enable()
-            if not _HAS_YOUNG_COLLECTIONS and gc.get_count()[0] > gc.get_threshold()[0]:
-                _ = [{n} for n in range(600)]  # that build looks at its thresholds once in 512 allocations
-
-    with _start_up_frozen():
-        yield uncollected_frame
-
-
-@contextlib.contextmanager
 def young_only(frame: FrameFunction) -> Iterator[FrameFunction]:
     """Collect what each frame made, and freeze the rest. No pause is long, and no old cycle is ever freed."""
 
@@ -64,18 +47,6 @@ def full_when_doubled(frame: FrameFunction) -> Iterator[FrameFunction]:
     with young_only(frame) as collected_frame:
         live = sys.getallocatedblocks()
         yield watched_frame
-
-
-@contextlib.contextmanager
-def raised_thresholds(frame: FrameFunction) -> Iterator[FrameFunction]:
-    """The usual advice for a large heap: freeze what start-up built, and collect less often."""
-    usual = gc.get_threshold()
-    gc.set_threshold(50_000, 20, 100)
-    try:
-        with _start_up_frozen():
-            yield frame
-    finally:
-        gc.set_threshold(*usual)
 
 
 def freeze_what_is_live() -> None:

@@ -1,12 +1,9 @@
 """What the frame benchmarks share: a log of frame times, and frame loops made of plain asyncio."""
 
 import asyncio
-import contextlib
 import itertools
-import sys
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from .timing import percentile
 
@@ -62,25 +59,3 @@ async def plain_frames(
         await asyncio.sleep(due - FINE_WAIT * fine - time.perf_counter())
         while fine and time.perf_counter() < due:
             await asyncio.sleep(0)
-
-
-@contextlib.contextmanager
-def plain_ticker(tick: Callable[[float], object]) -> Iterator[None]:
-    """Call `tick` 60 times a second on a plain thread, with the switch interval that `ka.run` would set."""
-
-    def run() -> None:
-        due = time.perf_counter() + PERIOD
-        while not stop.wait(due - time.perf_counter()):
-            tick(PERIOD)
-            due = _next_due(due)
-
-    stop, usual = threading.Event(), sys.getswitchinterval()
-    sys.setswitchinterval(0.0002)
-    thread = threading.Thread(target=run)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
-        sys.setswitchinterval(usual)

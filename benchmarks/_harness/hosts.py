@@ -20,10 +20,6 @@ def on_uvloop(main: Main, *args: object) -> Run:
     return lambda: uvloop.run(main(*args))
 
 
-def on_stock_loop(main: Main, *args: object) -> Run:
-    return lambda: asyncio.run(main(*args))
-
-
 def on_zuvloop(main: Main, *args: object) -> Run:
     def run() -> Sample:
         import zuvloop
@@ -59,25 +55,6 @@ def with_eager_tasks(main: Main, *args: object) -> Run:
         return await main(*args)
 
     return on_uvloop(eager)
-
-
-def on_trio(main: Main, *args: object) -> Run:
-    def run() -> Sample:
-        import trio
-
-        return trio.run(main, *args)
-
-    return run
-
-
-def on_priority_loop(main: Main, *args: object) -> Run:
-    def run() -> Sample:
-        from asynkit.experimental.priority import DefaultPriorityEventLoop
-
-        with asyncio.Runner(loop_factory=DefaultPriorityEventLoop) as runner:
-            return runner.run(main(*args))
-
-    return run
 
 
 def in_scheduler(main: Main, *args: object, **options: Any) -> Run:

@@ -33,7 +33,8 @@ class Side:
 
     name: str
     run: Callable[[], Sample]
-    role: Literal["ours", "peer", "reference"] = "peer"
+    role: Literal["ours", "peer", "plain", "reference"] = "peer"
+    """A plain side is asyncio with no tuning. It is so far behind that it takes one round only."""
     needs: Sequence[str] = ()
     """Modules without which it is skipped."""
     python: tuple[int, int] = (3, 11)
@@ -53,9 +54,7 @@ class Target:
     bound: Literal["at least", "at most"]
     limit: float
     unit: str = "x"
-    build: Literal["any", "compiled", "interpreted", "free-threaded", "3.11 compiled", "3.14 compiled"] = (
-        "any"
-    )
+    build: Literal["any", "compiled", "interpreted"] = "any"
     """On other builds the figure is shown, but not judged."""
 
 

@@ -22,6 +22,15 @@ TIMED_OUT = 0  # in place of a status
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)  # or closed connections would use up the ports
 
 
+class Stream(NamedTuple):
+    """Requests that go round `paths`. With a `rate` of None the loop is closed, and the only stream."""
+
+    paths: Sequence[str]
+    rate: float | None
+    begin: float
+    end: float
+
+
 class Answer(NamedTuple):
     path: str
     status: int
@@ -43,8 +52,11 @@ class Connections:
         for _ in range(0 if are_new else count):
             self._connect()
             self._ask("/warm")
+        self._timeout_once_started = timeout
+
+    def start(self) -> None:
         self._ask("/start")
-        self._started, self._timeout = time.perf_counter(), timeout
+        self._started, self._timeout = time.perf_counter(), self._timeout_once_started
 
     def now(self) -> float:
         return time.perf_counter() - self._started
@@ -105,16 +117,21 @@ class Connections:
             list(self.receive())
 
 
-def at_rate(connections: Connections, paths: Sequence[str], seconds: float, rate: float) -> list[Answer]:
-    """One request at a seeded random time in each 1/rate of a second, going round `paths`."""
+def at_rates(connections: Connections, streams: list[Stream]) -> list[Answer]:
+    """Each stream has one request at a seeded random time in each 1/rate of a second."""
     draw = random.Random(0)
+    plan = sorted(
+        (begin + (number + draw.random()) / rate, paths[number % len(paths)])
+        for paths, rate, begin, end in streams
+        for number in range(round((end - begin) * rate))
+    )
     answers: list[Answer] = []
-    for number in range(round(seconds * rate)):
-        due = (number + draw.random()) / rate
+    connections.start()
+    for due, path in plan:
         answers += connections.receive(0)
         while (early := due - connections.now()) > 0:
             answers += connections.receive(early)
-        connections.send(paths[number % len(paths)], due)
+        connections.send(path, due)
     while connections.waiting:
         answers += connections.receive()
     return answers
@@ -123,6 +140,7 @@ def at_rate(connections: Connections, paths: Sequence[str], seconds: float, rate
 def flat_out(connections: Connections, paths: Sequence[str], seconds: float, at_once: int) -> list[Answer]:
     """A closed loop, for finding what a server can serve."""
     answers: list[Answer] = []
+    connections.start()
     while connections.now() < seconds or connections.waiting:
         while len(connections.waiting) < at_once and connections.now() < seconds:
             connections.send(paths[(len(answers) + len(connections.waiting)) % len(paths)], connections.now())
@@ -134,17 +152,14 @@ def flat_out(connections: Connections, paths: Sequence[str], seconds: float, at_
 def main(
     port: int,
     connections: int,
-    paths: list[str],
-    seconds: float,
-    rate: float | None,
+    streams: list[Any],
     are_new: bool = False,
     timeout: float | None = None,
 ) -> list[Answer]:
     gc.disable()
     opened = Connections(port, connections, are_new, timeout)
-    if rate is None:
-        return flat_out(opened, paths, seconds, connections)
-    return at_rate(opened, paths, seconds, rate)
+    paths, rate, _, end = streams[0]
+    return flat_out(opened, paths, end, connections) if rate is None else at_rates(opened, streams)
 
 
 if __name__ == "__main__":

@@ -1,25 +1,28 @@
-"""The game of frame_pacing and pacing_with_ticker: 4 ms of work a frame, beside the background load."""
+"""The game of frame_pacing and library_frames: 4 ms of work a frame, beside a background load."""
 
-import contextlib
 from collections.abc import Callable
+from typing import Any
 
 import kerosene_async as ka
 
-from .background import WORKERS, Background, Load, burn
-from .frames import HZ, Beats, plain_frames, plain_ticker
+from .background import WORKERS, Background, burn
+from .frames import Beats, plain_frames
 from .model import Metric, Sample
 from .timing import sized
 
+SECONDS = sized(1.5, quick=0.1)
 FRAME_WORK = 0.004
-METRICS = [Metric("rate", "fps", "higher"), Metric("p50 error", "ms"), Metric("p99 error", "ms")]
-
-Tick = Callable[[float], object]
+METRICS = [
+    Metric("rate", "fps", "higher"),
+    Metric("p50 error", "ms"),
+    Metric("p99 error", "ms"),
+    Metric("background", "% of spare", "higher"),
+]
 
 
 class Frames:
-    def __init__(self, seconds: float) -> None:
-        self.background = Background()
-        self._seconds = sized(seconds, quick=0.1)
+    def __init__(self, background: Background) -> None:
+        self.background = background
         self._beats = Beats()
         self._background_at: list[float] = []
 
@@ -28,7 +31,7 @@ class Frames:
         self._beats.mark()
         if self._beats.times:
             self._background_at.append(self.background.seconds)
-        if self._beats.seconds >= self._seconds and self.background.all_started:
+        if self._beats.seconds >= SECONDS and self.background.all_started:
             self.background.stop()
             return False
         burn(FRAME_WORK)
@@ -46,30 +49,28 @@ class Frames:
         return Sample(values, f"4 ms of work a frame, and all {WORKERS} background workers ran")
 
 
-def in_game(seconds: float, tick: Tick | None = None) -> Sample:
+def in_game(kind: type[Background], start: Callable[[Any], None]) -> Sample:
     class Paced(ka.Game):
         async def setup(self, ctx: ka.Ctx) -> None:
-            frames.background.as_jobs()
-            if tick is not None:
-                ctx.ticker("busy", tick, hz=HZ)
+            self.engine = ctx.engine
+            start(frames.background)
 
         async def update(self, frame: ka.Frame) -> None:
             if not frames.frame():
-                engine.stop()
+                self.engine.stop()
 
-    frames = Frames(seconds)
-    engine = ka.Engine(game=Paced(), fps=HZ, workers=1)
-    ka.run(engine)
+    frames = Frames(kind())
+    ka.run(Paced())
     return frames.sample()
 
 
-async def in_tasks(load: Load, seconds: float, tick: Tick | None = None) -> Sample:
+async def in_tasks(kind: type[Background], start: Callable[[Any], None], fine: bool) -> Sample:
+    """Beside 200 plain tasks a turn of the loop is longer than a frame, so a `fine` wait gains nothing."""
+
     def announce(due: float) -> None:
         frames.background.frame_due = due
 
-    frames = Frames(seconds)
-    load(frames.background)
-    with contextlib.nullcontext() if tick is None else plain_ticker(tick):
-        # Beside 200 plain tasks a turn of the loop is longer than a frame, so a fine wait gains nothing.
-        await plain_frames(frames.frame, fine=load is not Background.as_tasks, announce=announce)
+    frames = Frames(kind())
+    start(frames.background)
+    await plain_frames(frames.frame, fine=fine, announce=announce)
     return frames.sample()

@@ -11,10 +11,11 @@ from typing import Any
 from .model import Metric
 
 FORMAT = 1
+AT = " at "  # in the name of an earlier side, between that of ours and the commit
 
 
 class BadFile(Exception):
-    """A file cannot be used. The message names it and says why."""
+    """A file or a commit cannot be used. The message names it and says why."""
 
 
 @dataclass
@@ -41,14 +42,14 @@ class Environment:
         return f"{self.processor}, {self.cores} cores, {self.memory_gib:g} GiB, {self.system}"
 
     def is_build(self, build: str) -> bool:
-        builds = {"compiled": self.compiled, "interpreted": not self.compiled}
-        return {**builds, "free-threaded": self.free_threaded, "any": True}.get(build, build == self.label)
+        return build in ("any", "compiled" if self.compiled else "interpreted")
 
 
 @dataclass
 class SideResult:
     name: str
     role: str
+    """That of its Side, or "earlier" for one of ours on the commit of `--against`."""
     note: str
     skipped: str | None = None
     error: str | None = None

@@ -3,15 +3,17 @@
 import contextlib
 import importlib
 import json
+import os
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
 from typing import Any
 
+from .earlier import Earlier
 from .environment import ROOT
 from .model import Benchmark, Medians, Sample, Target
-from .results import Environment, Outcome, Result, SideResult
+from .results import AT, Environment, Outcome, Result, SideResult
 
 
 class SideFailed(Exception):
@@ -19,11 +21,12 @@ class SideFailed(Exception):
 
 
 class Worker:
-    def __init__(self, module: str, side: str, quick: bool) -> None:
+    def __init__(self, module: str, side: str, quick: bool, earlier: Earlier | None) -> None:
+        folders = [earlier and earlier.folder, ROOT, os.environ.get("PYTHONPATH")]
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
         self._process = subprocess.Popen(
-            [sys.executable, "-m", f"{__package__}.worker", module, side, "quick" if quick else "full"],
-            cwd=ROOT,
+            [sys.executable, "-P", "-m", f"{__package__}.worker", module, side, "quick" if quick else "full"],
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(str(each) for each in folders if each)},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._output,
@@ -57,21 +60,32 @@ class Worker:
 
 
 def run_benchmark(
-    module: str, environment: Environment, quick: bool, on_turn: Callable[[str, int, int], None]
+    module: str,
+    environment: Environment,
+    quick: bool,
+    on_turn: Callable[[str, int, int], None],
+    earlier: Earlier | None = None,
+    rounds: int | None = None,
 ) -> Result:
     """Measure a module's BENCHMARK. Before each turn, `on_turn` gets the side, turns done and their total."""
     benchmark: Benchmark = importlib.import_module(module).BENCHMARK
     sides = [SideResult(side.name, side.role, side.note, side.why_skipped()) for side in benchmark.sides]
+    declared = {side.name: side.name for side in sides}
+    for side in [side for side in sides if earlier and side.role == "ours"]:
+        sides.append(SideResult(f"{side.name}{AT}{earlier.commit}", "earlier", "", side.skipped))
+        declared[sides[-1].name] = side.name
     present = [side for side in sides if side.skipped is None]
-    rounds = range(1) if quick else range(-1 if benchmark.warm_up else 0, benchmark.rounds)
+    numbers = range(1) if quick else range(-1 if benchmark.warm_up else 0, rounds or benchmark.rounds)
     # Each round starts one side later, so that none is always first.
-    turns = [(n, present[(n + i) % len(present)]) for n in rounds for i in range(len(present))]
+    turns = [(n, present[(n + i) % len(present)]) for n in numbers for i in range(len(present))]
+    turns = [(n, side) for n, side in turns if side.role != "plain" or n <= 0 or rounds]
     works: dict[str, str] = {}  # each distinct account of the work, and the first side that gave it
 
     with contextlib.ExitStack() as stack:
 
         def start(side: SideResult) -> Worker:
-            return stack.enter_context(contextlib.closing(Worker(module, side.name, quick)))
+            worker = Worker(module, declared[side.name], quick, earlier if side.role == "earlier" else None)
+            return stack.enter_context(contextlib.closing(worker))
 
         kept = {} if benchmark.fresh else {side.name: start(side) for side in present}
         for worker in kept.values():
@@ -94,6 +108,9 @@ def run_benchmark(
                 for metric, value in sample.values.items():
                     side.samples.setdefault(metric, []).append(value)
 
+    for side in sides:
+        if side.role == "earlier" and side.error is not None:  # as when that commit lacks a feature
+            side.skipped, side.error = f"it fails there: {side.error.splitlines()[-2:][0]}", None
     result = Result(module.rpartition(".")[2], benchmark.title, list(benchmark.metrics), sides)
     if len(works) > 1:
         result.error = "the sides did different work: " + "; ".join(f"{s}: {w}" for w, s in works.items())

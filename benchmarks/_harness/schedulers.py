@@ -1,9 +1,9 @@
-"""The sides that spawn_join and fork_join share: every scheduler, and what each lacks."""
+"""The sides that spawn_join and fork_join share: the quickest schedulers, and what each lacks."""
 
 from collections.abc import Awaitable, Callable
 
 from . import hosts
-from .model import Side
+from .model import Medians, Side, Target
 from .timing import timed
 
 Once = Callable[[], Awaitable[None]]
@@ -12,8 +12,6 @@ OURS = "kerosene"
 IN_ENGINE = "kerosene in an Engine"
 JOB_GROUP = "kerosene JobGroup"
 TASK_GROUP = "TaskGroup"
-ZUVLOOP = "create_task, zuvloop"
-TONIO = "TonIO"
 
 
 def every_scheduler(
@@ -24,11 +22,6 @@ def every_scheduler(
     task_group: Once,
     create_task: Once,
     tonio: Once,
-    trio: Once,
-    anyio: Once,
-    aiojobs: Once,
-    asynkit: Once,
-    panda3d: Once,
     asyncgui: Once,
     floor: Once,
 ) -> list[Side]:
@@ -42,35 +35,16 @@ def every_scheduler(
         side(JOB_GROUP, hosts.in_scheduler, job_group, role="ours"),
         side(TASK_GROUP, hosts.on_uvloop, task_group),
         side("create_task", hosts.on_uvloop, create_task),
-        side("TaskGroup, stock loop", hosts.on_stock_loop, task_group),
-        side("create_task, stock loop", hosts.on_stock_loop, create_task),
         side("TaskGroup, eager", hosts.with_eager_tasks, task_group, **eager),
         side("create_task, eager", hosts.with_eager_tasks, create_task, **eager),
         side("TaskGroup, zuvloop", hosts.on_zuvloop, task_group, needs=["zuvloop"]),
-        side(ZUVLOOP, hosts.on_zuvloop, create_task, needs=["zuvloop"]),
+        side("create_task, zuvloop", hosts.on_zuvloop, create_task, needs=["zuvloop"]),
         side(
-            TONIO,
+            "TonIO",
             hosts.on_tonio,
             tonio,
             needs=["tonio"],
             note="cannot await asyncio code; has no priorities or handles, and its context variables are off",
-        ),
-        side("trio", hosts.on_trio, trio, needs=["trio"]),
-        side("anyio", hosts.on_uvloop, anyio, needs=["anyio"]),
-        side("aiojobs", hosts.on_uvloop, aiojobs, needs=["aiojobs"]),
-        side(
-            "asynkit priority loop",
-            hosts.on_priority_loop,
-            asynkit,
-            needs=["asynkit"],
-            note="has priorities, but replaces the loop, so it cannot use uvloop",
-        ),
-        side(
-            "Panda3D tasks",
-            hosts.on_uvloop,
-            panda3d,
-            needs=["panda3d"],
-            note="has priorities, but cannot await asyncio code",
         ),
         side(
             "asyncgui",
@@ -83,3 +57,11 @@ def every_scheduler(
             "bare coroutines", hosts.on_uvloop, floor, role="reference", note="the floor, with no scheduler"
         ),
     ]
+
+
+def lead_over_peers(sides: list[Side]) -> Target:
+    def lead(medians: Medians) -> float:
+        peers = {TASK_GROUP, *(side.name for side in sides if side.role == "peer" and side.name in medians)}
+        return min(medians[name]["time"] for name in peers) / medians[OURS]["time"]
+
+    return Target("speed against the fastest peer", lead, "at least", 1, build="compiled")

@@ -2,11 +2,10 @@
 
 import asyncio
 import contextlib
-import gc
 import json
 import resource
 import sys
-from collections.abc import Awaitable, Callable, Iterable, MutableMapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from typing import Any
 
 from . import open_client
@@ -20,6 +19,7 @@ Send = Callable[[Message], Awaitable[None]]
 App = Callable[[Message, Receive, Send], Awaitable[None]]
 
 NEEDS = ["uvicorn"]
+FRAMEWORK_NEEDS = ["fastapi", "uvicorn", "httptools"]
 STEPS = 3  # of a handler
 STEP = 0.0003  # seconds of work in each
 PAUSE = 0.001  # seconds of sleep after it
@@ -38,29 +38,20 @@ async def answer(scope: Message, send: Send, status: int = 200) -> None:
     await send({"type": "http.response.body", "body": body})
 
 
-async def handling_app(scope: Message, receive: Receive, send: Send) -> None:
-    await handle()
-    await answer(scope, send)
-
-
 async def serve(
     app: App,
-    paths: Sequence[str],
     *,
-    seconds: float,
-    rate: float | None,
     connections: int,
-    on_start: Callable[[], object] = lambda: None,
+    on_start: Callable[[], object] = int,
+    on_end: Callable[[], object] = int,
     is_framework: bool = False,
-    freezes: bool = True,
     **client: object,
 ) -> list[Answer]:
-    """Serve `app` while the client sends `rate` requests a second; with None, one on every connection.
+    """Serve `app` while the client runs. See `main` in open_client.py for the `client` options.
 
-    The connections are made first, and then it `freezes` the heap, so that no side pays for the idle ones.
-    `on_start` is called just before the first request. Await this in a plain task, never in a job.
-    The application of a framework has its lifespan run, and uvicorn's quicker parser. See open_client.py for
-    the `client` options.
+    The connections are made first. `on_start` is called just before the first request, and `on_end` after the
+    last. The application of a framework has its lifespan run, and uvicorn's quicker parser. Await this in a
+    plain task, never in a job.
     """
     import uvicorn
 
@@ -68,9 +59,6 @@ async def serve(
         if scope.get("path") not in ("/warm", "/start"):
             return await app(scope, receive, send)
         if scope["path"] == "/start":
-            if freezes:
-                gc.collect()
-                gc.freeze()
             on_start()
         await answer(scope, send)
 
@@ -94,13 +82,12 @@ async def serve(
         while not (server.started or serving.done()):
             await asyncio.sleep(0.001)
         port = server.servers[0].sockets[0].getsockname()[1]
-        return await _run_client(
-            port=port, connections=connections, paths=paths, seconds=seconds, rate=rate, **client
-        )
+        answers = await _run_client(port=port, connections=connections, **client)
+        on_end()
+        return answers
     finally:
         server.should_exit = True
         await serving
-        gc.unfreeze()
 
 
 def latency(answers: Iterable[Answer], rank: float) -> float:

@@ -1,4 +1,4 @@
-"""What the share benchmarks have in common: busy tenants, and the fair queue that one would write by hand."""
+"""Busy tenants, and the fair queue that one would write by hand."""
 
 import asyncio
 import heapq
@@ -86,13 +86,10 @@ class Contest:
         """All the work, in per cent of the time."""
         return sum(self._chunks) * CHUNK / self._seconds * 100
 
-    async def with_shares(self, give_way: Callable[[], Awaitable[None]] = ka.maybe_yield) -> None:
+    async def with_shares(self) -> None:
         shares = [ka.Share(each.weight) for each in self._tenants]
         async with ka.Scheduler() as scheduler:
-            await self._run(lambda n: scheduler.spawn(self._work(n, give_way), share=shares[n]))
-
-    async def with_shares_and_sleep(self) -> None:
-        await self.with_shares(_sleep_0)
+            await self._run(lambda n: scheduler.spawn(self._work(n, ka.maybe_yield), share=shares[n]))
 
     async def with_tasks(self) -> None:
         await self._run(lambda n: asyncio.create_task(self._work(n, _sleep_0)))

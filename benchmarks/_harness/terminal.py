@@ -10,11 +10,11 @@ from rich.text import Text
 
 from . import wording
 from .model import Metric
-from .results import Outcome, Result, Run, SideResult
+from .results import AT, Outcome, Result, Run, SideResult
 
 _VERDICTS = {"met": "bold green", "missed": "bold red"}
 _CHECKS = {"pass": "bold green", "FAIL": "bold red", "skip": "yellow"}
-_ROLES = {"ours": "cyan", "reference": "dim"}
+_ROLES = {"ours": "cyan", "reference": "dim", "earlier": "blue"}
 
 
 def show_setting(console: Console, run: Run) -> None:
@@ -29,9 +29,12 @@ def show_setting(console: Console, run: Run) -> None:
 
 def show_result(console: Console, result: Result) -> None:
     _title(console, result)
-    sides = [side for side in result.sides if side.samples]
+    sides = [side for side in result.sides if side.samples and side.role != "earlier"]
     if sides and result.error is None:
         console.print(_figures(result, sides))
+        if earlier := [side for side in result.sides if side.samples and side.role == "earlier"]:
+            pairs = [(old, result.side(old.name.rpartition(AT)[0])) for old in earlier]
+            console.print(_changes(result, pairs, earlier[0].name.rpartition(AT)[2], "now"))
         console.print(Text(f"Same work on every side: {result.work}.", "dim"))
     notes: dict[tuple[str, str], list[str]] = {}  # sides with the same note share a line
     for side in result.sides:
@@ -115,15 +118,8 @@ def _compare(console: Console, old: Result, new: Result) -> None:
         works = " against ".join(result.error or result.work or "nothing" for result in (old, new))
         console.print(Text(f"Not comparable, because the work differs: {works}.", "yellow"))
         return
-    table = _table(["", ""], ["before", "after", "change", ""])
-    for side in new.sides:
-        earlier = old.side(side.name) or SideResult(side.name, side.role, "")
-        metrics = [each for each in new.metrics if each.name in side.samples or each.name in earlier.samples]
-        for metric in metrics:
-            name = Text(side.name if metric is metrics[0] else "", _ROLES.get(side.role, ""))
-            cells = [wording.heading(metric), wording.median(earlier, metric), wording.median(side, metric)]
-            table.add_row(name, *map(Text, cells), *_change(earlier, side, metric))
-    console.print(table)
+    pairs = [(old.side(side.name) or SideResult(side.name, side.role, ""), side) for side in new.sides]
+    console.print(_changes(new, pairs, "before", "after"))
     earlier_targets = {(each.text, each.build): each for each in old.targets}
     table = _table(["target", "goal"], ["before", "after"])
     for outcome in new.targets:
@@ -132,6 +128,17 @@ def _compare(console: Console, old: Result, new: Result) -> None:
             table.add_row(Text(outcome.text), Text(wording.goal(outcome)), *cells)
     if table.rows:
         console.print(table)
+
+
+def _changes(result: Result, pairs: list[tuple[SideResult, SideResult]], before: str, after: str) -> Table:
+    table = _table(["", ""], [before, after, "change", ""])
+    for old, new in pairs:
+        metrics = [each for each in result.metrics if each.name in new.samples or each.name in old.samples]
+        for metric in metrics:
+            name = Text(new.name if metric is metrics[0] else "", _ROLES.get(new.role, ""))
+            cells = [wording.heading(metric), wording.median(old, metric), wording.median(new, metric)]
+            table.add_row(name, *map(Text, cells), *_change(old, new, metric))
+    return table
 
 
 def _change(old: SideResult, new: SideResult, metric: Metric) -> tuple[Text, Text]:

@@ -4,6 +4,7 @@ import os
 from functools import partial
 from pathlib import Path
 
+import kerosene_async as ka
 from benchmarks._harness import Benchmark, Metric, Sample, Side, Target, figure, ratio
 
 CASE = os.environ["CASE"]
@@ -20,6 +21,10 @@ def take_turn(name, scale):
         raise ValueError("[bold]broken")
     if name == "peer" and CASE == "dies":
         os._exit(7)
+    if CASE == "old" and hasattr(ka, "SLOWNESS"):
+        scale *= ka.SLOWNESS
+    if CASE == "new feature":
+        ka.to_thread  # noqa: B018
     work = "less" if name == "peer" and CASE == "shirks" else "all"
     return Sample({"time": scale * turns}, work)
 
@@ -29,7 +34,7 @@ BENCHMARK = Benchmark(
     [Metric("time", "ns")],
     [
         Side("ours", partial(take_turn, "ours", 1), "ours"),
-        Side("peer", partial(take_turn, "peer", 10)),
+        Side("peer", partial(take_turn, "peer", 10), "plain" if CASE == "untuned" else "peer"),
         Side("absent", partial(take_turn, "absent", 1), needs=["no_such_peer"]),
         Side("future", partial(take_turn, "future", 1), python=(3, 99)),
     ],
@@ -37,7 +42,7 @@ BENCHMARK = Benchmark(
         Target("reached", ratio("peer", "ours"), "at least", 10),
         Target("out of reach", figure("ours", "time"), "at most", 0.5),
         Target("against the absent", ratio("absent", "ours"), "at least", 1),
-        Target("of another build", ratio("peer", "ours"), "at least", 1, build="free-threaded"),
+        Target("of another build", ratio("peer", "ours"), "at least", 1, build="interpreted"),
     ],
     warm_up=CASE == "warm",
     fresh=CASE == "fresh",

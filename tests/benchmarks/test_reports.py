@@ -1,11 +1,12 @@
-import dataclasses
 import json
+from pathlib import Path
 
 import pytest
 
 from benchmarks._harness import Metric
 from benchmarks._harness.cli import main
 from benchmarks._harness.results import Environment, Outcome, Result, Run, SideResult, load, save
+from tests.support import ROOT
 
 
 def make_run(ours=(90, 100, 110), compiled=True, work="1,000 jobs", quick=False):
@@ -95,7 +96,7 @@ def test_markdown_keeps_the_caveats(saved, output):
 
 
 def test_showing_what_a_run_lacks_is_an_error(saved, capsys):
-    assert main(["hand_over", "--show", saved()]) == 2
+    assert main(["fork_join", "--show", saved()]) == 2
     assert "none of those benchmarks" in capsys.readouterr().err
 
 
@@ -104,13 +105,34 @@ def test_the_figures_of_a_quick_run_come_with_a_warning(saved, output, option):
     assert "mean nothing" in output(option, saved(quick=True))
 
 
-def test_the_chart_shows_each_measured_side(saved, output, tmp_path):
+def test_the_chart_shows_each_side_of_both_programs(output, tmp_path):
     pytest.importorskip("matplotlib")
-    output("--chart", saved(), str(tmp_path / "chart.svg"))
+    output("--chart", str(ROOT / "docs" / "results.json"), str(tmp_path / "chart.svg"))
     image = (tmp_path / "chart.svg").read_text()
-    assert "kerosene" in image
-    assert "2,000" in image
-    assert "trio" not in image
+    assert [image.count(f"{side}: ") for side in ("kerosene", "by hand", "plain asyncio")] == [2, 2, 2]
+
+
+def test_a_run_that_was_saved_in_format_1_still_opens(output):
+    file = str(Path(__file__).with_name("format_1.json"))
+    assert "kerosene counters" in output("--show", file)
+    assert "kerosene counters" in output("--markdown", file)
+    assert "kerosene counters" in output("--compare", file, file)
+
+
+def test_a_run_with_an_earlier_commit_shows_the_change(tmp_path, output):
+    run = make_run()
+    run.results[0].sides.append(
+        SideResult("kerosene at abc123", "earlier", "", samples={"time": [190, 200, 210]})
+    )
+    save(run, tmp_path / "run.json")
+    text = output("--show", str(tmp_path / "run.json"))
+    assert line(text, "abc123") == "abc123 now change"
+    assert line(text, "better") == "kerosene time (ns) 200 100 -50% better"
+
+
+def test_a_commit_that_git_does_not_know_is_refused_before_measuring(capsys):
+    assert main(["--against", "no-such-commit"]) == 2
+    assert "does not know 'no-such-commit'" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -148,27 +170,18 @@ def test_a_quick_run_lists_what_passed_and_what_failed_and_shows_no_figure(monke
     def run_benchmark(module, *_):
         [result] = make_run().results
         result.name = module.rpartition(".")[2]
-        if result.name == "timers":
+        if result.name == "yield_cost":
             result.sides[1].error = "ValueError: broken"
-        elif result.name == "hand_over":
+        elif result.name == "fork_join":
             del result.sides[:2]
         return result
 
     monkeypatch.setenv("TTY_COMPATIBLE", "0")
     monkeypatch.setattr("benchmarks._harness.cli.run_benchmark", run_benchmark)
-    assert main(["spawn_join", "timers", "hand_over", "--quick"]) == 1
+    assert main(["spawn_join", "yield_cost", "fork_join", "--quick"]) == 1
     shown = capsys.readouterr().out
     verdicts = [line.split()[:2] for line in shown.splitlines() if line.startswith(("pass", "FAIL", "skip"))]
-    assert verdicts == [["pass", "spawn_join"], ["FAIL", "timers"], ["skip", "hand_over"]]
+    assert verdicts == [["pass", "spawn_join"], ["FAIL", "yield_cost"], ["skip", "fork_join"]]
     assert "ValueError: broken" in shown
     assert "1 passed, 1 failed, 1 skipped." in shown
     assert "2,000" not in shown
-
-
-@pytest.mark.parametrize(
-    ("python", "free_threaded", "judged"),
-    [("3.14.2", False, True), ("3.14.2", True, False), ("3.11.7", False, False)],
-)
-def test_a_target_for_one_python_is_judged_only_there(python, free_threaded, judged):
-    where = dataclasses.replace(make_run().environment, python=python, free_threaded=free_threaded)
-    assert where.is_build("3.14 compiled") is judged

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from benchmarks._harness import TALLY, environment, percentile, timed
+from benchmarks._harness.earlier import Earlier
 from benchmarks._harness.runner import run_benchmark
 
 MODULE = "tests.benchmarks.sample_suite"
@@ -12,11 +13,11 @@ MODULE = "tests.benchmarks.sample_suite"
 
 @pytest.fixture
 def run(monkeypatch, tmp_path):
-    def run(case, quick=False):
+    def run(case, quick=False, **options):
         monkeypatch.setenv("CASE", case)
         monkeypatch.setenv("TURNS", str(tmp_path / "turns"))
-        where = dataclasses.replace(environment.describe(), free_threaded=False)
-        result = run_benchmark(MODULE, where, quick, lambda *turn: None)
+        where = dataclasses.replace(environment.describe(), compiled=True)
+        result = run_benchmark(MODULE, where, quick, lambda *turn: None, **options)
         return result, [line.split() for line in (tmp_path / "turns").read_text().splitlines()]
 
     yield run
@@ -50,6 +51,33 @@ def test_a_quick_run_takes_one_round_judges_nothing_and_skips_peers_by_name(run)
     assert verdicts(result) == ["not judged", "not judged", "not measured", "not judged"]
     assert result.side("absent").skipped == "not installed: no_such_peer"
     assert result.side("future").skipped == "needs Python 3.99"
+
+
+def test_a_plain_side_takes_one_round_unless_rounds_are_asked_for(run):
+    assert run("untuned")[0].side("peer").samples == {"time": [10]}
+    assert run("untuned", rounds=2)[0].side("peer").samples == {"time": [10, 20]}
+
+
+@pytest.fixture
+def earlier(tmp_path):
+    (tmp_path / "kerosene_async.py").write_text("SLOWNESS = 7")
+    return Earlier("abc123", tmp_path)
+
+
+def test_our_sides_also_run_on_an_earlier_commit_and_no_target_is_judged_on_that(run, earlier):
+    result, _ = run("old", earlier=earlier)
+    assert {side.name: side.samples["time"] for side in result.sides if side.samples} == {
+        "ours": [1, 2, 3],
+        "peer": [10, 20, 30],
+        "ours at abc123": [7, 14, 21],
+    }
+    assert result.targets[0].value == 10
+
+
+def test_an_earlier_commit_that_lacks_a_feature_is_skipped_with_the_reason(run, earlier):
+    result, _ = run("new feature", earlier=earlier)
+    assert "no attribute 'to_thread'" in result.side("ours at abc123").skipped
+    assert not result.failed
 
 
 def test_the_warm_up_round_is_not_counted(run):

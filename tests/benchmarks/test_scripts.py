@@ -14,7 +14,6 @@ from tests.support import ROOT
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", suite.NAMES)
-@pytest.mark.timeout(180)  # `overload` has 32 sides, each with a server
 def test_every_side_runs_and_does_the_same_work(name, tmp_path, capsys):
     assert main([name, "--quick", "--json", str(tmp_path / "run.json")]) == 0, capsys.readouterr().out
     [result] = load(tmp_path / "run.json").results
@@ -26,7 +25,7 @@ def test_every_side_runs_and_does_the_same_work(name, tmp_path, capsys):
 
 
 def test_every_script_is_in_the_suite_and_in_the_manual():
-    scripts = {path.stem for path in (ROOT / "benchmarks").glob("[a-z]*.py")} - {"soak"}
+    scripts = {path.stem for path in (ROOT / "benchmarks").glob("[a-z]*.py")} - {"soak", "benchmarks"}
     assert scripts == set(suite.NAMES)
     manual = (ROOT / "docs" / "benchmarks.md").read_text()
     assert [name for name in suite.NAMES if f"`{name}`" not in manual] == []
@@ -35,11 +34,11 @@ def test_every_script_is_in_the_suite_and_in_the_manual():
 @pytest.mark.slow
 @pytest.mark.parametrize("how", ["file", "module"])
 def test_a_script_runs_alone(how, tmp_path):
-    script = [ROOT / "benchmarks" / "hand_over.py"] if how == "file" else ["-m", "benchmarks.hand_over"]
+    script = [ROOT / "benchmarks" / "yield_cost.py"] if how == "file" else ["-m", "benchmarks.yield_cost"]
     folder = tmp_path if how == "file" else ROOT
     done = subprocess.run([sys.executable, *script, "--quick"], cwd=folder, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
-    assert "kerosene counters" in done.stdout
+    assert "maybe_yield" in done.stdout
     assert "spawn_join" not in done.stdout
 
 

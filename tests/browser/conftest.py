@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from benchmarks._harness.chromium import chromium, load_pyodide, served_site
+from tests.browser.chromium import chromium, load_pyodide, served_site
 from examples.browser.publish import PYODIDE
 
 

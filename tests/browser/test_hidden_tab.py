@@ -6,7 +6,7 @@ import urllib.request
 import pytest
 from websockets.sync.client import connect
 
-from benchmarks._harness.chromium import LOAD_PYODIDE, chromium_process
+from tests.browser.chromium import LOAD_PYODIDE, chromium_process
 
 GAME = """
 import asyncio, js, json, logging.handlers, kerosene_async as ka
