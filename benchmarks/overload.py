@@ -104,6 +104,7 @@ async def overload(who: str, case: Case) -> Sample:
         "HIGH p50": latency(high, 50),
         "HIGH p99": latency(high, 99),
         "HIGH refused": per_cent(high, 503),
+        "HIGH timed out": per_cent(high, TIMED_OUT),
         "useful work": served / SECONDS / capacity * 100,
         "timed out": per_cent(answers, TIMED_OUT),
     }
@@ -125,6 +126,7 @@ BENCHMARK = Benchmark(
         Metric("HIGH p50", "ms"),
         Metric("HIGH p99", "ms"),
         Metric("HIGH refused", "%"),
+        Metric("HIGH timed out", "%"),
         Metric("useful work", "%", "higher"),
         Metric("timed out", "%"),
     ],

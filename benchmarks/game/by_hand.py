@@ -18,7 +18,7 @@ import uvloop
 from benchmarks._harness.frames import FINE_WAIT, PERIOD
 
 from . import world as shared
-from .world import PACE, SAVE_EVERY, Chunk, Creature, find_route, roads
+from .world import SAVE_EVERY, Chunk, Creature, find_route, roads
 
 
 class World(shared.World):
@@ -31,14 +31,14 @@ def start_worker() -> None:
     roads()
 
 
-async def roam(creature: Creature, worker: ProcessPoolExecutor) -> None:
+async def roam(creature: Creature, world: World, worker: ProcessPoolExecutor) -> None:
     loop = asyncio.get_running_loop()
     await asyncio.sleep(creature.rest)
     while True:
         route = await loop.run_in_executor(worker, find_route, creature.place, creature.choose_goal())
-        creature.routes += 1
-        for creature.place in route:
-            await asyncio.sleep(PACE)
+        creature.take(route)
+        while creature.walk(await world.next_frame):
+            pass
 
 
 def write_save(world: World) -> None:
@@ -61,16 +61,18 @@ def fork_save(world: World) -> asyncio.Task[object]:
 
 
 async def main(world: World, worker: ProcessPoolExecutor) -> None:
-    stop = asyncio.Event()
+    stop, world.next_frame = asyncio.Event(), asyncio.Future()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    tasks = [asyncio.create_task(roam(creature, worker)) for creature in world.creatures]
+    tasks = [asyncio.create_task(roam(creature, world, worker)) for creature in world.creatures]
     saving = asyncio.create_task(asyncio.sleep(0))
     await saving
     due = saved_at = time.perf_counter()
     while not (world.is_over or stop.is_set()):
         world.update()
         world.render()
+        ended, world.next_frame = world.next_frame, asyncio.Future()
+        ended.set_result(world.dt)
         gc.collect(0)
         gc.freeze()
         if due >= saved_at + SAVE_EVERY and saving.done():  # just after a frame, when there is most time

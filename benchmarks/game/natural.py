@@ -2,16 +2,16 @@
 
 import kerosene_async as ka
 
-from .world import PACE, SAVE_EVERY, Creature, World, find_route
+from .world import SAVE_EVERY, Creature, World, find_route
 
 
 async def roam(creature: Creature) -> None:
     await ka.sleep(creature.rest)
     while True:
         route = await ka.to_thread(find_route, creature.place, creature.choose_goal())
-        creature.routes += 1
-        for creature.place in route:
-            await ka.sleep(PACE)
+        creature.take(route)
+        while creature.walk(await ka.next_frame()):
+            pass
 
 
 class Roaming(ka.Game):

@@ -7,16 +7,16 @@ import uvloop
 
 from benchmarks._harness.frames import PERIOD
 
-from .world import PACE, SAVE_EVERY, Creature, World, find_route
+from .world import SAVE_EVERY, Creature, World, find_route
 
 
-async def roam(creature: Creature) -> None:
+async def roam(creature: Creature, world: World) -> None:
     await asyncio.sleep(creature.rest)
     while True:
         route = await asyncio.to_thread(find_route, creature.place, creature.choose_goal())
-        creature.routes += 1
-        for creature.place in route:
-            await asyncio.sleep(PACE)
+        creature.take(route)
+        while creature.walk(await world.next_frame):
+            pass
 
 
 async def autosave(world: World) -> None:
@@ -26,11 +26,14 @@ async def autosave(world: World) -> None:
 
 
 async def main(world: World) -> None:
-    tasks = [asyncio.create_task(each) for each in (autosave(world), *map(roam, world.creatures))]
-    due = time.perf_counter()
+    tasks = [asyncio.create_task(roam(creature, world)) for creature in world.creatures]
+    tasks.append(asyncio.create_task(autosave(world)))
+    due, world.next_frame = time.perf_counter(), asyncio.Future()
     while not world.is_over:
         world.update()
         world.render()
+        ended, world.next_frame = world.next_frame, asyncio.Future()
+        ended.set_result(world.dt)
         due = max(due + PERIOD, time.perf_counter())
         await asyncio.sleep(due - time.perf_counter())
     for task in tasks:

@@ -42,6 +42,17 @@ class Creature:
         self.rest = self._random.uniform(0, LONGEST_REST)
         self.place = self.choose_goal()
         self.routes = 0
+        self._route, self._walked = [self.place], 0.0
+
+    def take(self, route: list[Place]) -> None:
+        self._route, self._walked = route, 0.0
+        self.routes += 1
+
+    def walk(self, seconds: float) -> bool:
+        """Return whether it has further to go."""
+        self._walked += seconds / PACE
+        self.place = self._route[min(int(self._walked), len(self._route) - 1)]
+        return self._walked < len(self._route)
 
     def choose_goal(self) -> Place:
         return self._random.randrange(MAP_SIZE), self._random.randrange(MAP_SIZE)
@@ -64,6 +75,7 @@ class World:
         self.began: list[float] = []  # each frame, as are the times in `ended`
         self.ended: list[float] = []
         self.saves: set[int] = set()  # the times of the files that were seen during play
+        self.dt = 0.0
         self.routes = 0  # found during play
         roads()
 
@@ -73,6 +85,7 @@ class World:
 
     def update(self) -> None:
         self.began.append(time.perf_counter())
+        self.dt = self.began[-1] - self.began[-2:][0]
         if len(self.began) % FRAMES_TO_CROSS_A_CHUNK == 0:
             self.unload(self.chunks.popleft())
             self.chunks.append(Chunk())

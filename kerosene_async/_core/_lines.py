@@ -2,6 +2,7 @@
 
 The bound follows CoDel. A line that drains is doing its job, which is to absorb a burst. A line *stands* once
 it has gone for `BURST` seconds without emptying or letting a job through promptly. Only then does it refuse.
+Its own refusals may empty it, so it stands until it has refused none for `BURST` seconds.
 Each level stands or drains by itself, so the lowest is refused first.
 """
 
@@ -82,11 +83,11 @@ class Lines:
         return stay
 
     def move(self, stay: Stay, line: JobQueue) -> None:
-        """Its job has been taken out of one line, and goes on waiting in another."""
+        """Its job has been taken out of one line, and goes on waiting in another, which stands if that did."""
         job: Job[Any] = stay.job
         lane: Lane = line.lanes[job._level]
-        if not lane.count:
-            lane.since = stay.began_at
+        if not lane.count and stay.lane is not None:
+            lane.since = min(stay.began_at, stay.lane.since)
         lane.push(job)
         stay.lane = lane
 
@@ -135,8 +136,11 @@ class Lines:
             stay = heappop(looks)[2]
             if stay.lane is None:
                 continue
-            due: float = max(stay.began_at + stay.max_wait, stay.lane.since + BURST)
+            due: float = stay.began_at + stay.max_wait
+            if now >= stay.lane.stands_until:
+                due = max(due, stay.lane.since + BURST)
             if due <= now:
+                stay.lane.stands_until = now + BURST
                 self._overdue.append(stay)
                 continue
             if due < inf:

@@ -114,6 +114,7 @@ class Lane(Roster):
         self.waited = 0.0  # the seconds that its jobs have spent in it, all added up
         self.waiting = 0  # how many jobs were in it when the step under way began
         self.since = 0.0  # see Lines
+        self.stands_until: float = -inf  # of a line that has refused a job
 
     def push(self, entry: Promise[Any]) -> None:
         assert entry._place == NOWHERE, "an entry is in one place at a time"

@@ -153,7 +153,7 @@ class RequestLine:
                 job = queue.take_next()
                 self._begin(request_of(job), job)
                 room -= 1
-            if not queue.size():
+            if not (queue.size() or self._stands(queue)):
                 del self.held[route]
         full = [route for route in busy if busy[route] >= MOST_BUSY] + list(self.held)
         while room > 0 and self.waiting.size():
@@ -161,6 +161,10 @@ class RequestLine:
             if not (full and self._hold(request_of(job), full)):
                 self._begin(request_of(job), job)
                 room -= 1
+
+    def _stands(self, queue: JobQueue) -> bool:
+        lane: Lane = queue.lanes[self.level]
+        return self.admission.dispatcher.loop.time() < lane.stands_until
 
     def _hold(self, request: ServerRequest, full_routes: list[Any]) -> bool:
         for route in full_routes:

@@ -172,3 +172,15 @@ def set_stack_size(size: int) -> int:
         with contextlib.suppress(ValueError):
             return threading.stack_size(larger)
     return threading.stack_size(size)
+
+
+def reserve_descriptors() -> None:
+    """Linux stalls a process with threads for some 10 ms each time that its table of descriptors doubles.
+
+    A server's table would do so just as a crowd of connections arrives, so this makes it grow now.
+    """
+    if sys.platform == "linux":
+        import fcntl
+
+        with contextlib.suppress(OSError), open(os.devnull, "rb") as file:
+            os.close(fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, min(os.sysconf("SC_OPEN_MAX"), 16_384) - 1))

@@ -76,6 +76,12 @@ def die_with_parent(parent: int) -> None:
         os._exit(1)
 
 
+def lower_priority(child: int) -> None:
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError):  # it has ended
+            os.setpriority(os.PRIO_PROCESS, child, os.getpriority(os.PRIO_PROCESS, 0) + _WORKER_NICENESS)
+
+
 class Family:
     """A worker and the programs that it starts, seen from the pool.
 
@@ -89,8 +95,7 @@ class Family:
             self._job = JobObject(sentinel)
         else:
             self._pid = pid
-            with contextlib.suppress(OSError):  # it has ended
-                os.setpriority(os.PRIO_PROCESS, pid, os.getpriority(os.PRIO_PROCESS, 0) + _WORKER_NICENESS)
+            lower_priority(pid)
 
     def kill(self) -> None:
         """Any thread."""

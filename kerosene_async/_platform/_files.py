@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from .. import _time
-from ._children import die_with_parent
+from ._children import die_with_parent, lower_priority
 
 CAN_FORK = sys.platform == "linux"  # elsewhere the system's own libraries do not survive it
 _THIS_RUN = os.urandom(4).hex()
@@ -94,6 +94,7 @@ class DraftingChild:
                     code = error.errno or CHILD_FAILED
             finally:
                 os._exit(code)
+        lower_priority(self._pid)
 
     def exit_code(self) -> int | None:
         """None while it runs. Negative if a signal ended it."""

@@ -10,6 +10,7 @@ from typing import Any
 from .._core import Admission, Dispatcher, Job, current_owner, open_dispatchers, stop_jobs
 from .._gate import referee
 from .._jobs import STOP_TIMEOUT, Grace, open_on_standby, take_charge
+from .._platform import reserve_descriptors
 from .._threads import handler_threads
 from .._tools import DEFAULT_LIMIT, watching
 from ._exchange import App, Message, Receive, Send
@@ -27,6 +28,7 @@ class Service:
         self.admission = Admission(dispatcher, referee.computing)
         self.stopper = RequestStopper(self.admission)
         self.stopper.listen()
+        reserve_descriptors()
         self.undo = contextlib.ExitStack()
         self.undo.enter_context(handler_threads(dispatcher.loop))
         dispatcher.at_close.append(self.undo.close)

@@ -4,8 +4,8 @@ import textwrap
 
 import pytest
 
-from tests.browser.chromium import chromium, load_pyodide, served_site
 from examples.browser.publish import PYODIDE
+from tests.browser.chromium import chromium, load_pyodide, served_site
 
 
 class Tab:

@@ -122,6 +122,19 @@ async def test_a_route_that_is_stuck_or_computes_for_long_is_refused_and_spares_
     assert max(took for _, _, took in answers) < 2
 
 
+@on_jumping_clock
+async def test_a_line_that_its_own_refusals_have_emptied_gets_no_new_second_to_grow_in():
+    async def slow(scope, receive, send):
+        for _ in range(4):
+            asyncio.get_running_loop()._selector.now += 0.005
+            await ka.maybe_yield()
+        await answer(send)
+
+    async with ka.Scheduler(timer=now):
+        answers = await offer(asgi.PriorityMiddleware(slow), 100, 6, [{"path": "/a"}, {"path": "/b"}])
+    assert max(took for _, code, took in answers[200:] if code == 503) < 0.3
+
+
 @pytest.mark.parametrize(("own_bound", "refused_at"), [(None, 1), (3, 3)])
 @on_jumping_clock
 async def test_the_wait_behind_a_limit_has_the_limits_bound_or_else_the_middlewares(own_bound, refused_at):
