@@ -83,7 +83,7 @@ class Lines:
         return stay
 
     def move(self, stay: Stay, line: JobQueue) -> None:
-        """Its job has been taken out of one line, and goes on waiting in another, which stands if that did."""
+        """Its job has been taken out of one line, and goes on waiting in another, which stands if it did."""
         job: Job[Any] = stay.job
         lane: Lane = line.lanes[job._level]
         if not lane.count and stay.lane is not None:
