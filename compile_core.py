@@ -1,6 +1,6 @@
 """Translate the files of kerosene_async/_core into one Cython source, with C types from their annotations.
 
-The rules, which docs/architecture.md explains for those who edit the core:
+The rules, which CONTRIBUTING.md explains for those who edit the core:
 
 - The files are joined, so their imports of each other go, and no two may define the same name.
 - A class becomes a C class. Its fields are those annotated in its body, and those that `__init__` sets.

@@ -71,8 +71,8 @@ def install_and_play(requirement, folder, **variables):
     ).strip()
 
 
-def test_the_wheel_installs_compiled(dist, tmp_path):
-    assert install_and_play(next(dist.glob("*.whl")), tmp_path) == "True"
+def test_the_wheel_installs_compiled_and_needs_no_compiler(dist, tmp_path):
+    assert install_and_play(next(dist.glob("*.whl")), tmp_path, CC="no-such-compiler") == "True"
 
 
 def test_the_wheel_ships_its_types_and_the_sources_of_the_core(dist):
@@ -96,3 +96,7 @@ def test_a_git_url_installs_compiled(repository, tmp_path):
 
 def test_without_a_compiler_the_install_succeeds_and_runs_interpreted(dist, tmp_path):
     assert install_and_play(next(dist.glob("*.tar.gz")), tmp_path, CC="no-such-compiler") == "False"
+
+
+def test_a_git_url_installs_without_a_compiler_too(repository, tmp_path):
+    assert install_and_play(f"git+{repository.as_uri()}", tmp_path, CC="no-such-compiler") == "False"

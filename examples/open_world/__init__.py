@@ -1,1 +1,1 @@
-"""Lantern Drift: an endless world, streamed under a memory budget. See docs/open-world.md."""
+"""Lantern Drift: an endless world, streamed under a memory budget. See README.md."""

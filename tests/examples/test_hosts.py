@@ -123,7 +123,7 @@ async def test_a_lantern_rises_in_every_frame_until_it_has_left_the_sky():
 def test_the_manual_shows_each_hosts_glue_as_it_is(name):
     source = (ROOT / f"examples/hosts/in_{name}.py").read_text(encoding="utf-8")
     body = re.search(r"^def main.*?\n(.*?)\n\n\n", source, re.MULTILINE | re.DOTALL)[1]
-    manual = (ROOT / "docs/hosts.md").read_text(encoding="utf-8")
+    manual = (ROOT / "examples/hosts/README.md").read_text(encoding="utf-8")
     assert textwrap.dedent(body) in manual.replace("\n\n\n", "\n\n")  # the formatter spaces out the top level
 
 
