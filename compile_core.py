@@ -22,7 +22,7 @@ NOT_COMPILED = ("__init__", "_fast", "_failure", "_deadlocks")  # _fast.pxd take
 
 # In these files the C code trusts fields and annotations. Elsewhere it checks for None, since users can make
 # an object with `__new__` alone. Of those here they see only Share and Spawner, which check for themselves.
-TRUSTED = ("_current", "_game_time", "_owner", "_policy", "_queue", "_run_loop", "_spawn", "_turns")
+TRUSTED = ("_current", "_game_time", "_owner", "_policy", "_queue", "_run_loop", "_spawn")
 UNCHECKED = ["@cython.nonecheck(False)", "@cython.boundscheck(False)"]
 UNTRACKED = ("Wait",)  # any cycle through one is broken when its engine stops
 

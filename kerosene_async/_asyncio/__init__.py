@@ -4,8 +4,7 @@ The names that a job mirrors, so that it passes for a task, are in the last sect
 """
 
 from . import _tasks  # first, for its checks
-from ._call_graph import HAS_CALL_GRAPHS, StandIn, tasks_awaited_through, waiters_of
-from ._carrier import Carrier
+from ._adoption import SENTRY, Carrier, TaskFactory, isolated_for_sentry, sentrys_coroutine
 from ._libraries import (
     AnyioThreadCalls,
     AnyioWorkers,
@@ -31,8 +30,16 @@ from ._loops import (
     refine_clock,
     resting,
 )
-from ._stacks import await_chain, format_frames, leak, users_line
-from ._task_factory import SENTRY, TaskFactory, isolated_for_sentry, sentrys_coroutine
+from ._stacks import (
+    HAS_CALL_GRAPHS,
+    StandIn,
+    await_chain,
+    format_frames,
+    leak,
+    tasks_awaited_through,
+    users_line,
+    waiters_of,
+)
 from ._tasks import (
     EAGER_TASKS,
     current_tasks,

@@ -20,9 +20,7 @@ if getattr(sys, "frozen", False) or os.environ.get("KEROSENE_INTERPRETED", "").s
         COMPILED = True
 
 
-from ._calls import Batch, Call, CallPath, fit_for_await, outcome_of, urgency_of
-from ._cancel import cancel_together, stop_jobs
-from ._counter import Counter, check_counter
+from ._calls import Batch, Call, CallPath, MailPath, Poster, Route, fit_for_await, outcome_of, urgency_of
 from ._current import (
     OWNER,
     STARTED_BY_STOP,
@@ -47,7 +45,6 @@ from ._deadlocks import (
     wait_only_for,
 )
 from ._failure import Failure, FailureLog
-from ._frame_jobs import FrameJobs, FrameSpawner, start_in_frame, tie_running_job, tie_to_frame
 from ._game_time import (
     EPSILON,
     FIXED_STEPS,
@@ -60,30 +57,25 @@ from ._game_time import (
     Moment,
     StepCounter,
 )
-from ._group import JobGroup, MapGroup
-from ._instruments import Instrument, Instruments
+from ._group import JobGroup, MapGroup, is_finalising, keep_cancellation
 from ._job import (
     Job,
+    cancel_together,
     end_now,
-    following_caller,
-    is_finalising,
     is_service,
     is_stopped,
     is_yet_to_be_told,
-    keep_cancellation,
     leave_job_behind,
     mark_as_service,
     owner_of,
     spawned_at,
     split_for_stop,
     state_of,
+    stop_jobs,
     was_cut_short,
 )
 from ._limit import Limit, check_max_wait
-from ._loans import act_for_caller, call_at_end, set_own_level
-from ._locks import Lock, Queue, Semaphore
-from ._mail import MailPath, Poster, Route
-from ._motion import Motion
+from ._loans import act_for_caller, call_at_end, following_caller, set_own_level, tie_to_frame
 from ._owner import Account, JobSet, Owner, Role
 from ._policy import DEFAULT_MINIMUM_SHARE
 from ._promise import Latch, Promise, failure_of, parked_on, resolve
@@ -101,10 +93,21 @@ from ._queue import (
     level_of,
 )
 from ._requests import Admission, ServerRequest, enter_server, leave_server, note_queued, request_of
-from ._run_loop import DEFAULT_TIME_SLICE, TO_BACK_OF_LEVEL, Dispatcher, maybe_yield, should_yield
+from ._run_loop import (
+    DEFAULT_TIME_SLICE,
+    TO_BACK_OF_LEVEL,
+    Dispatcher,
+    Instrument,
+    Instruments,
+    maybe_yield,
+    should_yield,
+)
 from ._scripts import (
     DEADLOCK,
     Every,
+    FrameJobs,
+    FrameSpawner,
+    Motion,
     QuickWait,
     Scripts,
     Timeout,
@@ -112,6 +115,8 @@ from ._scripts import (
     is_callers_clock_held,
     moment_after,
     promise_for_signal,
+    start_in_frame,
+    tie_running_job,
 )
 from ._spawn import (
     Adoption,
@@ -123,3 +128,4 @@ from ._spawn import (
     start_job,
     start_request,
 )
+from ._sync import Counter, Lock, Queue, Semaphore, check_counter

@@ -12,9 +12,8 @@ from typing import Any
 
 from .._asyncio import is_asyncios_wait
 from .._errors import ClosedError
-from ._cancel import stop_jobs
 from ._game_time import GameTimes, Moment
-from ._job import Job
+from ._job import Job, stop_jobs
 from ._owner import Role
 from ._promise import Promise, is_awaited, parked_on
 from ._run_loop import Dispatcher
@@ -28,26 +27,37 @@ def holding_up(jobs: list[Job[Any]], candidates: list[Any]) -> list[Any]:
         while awaited is not None and not (awaited.done() or awaited in needed):
             needed.add(awaited)
             awaited = awaited._fut_waiter if isinstance(awaited, Job) else None
-    innocent: set[Any] = set()
-    return [each for each in candidates if _holds_up(each, needed, innocent)]
+    judged = set(needed)  # a later search can stop at these
+    for each in candidates:
+        reached = _waiting_for([each], judged, False)
+        if reached.isdisjoint(needed):
+            judged |= reached
+        else:
+            judged.add(each)
+            needed.add(each)
+    return [each for each in candidates if each in needed]
 
 
-def _holds_up(job: Any, needed: set[Any], innocent: set[Any]) -> bool:
-    """Follow the links upwards: a counter or a group knows who waits for it, but not whom it waits for."""
-    found: set[Any] = set()
-    unvisited: list[Any] = [job]
-    while unvisited:
-        each = unvisited.pop()
-        if each in needed:
-            needed.add(job)  # so that a later search can stop here
-            return True
-        if isinstance(each, Promise) and not (each in found or each in innocent):
-            found.add(each)
-            unvisited += parked_on(each)
-            if isinstance(each, Job):
-                unvisited += each._joins()
-    innocent |= found
-    return False
+def stuck_with(waiters: list[Job[Any]]) -> set[Any]:
+    """`waiters`, and the jobs that wait for them, also through a `gather` or a task group."""
+    return _waiting_for(waiters, set(), True)
+
+
+def _waiting_for(jobs: list[Any], ends: set[Any], with_creators: bool) -> set[Any]:
+    """Follow the links upwards as far as `ends`: a counter or a group knows only who waits for it."""
+    found = set(jobs)
+    reached = list(found)
+    for each in reached:
+        if not isinstance(each, Promise) or each in ends:
+            continue
+        waiters: set[Any] = set(parked_on(each))
+        if isinstance(each, Job):
+            waiters.update(each._joins())
+            if with_creators and each._is_task and each._set is not None and is_awaited(each):
+                waiters.add(each._set.leader or each)
+        reached += waiters - found
+        found |= waiters
+    return found
 
 
 def wait_only_for(jobs: list[Job[Any]], waiters: list[Any]) -> bool:
@@ -86,7 +96,7 @@ def end_halted_waits(dispatcher: Dispatcher, waiters: list[Any], look_again: Cal
     at_work: dict[Any, Any] = {}  # for each set, one of its members that does not wait
 
     def is_put_off(job: Any, sets: list[Any]) -> bool:
-        sets += job._led_sets()
+        sets += job._led or ()
         for each in set(sets) - at_work.keys():
             members = (job for job in each.jobs() if not job._is_task or is_awaited(job))
             at_work[each] = next((job for job in members if job not in ours or is_put_off(job, [])), None)
@@ -108,22 +118,6 @@ def end_halted_waits(dispatcher: Dispatcher, waiters: list[Any], look_again: Cal
         _cancel_task(task)
 
 
-def stuck_with(waiters: list[Job[Any]]) -> set[Any]:
-    """`waiters`, and the jobs that wait for them, also through a `gather` or a task group."""
-    found: set[Any] = set()
-    unvisited: list[Any] = list(waiters)
-    while unvisited:
-        each = unvisited.pop()
-        if isinstance(each, Promise) and each not in found:
-            found.add(each)
-            unvisited += parked_on(each)
-            if isinstance(each, Job):
-                unvisited += each._joins()
-                if each._is_task and each._set is not None and is_awaited(each):
-                    unvisited.append(each._set.leader)
-    return found
-
-
 def pass_wait(job: Job[Any]) -> None:
     """End its wait in game time as if the time had passed."""
     if isinstance(moment := job._fut_waiter, Moment):
@@ -132,14 +126,10 @@ def pass_wait(job: Job[Any]) -> None:
 
 def orphans_of(dispatcher: Dispatcher) -> list[Any]:
     """The tasks that a gather(), a wait() or a shield() still holds, though their creator has ended."""
-    tasks: list[Any] = [
-        task for owner in dispatcher.owners if owner.role is Role.TASK for task in owner.jobs()
-    ]
-    return [
-        task
-        for task in tasks
-        if task._set.leader is None and any(is_asyncios_wait(fn) for fn, _ in task._callbacks or ())
-    ]
+    owners = [owner for owner in dispatcher.owners if owner.role is Role.TASK]
+    tasks: list[Any] = [task for owner in owners for task in owner.jobs()]
+    orphans = [task for task in tasks if task._set.leader is None]
+    return [task for task in orphans if any(is_asyncios_wait(fn) for fn, _ in task._callbacks or ())]
 
 
 def _cancel_task(task: Any) -> None:

@@ -16,7 +16,7 @@ from .._asyncio import is_asyncios_wait
 from .._errors import log
 
 if TYPE_CHECKING:
-    from ._instruments import Instruments
+    from ._run_loop import Instruments
 
 PATIENCE = 1.0  # seconds that a failure waits for a reader before it is logged
 

@@ -15,7 +15,6 @@ cdef extern from "Python.h":
     #define ka_set_running(dispatcher) (ka_running = (dispatcher))
     #define ka_thread_id() ((long long)PyThread_get_thread_ident())
     #define ka_no_lock() Py_NewRef(Py_None)
-    #define ka_truncate(items, length) PyList_SetSlice(items, length, PY_SSIZE_T_MAX, NULL)
 
     static inline double ka_exact_now(void) {
     #if PY_VERSION_HEX >= 0x030D0000
@@ -67,7 +66,12 @@ cdef extern from "Python.h":
 
     /* The first half of `raise StopIteration(value)`, which the build splits so that it adds no traceback. */
     static inline void ka_set_await_result(PyObject *value) {
-        PyObject *stop = PyObject_CallOneArg(PyExc_StopIteration, value);
+    #if PY_VERSION_HEX < 0x030C0000  /* there an await takes the bare value, and no exception is made */
+        int is_bare = !PyTuple_Check(value) && !PyExceptionInstance_Check(value);
+    #else
+        int is_bare = 0;
+    #endif
+        PyObject *stop = is_bare ? Py_NewRef(value) : PyObject_CallOneArg(PyExc_StopIteration, value);
         if (stop != NULL) PyErr_Restore(Py_NewRef(PyExc_StopIteration), stop, NULL);
     }
 
@@ -133,7 +137,6 @@ cdef extern from "Python.h":
     object new_lock "ka_no_lock"()
     object running "ka_get_running"()
     void set_running "ka_set_running"(object dispatcher) noexcept
-    int truncate "ka_truncate"(object items, Py_ssize_t length) except -1
     object resume "ka_resume"(object context, object coro, object box)
     object bind "PyMethod_New"(object function, object instance)
     object weak_reference "PyWeakref_NewRef"(object target, object callback)

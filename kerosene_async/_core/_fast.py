@@ -54,10 +54,6 @@ def hot_fields(body: dict[str, Any]) -> list[str]:
     return [name for name in body["__annotations__"] if name not in body and name != "__dict__"]
 
 
-def truncate(items: list[Any], length: int) -> None:
-    del items[length:]
-
-
 def resume(context: contextvars.Context, coro: Coroutine[Any, Any, Any], box: list[Any]) -> Any:
     """Step a coroutine with no StopIteration: return its result, or else `box` with what it has yielded."""
     raise NotImplementedError("the interpreter does better without this call")

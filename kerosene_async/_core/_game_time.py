@@ -8,6 +8,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from math import inf
+from operator import attrgetter
 from typing import Any, final
 
 from .. import _time
@@ -23,6 +24,8 @@ MAX_SCALE = 1e9  # far beyond any use, and far from where game time would overfl
 FRAMES = 0
 SECONDS = 1
 FIXED_STEPS = 2
+
+order_of = attrgetter("_order")
 
 
 @final
@@ -77,17 +80,11 @@ class Timeline:
 
     def own_moment(self, distance: float, owner: object, waiter: object) -> Moment:
         """For `waiter` to await at once. It wakes when the moment passes."""
-        moment = self._new_moment(distance, owner)
-        moment._waiter = waiter
-        self._insert(moment)
-        return moment
+        return self._add(distance, owner, waiter, None)
 
     def alarm_moment(self, distance: float, owner: object, alarm: Callable[[Moment], object]) -> Moment:
         """For a timeout, which is usually cancelled first. `alarm` makes the job that waits for it."""
-        moment = self._new_moment(distance, owner)
-        moment._alarm, moment._is_shared = alarm, True
-        self._insert(moment)
-        return moment
+        return self._add(distance, owner, None, alarm)
 
     def advance(self, distance: float, value: object, passed: list[Moment]) -> None:
         """Move on, and end the moments on the way with `value`. The caller unparks those in `passed`."""
@@ -115,11 +112,12 @@ class Timeline:
             moment._at += other.now - self.now
             other._insert(moment)
 
-    def _new_moment(self, distance: float, owner: object) -> Moment:
+    def _add(self, distance: float, owner: object, waiter: object, alarm: object) -> Moment:
         moment = Moment.__new__(Moment)
         moment._init_promise(self._times.loop)
-        moment._at = self.now + distance
-        moment._owner = owner
+        moment._at, moment._owner = self.now + distance, owner
+        moment._waiter, moment._alarm, moment._is_shared = waiter, alarm, alarm is not None
+        self._insert(moment)
         return moment
 
     def _insert(self, moment: Moment) -> None:
@@ -173,10 +171,6 @@ def _is_before(one: Moment, other: Moment) -> bool:
     return one._at < other._at or (one._at == other._at and one._order < other._order)
 
 
-def order_of(moment: Moment) -> int:
-    return moment._order
-
-
 _RECENT_FRAMES = 20
 _NEARLY_EQUAL = 0.05  # of a step
 _OVERSHOOT = 0.25  # of a step
@@ -203,12 +197,8 @@ class StepCounter:
 
     def copy(self) -> StepCounter:
         twin = StepCounter(self._hz, self._most)
-        twin._remainder, twin._alike, twin._mean, twin._last = (
-            self._remainder,
-            self._alike,
-            self._mean,
-            self._last,
-        )
+        twin._remainder = self._remainder
+        twin._alike, twin._mean, twin._last = self._alike, self._mean, self._last
         twin._since_jitter, twin._is_settled = self._since_jitter, self._is_settled
         return twin
 
@@ -362,9 +352,8 @@ class GameTimes:
         self.unscaled._pass_time(min(unscaled, MAX_DT), passed)
         for each in self._all:
             outer = each.outer
-            each.is_moving = (
-                elapsed is not None if outer is None else outer.is_moving
-            ) and not each.is_held_by_scope
+            is_outer_moving = elapsed is not None if outer is None else outer.is_moving
+            each.is_moving = is_outer_moving and not each.is_held_by_scope
             if each.is_moving:
                 each._advance(seconds if outer is None else outer.dt, passed)
             else:

@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
+import inspect
+import traceback
 from asyncio import CancelledError, current_task
 from collections.abc import Callable, Coroutine, Iterator
 from types import TracebackType
 from typing import Any, Self, TypeVar, final
 
 from .. import _checks
+from .._asyncio import running_loop
 from .._errors import ClosedError
-from ._cancel import cancel_together
-from ._counter import Counter
 from ._current import SLOTS, calling_job, current_owner, no_scheduler, users_job
 from ._failure import Failure, group_of
 from ._fast import read_variable, running
-from ._frame_jobs import tie_to_frame
-from ._job import Job, is_finalising, is_stopped, keep_cancellation, was_cut_short
+from ._job import Job, cancel_together, is_stopped, was_cut_short
 from ._limit import Limit, note_joiners, note_waiter
-from ._loans import level_as_seen, set_own_level
+from ._loans import level_as_seen, set_own_level, tie_to_frame
 from ._owner import JobSet, Owner
 from ._promise import CANCELLED, PENDING, RESOLVED, CoroutineLike, Latch, Promise, failure_of
 from ._queue import HIGH, LIMITED, MEDIUM, TIED, Priority, Share, level_of
 from ._run_loop import CARRY_ON, Dispatcher
 from ._spawn import start_job
+from ._sync import Counter
 
 T = TypeVar("T")
 
@@ -90,9 +91,7 @@ class JobGroup:
         share: Share | None = None,
     ) -> Job[T]:
         """`Scheduler.spawn`, into the group. Raises ClosedError once it is shutting down or has ended."""
-        return self._spawn(
-            coro, self._priority if priority is None else priority, counter, limit, name, share
-        )
+        return self._spawn(coro, priority, counter, limit, name, share)
 
     def _spawn(self, coro: Any, priority: Any, counter: Any, limit: Any, name: Any, share: Any) -> Job[Any]:
         owner, leader = self._owner, self._leader
@@ -103,6 +102,7 @@ class JobGroup:
                 f"cannot spawn {_checks.describe(coro)}: this JobGroup is {state}. "
                 "Spawn inside its `async with` block, before anything fails or cancels it."
             )
+        priority = self._priority if priority is None else priority
         job = start_job(owner, False, coro, priority, counter, limit, name, share, None)
         if self._is_tied and job._level == HIGH:
             tie_to_frame(job)
@@ -280,6 +280,36 @@ class Leaving(CoroutineLike):
         return self._latch is not None
 
 
+def is_finalising(error: BaseException | None) -> bool:
+    """Whether an `__aexit__` may not suspend, because its coroutine is being closed or collected.
+
+    An async generator's `aclose()` raises GeneratorExit too, but may suspend.
+    """
+    if not isinstance(error, GeneratorExit):
+        return False
+    flags = [frame.f_code.co_flags for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return running_loop() is None or not any(each & inspect.CO_ASYNC_GENERATOR for each in flags)
+
+
+def keep_cancellation(task: Any, cancelling_at_entry: int, cancelled: BaseException | None) -> None:
+    """An error is about to be raised in place of a cancellation: have the task's next wait raise that.
+
+    It is renewed a turn later, and only if it still stands. By then an enclosing asyncio.timeout() has
+    taken back its own, which before Python 3.13 it could not do once renewed.
+    """
+    message = cancelled.args[0] if cancelled and cancelled.args else None  # by which anyio knows its own
+
+    def renew() -> None:
+        if not task.done() and task.cancelling() > cancelling_at_entry:
+            task.uncancel()
+            task.cancel(message)
+
+    if type(task) is Job:
+        renew()  # a job may run on for long before the loop turns, and its uncancel() does take it back
+    elif task.cancelling() > cancelling_at_entry:
+        task.get_loop().call_soon(renew)
+
+
 def _has_priority_of(leader: Job[Any]) -> bool:
     """Whether the calling job is `leader`, or follows it."""
     dispatcher: Dispatcher | None = running()
@@ -336,7 +366,7 @@ class MapGroup(JobGroup):
                 "In a clean-up, await each call in a loop; or move the work to the module's stop."
             )
         self._jobs.is_bulk = True
-        job = self._spawn(self._fn(item), self._priority, None, None, self._name, None)
+        job = self._spawn(self._fn(item), None, None, None, self._name, None)
         self._indices[job] = len(self.results)
         self.results.append(None)
         return True

@@ -7,14 +7,13 @@ its clean-up short, unless the first reached it only through a job of another ow
 from __future__ import annotations
 
 import asyncio
-import contextlib
-import inspect
 import sys
 import traceback
 from asyncio import CancelledError, Future
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Coroutine
 from contextvars import Context
-from types import FrameType
+from operator import attrgetter
+from types import CoroutineType, FrameType
 from typing import TYPE_CHECKING, Any, TextIO, final
 
 from .. import _checks
@@ -25,15 +24,12 @@ from .._asyncio import (
     is_asyncios_wait,
     leak,
     list_task,
-    running_loop,
     task_references,
     unlist_task,
     waiters_of,
 )
 from .._errors import log
-from ._cancel import CancelWave
-from ._counter import Counter
-from ._current import SLOTS, acting_job, default_level, users_job
+from ._current import SLOTS, acting_job
 from ._fast import COMPILED, Index, bind, hot_fields, new_lock, show_to_collector, thread_id, weak_reference
 from ._limit import Slot, note_waiter
 from ._loans import (
@@ -41,12 +37,13 @@ from ._loans import (
     end_loans,
     end_wait,
     extras_of,
-    level_as_seen,
     note_callback,
     note_chooser,
+    raise_for_clean_up,
     review_waits,
     set_own_level,
     update_level,
+    update_levels,
 )
 from ._owner import JobSet, Owner, Role
 from ._promise import (
@@ -77,6 +74,9 @@ from ._queue import (
 
 if TYPE_CHECKING:
     from asyncio import Task as TaskForTyping
+
+    from ._run_loop import Dispatcher
+    from ._sync import Counter
 else:
     from typing import Generic as TaskForTyping
 
@@ -95,6 +95,7 @@ class Job(Promise[T_co], TaskForTyping[T_co]):  # type: ignore[misc]
     _owner: Owner
     _position_in_owner: Index
     _coroutine: Any
+    _inner: tuple[Any, ...] | None = None  # if `_coroutine` is a wrapper: what it wraps, innermost first
     _context: Any
     _spawned_at: float
     _name: Any = None
@@ -107,7 +108,7 @@ class Job(Promise[T_co], TaskForTyping[T_co]):  # type: ignore[misc]
     _set: JobSet | None
     _position_in_set: Index
     _follows: bool = False  # it has its priority from the leader of its `_set`
-    _led: JobSet | None  # the newest set that it leads
+    _led: list[JobSet] | None  # the sets that it leads, if any, oldest first
     _serial: Index = 0  # 0 until it chooses a priority
 
     _throw: BaseException | None  # raised in the coroutine when it next resumes
@@ -158,7 +159,7 @@ class Job(Promise[T_co], TaskForTyping[T_co]):  # type: ignore[misc]
         """The name given at spawn, else that of the coroutine."""
         with self._lock:
             name, coro = self._name, self._coroutine
-        return _checks.describe(coro) if name is None else name
+        return _checks.describe(coro if self._inner is None else self._inner[0]) if name is None else name
 
     def set_name(self, value: object) -> None:
         """Rename it."""
@@ -273,23 +274,8 @@ class Job(Promise[T_co], TaskForTyping[T_co]):  # type: ignore[misc]
     def _leader(self) -> Job[Any] | None:
         return self._set.leader if self._follows and self._set is not None else None
 
-    def _led_sets(self) -> list[JobSet]:
-        """Oldest first."""
-        sets = []
-        job_set = self._led
-        while job_set is not None:
-            sets.append(job_set)
-            job_set = job_set.led_before
-        sets.reverse()
-        return sets
-
-    def _followers(self) -> list[Any]:
-        sets = () if self._led is None else self._led_sets()
-        return [job for job_set in sets for job in job_set.jobs() if job._follows]
-
-    def _active_followers(self) -> list[Any]:
-        sets = () if self._led is None else self._led_sets()
-        return [job for job_set in sets for job in job_set.active_followers()]
+    def _followers(self, only_active: bool) -> list[Any]:
+        return [job for job_set in self._led or () for job in job_set.followers(only_active)]
 
     def _is_dormant(self) -> bool:
         """Whether its level means nothing until it wakes: it stands in no line, and lends to nobody."""
@@ -445,6 +431,8 @@ class Job(Promise[T_co], TaskForTyping[T_co]):  # type: ignore[misc]
             self._set._remove(self)
         if self._extras is not None or self._led is not None:
             self._release_followers()
+        if self._inner is not None:  # a wrapper that is cancelled before it starts never awaits these
+            discard_all(self._inner)
         if self._adopts:
             self._leave_all_tasks()
         # Last, so that those who wait for this job wake before whoever waits to close its owner.
@@ -456,12 +444,14 @@ class Job(Promise[T_co], TaskForTyping[T_co]):  # type: ignore[misc]
 
     def _release_followers(self) -> None:
         follower: Job[Any]
-        followers = self._followers()
+        followers = self._followers(False)
         for follower in followers:
             follower._follows = False
-        while self._led is not None:
-            self._led._dismiss_leader()
-        end_loans(self, followers)
+        for job_set in self._led or ():
+            job_set.leader = None
+        self._led = None
+        end_loans(self)
+        update_levels(followers)
 
     # What asyncio and anyio expect of a task beyond its public methods; also `_fut_waiter` and `_loop`.
 
@@ -522,6 +512,12 @@ class Job(Promise[T_co], TaskForTyping[T_co]):  # type: ignore[misc]
 FUTURE_DONE: Any = vars(Job)["_future_done"]  # to bind this is quicker than to look it up on a job
 
 
+def discard_all(coroutines: Any) -> None:
+    for each in coroutines:
+        if type(each) is not CoroutineType or each.cr_frame is not None:  # else it has ended
+            _checks.discard(each)
+
+
 def jobs_parked_on(future: object) -> list[Any]:
     return parked_on(future) if isinstance(future, Promise) else []
 
@@ -558,23 +554,62 @@ def mark_as_service(job: Job[Any]) -> None:
     job._is_service = True
 
 
-@contextlib.contextmanager
-def following_caller(priority: Priority | None, set_level: Callable[[int], object]) -> Iterator[None]:
-    """Call `set_level` now, and unless a `priority` is given, whenever that of the calling job changes."""
-    job = users_job() if priority is None else None
-    set_level(default_level() if priority is None else level_of(priority))
-    if job is None:
-        yield
-        return
-    watchers = extras_of(job).watchers
-    watchers.append(watcher := lambda: set_level(level_as_seen(job)))
-    try:
-        yield
-    finally:
-        watchers.remove(watcher)
+# Cancelling many jobs, and a job in a stop.
 
 
-# A job in a stop.
+@final
+class CancelWave:
+    """Reaches each job once, however deep the waits go and even if they form a circle.
+
+    A job cancels the future that it awaits, which may call `cancel()` on other jobs, as gather() does.
+    While a wave spreads, `Job.cancel` adds those to `reached_next` and returns, so nothing recurses.
+    """
+
+    def __init__(self, dispatcher: Dispatcher, together: set[Any] | None, is_stop: bool) -> None:
+        self.reached_next: list[tuple[Job[Any], object]] = []
+        self._dispatcher = dispatcher
+        self._together = together  # the jobs that are cancelled as one; None for a single cancel()
+        self._is_stop = is_stop
+        self._reached: set[Job[Any]] = set()
+
+    def spread(self, first: Job[Any], message: object) -> None:
+        job: Job[Any] | None
+        path: set[Any] = set()  # the jobs through which the request came to the one in hand
+        stack: list[Any] = [(first, message, None)]  # a job, its message, and the job that awaits it
+        outer, self._dispatcher.cancel_wave = self._dispatcher.cancel_wave, self
+        try:
+            while stack:
+                job, message, waiter = stack.pop()
+                if job is None:  # all that `waiter` awaits has been dealt with
+                    path.remove(waiter)
+                elif job in path:  # a circle, which nothing else would ever end
+                    waiter._stop_waiting(message)
+                elif job not in self._reached:
+                    self._reached.add(job)
+                    job._take_cancel(message, self._together, self._is_stop)
+                    if self.reached_next:
+                        path.add(job)
+                        stack.append((None, None, job))
+                    while self.reached_next:
+                        stack.append((*self.reached_next.pop(), job))
+        finally:
+            self._dispatcher.cancel_wave = outer
+
+
+def cancel_together(jobs: list[Job[Any]], is_stop: bool) -> None:
+    """Cancel each job once, even where one awaits another."""
+    if jobs:
+        wave = CancelWave(owner_of(jobs[0]).dispatcher, set(jobs), is_stop)
+        for job in jobs:
+            wave.spread(job, None)
+
+
+def stop_jobs(jobs: list[Job[Any]]) -> None:
+    """Cancel jobs for a close or a stop. They clean up at HIGH, so that nothing starves them."""
+    jobs = sorted(jobs, key=attrgetter("_level"))
+    for job in jobs:
+        raise_for_clean_up(job)
+    cancel_together(jobs, True)
 
 
 def split_for_stop(owner: Owner) -> tuple[list[Job[Any]], list[Job[Any]]]:
@@ -622,33 +657,3 @@ def end_now(job: Job[Any]) -> None:
         job._coroutine.close()
         job._detach()
         job._end(CANCELLED, None)
-
-
-def is_finalising(error: BaseException | None) -> bool:
-    """Whether an `__aexit__` may not suspend, because its coroutine is being closed or collected.
-
-    An async generator's `aclose()` raises GeneratorExit too, but may suspend.
-    """
-    if not isinstance(error, GeneratorExit):
-        return False
-    flags = [frame.f_code.co_flags for frame, _ in traceback.walk_tb(error.__traceback__)]
-    return running_loop() is None or not any(each & inspect.CO_ASYNC_GENERATOR for each in flags)
-
-
-def keep_cancellation(task: Any, cancelling_at_entry: int, cancelled: BaseException | None) -> None:
-    """An error is about to be raised in place of a cancellation: have the task's next wait raise that.
-
-    It is renewed a turn later, and only if it still stands. By then an enclosing asyncio.timeout() has
-    taken back its own, which before Python 3.13 it could not do once renewed.
-    """
-    message = cancelled.args[0] if cancelled and cancelled.args else None  # by which anyio knows its own
-
-    def renew() -> None:
-        if not task.done() and task.cancelling() > cancelling_at_entry:
-            task.uncancel()
-            task.cancel(message)
-
-    if type(task) is Job:
-        renew()  # a job may run on for long before the loop turns, and its uncancel() does take it back
-    elif task.cancelling() > cancelling_at_entry:
-        task.get_loop().call_soon(renew)

@@ -8,20 +8,21 @@ above the own level of the awaited work is filed as a loan, so an await of equal
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from typing import TYPE_CHECKING, Any, final
 
 from .._asyncio import is_asyncios_wait
-from ._current import acting_job, users_job
+from ._current import acting_job, default_level, users_job
 from ._promise import PENDING, Promise, parked_on
-from ._queue import FRAME, HIGH, MEDIUM, PARKED
+from ._queue import FRAME, HIGH, MEDIUM, PARKED, TIED, Priority, level_of
 
 if TYPE_CHECKING:
     from ._job import Job
-    from ._locks import Permits, Waiter
     from ._owner import JobSet
+    from ._sync import Permits, Waiter
 
 _serials = itertools.count()
 
@@ -37,9 +38,7 @@ class Extras:
         self.stand_in: Any = None  # the real task that shows it in call graphs
         self.locks: list[Permits] = []  # those that it holds and that others may wait for
         self.waiters: dict[Waiter, None] = {}  # its places in the lines of locks
-        self.callbacks: dict[
-            Any, Job[Any]
-        ] = {}  # its done callbacks through which a job waits, with that job
+        self.callbacks: dict[Any, Job[Any]] = {}  # its done callbacks through which a job waits, and that job
         self.awaits: dict[tuple[Promise[Any], Any], None] = {}  # the other side: (awaited, callback)
         self.loans: dict[int, OrderedDict[Any, Job[Any]]] = {}  # by level, the waiters that lend it, by key
 
@@ -85,6 +84,22 @@ def _serial_of(job: Job[Any]) -> int:
     return job._serial
 
 
+@contextlib.contextmanager
+def following_caller(priority: Priority | None, set_level: Callable[[int], object]) -> Iterator[None]:
+    """Call `set_level` now, and unless a `priority` is given, whenever that of the calling job changes."""
+    job = users_job() if priority is None else None
+    set_level(default_level() if priority is None else level_of(priority))
+    if job is None:
+        yield
+        return
+    watchers = extras_of(job).watchers
+    watchers.append(watcher := lambda: set_level(level_as_seen(job)))
+    try:
+        yield
+    finally:
+        watchers.remove(watcher)
+
+
 def note_callback(awaited: Promise[Any], callback: Any, leader: Job[Any] | None) -> None:
     """A job waits for `awaited` if shield(), gather() or the like has added `callback` on its behalf.
 
@@ -125,7 +140,7 @@ def set_own_level(first: Promise[Any], level: int) -> None:
     family = [first]
     for work in family:
         work._own_level = level
-        family += work._followers()
+        family += work._followers(False)
     for work in family:
         review_waits(work)
     for work in family:
@@ -139,6 +154,15 @@ def raise_for_clean_up(job: Job[Any]) -> None:
     job._set_level(job._own_level)
     if job._extras is not None or job._led is not None or job._place == PARKED:
         update_levels(_borrowers_to_update(job))
+
+
+def tie_to_frame(job: Job[Any]) -> None:
+    """Put a job that the frame under way waits for ahead of other HIGH jobs."""
+    job._own_level = TIED
+    if job._has_stepped:
+        update_level(job)
+    else:
+        job._set_level(TIED)
 
 
 def update_level(work: Promise[Any]) -> None:
@@ -175,12 +199,10 @@ def is_backed(lenders: Iterator[Any], level: int) -> bool:
     return False
 
 
-def end_loans(work: Promise[Any], followers: list[Any]) -> None:
-    """The work has ended, and its `followers` follow it no more."""
+def end_loans(work: Promise[Any]) -> None:
     lock: Permits
     extras = work._extras
     if extras is None:
-        update_levels(followers)
         return
     for waiter in list(extras.waiters):
         waiter._job_has_ended()
@@ -191,7 +213,6 @@ def end_loans(work: Promise[Any], followers: list[Any]) -> None:
     for callback, job in extras.callbacks.items():
         del extras_of(job).awaits[work, callback]
     work._extras = None
-    update_levels(followers)
     for fn in extras.at_end:
         fn()
 
@@ -230,7 +251,7 @@ def _move(work: Promise[Any], level: int) -> list[Any]:
 def _borrowers_to_update(work: Promise[Any]) -> list[Any]:
     job: Any = work  # only a job waits
     awaited: Promise[Any]
-    borrowers = work._active_followers()
+    borrowers = work._followers(True)
     if work._place == PARKED:
         awaited = job._fut_waiter
         if awaited._parked == 1:

@@ -13,7 +13,7 @@ from ..memory import swap_tag, tag_for
 from ._current import OWNER, STARTED_BY_STOP, acting_job
 from ._fast import running
 from ._loans import update_level
-from ._promise import RESOLVED, Latch, new_latch
+from ._promise import RESOLVED, Latch
 from ._queue import SPARE_GAPS, Roster
 
 if TYPE_CHECKING:
@@ -30,12 +30,11 @@ class JobSet(Roster):
 
     on_no_result: Callable[[Any], object] | None = None
     leader: Job[Any] | None = None  # the job whose priority some of its members follow
-    led_before: JobSet | None = None  # the next older set with the same leader
     is_part_of_frame: bool = False  # a frame waits for its jobs, so they cannot wait for a frame
     is_bulk: bool = False  # its jobs are background work, even those that are spawned in a frame
     _latch: Latch | None = None
     _wakes_below: int = 0
-    _active: dict[Job[Any], None] | None = None  # see `active_followers`; None stands for all
+    _active: dict[Job[Any], None] | None = None  # see `followers`; None stands for all
 
     def __init__(self, on_no_result: Callable[[Any], object] | None = None) -> None:
         self.count = 0
@@ -63,15 +62,16 @@ class JobSet(Roster):
         if leader._level < job._level:
             update_level(job)
 
-    def active_followers(self) -> list[Job[Any]]:
-        """Those that a loan to the leader must reach now. A dormant one catches up when it wakes."""
+    def followers(self, only_active: bool) -> list[Job[Any]]:
+        """A loan to the leader must reach the active ones now. A dormant one catches up when it wakes."""
         job: Job[Any]
-        active = []
-        for job in self.jobs() if self._active is None else self._active:
-            if job._follows and not job._is_dormant():
-                active.append(job)
-        self._active = dict.fromkeys(active)
-        return active
+        found = []
+        for job in self._active if only_active and self._active is not None else self.jobs():
+            if job._follows and not (only_active and job._is_dormant()):
+                found.append(job)
+        if only_active:
+            self._active = dict.fromkeys(found)
+        return found
 
     def _activate(self, job: Job[Any]) -> None:
         if job._follows and self._active is not None and job not in self._active:
@@ -94,7 +94,7 @@ class JobSet(Roster):
     def _latch_below(self, count: int) -> Latch:
         """It opens below `count` jobs, or sooner."""
         if self._latch is None:
-            self._latch = new_latch()
+            self._latch = Latch()
         self._wakes_below = max(self._wakes_below, count)
         return self._latch
 
@@ -120,19 +120,14 @@ class JobSet(Roster):
 
     def _set_leader(self, leader: Job[Any]) -> None:
         if self.leader is None:
-            self.leader, self.led_before, leader._led = leader, leader._led, self
+            self.leader = leader
+            leader._led = [self] if leader._led is None else [*leader._led, self]
 
     def _dismiss_leader(self) -> None:
-        leader = self.leader
-        newer = None if leader is None else leader._led
-        if leader is not None and newer is self:
-            leader._led = self.led_before
-        while newer is not None and newer is not self:
-            if newer.led_before is self:
-                newer.led_before = self.led_before
-                break
-            newer = newer.led_before
-        self.leader = self.led_before = None
+        leader, self.leader = self.leader, None
+        if leader is not None and leader._led is not None:
+            leader._led.remove(self)
+            leader._led = leader._led or None
 
 
 class Role(enum.Enum):

@@ -244,10 +244,7 @@ class Promise(Generic[T_co]):
         """The job whose priority it follows."""
         return None
 
-    def _followers(self) -> list[Any]:
-        return []
-
-    def _active_followers(self) -> list[Any]:
+    def _followers(self, only_active: bool) -> list[Any]:
         return []
 
     # What asyncio and anyio expect of a future beyond its public methods.
@@ -316,9 +313,6 @@ class Latch(Promise[None]):
     _others: dict[Any, int | None] | None = None  # a promise and its thread, or a threading.Event
 
     def __init__(self) -> None:
-        self._init_latch()
-
-    def _init_latch(self) -> None:
         self._init_promise(None)
         self._is_shared = True
         self._lock = new_lock()
@@ -405,13 +399,6 @@ class Latch(Promise[None]):
             return not self._add_other(event, None) or event.wait(timeout) or self.is_open
         finally:
             self.leave(event)
-
-
-def new_latch() -> Latch:
-    """`Latch()`, without the call through Python that compiled code would make."""
-    latch = Latch.__new__(Latch)
-    latch._init_latch()
-    return latch
 
 
 def _resolve_from_any_thread(promise: Promise[None], thread: int) -> None:

@@ -8,10 +8,10 @@ from __future__ import annotations
 import enum
 from heapq import heappop, heappush
 from math import inf
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, final
 
 from .. import _checks
-from ._fast import truncate
 
 if TYPE_CHECKING:
     from ._job import Job
@@ -56,6 +56,8 @@ PRIORITY_OF_LEVEL = (_HIGH_PRIORITY, _HIGH_PRIORITY, _HIGH_PRIORITY, _MEDIUM_PRI
 
 SPARE_GAPS = 64  # a container that removes lazily is tidied once it has this many gaps, and is mostly gaps
 
+age_of = attrgetter("_age")
+
 
 def level_of(priority: object) -> int:
     if priority is _HIGH_PRIORITY:
@@ -87,7 +89,7 @@ class Roster:
                     members[kept] = member
                     self._renumber(member, kept)
                     kept += 1
-        truncate(members, kept)
+        del members[kept:]
 
 
 @final
@@ -196,13 +198,13 @@ class Lane(Roster):
         return first if first is not None and first._age < self._ages[0] else self._moved[self._ages[0]]
 
     def newest_first(self) -> Any:
-        """An iterator, as `entries` is."""
+        """An iterator, so that a search which ends early does not pay for a crowd."""
         members = self._members
         while len(members) > self._head and members[-1] is None:
             members.pop()
-        for entry in reversed(members):
-            if entry is not None:
-                yield entry
+        for position in range(len(members) - 1, self._head - 1, -1):
+            if members[position] is not None:
+                yield members[position]
         yield from reversed((self._moved or {}).values())
 
     def younger_than(self, age: int) -> list[Any]:
@@ -210,7 +212,7 @@ class Lane(Roster):
         if self.rounds is not None:
             parts = set(self.rounds._later + self.rounds._round)
             return [each for part in parts for each in part.lane.younger_than(age)]
-        found = [each for each in (self._moved or {}).values() if age_of(each) > age]
+        found = [each for each in (self._moved or {}).values() if each._age > age]
         for position in range(len(self._members) - 1, self._head - 1, -1):
             entry: Promise[Any] | None = self._members[position]
             if entry is not None and entry._age <= age:
@@ -218,14 +220,6 @@ class Lane(Roster):
             if entry is not None:
                 found.append(entry)
         return found
-
-    def entries(self) -> Any:
-        """An iterator, so that a search which ends early does not pay for a crowd."""
-        self.oldest()  # skips the gaps at the front, once
-        for position in range(self._head, len(self._members)):
-            if self._members[position] is not None:
-                yield self._members[position]
-        yield from (self._moved or {}).values()
 
     def _renumber(self, member: Any, position: int) -> None:
         entry: Promise[Any] = member
@@ -466,7 +460,3 @@ class Rounds:
                 self._enlist(part)
             else:
                 part.is_listed = False
-
-
-def age_of(entry: Promise[Any]) -> int:
-    return entry._age

@@ -13,15 +13,13 @@ The loop's thread only.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
-from concurrent.futures import Future as ThreadsFuture
 from typing import TYPE_CHECKING, Any, final
 
 from .._time import MILLISECOND
 from ._current import OWNER, REQUEST, SHARE, SLOTS, acting_job
 from ._fast import read_variable, thread_id
 from ._job import Job, end_now
-from ._lines import Stay
+from ._limit import Stay
 from ._owner import JobSet
 from ._queue import HIGH, LIMITED, JobQueue, Lane, ShareLanes
 
@@ -97,19 +95,6 @@ class ServerRequest:
                 if variable not in _OWN_VARIABLES and variable.get(self) is not value:
                     variable.set(value)
 
-    def call_on_loop(self, fn: Callable[[], Any]) -> Any:
-        """For a handler on another thread: block until the loop has called `fn`, and return its result."""
-        outcome: Any = ThreadsFuture()
-        self.admission.dispatcher.loop.call_soon_threadsafe(_call_into, outcome, fn)
-        return outcome.result()
-
-
-def _call_into(outcome: Any, fn: Callable[[], Any]) -> None:
-    try:
-        outcome.set_result(fn())
-    except BaseException as error:
-        outcome.set_exception(error)
-
 
 @final
 class RequestLine:
@@ -139,7 +124,6 @@ class RequestLine:
             self.placed.pop(request, None)
         if request._stay is not None:
             self.admission.dispatcher.lines.leave(request._stay, False)
-            request._stay = None
         if self.share is not None and not self.members:
             del self.admission.lines[self.level, self.share]
 
@@ -193,9 +177,8 @@ class RequestLine:
         against_all = 0
         for request in busy:
             is_recent = dispatcher.turns.stamp - request._began_at < _LONG_AGO
-            if (is_recent or not request.has_started()) and (
-                request._place is None or request._lacks_only_gil
-            ):
+            is_in_line = request._place is not None and not request._lacks_only_gil
+            if (is_recent or not request.has_started()) and not is_in_line:
                 against_all += 1
                 continue
             if request._route is None:
@@ -220,7 +203,6 @@ class RequestLine:
         dispatcher = self.admission.dispatcher
         if request._stay is not None:
             dispatcher.lines.leave(request._stay, True)
-            request._stay = None
         request._began_at = dispatcher.turns.stamp
         job._wake()
 

@@ -7,7 +7,6 @@ import threading
 import weakref
 from asyncio import CancelledError, Future, Handle, TimerHandle, current_task, get_running_loop, isfuture
 from collections.abc import Awaitable, Callable, Generator
-from contextvars import Context
 from math import inf
 from typing import TYPE_CHECKING, Any, final
 
@@ -20,21 +19,18 @@ from .._asyncio import (
     swap_current_task,
     tasks_awaited_through,
 )
-from .._errors import REACH_THE_LOOP, WrongThreadError
+from .._errors import REACH_THE_LOOP, WrongThreadError, log
 from .._platform import IN_BROWSER, task_turn
 from ..memory import MISC_TAG, swap_tag
-from ._cancel import CancelWave, stop_jobs
 from ._current import calling_job, current_owner
 from ._failure import Failure, FailureLog, TaskFailure
 from ._fast import COMPILED, bind, empty_context, quick_now, resume, running, set_running, thread_id
-from ._instruments import Instruments
-from ._job import FUTURE_DONE, Job
-from ._lines import Lines
+from ._job import FUTURE_DONE, CancelWave, Job, stop_jobs
+from ._limit import Lines
 from ._owner import Account, Owner, Role
-from ._policy import USUAL_SLICE, Policy
+from ._policy import USUAL_SLICE, Policy, Turns
 from ._promise import CANCELLED, FAILED, RESOLVED, Promise, is_awaited
 from ._queue import FRAME, HIGH, NOWHERE, RUNNING, TIED
-from ._turns import Turns
 
 if TYPE_CHECKING:
     from ._requests import Admission
@@ -102,10 +98,7 @@ class Dispatcher:
         return level if job is None else min(job._level, level)
 
     def call_later(self, delay: float, fn: Callable[..., object], *args: object) -> TimerHandle:
-        timer: TimerHandle = self.loop.call_later(
-            min(delay, _time.LONGEST_WAIT), fn, *args, context=Context()
-        )
-        return timer
+        return self.loop.call_later(min(delay, _time.LONGEST_WAIT), fn, *args, context=empty_context())
 
     def call_soon(self, fn: Callable[..., object], *args: object) -> Handle:
         return self.loop.call_soon(fn, *args, context=empty_context())
@@ -429,3 +422,53 @@ def _task_gives_way() -> Generator[Any, None, None]:
         if owner is None or not owner.dispatcher.policy.ready.frame.count:
             return
         yield
+
+
+# The one protocol through which tools watch a scheduler or an engine.
+
+
+class Instrument:
+    """Define a method for each event that you want. An instrument that raises is logged and detached.
+
+    - `stepped(job, start, end)`: a job took a step, between these readings of the scheduler's timer.
+    - `span(kind, subject, start, end)`: a "frame", "mail", "pool", "tick", "gc" or "hitch" has ended, in real
+      time. Any thread.
+    - `slow_frame(slow)`: a frame was slow, for the reasons in this SlowFrame.
+    - `went_unseen(failure)`: nobody read this Failure before its last holder went or its scheduler closed.
+      Any thread.
+    - `left_behind(kind, description)`: a "job" or a "thread" outlasted its stop timeout.
+    """
+
+
+@final
+class Instruments:
+    """Those attached to one dispatcher. Any thread may `tell` them."""
+
+    def __init__(self) -> None:
+        self._attached: list[Any] = []  # never rebound, since other threads read it
+        self.want_steps = self.want_spans = False  # so that events which nobody wants cost nothing
+
+    def attach(self, instrument: Instrument) -> None:
+        self._attached.append(instrument)
+        self._note_wants()
+
+    def detach(self, instrument: Instrument) -> None:
+        try:
+            self._attached.remove(instrument)
+        except ValueError:
+            return
+        self._note_wants()
+
+    def tell(self, event: str, *args: object) -> None:
+        """Call the method named `event` on each."""
+        for instrument in self._attached.copy():
+            try:
+                if hasattr(instrument, event):
+                    getattr(instrument, event)(*args)
+            except Exception:
+                self.detach(instrument)
+                log.exception("the instrument %r failed and is detached", instrument)
+
+    def _note_wants(self) -> None:
+        self.want_steps = any(hasattr(each, "stepped") for each in self._attached.copy())
+        self.want_spans = any(hasattr(each, "span") for each in self._attached.copy())

@@ -1,16 +1,20 @@
-"""Scripts: jobs that wait in game time. A frame steps them at its own pace once their moment has passed."""
+"""The jobs of a frame: those that it waits for, and scripts, which wait for it in game time."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import warnings
 from asyncio import CancelledError, current_task
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine, Iterator
+from contextvars import Context
 from math import floor, inf
-from typing import Any, Self, final
+from typing import Any, Self, TypeVar, final
 
+from .. import _checks
 from .._asyncio import running_loop
 from .._errors import ClosedError
+from ..memory import swap_tag
 from ._calls import Call
 from ._current import (
     OWNER,
@@ -22,14 +26,146 @@ from ._current import (
     open_dispatchers,
 )
 from ._fast import copy_context, running
-from ._frame_jobs import FrameJobs
 from ._game_time import EPSILON, FIXED_STEPS, FRAMES, SECONDS, GameTime, GameTimes, Moment, Timeline
 from ._job import Job
+from ._loans import tie_to_frame
 from ._owner import Account, JobSet, Owner, Role
 from ._promise import PENDING, RESOLVED, CoroutineLike, Promise, parked_on
-from ._queue import HIGH, LOW, MEDIUM, Lane, Priority, age_of
+from ._queue import FRAME, HIGH, LOW, MEDIUM, PRIORITY_OF_LEVEL, READY, TIED, Lane, Priority, age_of
 from ._run_loop import Dispatcher
-from ._spawn import new_job
+from ._spawn import new_job, start_job
+
+T = TypeVar("T")
+
+
+def start_in_frame(jobs: JobSet, owner: Owner, coro: Any, name: str, context: Context) -> None:
+    """Add to `jobs` a new one at the FRAME level, in a copy of `context`."""
+    job = new_job(owner, coro, context.copy(), FRAME)
+    job._name = name
+    jobs.add(job)
+    job._wake()
+
+
+def tie_running_job() -> None:
+    """`tie_to_frame`, as the first act of a job, which therefore has nobody to pass its level on to."""
+    job: Job[Any] = running().current
+    job._level = job._own_level = TIED
+
+
+@final
+class HookChain(JobSet):
+    """Holds the job of the hook, or of the ticker's turn, that is under way.
+
+    The frame's driver starts a hook, and queues behind it. Most hooks end at once. Such a hook starts the
+    next and sends the driver to the back again, so that a row of them costs the driver one step in all.
+    """
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        JobSet.__init__(self)
+        self.name: Any = ""  # of the hook that was started last
+        self._dispatcher = dispatcher
+        self._hooks: Any = None
+        self._call: Any = None
+        self._driver: Job[Any] | None = None  # set between `start_row` and `end_row`
+        self._until = 0.0
+
+    def start_row(self, hooks: Iterator[Any], call: Callable[[Any], Any], until: float) -> bool:
+        """For the driver, which must then give way, and call `end_row`. False if no hook was left.
+
+        A hook has an `owner`, a `name` and a `context`, and its job runs `call(hook)`. One that ends at
+        `until` or later leaves the next to the driver.
+        """
+        self._hooks, self._call, self._until = hooks, call, until
+        self._driver = self._dispatcher.current
+        return self._start_next()
+
+    def end_row(self) -> None:
+        """No hook starts another from now on. The last one may still be waiting."""
+        self._hooks = self._call = self._driver = None
+
+    def _remove(self, job: Job[Any]) -> None:
+        JobSet._remove(self, job)
+        driver = self._driver
+        # After a fatal error the driver is cancelled, and no further hook may run.
+        if job._state != RESOLVED or driver is None or driver._place != READY or driver._cancel_pending:
+            return
+        if self._dispatcher.turns.now() < self._until and self._start_next():
+            self._dispatcher.policy.ready.discard(driver)
+            driver._wake()
+
+    def _start_next(self) -> bool:
+        for hook in self._hooks:
+            owner: Owner = hook.owner
+            if not owner.closed:
+                self.name = hook.name
+                outer = swap_tag(owner.account.tag)  # or the last hook's module would be charged for it
+                start_in_frame(self, owner, self._call(hook), self.name, hook.context)
+                swap_tag(outer)
+                return True
+        return False
+
+
+def _new_frame_set() -> JobSet:
+    jobs = JobSet()
+    jobs.is_part_of_frame = True
+    return jobs
+
+
+@final
+class FrameJobs:
+    """The jobs that are tied to frames. Their failures are left to the log."""
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self.root: Owner = dispatcher.root
+        self.open_index: int | None = None  # the frame under way
+        self.hook = HookChain(dispatcher)
+        self.high: JobSet = _new_frame_set()
+        self.medium: JobSet = _new_frame_set()
+        self.last_medium: JobSet = _new_frame_set()  # the previous frame's, which this one waits for
+
+    def open(self, index: int) -> None:
+        self.open_index = index
+        self.last_medium, self.medium = self.medium, _new_frame_set()
+
+    def awaited(self) -> list[Job[Any]]:
+        """What the frame under way cannot end without."""
+        return [*self.hook.jobs(), *self.high.jobs(), *self.last_medium.jobs()]
+
+    def __contains__(self, job: Job[Any]) -> bool:
+        return job in self.high or job in self.medium or job in self.last_medium
+
+
+class FrameSpawner:
+    """The `spawn` of Frame. Inherited, because a forwarding call would add a quarter to its cost."""
+
+    __slots__ = ()
+
+    def spawn(
+        self, coro: Coroutine[Any, Any, T], *, priority: Priority | None = None, name: str | None = None
+    ) -> Job[T]:
+        """Spawn a job tied to this frame: a HIGH one ends within it, a MEDIUM one within the next.
+
+        The default is HIGH. No frame waits for a LOW one. Main thread only; never suspends. Raises
+        ClosedError once the frame has ended.
+        """
+        frame: Any = self  # a Frame, which has the fields
+        jobs: FrameJobs = frame._jobs
+        if jobs.open_index != frame.index:
+            _checks.discard(coro)
+            raise ClosedError(
+                f"frame {frame.index} has ended: use the frame given to the hook, or ctx.spawn()"
+            )
+        priority = PRIORITY_OF_LEVEL[HIGH] if priority is None else priority
+        job = start_job(jobs.root, True, coro, priority, None, None, name, None, None)
+        if job._level == HIGH:
+            tie_to_frame(job)
+            jobs.high.add(job)
+        elif job._level == MEDIUM:
+            jobs.medium.add(job)
+        return job
+
+
+# Scripts. A frame steps them at its own pace once their moment has passed.
 
 DEADLOCK = (
     "so that frame would wait for ever. Spawn the work with ctx.spawn(), and do not await it in a frame."
@@ -87,7 +223,8 @@ class Scripts:
         """Between frames: let the HIGH and MEDIUM jobs that they have spawned take their first step."""
         ready, started, self.newcomers = self.dispatcher.policy.ready, self.newcomers, set()
         jobs = ready.high.younger_than(0) + ready.medium.younger_than(0)
-        return self._step_in_frame([job for job in jobs if _is_new_in(job, started)])
+        new = [job for job in jobs if not job._has_stepped and job._owner.account in started]
+        return self._step_in_frame(new)
 
     def release_woken(self, only_high: bool) -> bool:
         """Put the jobs that this frame has spawned or woken in the FRAME lane. Return whether it did."""
@@ -179,11 +316,8 @@ class Scripts:
         role = None if job is None else job._owner.role
         if job is not None and (role is Role.FRAME or job in self._jobs):
             raise RuntimeError(f"{job.get_name()!r} cannot await {what}: it is part of a frame, {DEADLOCK}")
-        if (
-            job is not None
-            and role is Role.LIFECYCLE
-            and (not self.have_modules_started or STARTED_BY_STOP.get())
-        ):
+        is_lifecycle = role is Role.LIFECYCLE
+        if job is not None and is_lifecycle and (not self.have_modules_started or STARTED_BY_STOP.get()):
             raise RuntimeError(
                 f"{job.get_name()!r} cannot await {what}: no frames run while modules start or stop. "
                 "Spawn the work with ctx.spawn(), or use asyncio.sleep()."
@@ -200,15 +334,10 @@ class Scripts:
         return game_time.timelines[unit]
 
 
-def _is_new_in(job: Job[Any], accounts: set[Account]) -> bool:
-    return not job._has_stepped and job._owner.account in accounts
-
-
 def _steps_as_script(job: Job[Any]) -> bool:
     """Not one that has only given way, or that I/O or a thread has woken."""
-    if not job._owner.steps_in_frames or (
-        job._set is not None and (job._set.is_bulk or job._set.is_part_of_frame)
-    ):
+    is_set_apart = job._set is not None and (job._set.is_bulk or job._set.is_part_of_frame)
+    if is_set_apart or not job._owner.steps_in_frames:
         return False
     if not job._has_stepped or job._throw is not None:
         return True
@@ -236,23 +365,19 @@ def find_scripts(what: str) -> Scripts:
 
 
 def _calling_script() -> Job[Any] | None:
-    """The calling job, if it is an ordinary one of a running engine, which needs no further check."""
+    """The calling job, if it is an ordinary one and no stop has begun, so that it needs no further check."""
     job = calling_job()
     if job is None or not job._owner.is_counted or (job._set is not None and job._set.is_part_of_frame):
         return None
-    dispatcher = job._owner.dispatcher
-    return None if dispatcher.stopping or dispatcher.scripts is None else job
-
-
-def _timeline_of(script: Job[Any], unit: int, unscaled: bool) -> Timeline:
-    return script._owner.dispatcher.scripts.timeline(script._owner, unit, unscaled)  # type: ignore[union-attr]
+    return None if job._owner.dispatcher.stopping else job
 
 
 def moment_after(what: Any, unit: int, distance: float, unscaled: bool) -> Moment:
     """The moment for the caller to await at once. `what` names the wait in errors."""
     job = _calling_script()
-    if job is not None:
-        return _timeline_of(job, unit, unscaled).shared_moment(distance, job._owner)
+    scripts = None if job is None else job._owner.dispatcher.scripts
+    if job is not None and scripts is not None:
+        return scripts.timeline(job._owner, unit, unscaled).shared_moment(distance, job._owner)
     scripts = find_scripts(what)
     owner = scripts.check_caller(what)
     if scripts.dispatcher.stopping and STARTED_BY_STOP.get():
@@ -465,37 +590,28 @@ class Wait(CoroutineLike):
     _distance: float
     _unscaled: bool
     _has_begun: bool = False
-    _moment: Moment | None = None  # while it is suspended, it has one of these two
-    _real: Any = None  # the coroutine of the `async def`
+    _moment: Moment | None = None  # while it is suspended
 
     def __next__(self) -> Any:
-        moment = self._moment
+        kind, moment = self._kind, self._moment
         if moment is not None and moment._state == RESOLVED:
             self._moment = None
-            if self._kind._unit == FRAMES and not self._kind._takes_distance:
+            if kind._unit == FRAMES and not kind._takes_distance:
                 raise StopIteration(moment._value)
             raise StopIteration
         if not self._has_begun:
             self._has_begun = True
-            moment = self._moment = moment_after(
-                self._kind._what, self._kind._unit, self._distance, self._unscaled
-            )
+            moment = self._moment = moment_after(kind._what, kind._unit, self._distance, self._unscaled)
             moment._blocking = True
             return moment
-        if self._real is not None:
-            return self._real.send(None)
         if moment is None or moment._state == PENDING:
-            raise RuntimeError(
-                f"this {self._kind._what} has already been awaited: call it again for each wait"
-            )
+            raise RuntimeError(f"this {kind._what} has already been awaited: call it again for each wait")
         self._moment = None
         return moment.result()  # raises why it was refused
 
     def close(self) -> None:
         self._moment = None
         self._has_begun = True
-        if self._real is not None:
-            self._real.close()
 
     def __del__(self) -> None:
         if not self._has_begun and self._kind is not None:
@@ -511,16 +627,50 @@ class Wait(CoroutineLike):
 
     @property
     def cr_frame(self) -> Any:
-        """Whoever asks before it has begun gets a real one, and the wait takes the slow way."""
-        kind = self._kind
-        if not self._has_begun:
-            self._has_begun = True
-            distance: Any = self._distance
-            distance = round(distance) if kind._unit == FRAMES else distance
-            options = {"unscaled": True} if self._unscaled else {}
-            self._real = kind._function(*[distance] * kind._takes_distance, **options)
-        return None if self._real is None else self._real.cr_frame
+        """Until it begins, that of the `async def`, or inspect would take it for closed."""
+        if self._has_begun:
+            return None
+        arguments = [self._distance] * self._kind._takes_distance
+        with contextlib.closing(self._kind._function(*arguments)) as real:
+            return real.cr_frame
 
     @property
     def cr_suspended(self) -> bool:
-        return self._moment is not None or (self._real is not None and self._real.cr_suspended)
+        return self._moment is not None
+
+
+@final
+class Motion:
+    """What a tween does in each frame. It adds up no `dt`s, since a LOW script may miss frames."""
+
+    def __init__(self, target: object, moves: list[Any], seconds: float, ease: Any, unscaled: bool) -> None:
+        """Each move is an attribute's name, its start, its change and its end."""
+        self._target: Any = target
+        self._moves: list[Any] = moves
+        self._seconds: float = seconds
+        self._ease: Any = ease
+        self._unscaled: bool = unscaled
+        self._scripts: Scripts = find_scripts("tween()")
+        self._owner: Owner = self._scripts.check_caller("tween()")
+        self._timeline: Timeline = self._scripts.timeline(self._owner, SECONDS, unscaled)
+        self._began_at: float = self._timeline.now
+        self._elapsed: float = 0.0
+
+    def next_frame(self) -> Moment:
+        return moment_after("tween()", FRAMES, 1, self._unscaled)
+
+    def step(self) -> Moment | None:
+        """Move the attributes, and return the next frame to await. None once the time is up."""
+        timeline: Timeline = self._scripts.timeline(self._owner, SECONDS, self._unscaled)
+        # A scope's new clock goes on from the reading of the one around it. The engine's has its own.
+        if timeline is not self._timeline and self._owner.game_time is None:
+            self._began_at = timeline.now - self._elapsed
+        self._timeline, self._elapsed = timeline, timeline.now - self._began_at
+        if self._elapsed >= self._seconds - EPSILON:
+            return None
+        part: Any = self._elapsed / self._seconds
+        if self._ease is not None:
+            part = self._ease(part)
+        for name, start, change, _ in self._moves:
+            setattr(self._target, name, start + change * part)
+        return self.next_frame()

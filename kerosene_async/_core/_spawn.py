@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-import functools
 import threading
 from collections.abc import Callable, Coroutine
+from concurrent.futures import Future as ThreadsFuture
 from contextvars import Context
 from sys import modules as imported_modules
 from types import CoroutineType
@@ -13,17 +13,9 @@ from typing import Any, TypeVar, final
 from weakref import ref
 
 from .. import _checks
-from .._asyncio import (
-    HAS_CALL_GRAPHS,
-    SENTRY,
-    Carrier,
-    TaskFactory,
-    sentrys_coroutine,
-    waiters_of,
-)
+from .._asyncio import HAS_CALL_GRAPHS, SENTRY, Carrier, TaskFactory, sentrys_coroutine, waiters_of
 from .._errors import REACH_THE_LOOP, ClosedError, QueueFullError, WrongThreadError
 from .._platform import IN_BROWSER, can_block
-from ._counter import Counter, check_counter
 from ._current import (
     OWNER,
     REQUEST,
@@ -47,13 +39,14 @@ from ._fast import (
     thread_id,
     weak_reference,
 )
-from ._job import Job, jobs_parked_on
+from ._job import Job, discard_all, jobs_parked_on
 from ._limit import Limit, Slot, take_slot
-from ._loans import call_at_end, extras_of, note_chooser
+from ._loans import extras_of, note_chooser
 from ._owner import Account, JobSet, Owner, Role
 from ._queue import SPARE_GAPS, Priority, Share, ShareLanes, check_share, level_of
 from ._requests import ServerRequest
 from ._run_loop import Dispatcher, adopts
+from ._sync import Counter, check_counter
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -93,7 +86,7 @@ class Spawner:
             _checks.discard(coro)
             raise ClosedError("the scheduler is not open yet: spawn inside its `async with` block")
         if is_threaded_handler():
-            return _spawn_on_loop(self.spawn, coro, priority, counter, limit, name, share)
+            return _spawn_on_loop(self.spawn, coro, priority, counter, limit, name, share)  # type: ignore[no-any-return]
         or_callers = owner.account.module is None
         return start_job(owner, or_callers, coro, priority, counter, limit, name, share, None)
 
@@ -113,19 +106,26 @@ def spawn(
     never suspends.
     """
     if is_threaded_handler():
-        return _spawn_on_loop(spawn, coro, priority, counter, limit, name, share)
+        return _spawn_on_loop(spawn, coro, priority, counter, limit, name, share)  # type: ignore[no-any-return]
     return start_job(None, True, coro, priority, counter, limit, name, share, None)
 
 
-def _spawn_on_loop(
-    fn: Any, coro: Any, priority: Any, counter: Any, limit: Any, name: Any, share: Any
-) -> Job[Any]:
+def _spawn_on_loop(fn: Any, coro: Any, priority: Any, counter: Any, limit: Any, name: Any, share: Any) -> Any:
+    """For a handler on another thread: block until the loop has called `fn`."""
     request: ServerRequest = read_variable(REQUEST)
+    outcome: ThreadsFuture[Job[Any]] = ThreadsFuture()
     priority = request.priority if priority is None else priority
-    call = functools.partial(
-        fn, coro, priority=priority, counter=counter, limit=limit, name=name, share=share
-    )
-    return request.call_on_loop(call)  # type: ignore[no-any-return]
+
+    def call() -> None:
+        try:
+            outcome.set_result(
+                fn(coro, priority=priority, counter=counter, limit=limit, name=name, share=share)
+            )
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    request.admission.dispatcher.loop.call_soon_threadsafe(call)
+    return outcome.result()
 
 
 def start_request(
@@ -296,7 +296,7 @@ def _new_job_with_extras(
             if share is not read_variable(SHARE):
                 context.run(SHARE.set, share)
         is_watched = dispatcher.wrap is not None or SENTRY in imported_modules
-        is_users = is_watched and owner.is_counted and _code_of(given) not in _NOT_WRAPPED
+        is_users = is_watched and owner.is_counted and getattr(given, "cr_code", None) not in _NOT_WRAPPED
         if is_users and dispatcher.wrap is not None:
             coro = wrapped = context.run(call_wrap, dispatcher.wrap, given)
         if is_users and SENTRY in imported_modules and request is None:  # it has seen a request's task
@@ -307,25 +307,14 @@ def _new_job_with_extras(
             dispatcher.refused += 1
             if (spawners := read_variable(REQUEST)) is not None:
                 spawners.has_met_refusal = True
-        discard_all(coro, wrapped, given)
+        discard_all((coro, wrapped, given))
         raise
     job = new_job(owner, coro, context, level)
     job._slot = slot
     job._share = lanes
     if coro is not given:
-        job._name = _checks.describe(given)
-        # If the job is cancelled before it starts, the wrapper never gets to await what it wraps.
-        call_at_end(job, functools.partial(discard_all, wrapped, given))
+        job._inner = given, wrapped
     return job
-
-
-def _code_of(coro: object) -> object:
-    return getattr(coro, "cr_code", None)
-
-
-def discard_all(*coroutines: object) -> None:
-    for each in coroutines:
-        _checks.discard(each)
 
 
 def call_wrap(wrap: Callable[[Any], Any], coro: Any) -> Any:
@@ -395,9 +384,8 @@ class Adoption:
             job: Job[Any] | None = reference()
             if job is not None and not job.done():
                 waiters = waiters_of(job, jobs_parked_on)
-                job._stand_in().show_waiters(
-                    [each._stand_in() if type(each) is Job else each for each in waiters]
-                )
+                tasks = [each._stand_in() if type(each) is Job else each for each in waiters]
+                job._stand_in().show_waiters(tasks)
 
     def notice_cancellation(self, job: Job[Any]) -> None:
         """A shutdown handler that cancels all tasks reaches both a job and the task that holds its scheduler.
@@ -414,9 +402,8 @@ class Adoption:
         account = creator._owner.account
         owner: Owner | None = self._owners.get(account)
         if owner is None:
-            self._owners = {
-                key: each for key, each in self._owners.items() if each.count
-            }  # scenes come and go
+            # Scenes come and go.
+            self._owners = {key: each for key, each in self._owners.items() if each.count}
             label = "the scheduler" if account.module is None else f"module {account.module!r}"
             owner = self._owners[account] = Owner(self._dispatcher, label, Role.TASK, account)
         job = new_job(owner, coro, context, level_for_a_child(self._dispatcher.current))
@@ -435,19 +422,13 @@ class Adoption:
 def make_task(factory: TaskFactory, loop: Any, coro: Any, **options: Any) -> Any:
     """The loop's task factory. Where possible an adopted task is a job, which costs less than a real one."""
     creator = acting_job()
-    if (
-        creator is None
-        or creator._is_in_server
-        or not (adopts(creator) and creator._loop is loop and factory.users)
-    ):
+    if creator is None or creator._is_in_server or not (adopts(creator) and creator._loop is loop):
         return factory.make_real(loop, coro, options)
     dispatcher, context, name = creator._owner.dispatcher, options.get("context"), options.get("name")
-    adoption = dispatcher.adoption
-    is_coroutine = type(coro) is CoroutineType or asyncio.iscoroutine(coro)
-    if adoption is None or dispatcher.is_closed or not is_coroutine or type(context) not in _CONTEXT_TYPES:
-        return factory.make_real(loop, coro, options)
+    adoption = None if dispatcher.is_closed or not factory.users else dispatcher.adoption
+    is_sound = (type(coro) is CoroutineType or asyncio.iscoroutine(coro)) and type(context) in _CONTEXT_TYPES
     # In a page, time.sleep() blocks on a task that it creates. No job could run meanwhile.
-    if IN_BROWSER and can_block():
+    if adoption is None or not is_sound or (IN_BROWSER and can_block()):
         return factory.make_real(loop, coro, options)
     dispatcher.turns.notice_nesting()  # the creator may be about to run the loop until this task ends
     if factory.must_make_real or options.get("eager_start"):
