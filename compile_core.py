@@ -5,6 +5,7 @@ The rules, which docs/architecture.md explains for those who edit the core:
 - The files are joined, so their imports of each other go, and no two may define the same name.
 - A class becomes a C class. Its fields are those annotated in its body, and those that `__init__` sets.
 - `int`, `float`, `bool`, `list`, `dict`, `set` and the core's own classes give C types; all else is `object`.
+- A loop variable has the type of its container's items, if an annotation gives that. See also INDEXED.
 - A function with only plain parameters is called directly from C, unless it suspends or has a closure.
 - A number that a module assigns to a name in capitals is written in where it is used.
 - `with x._lock:` becomes a critical section on `x`.
@@ -13,6 +14,7 @@ The rules, which docs/architecture.md explains for those who edit the core:
 from __future__ import annotations
 
 import ast
+import collections
 import re
 import textwrap
 from pathlib import Path
@@ -24,6 +26,7 @@ NOT_COMPILED = ("__init__", "_fast", "_failure", "_deadlocks")  # _fast.pxd take
 # an object with `__new__` alone. Of those here they see only Share and Spawner, which check for themselves.
 TRUSTED = ("_current", "_game_time", "_owner", "_policy", "_queue", "_run_loop", "_spawn")
 UNCHECKED = ["@cython.nonecheck(False)", "@cython.boundscheck(False)"]
+INDEXED = (".lanes", ".timelines")  # the lists whose items have their type wherever they are read
 UNTRACKED = ("Wait",)  # any cycle through one is broken when its engine stops
 
 NUMBERS = {"float": "double", "int": "long long", "Index": "int", "Byte": "unsigned char", "bool": "bint"}
@@ -92,6 +95,40 @@ def bare_name(annotation: ast.expr | None) -> str:
     return annotation.id if isinstance(annotation, ast.Name) else ""
 
 
+def item_name(annotation: ast.expr | None) -> str:
+    """`Job` for `list[Job[Any]] | None`, and for a set of those, or a dict with those as its keys."""
+    found = re.match(r"(?:list|set|dict)\[(\w+)(?![^,]*\| None\])", ast.unparse(annotation or ast.Name("")))
+    return found[1] if found else ""
+
+
+def container_name(node: ast.expr) -> str:
+    """`.field` for `a.field`, `call()` for `a.call(b)`, or a variable's name; also for a copy or slice."""
+    match node:
+        case ast.Call(ast.Name("list" | "reversed" | "sorted"), [inner]) | ast.Subscript(inner, ast.Slice()):
+            return container_name(inner)
+        case ast.IfExp(body=inner) | ast.BoolOp(values=[inner, *_]):
+            return container_name(inner)
+        case ast.Call(ast.Name(name) | ast.Attribute(attr=name)):
+            return f"{name}()"
+        case ast.Attribute(attr=name):
+            return f".{name}"
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+def declared_items(body: list[ast.stmt]) -> dict[str, str]:
+    """The `item_name` of each field and function, by `container_name`, where all of that name agree."""
+    names: dict[str, set[str]] = collections.defaultdict(set)
+    for node in ast.walk(ast.Module(body, [])):
+        if isinstance(node, Function):
+            names[f"{node.name}()"].add(item_name(node.returns))
+        elif isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Attribute):
+            names[f".{node.target.attr}"].add(item_name(node.annotation))
+        elif isinstance(node, ast.ClassDef):
+            for field in [each for each in node.body if isinstance(each, ast.AnnAssign)]:
+                names[f".{field.target.id}"].add(item_name(field.annotation))
+    return {name: items.pop() for name, items in names.items() if len(items) == 1}
+
+
 def own_nodes(function: Function) -> list[ast.AST]:
     """All that is in its body, down to any inner function but not inside that."""
     nodes: list[ast.AST] = list(function.body)
@@ -129,6 +166,7 @@ class Translator:
             if isinstance(node, ast.ClassDef) and "enum." not in "".join(map(ast.unparse, node.bases))
         }
         self.may_lose_self = methods_called_on_changing_fields(body)
+        self.items = {name: item for name, item in declared_items(body).items() if item in self.classes}
         self.constants = {
             node.targets[0].id: node.value
             for node in body
@@ -146,23 +184,13 @@ class Translator:
             elif isinstance(node, Function):
                 parts.append(self.function(node, None))
             else:
-                parts.append(
-                    ast.unparse(node if isinstance(node, ast.ClassDef) else Simplifier({}, False).visit(node))
-                )
+                plain = node if isinstance(node, ast.ClassDef) else Simplifier({}, {}).visit(node)
+                parts.append(ast.unparse(plain))
         # A C variable is quicker to read than a global. The last lines copy each to a global as well.
-        in_c = [
-            name for name, meaning in variables.items() if not isinstance(meaning, Function | ast.ClassDef)
-        ]
-        return "\n".join(
-            [
-                PREAMBLE,
-                f"SOURCES = {files}",
-                *(f"cdef object {name}" for name in in_c),
-                *parts,
-                *(f"globals()[{name!r}] = {name}" for name in in_c),
-                "",
-            ]
-        )
+        in_c = [name for name, what in variables.items() if not isinstance(what, Function | ast.ClassDef)]
+        declarations = [f"cdef object {name}" for name in in_c]
+        copies = [f"globals()[{name!r}] = {name}" for name in in_c]
+        return "\n".join([PREAMBLE, f"SOURCES = {files}", *declarations, *parts, *copies, ""])
 
     def names_bound_by(self, node: ast.stmt) -> dict[str, object]:
         if isinstance(node, ast.Import | ast.ImportFrom):
@@ -200,15 +228,8 @@ class Translator:
             elif isinstance(node, ast.Assign) and not ast.unparse(node).startswith(("__slots__", "_lock")):
                 lines.append(ast.unparse(node))
         header = f"cdef class {kind.name}({bases[0].name if bases else 'object'}):"
-        return "\n".join(
-            [
-                "@cython.final" * is_final(kind),
-                "@cython.no_gc" * (kind.name in UNTRACKED),
-                header,
-                indented(lines),
-                *after,
-            ]
-        )
+        decorators = ["@cython.final" * is_final(kind), "@cython.no_gc" * (kind.name in UNTRACKED)]
+        return "\n".join([*decorators, header, indented(lines), *after])
 
     def fields(self, kind: ast.ClassDef) -> dict[str, str]:
         found = {}
@@ -236,6 +257,26 @@ class Translator:
                     found.setdefault(target.attr, c_type)
         return {name: c_type for name, c_type in found.items() if not name.startswith("__")}
 
+    def variables(self, function: Function) -> dict[str, str]:
+        """The C types of those of its local variables for which Cython would infer none."""
+        nodes, parameters = own_nodes(function), {each.arg: each.annotation for each in function.args.args}
+        declared = {
+            each.target.id: each.annotation
+            for each in nodes
+            if isinstance(each, ast.AnnAssign) and isinstance(each.target, ast.Name)
+        }
+        items = self.items | {name: item_name(each) for name, each in (parameters | declared).items()}
+        found = {name: self.c_type(annotation) for name, annotation in declared.items()}
+        for each in nodes:
+            if isinstance(each, ast.For | ast.comprehension) and isinstance(each.target, ast.Name):
+                item = items.get(container_name(each.iter))
+                if item in self.classes and each.target.id not in parameters:
+                    found.setdefault(each.target.id, item)
+            made = re.fullmatch(r"(\w+) = .*?(\w+)\.__new__\(\2\)", ast.unparse(each))
+            if made and isinstance(each, ast.Assign):  # `Kind.__new__(Kind)` is the quicker constructor
+                found[made[1]] = made[2]
+        return found
+
     def function(self, node: Function, kind: ast.ClassDef | None) -> str:
         keyword, nodes, arguments = self.keyword(node, kind), own_nodes(node), node.args
         is_private = node.name.startswith("_") and not node.name.startswith("__")
@@ -250,15 +291,7 @@ class Translator:
             if (c_type := self.c_type(each.annotation)) != "object"
             and (keyword != "def" or c_type in self.classes)
         }
-        variables = {
-            each.target.id: self.c_type(each.annotation)
-            for each in nodes
-            if isinstance(each, ast.AnnAssign) and isinstance(each.target, ast.Name)
-        }
-        for each in nodes:  # Cython infers no type from `Kind.__new__(Kind)`, the quicker constructor
-            made = re.fullmatch(r"(\w+) = .*?(\w+)\.__new__\(\2\)", ast.unparse(each))
-            if made and isinstance(each, ast.Assign):
-                variables[made[1]] = made[2]
+        variables = self.variables(node)
         docstring = ast.unparse(ast.Module(node.body[:1], [])) if is_docstring(node.body[0]) else ""
         decorators = [f"@{ast.unparse(each)}" for each in node.decorator_list]
         if node in self.trusted and keyword != "def":
@@ -266,18 +299,12 @@ class Translator:
             for each in nodes:
                 c_type = self.c_type(each.annotation) if isinstance(each, ast.AnnAssign) else ""
                 if c_type in self.classes and each.value is not None:
-                    value = ast.unparse(Simplifier(self.constants, False).visit(each.value))
+                    value = ast.unparse(Simplifier(self.constants, {}).visit(each.value))
                     each.value = ast.Name(f"<{c_type}>({value})")
         body = ast.Module(node.body[bool(docstring) :] or [ast.Pass()], [])
-        body = Simplifier(self.constants, has_status, node.name == "__next__").visit(body)
-        for each in (
-            *arguments.posonlyargs,
-            *arguments.args,
-            *arguments.kwonlyargs,
-            arguments.vararg,
-            arguments.kwarg,
-        ):
-            if each is not None:
+        body = Simplifier(self.constants, self.items, has_status, node.name == "__next__").visit(body)
+        for each in ast.walk(arguments):
+            if isinstance(each, ast.arg):
                 each.annotation = None
                 each.arg = f"{parameters.get(each.arg, '')} {each.arg}".strip()
         signature = f"{node.name}({ast.unparse(arguments)})"
@@ -292,13 +319,8 @@ class Translator:
             decorators.append("@cython.binding(True)")
             body.body.insert(0, ast.Expr(ast.Name(f"<{kind.name}?><object>self")))
         hold = "held_self = self" if kind and keyword != "def" and node.name in self.may_lose_self else ""
-        lines = [
-            docstring,
-            *(f"cdef {c_type} {name}" for name, c_type in variables.items()),
-            hold,
-            ast.unparse(body),
-        ]
-        return "\n".join([*decorators, header, indented(lines)])
+        declarations = [f"cdef {c_type} {name}" for name, c_type in variables.items()]
+        return "\n".join([*decorators, header, indented([docstring, *declarations, hold, ast.unparse(body)])])
 
     def keyword(self, node: Function, kind: ast.ClassDef | None) -> str:
         """In a class with subclasses, each call of a `cpdef` would look for an override in Python.
@@ -359,13 +381,27 @@ def evident_type(value: ast.expr, parameters: dict[str, ast.expr | None]) -> ast
 class Simplifier(ast.NodeTransformer):
     """Rewrites the statements of one function."""
 
-    def __init__(self, constants: dict[str, ast.expr], has_status: bool, ends_an_await: bool = False) -> None:
+    def __init__(
+        self,
+        constants: dict[str, ast.expr],
+        items: dict[str, str],
+        has_status: bool = False,
+        ends_an_await: bool = False,
+    ) -> None:
         self.constants = constants
+        self.items = items
         self.has_status = has_status  # it returns an int in C, which is -1 for an exception
         self.ends_an_await = ends_an_await
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
         return self.constants.get(node.id, node)
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        name = container_name(node.value)
+        self.generic_visit(node)
+        if name in INDEXED and name in self.items and not isinstance(node.slice, ast.Slice):
+            return ast.Name(f"(<{self.items[name]}?>{ast.unparse(node)})")
+        return node
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.stmt:
         if node.value is None:

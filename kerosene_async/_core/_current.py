@@ -117,7 +117,6 @@ def current_owner() -> Owner | None:
     dispatcher: Dispatcher | None = running()
     if dispatcher is not None and not dispatcher.is_closed:
         return callers if callers is not None and callers.dispatcher is dispatcher else dispatcher.root
-    each: Dispatcher
     best: Owner | None = None
     for each in _open_on_this_loop():
         if callers is not None and callers.dispatcher is each:
@@ -128,7 +127,6 @@ def current_owner() -> Owner | None:
 
 
 def _open_on_this_loop() -> list[Dispatcher]:
-    each: Dispatcher
     found: list[Dispatcher] = _last_found[0]
     for each in found if len(open_dispatchers) == 1 else ():  # of two loops, one may run inside the other
         if each.thread == thread_id() and each.loop.is_running():

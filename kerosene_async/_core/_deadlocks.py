@@ -6,7 +6,7 @@ anything else, such as `gather`, a task group or an event, goes unnoticed.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import Context
 from typing import Any
 
@@ -27,37 +27,40 @@ def holding_up(jobs: list[Job[Any]], candidates: list[Any]) -> list[Any]:
         while awaited is not None and not (awaited.done() or awaited in needed):
             needed.add(awaited)
             awaited = awaited._fut_waiter if isinstance(awaited, Job) else None
-    judged = set(needed)  # a later search can stop at these
-    for each in candidates:
-        reached = _waiting_for([each], judged, False)
-        if reached.isdisjoint(needed):
-            judged |= reached
+    innocent: set[Any] = set()  # a later search can stop at these, as at the `needed`
+    for candidate in candidates:
+        passed = []
+        for each in _waiting_for([candidate], innocent, with_creators=False):
+            if each in needed:
+                needed.add(candidate)
+                break
+            passed.append(each)
         else:
-            judged.add(each)
-            needed.add(each)
+            innocent.update(passed)
     return [each for each in candidates if each in needed]
 
 
 def stuck_with(waiters: list[Job[Any]]) -> set[Any]:
     """`waiters`, and the jobs that wait for them, also through a `gather` or a task group."""
-    return _waiting_for(waiters, set(), True)
+    return set(_waiting_for(waiters, set(), with_creators=True))
 
 
-def _waiting_for(jobs: list[Any], ends: set[Any], with_creators: bool) -> set[Any]:
-    """Follow the links upwards as far as `ends`: a counter or a group knows only who waits for it."""
-    found = set(jobs)
-    reached = list(found)
-    for each in reached:
-        if not isinstance(each, Promise) or each in ends:
+def _waiting_for(jobs: list[Any], skipped: set[Any], *, with_creators: bool) -> Iterator[Any]:
+    """`jobs`, and all above them: a counter or a group knows who waits for it, but not whom it waits for."""
+    found: set[Any] = {None}  # what a task has for its creator, once that has ended
+    unvisited = list(jobs)
+    while unvisited:
+        each = unvisited.pop()
+        if each in found or each in skipped:
             continue
-        waiters: set[Any] = set(parked_on(each))
+        found.add(each)
+        yield each
+        if isinstance(each, Promise):
+            unvisited += parked_on(each)
         if isinstance(each, Job):
-            waiters.update(each._joins())
+            unvisited += each._joins()
             if with_creators and each._is_task and each._set is not None and is_awaited(each):
-                waiters.add(each._set.leader or each)
-        reached += waiters - found
-        found |= waiters
-    return found
+                unvisited.append(each._set.leader)
 
 
 def wait_only_for(jobs: list[Job[Any]], waiters: list[Any]) -> bool:

@@ -103,7 +103,6 @@ class Timeline:
 
     def _hand_over(self, other: Timeline, owners: set[Any] | None) -> None:
         """Move the moments of `owners`, or all, to `other`. Each is then as far off as it was here."""
-        moment: Moment
         moving = [moment for moment in self._heap if owners is None or moment._owner in owners]
         for moment in sorted(moving, key=order_of):
             owner, waiter = moment._owner, moment._waiter
@@ -271,8 +270,7 @@ class GameTime:
 
     def apply_settings(self) -> None:
         """Its `paused` or its `scale` has changed, which also affects those within it."""
-        each: GameTime
-        affected = [self]
+        affected: list[GameTime] = [self]
         for each in affected:
             outer = each.outer
             each.rate = min(each.scale * (1.0 if outer is None else outer.rate), MAX_SCALE)
@@ -292,10 +290,8 @@ class GameTime:
         self._pass_time(self.dt, passed)
 
     def _pass_time(self, seconds: float, passed: list[Moment]) -> None:
-        timeline: Timeline = self.timelines[FRAMES]
-        timeline.advance(1, seconds, passed)
-        timeline = self.timelines[SECONDS]
-        timeline.advance(seconds, None, passed)
+        self.timelines[FRAMES].advance(1, seconds, passed)
+        self.timelines[SECONDS].advance(seconds, None, passed)
 
 
 @final
@@ -343,7 +339,6 @@ class GameTimes:
 
     def advance(self, unscaled: float, elapsed: float | None, passed: list[Moment]) -> None:
         """A frame begins. `elapsed` is None if the engine is paused."""
-        each: GameTime
         seconds: float = elapsed or 0.0
         if not self.engines.paused:
             seconds = min(seconds, self._next_limit)
@@ -360,40 +355,27 @@ class GameTimes:
                 each.dt, each.steps_due = 0.0, 0
 
     def has_fixed_waits(self) -> bool:
-        each: GameTime
-        for each in self._all if self.moments else ():
-            timeline: Timeline = each.timelines[FIXED_STEPS]
-            if timeline._heap:
-                return True
-        return False
+        return self.moments > 0 and any(each.timelines[FIXED_STEPS]._heap for each in self._all)
 
     def begin_fixed_steps(self) -> None:
-        each: GameTime
         for each in self._all:
             if not each.is_held:
                 each.steps_due, each.steps_put_off = each.steps_due + each.steps_put_off, 0
 
     def due_for_a_step(self, is_single_step: bool) -> list[GameTime]:
-        each: GameTime
-        due = []
-        for each in self._all:
-            if each.steps_due and not (each.is_held_by_scope if is_single_step else each.is_held):
-                due.append(each)
-        return due
+        due = [each for each in self._all if each.steps_due]
+        return [each for each in due if not (each.is_held_by_scope if is_single_step else each.is_held)]
 
     def end_fixed_step(self, stepped: list[GameTime]) -> list[Moment]:
         """Return the shared moments that it has passed."""
-        each: GameTime
         passed: list[Moment] = []
         for each in stepped:
             each.steps_due -= 1
-            timeline: Timeline = each.timelines[FIXED_STEPS]
-            timeline.advance(1, None, passed)
+            each.timelines[FIXED_STEPS].advance(1, None, passed)
         return passed
 
     def end_fixed_steps(self) -> float:
         """Return the most game seconds per real second of any clock, in the frame under way."""
-        each: GameTime
         fastest = 0.0
         for each in self._all:
             each.steps_put_off += each.steps_due
@@ -412,7 +394,6 @@ class GameTimes:
 
     def waiters(self) -> list[Any]:
         """The jobs and tasks that wait."""
-        moment: Moment
         found: list[Any] = []
         for moment in self._moments():
             moment._set_alarm()
@@ -421,7 +402,6 @@ class GameTimes:
 
     def refuse(self, error_for: Callable[[Any], BaseException | None]) -> None:
         """End the waits for which `error_for` gives an error. It gets the waiter, or None for any jobs."""
-        moment: Moment
         for moment in self._moments():
             if (error := error_for(moment._waiter)) is not None:
                 moment._set_alarm()

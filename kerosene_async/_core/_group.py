@@ -144,12 +144,11 @@ class JobGroup:
 
     def _abort(self, is_stop: bool) -> None:
         """Cancel the jobs, and the body if it is still running. The jobs clean up at the body's priority."""
-        job: Job[Any]
         if self._is_aborting or self._owner is None:
             return
         self._is_aborting = True
         if not self._owner.is_stopping_jobs:  # that reaches each of them
-            jobs = self._jobs.jobs()
+            jobs: list[Job[Any]] = self._jobs.jobs()
             level = MEDIUM if self._leader is None else level_as_seen(self._leader)
             for job in jobs:
                 if job._own_level > level and not job._follows:

@@ -65,7 +65,6 @@ from ._queue import (
     PARKED,
     POLLING,
     PRIORITY_OF_LEVEL,
-    Lane,
     Priority,
     ShareLanes,
     level_of,
@@ -227,8 +226,7 @@ class Job(Promise[T_co], TaskForTyping[T_co]):  # type: ignore[misc]
     def _wake(self) -> None:
         """Become ready: whatever held this job has let it go."""
         dispatcher = self._owner.dispatcher
-        lane: Lane = dispatcher.policy.ready.lanes[self._level]
-        lane.push(self)
+        dispatcher.policy.ready.lanes[self._level].push(self)
         if not dispatcher.turns.scheduled:
             dispatcher.turns.request()
 
@@ -614,13 +612,11 @@ def stop_jobs(jobs: list[Job[Any]]) -> None:
 
 def split_for_stop(owner: Owner) -> tuple[list[Job[Any]], list[Job[Any]]]:
     """Its jobs that must be stopped at once, and those that await nothing which would work on meanwhile."""
-    job: Job[Any]
     now, later = [], []
     for job in owner.jobs():
         is_queued = job._lane is not None and job._place != PARKED
-        if not job._is_stopped and (
-            is_queued or type(job._fut_waiter) is Future or job._is_parked_with_others()
-        ):
+        is_idle = is_queued or type(job._fut_waiter) is Future or job._is_parked_with_others()
+        if is_idle and not job._is_stopped:
             later.append(job)
         else:
             now.append(job)

@@ -85,7 +85,6 @@ class Limit:
 
     def _last_in_line(self) -> Any:
         """The newest job of the lowest priority among those that count towards `max_waiting`, or None."""
-        lane: Lane
         for lane in reversed(self._line.lanes):
             for job in lane.newest_first():
                 if job not in self._descendants:
@@ -128,9 +127,8 @@ class Limit:
         """The slot passes straight to the next job, so a newcomer cannot slip in between."""
         self._taken -= 1
         while self._line.size():
-            job: Job[Any] | None = (
-                self._line.take_next() if self._taken < self._size else self._line.high.oldest()
-            )
+            has_room = self._taken < self._size
+            job: Job[Any] | None = self._line.take_next() if has_room else self._line.high.oldest()
             if job is None or job._slot is None or not self._has_slot_for(job._slot):
                 return
             self._taken += 1
@@ -429,13 +427,13 @@ class Lines:
             self._timer = self._dispatcher.call_later(delay, self.sweep)
 
     def sweep(self) -> None:
-        stay: Stay
         now: float = self._dispatcher.loop.time()
         self._timer, self._sweep_at = None, inf
-        is_refusing, looks, fresh, self._fresh = bool(self._overdue), self._looks, self._fresh, []
-        for stay in fresh:
+        is_refusing, looks = bool(self._overdue), self._looks
+        for stay in self._fresh:
             if stay.lane is not None:
                 heappush(looks, (_first_look_at(stay), stay.number, stay))
+        self._fresh.clear()
         while looks and looks[0][0] <= now:
             stay = heappop(looks)[2]
             if stay.lane is None:
@@ -458,10 +456,9 @@ class Lines:
 
     def refuse_overdue(self) -> None:
         """As many in a turn as have joined. Each costs a server an answer, and a crowd would hold up HIGH."""
-        stay: Stay
         refused, most, self._joined = 0, max(self._joined, 1), 0
         while self._overdue and refused < most:
-            stay = self._overdue.popleft()
+            stay: Stay = self._overdue.popleft()
             if stay.lane is None or stay.job._place != LIMITED:
                 continue
             refused += 1

@@ -136,8 +136,7 @@ def review_waits(awaited: Promise[Any]) -> None:
 
 def set_own_level(first: Promise[Any], level: int) -> None:
     """For a pool call, or for a job and all that took their priority from it."""
-    work: Promise[Any]
-    family = [first]
+    family: list[Promise[Any]] = [first]
     for work in family:
         work._own_level = level
         family += work._followers(False)
@@ -169,12 +168,11 @@ def update_level(work: Promise[Any]) -> None:
     update_levels([work])
 
 
-def update_levels(pending: list[Any]) -> None:
+def update_levels(pending: list[Promise[Any]]) -> None:
     """Give each its best level, and pass any change on.
 
     In order, since a pool call that moves with its job goes to the back of its new level.
     """
-    work: Promise[Any]
     for work in pending:
         level = _best_level(work)
         if level != work._level:
@@ -200,7 +198,6 @@ def is_backed(lenders: Iterator[Any], level: int) -> bool:
 
 
 def end_loans(work: Promise[Any]) -> None:
-    lock: Permits
     extras = work._extras
     if extras is None:
         return
@@ -284,7 +281,6 @@ def _take_back(first: Promise[Any]) -> list[Any]:
 
 def _lenders(work: Promise[Any]) -> Iterator[Any]:
     """Those who lend it its level. Lazily, since a lock may have a crowd and the first will often do."""
-    lock: Permits
     leader, level, extras = work._leader(), work._level, work._extras
     if leader is not None and level_as_seen(leader) == level:
         yield leader
@@ -296,7 +292,6 @@ def _lenders(work: Promise[Any]) -> Iterator[Any]:
 
 
 def _best_level(work: Promise[Any]) -> int:
-    lock: Permits
     level: int = work._own_level
     leader = work._leader()
     if leader is not None:

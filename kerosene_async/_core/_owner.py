@@ -64,7 +64,6 @@ class JobSet(Roster):
 
     def followers(self, only_active: bool) -> list[Job[Any]]:
         """A loan to the leader must reach the active ones now. A dormant one catches up when it wakes."""
-        job: Job[Any]
         found = []
         for job in self._active if only_active and self._active is not None else self.jobs():
             if job._follows and not (only_active and job._is_dormant()):

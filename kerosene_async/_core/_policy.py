@@ -99,16 +99,14 @@ class Policy:
             self.ready.only_lane = None
         while loop_has_turned and self.polling.size():
             lane = self.polling.best_lane()
-            ready: Lane = self.ready.lanes[lane.level]
             while lane.count:
                 job: Job[Any] = lane.pop()
-                ready.push(job)
+                self.ready.lanes[lane.level].push(job)
         self._polls = self.polling.pushes
 
     def poll(self, job: Job[Any]) -> None:
-        lane: Lane = self.polling.lanes[job._level]
-        lane.push(job)
-        if self.ready.only_lane is not None and self.ready.only_lane.level != lane.level:
+        self.polling.lanes[job._level].push(job)
+        if self.ready.only_lane is not None and self.ready.only_lane.level != job._level:
             self.ready.only_lane = None
 
     def pick(self, now: float) -> Any:
@@ -170,8 +168,7 @@ class Policy:
         """Whether the rule comes down to the order of this one lane, until a job arrives elsewhere."""
         if lane.credit or self.ready.low.rounds is not None or (self._gap > 0 and lane.level != FRAME):
             return False
-        polling: Lane = self.polling.lanes[lane.level]
-        return self.ready.size() == lane.count and self.polling.size() == polling.count
+        return self.ready.size() == lane.count and self.polling.size() == self.polling.lanes[lane.level].count
 
     def _most_owed(self) -> Lane | None:
         high, medium, low = self.ready.high, self.ready.medium, self.ready.low
@@ -424,8 +421,7 @@ class Turns:
             self.request()
 
     def count_awaiting(self, job: Job[Any], change: int) -> None:
-        lane: Lane = self.awaiting.lanes[job._level]
-        lane.count += change
+        self.awaiting.lanes[job._level].count += change
         job._place = AWAITING if change > 0 else NOWHERE
 
     def may_step_at_once(self, job: Job[Any]) -> bool:
@@ -453,7 +449,8 @@ class Turns:
         """The loop's callback: run one slice, unless the host is owed this turn."""
         now, policy = self.now(), self._policy
         only_high = self._are_arrivals_first(now)
-        is_urgent = now >= policy.frame_due_at or policy.best_level() <= HIGH or self._has_high_request()
+        is_urgent = now >= policy.frame_due_at or policy.best_level() <= HIGH
+        is_urgent = is_urgent or (self.admission is not None and self.admission.has_high_waiting())
         self._breaths -= 1
         is_breath = self._breaths >= 0 and now - self.stamp < policy.time_slice
         if (is_breath and not is_urgent) or (only_high and (now < self._high_again_at or not is_urgent)):
@@ -478,9 +475,6 @@ class Turns:
                 return True
         self._arrivals_first_until = inf
         return False
-
-    def _has_high_request(self) -> bool:
-        return self.admission is not None and self.admission.has_high_waiting()
 
     def _measure_host(self, waited: float) -> None:
         """One long turn may be chance, such as another process's time. So the shorter of two counts."""

@@ -260,8 +260,7 @@ class JobQueue:
         return lane.level if lane.count else NO_LEVEL
 
     def push(self, entry: Promise[Any]) -> None:
-        lane: Lane = self.lanes[entry._level]
-        lane.push(entry)
+        self.lanes[entry._level].push(entry)
 
     def discard(self, entry: Promise[Any]) -> bool:
         """Take an entry out, and return whether it was here."""
@@ -446,8 +445,8 @@ class Rounds:
             self._round.append(part)
 
     def _begin_round(self) -> None:
-        part: ShareLane
-        parts, self._later, self._round, self._turn = self._later, [], [], 0
+        parts: list[ShareLane] = self._later
+        self._later, self._round, self._turn = [], [], 0
         least, heaviest = inf, 0.0
         for part in parts:
             if part.lane.count:

@@ -137,7 +137,8 @@ class RequestLine:
                 job = queue.take_next()
                 self._begin(request_of(job), job)
                 room -= 1
-            if not (queue.size() or self._stands(queue)):
+            stands_until = queue.lanes[self.level].stands_until
+            if not queue.size() and self.admission.dispatcher.loop.time() >= stands_until:
                 del self.held[route]
         full = [route for route in busy if busy[route] >= MOST_BUSY] + list(self.held)
         while room > 0 and self.waiting.size():
@@ -145,10 +146,6 @@ class RequestLine:
             if not (full and self._hold(request_of(job), full)):
                 self._begin(request_of(job), job)
                 room -= 1
-
-    def _stands(self, queue: JobQueue) -> bool:
-        lane: Lane = queue.lanes[self.level]
-        return self.admission.dispatcher.loop.time() < lane.stands_until
 
     def _hold(self, request: ServerRequest, full_routes: list[Any]) -> bool:
         for route in full_routes:
@@ -161,7 +158,6 @@ class RequestLine:
 
     def _count_busy(self, by_route: dict[Any, int]) -> int:
         """Return how many count against every route, and count the others in `by_route`."""
-        request: ServerRequest
         dispatcher = self.admission.dispatcher
         busy: set[ServerRequest] = set()
         self._find_in(dispatcher.policy.ready.lanes[self.level], busy)
@@ -235,7 +231,6 @@ class Admission:
 
     def begin_requests(self) -> None:
         """The scheduler's `stamp` must be fresh."""
-        line: RequestLine
         for line in list(self.backed_up):
             line.begin_some()
             if not (line.waiting.size() or line.held):
@@ -245,8 +240,7 @@ class Admission:
             self.dispatcher.call_later(MILLISECOND, self.look_again)
 
     def after_step(self, job: Job[Any]) -> None:
-        lane: Lane = self.dispatcher.policy.ready.lanes[job._level]
-        if not lane.count:
+        if not self.dispatcher.policy.ready.lanes[job._level].count:
             self.begin_requests()
 
     def has_high_waiting(self) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import threading
 import weakref
@@ -453,10 +454,8 @@ class Instruments:
         self._note_wants()
 
     def detach(self, instrument: Instrument) -> None:
-        try:
+        with contextlib.suppress(ValueError):
             self._attached.remove(instrument)
-        except ValueError:
-            return
         self._note_wants()
 
     def tell(self, event: str, *args: object) -> None:

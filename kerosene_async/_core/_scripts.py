@@ -31,7 +31,7 @@ from ._job import Job
 from ._loans import tie_to_frame
 from ._owner import Account, JobSet, Owner, Role
 from ._promise import PENDING, RESOLVED, CoroutineLike, Promise, parked_on
-from ._queue import FRAME, HIGH, LOW, MEDIUM, PRIORITY_OF_LEVEL, READY, TIED, Lane, Priority, age_of
+from ._queue import FRAME, HIGH, LOW, MEDIUM, PRIORITY_OF_LEVEL, READY, TIED, Priority, age_of
 from ._run_loop import Dispatcher
 from ._spawn import new_job, start_job
 
@@ -205,15 +205,12 @@ class Scripts:
 
     def begin_frame(self, unscaled: float, elapsed: float | None) -> None:
         """Move every clock on, as `GameTimes.advance` does."""
-        moment: Moment
         oldest: Job[Any] | None = self.dispatcher.policy.ready.low.oldest()
         if oldest is not None:
             self.behind += max(0, self._last_low + 1 - max(oldest._age, self._first_low))
         self._first_low = self._last_low + 1
         self.times.advance(unscaled, elapsed, self._held)
-        self.woken = 0
-        for moment in self._held:
-            self.woken += moment._parked
+        self.woken = sum([moment._parked for moment in self._held])
 
     def note_frame_start(self) -> None:
         self._high_seen = self._medium_seen = self.dispatcher.policy.ready.pushes
@@ -241,8 +238,7 @@ class Scripts:
         self._rounds = 0
         return False
 
-    def _step_in_frame(self, jobs: list[Any]) -> bool:
-        job: Job[Any]
+    def _step_in_frame(self, jobs: list[Job[Any]]) -> bool:
         ready = self.dispatcher.policy.ready
         scripts = sorted([job for job in jobs if _steps_as_script(job)], key=age_of)
         for level in (HIGH, MEDIUM) if scripts else ():
@@ -265,8 +261,6 @@ class Scripts:
 
     def release_high(self) -> bool:
         """Put the held HIGH scripts in the FRAME lane, and return whether there were any."""
-        moment: Moment
-        job: Job[Any]
         before = self.dispatcher.policy.ready.frame.count
         for moment in self._held:
             if moment._had_high:  # a walk through a crowd misses the cache
@@ -286,24 +280,22 @@ class Scripts:
 
     def release(self, moments: list[Moment], counts_as_behind: bool) -> bool:
         """`release_all`, for moments that are not held."""
-        moment: Moment
-        job: Job[Any]
-        ready, low = self.dispatcher.policy.ready, []
-        frame: Lane = ready.frame
-        before = frame.count
+        ready = self.dispatcher.policy.ready
+        low: list[Job[Any]] = []
+        before = ready.frame.count
         for moment in moments:
             while moment._parked:
                 job = moment._unpark_oldest()
                 if job._level == LOW:
                     low.append(job)
                 else:
-                    frame.push(job)
+                    ready.frame.push(job)
         if counts_as_behind:
             self._first_low, self._last_low = ready.pushes + 1, ready.pushes + len(low)
         for job in low:
             ready.low.push(job)
         self.dispatcher.turns.request()
-        return frame.count > before
+        return ready.frame.count > before
 
     def note_wait(self) -> None:
         """Something begins a wait that only a running engine can end."""
@@ -345,7 +337,6 @@ def _steps_as_script(job: Job[Any]) -> bool:
 
 
 def _scripts_here() -> Scripts | None:
-    dispatcher: Dispatcher
     owner = current_owner()
     if owner is not None and owner.dispatcher.loop is running_loop():
         if owner.dispatcher.scripts is not None:

@@ -86,7 +86,7 @@ class Spawner:
             _checks.discard(coro)
             raise ClosedError("the scheduler is not open yet: spawn inside its `async with` block")
         if is_threaded_handler():
-            return _spawn_on_loop(self.spawn, coro, priority, counter, limit, name, share)  # type: ignore[no-any-return]
+            return _spawn_on_loop(self.spawn, coro, priority, counter, limit, name, share)
         or_callers = owner.account.module is None
         return start_job(owner, or_callers, coro, priority, counter, limit, name, share, None)
 
@@ -106,11 +106,13 @@ def spawn(
     never suspends.
     """
     if is_threaded_handler():
-        return _spawn_on_loop(spawn, coro, priority, counter, limit, name, share)  # type: ignore[no-any-return]
+        return _spawn_on_loop(spawn, coro, priority, counter, limit, name, share)
     return start_job(None, True, coro, priority, counter, limit, name, share, None)
 
 
-def _spawn_on_loop(fn: Any, coro: Any, priority: Any, counter: Any, limit: Any, name: Any, share: Any) -> Any:
+def _spawn_on_loop(
+    fn: Any, coro: Any, priority: Any, counter: Any, limit: Any, name: Any, share: Any
+) -> Job[Any]:
     """For a handler on another thread: block until the loop has called `fn`."""
     request: ServerRequest = read_variable(REQUEST)
     outcome: ThreadsFuture[Job[Any]] = ThreadsFuture()
@@ -335,7 +337,6 @@ def not_wrapped(fn: F) -> F:
 
 def release_jobs(dispatcher: Dispatcher) -> None:
     """Its loop has closed, so its jobs and tasks will never end. Let the collector free them."""
-    job: Job[Any]
     for owner in list(dispatcher.owners):
         for job in owner.jobs():
             job._leave_all_tasks()
