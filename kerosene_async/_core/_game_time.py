@@ -8,6 +8,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from math import inf
+from operator import attrgetter
 from typing import Any, final
 
 from .. import _time
@@ -23,6 +24,8 @@ MAX_SCALE = 1e9  # far beyond any use, and far from where game time would overfl
 FRAMES = 0
 SECONDS = 1
 FIXED_STEPS = 2
+
+order_of = attrgetter("_order")
 
 
 @final
@@ -77,17 +80,11 @@ class Timeline:
 
     def own_moment(self, distance: float, owner: object, waiter: object) -> Moment:
         """For `waiter` to await at once. It wakes when the moment passes."""
-        moment = self._new_moment(distance, owner)
-        moment._waiter = waiter
-        self._insert(moment)
-        return moment
+        return self._add(distance, owner, waiter, None)
 
     def alarm_moment(self, distance: float, owner: object, alarm: Callable[[Moment], object]) -> Moment:
         """For a timeout, which is usually cancelled first. `alarm` makes the job that waits for it."""
-        moment = self._new_moment(distance, owner)
-        moment._alarm, moment._is_shared = alarm, True
-        self._insert(moment)
-        return moment
+        return self._add(distance, owner, None, alarm)
 
     def advance(self, distance: float, value: object, passed: list[Moment]) -> None:
         """Move on, and end the moments on the way with `value`. The caller unparks those in `passed`."""
@@ -106,7 +103,6 @@ class Timeline:
 
     def _hand_over(self, other: Timeline, owners: set[Any] | None) -> None:
         """Move the moments of `owners`, or all, to `other`. Each is then as far off as it was here."""
-        moment: Moment
         moving = [moment for moment in self._heap if owners is None or moment._owner in owners]
         for moment in sorted(moving, key=order_of):
             owner, waiter = moment._owner, moment._waiter
@@ -115,11 +111,12 @@ class Timeline:
             moment._at += other.now - self.now
             other._insert(moment)
 
-    def _new_moment(self, distance: float, owner: object) -> Moment:
+    def _add(self, distance: float, owner: object, waiter: object, alarm: object) -> Moment:
         moment = Moment.__new__(Moment)
         moment._init_promise(self._times.loop)
-        moment._at = self.now + distance
-        moment._owner = owner
+        moment._at, moment._owner = self.now + distance, owner
+        moment._waiter, moment._alarm, moment._is_shared = waiter, alarm, alarm is not None
+        self._insert(moment)
         return moment
 
     def _insert(self, moment: Moment) -> None:
@@ -173,10 +170,6 @@ def _is_before(one: Moment, other: Moment) -> bool:
     return one._at < other._at or (one._at == other._at and one._order < other._order)
 
 
-def order_of(moment: Moment) -> int:
-    return moment._order
-
-
 _RECENT_FRAMES = 20
 _NEARLY_EQUAL = 0.05  # of a step
 _OVERSHOOT = 0.25  # of a step
@@ -203,12 +196,8 @@ class StepCounter:
 
     def copy(self) -> StepCounter:
         twin = StepCounter(self._hz, self._most)
-        twin._remainder, twin._alike, twin._mean, twin._last = (
-            self._remainder,
-            self._alike,
-            self._mean,
-            self._last,
-        )
+        twin._remainder = self._remainder
+        twin._alike, twin._mean, twin._last = self._alike, self._mean, self._last
         twin._since_jitter, twin._is_settled = self._since_jitter, self._is_settled
         return twin
 
@@ -281,8 +270,7 @@ class GameTime:
 
     def apply_settings(self) -> None:
         """Its `paused` or its `scale` has changed, which also affects those within it."""
-        each: GameTime
-        affected = [self]
+        affected: list[GameTime] = [self]
         for each in affected:
             outer = each.outer
             each.rate = min(each.scale * (1.0 if outer is None else outer.rate), MAX_SCALE)
@@ -302,10 +290,8 @@ class GameTime:
         self._pass_time(self.dt, passed)
 
     def _pass_time(self, seconds: float, passed: list[Moment]) -> None:
-        timeline: Timeline = self.timelines[FRAMES]
-        timeline.advance(1, seconds, passed)
-        timeline = self.timelines[SECONDS]
-        timeline.advance(seconds, None, passed)
+        self.timelines[FRAMES].advance(1, seconds, passed)
+        self.timelines[SECONDS].advance(seconds, None, passed)
 
 
 @final
@@ -353,7 +339,6 @@ class GameTimes:
 
     def advance(self, unscaled: float, elapsed: float | None, passed: list[Moment]) -> None:
         """A frame begins. `elapsed` is None if the engine is paused."""
-        each: GameTime
         seconds: float = elapsed or 0.0
         if not self.engines.paused:
             seconds = min(seconds, self._next_limit)
@@ -362,49 +347,35 @@ class GameTimes:
         self.unscaled._pass_time(min(unscaled, MAX_DT), passed)
         for each in self._all:
             outer = each.outer
-            each.is_moving = (
-                elapsed is not None if outer is None else outer.is_moving
-            ) and not each.is_held_by_scope
+            is_outer_moving = elapsed is not None if outer is None else outer.is_moving
+            each.is_moving = is_outer_moving and not each.is_held_by_scope
             if each.is_moving:
                 each._advance(seconds if outer is None else outer.dt, passed)
             else:
                 each.dt, each.steps_due = 0.0, 0
 
     def has_fixed_waits(self) -> bool:
-        each: GameTime
-        for each in self._all if self.moments else ():
-            timeline: Timeline = each.timelines[FIXED_STEPS]
-            if timeline._heap:
-                return True
-        return False
+        return self.moments > 0 and any(each.timelines[FIXED_STEPS]._heap for each in self._all)
 
     def begin_fixed_steps(self) -> None:
-        each: GameTime
         for each in self._all:
             if not each.is_held:
                 each.steps_due, each.steps_put_off = each.steps_due + each.steps_put_off, 0
 
     def due_for_a_step(self, is_single_step: bool) -> list[GameTime]:
-        each: GameTime
-        due = []
-        for each in self._all:
-            if each.steps_due and not (each.is_held_by_scope if is_single_step else each.is_held):
-                due.append(each)
-        return due
+        due = [each for each in self._all if each.steps_due]
+        return [each for each in due if not (each.is_held_by_scope if is_single_step else each.is_held)]
 
     def end_fixed_step(self, stepped: list[GameTime]) -> list[Moment]:
         """Return the shared moments that it has passed."""
-        each: GameTime
         passed: list[Moment] = []
         for each in stepped:
             each.steps_due -= 1
-            timeline: Timeline = each.timelines[FIXED_STEPS]
-            timeline.advance(1, None, passed)
+            each.timelines[FIXED_STEPS].advance(1, None, passed)
         return passed
 
     def end_fixed_steps(self) -> float:
         """Return the most game seconds per real second of any clock, in the frame under way."""
-        each: GameTime
         fastest = 0.0
         for each in self._all:
             each.steps_put_off += each.steps_due
@@ -423,7 +394,6 @@ class GameTimes:
 
     def waiters(self) -> list[Any]:
         """The jobs and tasks that wait."""
-        moment: Moment
         found: list[Any] = []
         for moment in self._moments():
             moment._set_alarm()
@@ -432,7 +402,6 @@ class GameTimes:
 
     def refuse(self, error_for: Callable[[Any], BaseException | None]) -> None:
         """End the waits for which `error_for` gives an error. It gets the waiter, or None for any jobs."""
-        moment: Moment
         for moment in self._moments():
             if (error := error_for(moment._waiter)) is not None:
                 moment._set_alarm()
