@@ -4,6 +4,7 @@ import inspect
 import math
 import numbers
 import reprlib
+import sys
 from collections.abc import Callable, Coroutine
 from types import BuiltinFunctionType, FunctionType, MethodType
 
@@ -101,9 +102,25 @@ def is_async_def(fn: object) -> bool:
     return type(inner) is FunctionType and bool(inner.__code__.co_flags & inspect.CO_COROUTINE)
 
 
+def signature(fn: Callable[..., object], follow_wrapped: bool = True) -> inspect.Signature:
+    """It does not evaluate annotations, which may name what only a type checker imports."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(fn, follow_wrapped=follow_wrapped, annotation_format=Format.FORWARDREF)
+    return inspect.signature(fn, follow_wrapped=follow_wrapped)
+
+
 def takes(where: str, fn: Callable[..., object], *arguments: str) -> None:
+    """Check that `fn` is a function, and can be called with these arguments."""
+    inner, given = (fn.__func__, len(arguments) + 1) if type(fn) is MethodType else (fn, len(arguments))
+    if type(inner) is FunctionType and not (code := inner.__code__).co_kwonlyargcount:
+        spare = code.co_argcount - given  # the common case first: inspect would cost more than a whole scope
+        if not spare or 0 < spare <= len(inner.__defaults__ or ()):
+            return
+    function(where, fn)
     try:
-        inspect.signature(fn, follow_wrapped=False).bind(*arguments)
+        signature(fn, follow_wrapped=False).bind(*arguments)
     except ValueError:
         pass  # a built-in with no signature to read
     except TypeError:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Callable, Coroutine
+from contextvars import Context
+from types import CoroutineType
 from typing import Any, Generic, TypeVar
 
 from .. import _checks
-from .._core import Promise, is_callers_clock_held, promise_for_signal, resolve
+from .._core import Owner, Promise, Spawner, is_callers_clock_held, promise_for_signal, resolve
 from .._errors import REACH_THE_LOOP, WrongThreadError
 from ._waits import next_frame
 
@@ -34,14 +37,13 @@ class Signal(Generic[T]):
     __slots__ = ("__weakref__", "_listeners", "_next", "_thread")
 
     def __init__(self) -> None:
-        self._listeners: dict[Callable[[Any], object], None] = {}
+        self._listeners: dict[int, tuple[Owner, Context, Callable[[Any], object]]] = {}
         self._next: _Emission | None = None
         self._thread = 0  # of its listeners and waiters
 
     def __getstate__(self) -> tuple[dict[str, Any]]:
-        return (
-            getattr(self, "__dict__", {}),
-        )  # a subclass's own; in a tuple, since an empty state is skipped
+        """A subclass's own attributes; in a tuple, since an empty state is skipped."""
+        return (getattr(self, "__dict__", {}),)
 
     def __setstate__(self, state: tuple[dict[str, Any]]) -> None:
         Signal.__init__(self)
@@ -56,8 +58,15 @@ class Signal(Generic[T]):
             self._next, emission.has_come, emission.value = None, True, value
             for waiter in emission.waiters:
                 resolve(waiter)
-        for listener in tuple(self._listeners):
-            listener(value)
+        for owner, context, fn in tuple(self._listeners.values()):
+            if not owner.closed or owner.is_in_grace:
+                try:
+                    if type(result := owner.call(inside := context.copy(), fn, value)) is CoroutineType:
+                        inside.run(Spawner(owner).spawn, result)
+                except Exception as error:
+                    if not owner.excuses(error, context):
+                        what = f"the listener {_checks.describe(fn)}"
+                        owner.dispatcher.failures.log_call(what, owner.label, error)
 
     def wait(self, *, unscaled: bool = False) -> Coroutine[Any, Any, T]:
         """Await this for the value of the first `emit` after the call. It can be cancelled.
@@ -81,11 +90,11 @@ class Signal(Generic[T]):
         return emission.value  # type: ignore[no-any-return]
 
 
-def listen(signal: Signal[Any], listener: Callable[[Any], object]) -> Callable[[], object]:
-    """Return the call that undoes this."""
-    signal._thread = threading.get_ident()
-    signal._listeners[listener] = None
-    return lambda: signal._listeners.pop(listener)
+def listen(signal: Signal[Any], owner: Owner, fn: Callable[[Any], object]) -> Callable[[], object]:
+    """Have each emit call `fn` as the owner's code. Return the call that undoes this."""
+    signal._thread, listener = threading.get_ident(), (owner, owner.new_context(), fn)
+    signal._listeners[id(listener)] = listener
+    return functools.partial(signal._listeners.pop, id(listener))
 
 
 Signal.__module__ = "kerosene_async"  # so that a pickle names no private module

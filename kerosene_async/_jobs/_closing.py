@@ -204,6 +204,9 @@ def close_owner(owner: Owner, timeout: float, gradually: bool = False) -> None:
 class StopTimer:
     """Gives an owner's jobs `timeout` seconds to end. One that is still there then is left behind."""
 
+    _later: list[Job[Any]]  # those that it has yet to stop, newest first
+    _untold: list[Job[Any]] | None = None
+
     def __init__(self, owner: Owner, timeout: float) -> None:
         self._owner = owner
         self._dispatcher = owner.dispatcher
@@ -213,12 +216,13 @@ class StopTimer:
 
     def stop_jobs(self, gradually: bool = False) -> None:
         """Start once all have been told: a job that is waiting for its turn has ignored nothing."""
-        now, later = split_for_stop(self._owner) if gradually else (self._owner.jobs(), [])
-        self._owner.is_stopping_jobs = bool(later)  # the run loop then stops any job that gets its turn first
+        now, self._later = split_for_stop(self._owner) if gradually else (self._owner.jobs(), [])
+        self._later.reverse()
+        self._owner.is_stopping_jobs = bool(
+            self._later
+        )  # the run loop then stops any that gets its turn first
         stop_jobs(now)
-        self._dispatcher.call_soon(
-            self._stop_a_batch if later else self._start_once_all_are_told, later[::-1]
-        )
+        self._go_on_soon()
 
     def start(self) -> None:
         self._deadline = Deadline(self._dispatcher, self._timeout, self._leave_behind)
@@ -229,22 +233,33 @@ class StopTimer:
         if self._deadline is not None:
             self._deadline.cancel()
 
-    def _stop_a_batch(self, newest_first: list[Job[Any]]) -> None:
-        if not self._dispatcher.policy.ready.frame.count:
-            stop_jobs(newest_first[: -_BATCH - 1 : -1])
-            del newest_first[-_BATCH:]
-        self._owner.is_stopping_jobs = bool(newest_first)
-        next_step = self._stop_a_batch if newest_first else self._start_once_all_are_told
-        self._dispatcher.call_soon(next_step, newest_first)
+    def _go_on_soon(self) -> None:
+        """In the next turn of the loop. One callback serves all the scopes that close together."""
+        if StopTimer not in self._dispatcher.locals:
+            self._dispatcher.call_soon(self._let_all_go_on)
+            self._dispatcher.locals[StopTimer] = []
+        self._dispatcher.locals[StopTimer].append(self)
 
-    def _start_once_all_are_told(self, untold: list[Job[Any]]) -> None:
-        if self._is_cancelled:
-            return
-        untold = untold or self._owner.jobs()
+    def _let_all_go_on(self) -> None:
+        for timer in self._dispatcher.locals.pop(StopTimer):
+            if timer._later:
+                timer._stop_a_batch()
+            elif not timer._is_cancelled:
+                timer._start_once_all_are_told()
+
+    def _stop_a_batch(self) -> None:
+        if not self._dispatcher.policy.ready.frame.count:
+            stop_jobs(self._later[: -_BATCH - 1 : -1])
+            del self._later[-_BATCH:]
+        self._owner.is_stopping_jobs = bool(self._later)
+        self._go_on_soon()
+
+    def _start_once_all_are_told(self) -> None:
+        untold = self._untold = self._untold or self._owner.jobs()
         while untold and not is_yet_to_be_told(untold[-1]):
             untold.pop()
         if untold:
-            self._dispatcher.call_soon(self._start_once_all_are_told, untold)
+            self._go_on_soon()
         else:
             self.start()
 

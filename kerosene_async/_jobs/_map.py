@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import inspect
 import sys
-from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Iterable, Sized
+from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Iterable, Iterator, Sized
 from types import CoroutineType
 from typing import Any, TypeVar
 
-from .. import _checks
+from .. import _checks, _time
 from .._core import Job, JobGroup, MapGroup, Priority, act_for_caller, is_stopped
 
+T = TypeVar("T")
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Progress = Callable[[int, int | None], object]
 
 _END: Any = object()
+_REDRAW_EVERY = 0.1
 
 
 async def map(
@@ -79,20 +82,44 @@ def reporting(
 ) -> contextlib.AbstractContextManager[Progress | None]:
     """Gives the function to report to, for the `progress` option of a map."""
     if progress is True:
-        from ._progress import progress_bar  # imports rich
-
-        return progress_bar(name, total)
+        return _progress_bar(name, total)
     if progress is not False:
         _checks.plain_function(what, progress)
     return contextlib.nullcontext(None if progress is False else progress)
 
 
-def prepare_progress_bars() -> None:
-    """Import rich now, so that the first bar does not stall a frame."""
-    from . import _progress  # noqa: F401
+@functools.cache
+def prepare_progress_bars() -> Callable[[], Any]:
+    """Import rich, so that the first bar does not stall a frame. Return what makes a bar."""
+    from rich import console, progress
+
+    shared = console.Console(stderr=True)  # so that rich stacks bars that overlap in time
+    return lambda: progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+        console=shared,
+        auto_refresh=False,
+        redirect_stdout=False,
+    )
 
 
-T = TypeVar("T")
+@contextlib.contextmanager
+def _progress_bar(name: str, total: int | None) -> Iterator[Progress]:
+    """The function that it yields redraws the bar, so there is no refresh thread."""
+    bar, drawn_at = prepare_progress_bars()(), _time.now()
+    task = bar.add_task(name if name.isprintable() else repr(name), total=total)
+
+    def report(done: int, total: int | None) -> None:
+        nonlocal drawn_at
+        bar.update(task, completed=done)
+        if _time.now() - drawn_at >= _REDRAW_EVERY:
+            bar.refresh()
+            drawn_at = _time.now()
+
+    with bar:
+        yield report
 
 
 async def race(*awaitables: Awaitable[T]) -> tuple[int, T]:

@@ -184,7 +184,6 @@ class Scheduler(Spawner):
                 f"minimum_share must be at most 1/3, as all three priorities get it, not {minimum_share!r}"
             )
         if wrap is not None:
-            _checks.function("wrap=", wrap)
             _checks.takes("wrap=", wrap, "coro")
         if on_error is not None:
             _checks.plain_function("on_error=", on_error)

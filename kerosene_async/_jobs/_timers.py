@@ -10,14 +10,13 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import heapq
-import itertools
+import math
 from collections.abc import Callable, Iterator
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 from .. import _time
 from .._asyncio import coarse_step
-from .._core import SPARE_GAPS, Dispatcher, Latch
+from .._core import Dispatcher, Job, Latch
 from .._errors import log
 from .._platform import debugger_is_loaded
 
@@ -105,6 +104,12 @@ class Deadline:
             self._callbacks.append(latch.open)
             await latch.wait()
 
+    async def wait_for_jobs(self, jobs: list[Job[Any]]) -> None:
+        for job in jobs:
+            if not job.done():
+                job.add_done_callback((ended := Latch()).open)
+                await self.wait_for(ended)
+
     def _pass(self) -> None:
         self.passed = True
         for callback in self._callbacks:
@@ -138,29 +143,24 @@ class _DeadlineClock:
 
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher = dispatcher
-        self._pending: set[Deadline] = set()
-        self._heap: list[tuple[float, int, Deadline]] = []  # of the pending, and of some that were cancelled
-        self._order = itertools.count()
+        self._pending: dict[Deadline, float] = {}  # with the time at which each passes
         self._time = self._read_at = 0.0
         self._has_stalled = False
         self._timer: Timer | None = None
+        self._timer_at = math.inf
 
     def add(self, deadline: Deadline) -> None:
         if not self._pending:
             self._read_at, self._has_stalled = _time.now(), False
-        elif len(self._heap) > 2 * len(self._pending) + SPARE_GAPS:
-            self._heap = sorted(entry for entry in self._heap if entry[2] in self._pending)
         self._advance()
-        self._pending.add(deadline)
-        heapq.heappush(self._heap, (self._time + deadline.seconds, next(self._order), deadline))
-        if self._heap[0][2] is deadline:
-            self._set_timer()
+        due = self._pending[deadline] = self._time + deadline.seconds
+        if self._timer is None or due < self._timer_at:
+            self._set_timer(due)
 
     def discard(self, deadline: Deadline) -> None:
-        self._pending.discard(deadline)
+        self._pending.pop(deadline, None)
         if not self._pending:
-            self._heap.clear()
-            self._set_timer()
+            self._set_timer(None)
 
     def _advance(self) -> bool:
         """Count the time since the last reading. Return whether that was a stall."""
@@ -174,22 +174,20 @@ class _DeadlineClock:
         self._has_stalled |= stalled
         return stalled
 
-    def _set_timer(self) -> None:
+    def _set_timer(self, due: float | None) -> None:
         if self._timer is not None:
             self._timer.cancel()
             self._timer = None
-        if self._heap:
-            until = min(self._heap[0][0], self._time + _BEAT)
-            self._timer = call_after(self._dispatcher, max(until - self._time, 0.0), self._beat, until)
+        if due is not None:
+            self._timer_at = min(due, self._time + _BEAT)
+            self._timer = call_after(self._dispatcher, max(self._timer_at - self._time, 0.0), self._beat)
 
-    def _beat(self, until: float) -> None:
+    def _beat(self) -> None:
         if not self._advance():
-            self._time = max(self._time, until)  # a loop's timers may fire a little early
-        due = []
-        while self._heap and self._heap[0][0] <= self._time:
-            due.append(heapq.heappop(self._heap)[2])
-        self._set_timer()
-        for deadline in due:
+            self._time = max(self._time, self._timer_at)  # a loop's timers may fire a little early
+        passed = [deadline for deadline, due in self._pending.items() if due <= self._time]
+        self._set_timer(min((due for due in self._pending.values() if due > self._time), default=None))
+        for deadline in sorted(passed, key=self._pending.__getitem__):
             if deadline in self._pending:
                 self.discard(deadline)
                 deadline._pass()

@@ -1,23 +1,89 @@
-"""Saver: takes snapshots one at a time, and has each replace a file."""
+"""Autosaves. A Saver takes snapshots one at a time, and has each replace a file. Savers makes their last."""
 
 from __future__ import annotations
 
 import asyncio
+import contextlib
+import functools
+import glob
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from .. import _checks, _platform, _time
-from .._core import Job, Latch, Owner, Priority, Role, spawn_in
+from .._core import (
+    Dispatcher,
+    GameTimes,
+    Job,
+    Latch,
+    Owner,
+    Priority,
+    Role,
+    holding_up,
+    is_stopped,
+    owner_of,
+    pass_wait,
+    spawn_in,
+    state_of,
+    stop_jobs,
+    stuck_with,
+)
 from .._errors import ClosedError, log
 from .._frames import new_clock
-from .._jobs import Deadline, Timeouts, Timer, close_owner
-from .._threads import PoolCore
+from .._jobs import Deadline, Timeouts, Timer, close_owner, count_by_name, reminders
+from .._threads import EnginePools, Pool, PoolSet, core_of
+from ._runner import Runner, out_of_time
 
 _RETRY_AFTER = 1.0
 _LOOK_AT_CHILD = 0.005  # seconds between two looks
+_LOOK_AT_SCRIPTS = 0.1
+_ROOM_FOR_A_SNAPSHOT = 0.75  # the part of a frame's period that must be left when one begins
+
+
+class Life(Protocol):
+    """The Lifetime that an autosave belongs to."""
+
+    owner: Owner
+    runner: Runner
+    timeouts: Timeouts
+
+    @property
+    def is_closing(self) -> bool: ...
+    def with_scopes(self) -> Sequence[Life]: ...
+    def fail(self, what: str, cause: BaseException, *, loses_work: bool) -> None: ...
+
+
+class _Disk:
+    """It has one worker, so files are replaced in the order of their snapshots. Its methods run there."""
+
+    def __init__(self, pools: PoolSet) -> None:
+        pools.open(pool := Pool("autosave", 1), 0.0)
+        self._pool = core_of(pool)
+        self._clean_folder: Path | None = None  # the last that had no drafts
+
+    async def run(self, fn: Callable[..., Any], *args: object) -> Any:
+        return await self._pool.add(fn, args, None, None)
+
+    def new_draft(self, path: Path) -> Path:
+        draft = _platform.draft_for(path)
+        if (folder := draft.parent) != self._clean_folder:
+            if glob.glob(".*.draft", root_dir=folder):
+                _platform.remove_drafts(path)
+            else:
+                self._clean_folder = folder
+        return draft
+
+    def write(self, path: Path, draft: Path | None, content: bytes | None) -> None:
+        draft = draft or self.new_draft(path)
+        try:
+            if content is not None:  # else a child has written it
+                _platform.write_draft(draft, content)
+            _platform.put_in_place(draft, path)
+        except BaseException:
+            _platform.discard_draft(draft)
+            raise
 
 
 class Saver:
@@ -25,31 +91,26 @@ class Saver:
 
     def __init__(
         self,
-        owner: Owner,
-        disk: PoolCore,
-        timeouts: Timeouts,
+        life: Life,
+        disk: _Disk,
         path: Path,
         snapshot: Callable[[], Any],
         every: float | None,
         fork: bool,
-        has_started: Callable[[], bool],
     ) -> None:
-        """`disk` has one worker, so files are replaced in the order of their snapshots."""
-        self._dispatcher = owner.dispatcher
-        self._jobs = owner.with_role(Role.ENGINE)  # a close cancels no save, and a grace waits for none
-        self._context = owner.new_context()
-        self._disk, self._timeouts = disk, timeouts
+        self._life, self._disk = life, disk
         self._path, self._snapshot, self._every = path, snapshot, every
         self._forks = fork and _platform.CAN_FORK
-        self._has_started = has_started
-        self._clock = new_clock(owner.dispatcher)
+        self._dispatcher = life.owner.dispatcher
+        self._jobs = life.owner.with_role(Role.ENGINE)  # a close cancels no save, and a grace waits for none
+        self._context = life.owner.new_context()
+        self._clock = new_clock(self._dispatcher)
         self._timer: Timer | None = None
-        self._is_ending = False  # it sets no further timer
-        self._job: Job[None] | None = None
+        self._job: Job[None] | None = None  # None until its first save
         self._asked: Latch | None = None  # for the next save; its value is the error, or None
+        self._has_failed_to_load = False
+        self._is_ending = False  # its last save has begun
         self._is_world_gone = False  # since the last snapshot, jobs or scopes have been ended
-        self._last_saved = Latch()  # opens whatever came of the last save
-        self._has_cleaned = False
         self._logged = ""  # the error that was logged last, until a save succeeds
         self._snapshot_took = 0.0
         self._set_timer(every)
@@ -78,6 +139,10 @@ class Saver:
             self._job = self._context.copy().run(spawn_in, self._jobs, self._work(), Priority.HIGH, name)
         return asked
 
+    def _ask_if_loaded(self) -> Latch | None:
+        """A world that is half loaded must not replace the file."""
+        return self._ask() if self._life.runner.has_started and not self._has_failed_to_load else None
+
     def _set_timer(self, seconds: float | None) -> None:
         if self._timer is not None:
             self._timer.cancel()
@@ -85,17 +150,13 @@ class Saver:
             self._timer = self._clock.call_later(seconds, self._on_timer)
 
     def _on_timer(self) -> None:
-        if self._is_ending:
-            return
-        self._set_timer(self._every)
-        if self._has_started():  # or it could save a world that is half loaded
-            self._ask()
+        if not self._is_ending:
+            self._set_timer(self._every)
+            self._ask_if_loaded()
 
     async def _work(self) -> None:
         while (asked := self._asked) is not None:
             try:
-                await self._let_frame_pass()
-                self._asked = None
                 await self._save_once()
             except (Exception, asyncio.CancelledError) as error:
                 asked.open(self._note_failure(error))
@@ -118,17 +179,19 @@ class Saver:
         """A snapshot or a fork holds the loop, so it begins just after a frame and not just before one."""
         turns, scripts = self._dispatcher.turns, self._dispatcher.scripts
         left = self._dispatcher.policy.frame_due_at - turns.now()
-        if scripts is not None and turns.timer is None and left < scripts.period * 0.75:
+        if scripts is not None and turns.timer is None and left < scripts.period * _ROOM_FOR_A_SNAPSHOT:
             await asyncio.sleep(max(left, 0.0) + _time.MILLISECOND)
 
     async def _save_once(self) -> None:
-        draft = _platform.draft_for(self._path)
-        if not self._has_cleaned:
-            await self._disk.add(_platform.remove_drafts, (self._path,), None, None)
-            self._has_cleaned = True
-        is_drafted = self._forks and not self._dispatcher.stopping and await self._draft_in_child(draft)
-        content = None if is_drafted else await self._take_snapshot()
-        await self._disk.add(_write, (self._path, draft, content), None, None)
+        disk, draft = self._disk, None
+        try:
+            if self._forks and not self._dispatcher.stopping:
+                draft = await disk.run(disk.new_draft, self._path)
+            await self._let_frame_pass()
+        finally:
+            self._asked = None  # whoever asks from now on needs a later snapshot
+        is_drafted = draft is not None and not self._dispatcher.stopping and await self._draft_in_child(draft)
+        await disk.run(disk.write, self._path, draft, None if is_drafted else await self._take_snapshot())
 
     async def _take_snapshot(self) -> bytes:
         began = _time.now()
@@ -151,7 +214,7 @@ class Saver:
 
     async def _draft_in_child(self, draft: Path) -> bool:
         """False if the snapshot has to be taken here after all, which also shows why it may have failed."""
-        began, patience = _time.now(), max(self._timeouts.ignoring, 4 * self._snapshot_took)
+        began, patience = _time.now(), max(self._life.timeouts.ignoring, 4 * self._snapshot_took)
         try:
             child = _platform.DraftingChild(self._snapshot_in_child, draft)
         except OSError:  # there is no memory for one
@@ -168,57 +231,172 @@ class Saver:
             text = "the child that was saving %s is killed after %g s, so the game takes this snapshot itself"
             log.warning(text, self._path, patience)
         if 0 < code < _platform.CHILD_FAILED:
-            await self._disk.add(_platform.discard_draft, (draft,), None, None)
+            await self._disk.run(_platform.discard_draft, draft)
             raise OSError(code, os.strerror(code), str(self._path))
         self._snapshot_took = self._snapshot_took if code else _time.now() - began
         return not code
 
+    def _begin_last(self, is_world_ending: bool) -> Latch | None:
+        self._is_ending, self._is_world_gone = True, is_world_ending
+        self._set_timer(None)
+        return self._ask_if_loaded()
 
-def _write(path: Path, draft: Path, content: bytes | None) -> None:
-    try:
-        if content is not None:
-            _platform.write_draft(draft, content)
-        _platform.put_in_place(draft, path)
-    except BaseException:
-        _platform.discard_draft(draft)
-        raise
+    async def _wait_for_last(self, saved: Latch) -> None:
+        dispatcher, timeouts = self._dispatcher, self._life.timeouts
 
+        def give_up() -> None:
+            saved.open(out_of_time("it was left behind", timeouts))
+            self._close()
 
-def is_open(saver: Saver) -> bool:
-    """Whether its last snapshot is still to come."""
-    return not saver._is_ending
+        with (
+            reminders(dispatcher, f"the last save of {self._jobs.label}", timeouts.at_work),
+            Deadline(dispatcher, timeouts.at_work, give_up),
+        ):
+            if (error := await saved.wait()) is not None:
+                self._life.fail("the last save", error, loses_work=True)
 
-
-def path_of(saver: Saver) -> Path:
-    return saver._path
-
-
-def is_saving(job: Job[Any], saver: Saver) -> bool:
-    return job is saver._job
-
-
-def last_save_of(saver: Saver) -> Latch:
-    return saver._last_saved
+    def _close(self) -> None:
+        close_owner(self._jobs, self._life.timeouts.ignoring)
+        if self._asked is not None:
+            self._asked.open(ClosedError(f"cannot save {self._path}, because {self._jobs.label} has closed"))
 
 
-def begin_last_save(saver: Saver, is_world_ending: bool) -> Latch | None:
-    """The value of the latch is the error, or None. No latch if its module never started."""
-    saver._is_ending, saver._is_world_gone = True, is_world_ending
-    saver._set_timer(None)
-    return saver._ask() if saver._has_started() else None
+class Savers:
+    """The autosaves of one engine, and the scripts that a stop spares until their last saves.
+
+    A script's clean-up may remove an entity. So one that is within a life with a save to come stays parked.
+    """
+
+    engines_pools: Callable[[], PoolSet]  # those of the engine's own module, which stops last
+
+    def __init__(self, dispatcher: Dispatcher, pools: EnginePools, times: GameTimes) -> None:
+        self._dispatcher, self._pools, self._times = dispatcher, pools, times
+        self._by_path: dict[Path, Saver] = {}  # the newest
+        self.by_life: dict[Life, list[Saver]] = {}
+        self.unsaved: dict[Life, Latch] = {}  # each until its last save is over, whatever came of that
+        self.spared: set[Job[Any]] = set()  # with the jobs that wait for them
+        self._patience: dict[Life, Deadline] = {}
+        self._next_look: Deadline | None = None
+
+    @functools.cached_property
+    def _disk(self) -> _Disk:
+        return _Disk(self.engines_pools())
+
+    def open(
+        self, life: Life, path: Path, snapshot: Callable[[], Any], every: float | None, fork: bool
+    ) -> Saver:
+        if (other := self._by_path.get(path)) is not None and not other._life.is_closing:
+            raise ValueError(
+                f"{other._jobs.label} already saves to {path}: share that saver, or close it first"
+            )
+        saver = self._by_path[path] = Saver(life, self._disk, path, snapshot, every, fork)
+        self.by_life.setdefault(life, []).append(saver)
+        self.unsaved.setdefault(life, Latch())
+        return saver
+
+    def note_failed_block(self, life: Life) -> None:
+        """A plain scope has no `start`, so until its first save a failure counts as one to load."""
+        for saver in self.by_life.get(life, ()):
+            if saver._job is None and not saver._has_failed_to_load:
+                saver._has_failed_to_load = True
+                text = "%s stays as it was, because the block of %s has failed before its first save"
+                log.warning(text, saver._path, saver._jobs.label)
+
+    async def save_last(self, life: Life, is_world_ending: bool) -> None:
+        """A second caller waits for the first."""
+        if not (savers := [each for each in self.by_life.get(life, ()) if not each._is_ending]):
+            if life in self.unsaved:
+                await self.unsaved[life].wait()
+            return
+        for saver, saved in [(each, each._begin_last(is_world_ending)) for each in savers]:
+            if saved is not None:
+                with self.losing_patience(life):
+                    await saver._wait_for_last(saved)
+        if all(each._is_ending for each in self.by_life.get(life, ())):  # else one was opened meanwhile
+            self._mark_saved(life)
+
+    def _mark_saved(self, life: Life) -> None:
+        if life in self.unsaved:
+            self.unsaved.pop(life).open()
+        if not self.unsaved and self._next_look is not None:
+            self._next_look.cancel()
+            self._next_look, self.spared = None, set()
+
+    async def close(self, life: Life) -> None:
+        """A save that `stop` began and did not wait for gets its time too."""
+        for saver in self.by_life.pop(life, ()):
+            with Deadline(self._dispatcher, life.timeouts.at_work) as deadline:
+                await deadline.wait_for_jobs([saver._job] if saver._job else [])
+            saver._close()
+            if self._by_path.get(saver._path) is saver:
+                del self._by_path[saver._path]
+        self._mark_saved(life)
+
+    # The scripts of an engine that is stopping.
+
+    def spare(self, waiters: list[Any]) -> list[Any]:
+        """Of those whose waits only a running engine could end, return the ones that need not stay."""
+        accounts = {each.owner.account for life in self.unsaved for each in life.with_scopes()}
+        saves = {saver._job for savers in self.by_life.values() for saver in savers}
+        scripts, rest = [], []
+        for job in waiters:
+            if _is_users(job) and owner_of(job).account in accounts and not is_stopped(job):
+                scripts.append(job)
+            elif job is not None and job in saves:
+                pass_wait(job)  # a snapshot that is spread over frames
+            else:
+                rest.append(job)
+        self.spared.update(filter(_is_users, stuck_with(scripts)))
+        if scripts and self._next_look is None:
+            self._next_look = Deadline(self._dispatcher, _LOOK_AT_SCRIPTS, self._end_needed_scripts)
+        return rest
+
+    async def let_scripts_park(self, jobs: list[Job[Any]]) -> None:
+        """Bring `spared` up to date for these jobs. While frames go on, no script stands still."""
+        if self._dispatcher.stopping:
+            for job in jobs:
+                if (
+                    state_of(job) == "ready"
+                ):  # perhaps a script that has yet to take its step of the last frame
+                    job.priority = Priority.HIGH
+            await asyncio.sleep(0)
+            self.spare(self._times.waiters())
+
+    @contextlib.contextmanager
+    def losing_patience(self, life: Life) -> Iterator[None]:
+        """For code that could wait for a spared script of `life` unnoticed, as through an asyncio.Lock."""
+        seconds = min(life.timeouts.ignoring, life.timeouts.at_work / 2)
+        with Deadline(self._dispatcher, seconds) as self._patience[life]:
+            try:
+                yield
+            finally:
+                self._patience.pop(life, None)
+
+    def _end_needed_scripts(self) -> None:
+        """A script stays only while the stop does not wait for it.
+
+        Saves, `stop` hooks and clean-ups run at HIGH, and lend that to the holder of a lock that they need.
+        """
+        scripts = [job for job in self.spared if not (job.done() or is_stopped(job))]
+        for job in scripts:
+            job.priority = Priority.LOW
+        needed = [job for job in scripts if job.priority is Priority.HIGH]
+        needed += holding_up(
+            [job for life in self._patience for job in life.runner.job_owner.jobs()], scripts
+        )
+        if not needed and self._dispatcher.policy.is_idle() and not self._pools.have_calls():
+            stuck = [life for life, patience in self._patience.items() if patience.passed]
+            accounts = {each.owner.account for life in stuck for each in life.with_scopes()}
+            if needed := [job for job in scripts if owner_of(job).account in accounts]:
+                log.warning(
+                    "the stop of %s is held up, so its scripts are cancelled before the last save, which may "
+                    "then lack their entities: %s. If one holds a lock, make that a kerosene_async.Lock",
+                    stuck[-1].owner.label,
+                    count_by_name(needed),
+                )
+        stop_jobs(needed)
+        self._next_look = Deadline(self._dispatcher, _LOOK_AT_SCRIPTS, self._end_needed_scripts)
 
 
-async def close_saver(saver: Saver) -> None:
-    """A save that `stop` began and did not wait for gets its time too."""
-    with Deadline(saver._dispatcher, saver._timeouts.at_work) as deadline:
-        if saver._job is not None and not saver._job.done():
-            saver._job.add_done_callback((ended := Latch()).open)
-            await deadline.wait_for(ended)
-    abandon_saver(saver)
-
-
-def abandon_saver(saver: Saver) -> None:
-    close_owner(saver._jobs, saver._timeouts.ignoring)
-    saver._last_saved.open()
-    if saver._asked is not None:
-        saver._asked.open(ClosedError(f"cannot save {saver._path}, because {saver._jobs.label} has closed"))
+def _is_users(job: Any) -> bool:
+    return type(job) is Job and owner_of(job).is_users

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Executor
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from types import CoroutineType, TracebackType
+from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, TypeVar, TypeVarTuple, overload
 
 from .. import _checks
@@ -297,26 +297,9 @@ class Ctx(Spawner):
             raise TypeError(
                 f"ctx.connect() takes a Signal and then a function, not {_checks.describe(signal)}"
             )
-        _checks.function("ctx.connect()", fn)
         _checks.takes("ctx.connect()", fn, "value")
         self._check("a listener")
-        owner, context = self._life.owner, self._life.owner.new_context()
-
-        def call(value: T) -> None:
-            if type(result := fn(value)) is CoroutineType:
-                self.spawn(result)
-
-        def listener(value: T) -> None:
-            if owner.is_in_grace or not owner.closed:
-                try:
-                    owner.call(context.copy(), call, value)
-                except Exception as error:
-                    if not owner.excuses(error, context):
-                        owner.dispatcher.failures.log_call(
-                            f"the listener {_checks.describe(fn)}", owner.label, error
-                        )
-
-        self._life.cleanups.append(listen(signal, listener))
+        self._life.cleanups.append(listen(signal, self._life.owner, fn))
 
     def autosave(
         self,
@@ -329,19 +312,19 @@ class Ctx(Spawner):
         """Write `snapshot()` to `path` `every` so many seconds, at `await saver.save()`, and at the close.
 
         Writes are atomic, synced and in order. A failure is logged and tried again; that of the last fails
-        the run. The last snapshot is taken before its jobs are cancelled and its scopes close. None is taken
-        if the module or scene fails to start. With `fork`, on Linux, a forked child takes it.
+        the run. The last snapshot is taken after its scenes' `stop`, but before its jobs are cancelled and
+        any scope within it closes. None is taken if the module or scene fails to start, or if a scope's
+        `async with` block raises before the first save. With `fork`, on Linux, a forked child takes it.
         """
         if not isinstance(path, str | os.PathLike):
             raise TypeError(f"ctx.autosave() takes a path first, not {_checks.describe(path)}")
-        _checks.function("ctx.autosave()", snapshot)
         _checks.takes("ctx.autosave()", snapshot)
         every = None if every is None else _checks.number("every, unless it is None,", every)
         _checks.flag("fork", fork)
         self._check("an autosave")
         if os.path.isdir(target := Path(path).expanduser().absolute()):
             raise IsADirectoryError(f"ctx.autosave() needs the path of a file, but {target} is a folder")
-        return self._life.new_saver(target, snapshot, every, fork)
+        return self._parts.savers.open(self._life, target, snapshot, every, fork)
 
     def scope(self, name: str, *, share: Share | None = None) -> Scope:
         """A child Ctx for a level or a room, closed by `async with`, `await aclose()` or this one.
@@ -463,6 +446,7 @@ class Scope(Ctx):
         if is_finalising(error):
             self._life.close_soon()  # the collector runs anywhere
         else:
+            self._life.note_failed_block(error)
             await self.aclose()
 
 

@@ -14,7 +14,6 @@ from .._core import calling_job
 from .._errors import ClosedError
 from .._frames import Frame
 from ._ctx import Ctx, Scope, new_engine
-from ._hints import signature_of
 from ._parts import Provider
 from ._runner import Entry
 
@@ -214,10 +213,7 @@ class GeneratorModule(Module, Provider[T]):
                 f"@module needs an async generator, and {_checks.describe(body)} is not one: "
                 "write `async def`, with one `yield` between its start and its stop"
             )
-        try:
-            signature_of(body).bind(None)
-        except TypeError:
-            raise TypeError(f"@module needs {_checks.describe(body)} to take one argument, ctx") from None
+        _checks.takes("@module", body, "ctx")
         self.body = body
         self.name = getattr(getattr(body, "func", body), "__name__", "module") if name is None else name
         self.stop_timeout = stop_timeout

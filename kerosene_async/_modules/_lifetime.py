@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import functools
 import math
+import re
 from collections.abc import Callable
 from contextvars import Context, copy_context
-from pathlib import Path
 from types import CoroutineType
 from typing import Any
 
@@ -29,13 +28,12 @@ from .._core import (
     is_service,
     orphans_of,
     spawn_in,
+    stop_jobs,
 )
 from .._errors import ClosedError, ModuleError, log
 from .._frames import Clock, TickerSet, clock_of, wait_frames
-from .._jobs import Deadline, Grace, Timeouts, close_owner, reminders
-from .._threads import LoopWaker, Pool, PoolSet, ThreadSet, core_of
-from ._autosave import Saver, abandon_saver, begin_last_save, close_saver, is_open, last_save_of, path_of
-from ._hints import awaited_scope_hint
+from .._jobs import Deadline, Grace, Timeouts, close_owner, leave_jobs_behind
+from .._threads import LoopWaker, PoolSet, ThreadSet
 from ._parts import EngineParts, Workers
 from ._runner import AwaitedThrough, Entry, Phase, Runner, out_of_time
 from ._services import Drain
@@ -49,6 +47,17 @@ class Lifetime:
     A module's has a Runner of its own and no parent. A scope's has a parent. A scene's has both.
     What would be fatal to a module closes only a scope or a scene. The loop's thread only, unless noted.
     """
+
+    # What few of them have, since a game makes one for each entity.
+    failure: Failure | None = None  # tells a test whether anyone read the error that closed it
+    own_clock: Clock | None = None
+    successor: Lifetime | None = None  # the scene that starts once this has closed
+    _predecessor: Lifetime | None = None  # the scope that this scene waits to replace
+    _rank = 0  # a scene's place in the order of frame hooks
+    _launch_in: Context | None = None  # a scene's context, until its job has been spawned there
+    _parents_grace: Grace | None = None
+    _stopped_ahead: Latch | None = None  # of a scene whose `stop` runs ahead of a last save around it
+    _end_hold: Callable[[], object] | None = None  # it waits for such a save; this lets it close
 
     def __init__(self, parts: EngineParts, parent: Lifetime | None, what: Entry | str) -> None:
         """`what` is the module to run, or the name of a plain scope."""
@@ -76,24 +85,18 @@ class Lifetime:
         self.drains: dict[Drain, None] = {}
         self.cleanups: list[Callable[[], object]] = []  # run last, after the module's stop
         self.errors: list[ModuleError] = []
-        self.failure: Failure | None = None  # tells a test whether anyone read the error that closed it
         self.closed = Latch()
-        self.own_clock: Clock | None = None if parent else parts.clock
         # That of its own clock, or of the nearest clock around it.
         self._game_time: GameTime = parent._game_time if parent else parts.frames.times.engines
         self._made_at = self._game_time.time
         self._workers: Workers | None = None
-        self._savers: tuple[Saver, ...] = ()
         self._scenes: dict[Lifetime, None] = {}  # within it at any depth, but not within each other
         self._grace: Grace | None = None  # its own, from `aclose`
-        self._parents_grace: Grace | None = None
         self._has_closer = False  # a job will see its close through
         self._is_told_to_stop = False  # its jobs have been cancelled
-        self.successor: Lifetime | None = None  # the scene that starts once this has closed
-        self._predecessor: Lifetime | None = None  # the scope that this scene waits to replace
-        self._rank = 0  # a scene's place in the order of frame hooks
-        self._launch_in: Context | None = None  # a scene's context, until its job has been spawned there
-        if parent is not None:
+        if parent is None:
+            self.own_clock = parts.clock
+        else:
             self.owner.game_time, self.owner.share = parent.owner.game_time, parent.owner.share
             parent.scopes[self] = None
             for runner in parent.runner.chain:
@@ -110,25 +113,13 @@ class Lifetime:
             self.parts.workers[self._workers] = self.timeouts
         return self._workers
 
-    def new_saver(self, path: Path, snapshot: Callable[[], Any], every: float | None, fork: bool) -> Saver:
-        parts, runner = self.parts, self.runner
-        for other, life in parts.savers.items():
-            if path_of(other) == path and not life.is_closing:
-                raise ValueError(
-                    f"{life.owner.label} already saves to {path}: share that saver, or close it first"
-                )
-        if parts.disk is None:  # it belongs to the engine's own module, which stops last
-            parts.modules[0].ctx._life.workers().pools.open(pool := Pool("autosave", 1), 0.0)
-            parts.disk = core_of(pool)
-        saver = Saver(
-            self.owner, parts.disk, self.timeouts, path, snapshot, every, fork, lambda: runner.has_started
-        )
-        self._savers += (saver,)
-        parts.savers[saver] = self
-        return saver
+    def _own_scopes(self) -> list[Lifetime]:
+        """Itself, and the scopes within it that are not part of a scene within it."""
+        return [each for each in self.with_scopes() if each.runner is self.runner]
 
-    def _with_savers(self) -> list[Lifetime]:
-        return [each for each in self.with_scopes() if each._savers] if self.parts.savers else []
+    def _unsaved(self) -> list[Lifetime]:
+        unsaved = self.parts.savers.unsaved
+        return [each for each in self._own_scopes() if each in unsaved] if unsaved else []
 
     def clean_up(self, fn: Callable[..., object], args: tuple[Any, ...]) -> None:
         try:
@@ -205,7 +196,7 @@ class Lifetime:
             return
         if any(error.__cause__ is cause for error in self.errors):
             return  # a hook or a service passed on the failure of a service that it awaited
-        message = f"{what} of {self.owner.label} failed: {_show(cause)}{awaited_scope_hint(cause) or hint}"
+        message = f"{what} of {self.owner.label} failed: {_show(cause)}{_awaited_scope_hint(cause) or hint}"
         error = kind(message, self.runner.entry.name)
         error.__cause__ = cause
         if self.parent is None or not self.parts.dispatcher.failures.is_repeat(what, cause):
@@ -231,6 +222,12 @@ class Lifetime:
             if self.has_runner:
                 self.runner.stop_hooks()
             self.close_soon()
+
+    def note_failed_block(self, error: BaseException | None) -> None:
+        """The body of its `async with` has raised. What a stop or a close raises there is no failure."""
+        if isinstance(error, Exception) and not (self.has_runner or self.owner.excuses(error, Context())):
+            for each in self._unsaved():
+                self.parts.savers.note_failed_block(each)
 
     # Scenes within it.
 
@@ -265,9 +262,15 @@ class Lifetime:
         """Spawn the job that starts this scene, waits for its close and tears it down, if that is due."""
         context, self._launch_in, self._predecessor = self._launch_in, None, None
         if context is not None:
-            name, started = f"run {self.owner.label}", self.runner.started
+            name = f"run {self.owner.label}"
             job = context.run(spawn_in, self.parts.housekeeping, self._live(), Priority.HIGH, name)
-            AwaitedThrough(lambda: [started, self.closed] if self._has_closer else [started]).add(job)
+            AwaitedThrough(self._latches_to_open).add(job)
+
+    def _latches_to_open(self) -> list[Latch]:
+        latches = [self.runner.started] if self.has_runner else []
+        if self._has_closer:
+            latches += filter(None, (self.closed, self._stopped_ahead))
+        return latches
 
     def replace(self, module: object) -> Lifetime:
         """Close this scope after the frame. Return the scene that then starts in its place."""
@@ -288,9 +291,9 @@ class Lifetime:
     async def _run_scene(self) -> None:
         """Start the scene. Return once it is to close, and none of its frame hooks is under way."""
         runner, frames = self.runner, self.parts.frames
-        for saver, life in list(self.parts.savers.items()):
+        for life, saved in list(self.parts.savers.unsaved.items()):
             if life.is_closing and not (self.is_closing or frames.stopping):  # this one may load that file
-                await last_save_of(saver).wait()
+                await saved.wait()
         for step in (runner.preload, runner.start):
             if not (self.is_closing or frames.stopping):
                 await step()
@@ -327,10 +330,14 @@ class Lifetime:
 
     def close(self, grace: float = 0) -> None:
         """With no `grace`, it cuts short one that is under way."""
-        if not grace:
+        if not (grace or self._has_closer) and self._holds_only_jobs():
+            self._has_closer = True
+            self._request_stop()
+            self._start_closer()  # behind its jobs, so that one step is mostly enough
+        elif not grace:
             if not self._begin_closing():
                 return
-            if self._scenes or self._with_savers():  # `_wind_down` sees to those first
+            if self._scenes or self._stopped_ahead or self._unsaved():  # `_wind_down` sees to those first
                 self._refuse_work(is_in_grace=False)
             else:
                 self._request_stop()
@@ -354,9 +361,8 @@ class Lifetime:
 
     def _holds_only_jobs(self) -> bool:
         """As most scopes do. Their close skips the steps that would find nothing."""
-        return not (
-            self.has_runner or self.scopes or self._workers or self.drains or self._savers or self._grace
-        )
+        holds_more = self.has_runner or self.scopes or self._workers or self.drains or self._grace
+        return not (holds_more or self in self.parts.savers.by_life)
 
     def close_soon(self) -> None:
         """Any thread."""
@@ -366,6 +372,8 @@ class Lifetime:
         """The calling code is about to wait for the close, so the close must not wait for that code."""
         frames = self.parts.frames
         frames.scripts.note_wait()
+        if self._end_hold is not None:
+            self._end_hold()
         if self._grace is not None:
             self._grace.exempt(acting_job())
         hooks = frames.jobs.hook.jobs()
@@ -412,14 +420,15 @@ class Lifetime:
             self.launch()
         else:
             job = spawn_in(self.parts.housekeeping, self._live(), Priority.HIGH, f"close {self.name}")
-            AwaitedThrough(lambda: [self.closed]).add(job)
+            AwaitedThrough(self._latches_to_open).add(job)
 
     async def _live(self) -> None:
         try:
             if self.has_runner:
                 await self._run_scene()
             if self._is_told_to_stop and self._holds_only_jobs():
-                await self.owner.wait()
+                if self.owner.count:
+                    await self.owner.wait()
                 self._let_go()
             else:
                 await self.tear_down(await self._use_grace())
@@ -460,6 +469,8 @@ class Lifetime:
             parts.frames.times.close(self._game_time)
         self.owner.game_time = None
         self.closed.open()
+        if self._stopped_ahead is not None:
+            self._stopped_ahead.open()
         successor, self.successor = self.successor, None
         if successor is not None:
             successor.launch()
@@ -476,13 +487,17 @@ class Lifetime:
             await self._finish_calls()  # or an old save could overwrite the last
             self.owner.closed = False  # `stop` can use jobs
             await self.drain_mail()  # the last words of its threads
-            await runner.stop()
+            with self.parts.savers.losing_patience(self) if self._stopped_ahead else contextlib.nullcontext():
+                await runner.stop()
             await self._wind_down(grace or self.parts.new_grace())  # for what `stop` has begun
         elif self.has_runner:
             await runner.skip_start()
-        for saver in self._savers:
-            await close_saver(saver)
-            del self.parts.savers[saver]
+        if self._stopped_ahead is not None:
+            self._end_hold = (hold := Latch()).open
+            self._stopped_ahead.open()
+            await hold.wait()
+            await self._wind_down(None)
+        await self.parts.savers.close(self)
         if self._workers is not None:
             self._workers.pools.refuse_calls()
         await self._finish_calls()
@@ -507,46 +522,72 @@ class Lifetime:
 
         Its scenes come first, newest first, as later modules would. So their `stop` can use all that it has.
         """
+        is_ahead = self._stopped_ahead is not None and not self._stopped_ahead.is_open
+        if is_ahead or self._unsaved():
+            await self._stop_scenes_and_save(grace)
+        if is_ahead:
+            await self._end_all_but_the_world()
+            return
         while self._scenes:
             scene = next(reversed(self._scenes))
             scene._close_in_turn(grace)
+            if scene._end_hold is not None:
+                scene._end_hold()
             await scene.closed.wait()
-        if grace is not None:
-            await self._finish_work(grace)
-        for each in self._with_savers():
-            await each._save_for_the_last_time()
+        await self._finish_work(grace)
+        if self._unsaved():  # one was opened meanwhile
+            await self._stop_scenes_and_save(grace)
         self._request_stop()
+        if self.owner.count or self.scopes or self._workers:
+            with Deadline(self.parts.dispatcher, self.timeouts.ignoring) as deadline:
+                await self.owner.wait()
+                for scope in list(self.scopes):
+                    await scope.closed.wait()
+                await self._wait_for_threads(deadline)
+
+    async def _wait_for_threads(self, deadline: Deadline) -> None:
+        if self._workers is not None:
+            await self._workers.tickers.threads.wait(deadline)
+            await self._workers.threads.wait(deadline)
+
+    async def _stop_scenes_and_save(self, grace: Grace | None) -> None:
+        """A last snapshot needs what the scenes' `stop` hooks write, and what their clean-ups take apart.
+
+        So each scene stops ahead of it, and is then held with its scopes, scripts and `on_close` functions.
+        """
+        for scene in reversed(list(self._scenes)):
+            if scene.runner.state == "running" and not scene._has_closer:
+                scene._stopped_ahead = Latch()
+            scene._close_in_turn(grace)
+            await (scene._stopped_ahead or scene.closed).wait()
+        if grace is not None:
+            grace.leave_out(self.parts.savers.spared)
+        await self._finish_work(grace)
+        while unsaved := self._unsaved():
+            for each in unsaved:
+                is_world_ending = bool(each.scopes) or not all(map(is_service, each.owner.jobs()))
+                await self.parts.savers.save_last(each, is_world_ending)
+            self.parts.frames.scripts.note_wait()  # the waits that were spared can end now
+
+    async def _end_all_but_the_world(self) -> None:
+        """For a scene that stops ahead of a save: end its threads, and its jobs but for spared scripts."""
+        self._is_told_to_stop = True
+        await self.parts.savers.let_scripts_park(self.jobs())
+        for each in (scopes := self._own_scopes()):
+            each.owner.closed, each.owner.is_in_grace = True, False
+            each._end_hold = None if each is self else each.close
+            each._stop_all_but_jobs()
+        stop_jobs(jobs := [job for job in self.jobs() if job not in self.parts.savers.spared])
         with Deadline(self.parts.dispatcher, self.timeouts.ignoring) as deadline:
-            await self.owner.wait()
-            for scope in list(self.scopes):
-                await scope.closed.wait()
-            if self._workers is not None:
-                await self._workers.tickers.threads.wait(deadline)
-                await self._workers.threads.wait(deadline)
+            await deadline.wait_for_jobs(jobs)
+            leave_jobs_behind([job for job in jobs if not job.done()], deadline.seconds)
+            for each in scopes:
+                await each._wait_for_threads(deadline)
 
-    async def _save_for_the_last_time(self) -> None:
-        """Before its jobs and scopes end, since their clean-ups may take the world apart."""
-        is_world_ending = bool(self.scopes) or not all(map(is_service, self.owner.jobs()))
-        for saver, saved in [
-            (each, begin_last_save(each, is_world_ending)) for each in self._savers if is_open(each)
-        ]:
-            if saved is not None:
-                dispatcher, seconds = self.parts.dispatcher, self.timeouts.at_work
-                with (
-                    reminders(dispatcher, f"the last save of {self.owner.label}", seconds),
-                    Deadline(dispatcher, seconds, functools.partial(self._give_up, saver, saved)),
-                ):
-                    error = await saved.wait()
-                if error is not None:
-                    self.fail("the last save", error, loses_work=True)
-            last_save_of(saver).open()
-
-    def _give_up(self, saver: Saver, saved: Latch) -> None:
-        saved.open(out_of_time("it was left behind", self.timeouts))
-        abandon_saver(saver)
-
-    async def _finish_work(self, grace: Grace) -> None:
+    async def _finish_work(self, grace: Grace | None) -> None:
         """Wait for what `stop` hooks have begun, and for the backlogs."""
+        if grace is None:
+            return
         await grace.wait(self._work_left)
         if drains := self.all_drains():
             for drain in drains + drains[-2::-1]:  # one service may feed another, older or newer
@@ -564,13 +605,17 @@ class Lifetime:
         while untold:
             each = untold.pop()
             each._is_told_to_stop = True
-            for drain in list(each.drains):
-                drain.give_up()
-            each.owner.game_time = None  # clean-ups wait in the engine's time, or a pause would hold them
+            each._stop_all_but_jobs()
             close_owner(each.owner, each.timeouts.ignoring, gradually=not self.parts.dispatcher.stopping)
-            if each._workers is not None:
-                each._workers.request_stop()
-            untold += [scope for scope in each.scopes if scope._begin_closing()]
+            if each.scopes:
+                untold += [scope for scope in each.scopes if scope._begin_closing()]
+
+    def _stop_all_but_jobs(self) -> None:
+        while self.drains:
+            next(iter(self.drains)).give_up()
+        self.owner.game_time = None  # clean-ups wait in the engine's time, or a pause would hold them
+        if self._workers is not None:
+            self._workers.request_stop()
 
     async def _finish_calls(self) -> None:
         """Run what was submitted to its pools, and what a module's code has submitted to other pools."""
@@ -597,3 +642,11 @@ def _show(cause: BaseException) -> str:
         return repr(cause)
     except Exception:
         return type(cause).__name__
+
+
+def _awaited_scope_hint(error: BaseException) -> str:
+    """An `__await__` that raised would make every Scope look awaitable, to `inspect` and so to our checks."""
+    text = error.args[0] if type(error) is TypeError and error.args else None
+    if isinstance(text, str) and re.match(r"(object Scope|'Scope' object) can't be .*await", text):
+        return ". replace() and scope() return a Scope at once: leave out the `await`"
+    return ""

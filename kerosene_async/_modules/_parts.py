@@ -17,8 +17,8 @@ from .._core import Failure, Latch, Owner, Role
 from .._errors import log
 from .._frames import Beat, Clock, Frames, TickerSet
 from .._jobs import QUIET_TURNS_BESIDE_FUTURES, Grace, IdleWatch, Scheduler, Timeouts, open_for_engine
-from .._threads import EnginePools, LoopWaker, MailQueue, PoolCore, PoolSet, ThreadSet, ThreadStats
-from ._autosave import Saver
+from .._threads import EnginePools, LoopWaker, MailQueue, PoolSet, ThreadSet, ThreadStats
+from ._autosave import Savers
 from ._runner import NOT_YET, Entry, Runner
 
 T = TypeVar("T")
@@ -93,8 +93,6 @@ class EngineParts:
         self.dispatcher = dispatcher = open_for_engine(scheduler, self.fail)
         self.housekeeping = Owner(dispatcher, "the engine", Role.ENGINE)  # of the jobs that start and stop
         self.housekeeping.steps_in_frames = True  # so that a scope closes in the frame that closes it
-        self.savers: dict[Saver, Any] = {}  # each with its Lifetime, until that has closed
-        self.disk: PoolCore | None = None  # behind them
         self.mail = MailQueue(dispatcher, not settings.workers, settings.max_mail, settings.fps)
         self.pools = EnginePools(dispatcher, settings.workers, settings.are_workers_chosen)
         self.streaming = Streaming()
@@ -109,6 +107,7 @@ class EngineParts:
             self._threads_busy_since,
             self.fail,
         )
+        self.savers = Savers(dispatcher, self.pools, self.frames.times)
         # These three let statistics and `get` do without a walk through every scope.
         self.modules: list[Runner] = []
         self.scenes: dict[Runner, None] = {}

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Container, Iterable
+import types
+import typing
+from collections.abc import Callable, Container, Iterable
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from .. import _checks
-from .._frames import FRAME_HOOKS, PRESENT
+from .._frames import FRAME_HOOKS, PRESENT, Frame
 from .._jobs import Timeouts, timeouts_for
-from ._hints import check_takes_frame, signature_of
 from ._kinds import ClassEntry, Game, GeneratorEntry, GeneratorModule, Module, Scene
 from ._runner import Entry, Phase
 
@@ -27,11 +28,11 @@ def plan(modules: Iterable[object], game: Game | None, timeouts: Timeouts, vsync
     if game is not None:
         sources += [*_as_list("Game.modules()", game.modules()), game]
     entries: dict[str, Entry] = {}
+    names: dict[int, str] = {}  # by the id of the source
     for source in sources:
         entry = _entry(source, timeouts, entries)
-        twin = next((other for other in entries.values() if other.source is source), entry)
-        if twin.name in entries:
-            raise ValueError(f"two modules are named {twin.name!r}: list it once, or give one another `name`")
+        if (name := names.setdefault(id(source), entry.name)) in entries:
+            raise ValueError(f"two modules are named {name!r}: list it once, or give one another `name`")
         entries[entry.name] = entry
     # A scene's hook does not count, since nothing would flip the display between two scenes.
     if vsync and not any(PRESENT in entry.frame_hooks for entry in entries.values()):
@@ -67,7 +68,7 @@ def scene_entry(source: object, timeouts: Timeouts) -> Entry:
     if (
         isinstance(entry, ClassEntry)
         and inspect.isfunction(method)
-        and len(signature_of(method).parameters) == 1
+        and len(_checks.signature(method).parameters) == 1
     ):
         raise TypeError(
             f"{type(source).__name__}.modules is a Game's hook, and would never run: list them in the game, "
@@ -116,7 +117,7 @@ def _class_entry(source: Module, name: str, timeouts: Timeouts) -> Entry:
     for kind in FRAME_HOOKS:
         if _has_frame_hook(source, kind):
             entry.frame_hooks[kind] = hook = _checked_hook(source, kind)
-            check_takes_frame(f"{type(source).__name__}.{kind}", hook)
+            _check_takes_frame(f"{type(source).__name__}.{kind}", hook)
     for kind, games_kind in (("start", "setup"), ("stop", "shutdown")):
         if isinstance(source, Game):
             _checked_hook(source, games_kind)
@@ -150,6 +151,53 @@ def _check_is_not_misnamed(kind: type[Module], hook: str, games_hook: str) -> No
     if (
         getattr(kind, hook) is getattr(Module, hook)
         and inspect.iscoroutinefunction(games)
-        and "ctx" in signature_of(games).parameters
+        and "ctx" in _checks.signature(games).parameters
     ):
         raise TypeError(f"{kind.__name__}.{games_hook} is a Game's hook, and would never run: call it {hook}")
+
+
+def _check_takes_frame(name: str, hook: Callable[..., object]) -> None:
+    """Refuse a method that has the name of a frame hook, and a signature that rules out a Frame."""
+    parameter = _sole_parameter(_checks.signature(hook, follow_wrapped=False))
+    if parameter is None:
+        problem = "it cannot take one argument"
+    else:
+        if parameter.kind is parameter.VAR_POSITIONAL:  # a decorator, which may add arguments of its own
+            parameter = _sole_parameter(_checks.signature(hook)) or parameter
+        if _may_be_frame(parameter, getattr(inspect.unwrap(hook), "__globals__", {})):
+            return
+        problem = f"its parameter is `{parameter}`"
+    raise TypeError(
+        f"{name} is a frame hook, which every frame calls with a Frame, but {problem}: "
+        "give it the parameter `frame: ka.Frame`, or rename it if it is not meant as a hook"
+    )
+
+
+def _sole_parameter(signature: inspect.Signature) -> inspect.Parameter | None:
+    """The parameter that gets the argument of a call with just one. None if such a call would fail."""
+    try:
+        return signature.parameters[next(iter(signature.bind(None).arguments))]
+    except TypeError:
+        return None
+
+
+def _may_be_frame(parameter: inspect.Parameter, namespace: dict[str, Any]) -> bool:
+    if parameter.annotation is parameter.empty:
+        return True
+    holder = types.SimpleNamespace(__annotations__={"it": parameter.annotation})
+    try:
+        return _admits_frame(typing.get_type_hints(holder, vars(typing), namespace)["it"])
+    except Exception:  # the type does not exist at run time, so the words have to say that it is a frame
+        return "frame" in f"{parameter.name} {parameter.annotation}".lower()
+
+
+def _admits_frame(hint: Any) -> bool:
+    kind = typing.get_origin(hint) or hint
+    if kind in (typing.Union, types.UnionType):
+        return any(map(_admits_frame, typing.get_args(hint)))
+    if isinstance(kind, type):
+        return kind in (Any, *Frame.__mro__) or Frame in kind.__mro__ or typing.Protocol in kind.__bases__
+    for link in ("__value__", "__supertype__", "__bound__"):  # of a `type` alias, a NewType, a TypeVar
+        if (meaning := getattr(kind, link, None)) is not None:
+            return _admits_frame(meaning)
+    return kind is not typing.Literal

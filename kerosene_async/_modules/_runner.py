@@ -11,6 +11,7 @@ from contextvars import Context, ContextVar, copy_context
 from dataclasses import dataclass
 from typing import Any
 
+from .. import _checks
 from .._core import (
     OWNER,
     STARTED_BY_STOP,
@@ -28,7 +29,6 @@ from .._core import (
 from .._errors import log
 from .._frames import Frames, Hook
 from .._jobs import Deadline, StopTimer, Timeouts, close_owner, reminders, wait_through_cancel
-from ._hints import accidental_hook_hint
 
 
 class Phase(enum.IntEnum):
@@ -131,7 +131,7 @@ class Runner:
         self._fail = fail
         self._request_stop = request_stop
         self._job: Job[None] | None = None
-        self._job_owner = owner.with_role(Role.LIFECYCLE)
+        self.job_owner = owner.with_role(Role.LIFECYCLE)
         self._inherited: dict[ContextVar[Any], object] = {}
         self._resumed = Latch()  # the job rests on this; its value says whether to go on
         self._rested = Latch()  # whoever asked for a hook waits on this
@@ -170,7 +170,7 @@ class Runner:
         self.state = "preloading"
         own = self.own_variables()
         self._inherited = {each: value for each, value in copy_context().items() if each not in own}
-        self._job = spawn_in(self._job_owner, self._live(), Priority.HIGH, f"{self.entry.name}.preload")
+        self._job = spawn_in(self.job_owner, self._live(), Priority.HIGH, f"{self.entry.name}.preload")
         AwaitedThrough(lambda: [self._rested], self._job_gave_no_result).add(self._job)
         with self._watching_start():
             await self._rested.wait()
@@ -192,7 +192,7 @@ class Runner:
         """Cancel a `preload` or a `start` that is under way."""
         if self.state in ("preloading", "starting"):
             self._interrupted = True
-            self._stop_timer = StopTimer(self._job_owner, self.entry.timeouts.ignoring)
+            self._stop_timer = StopTimer(self.job_owner, self.entry.timeouts.ignoring)
             self._stop_timer.stop_jobs()
 
     def _watching_start(self) -> contextlib.AbstractContextManager[None]:
@@ -201,7 +201,7 @@ class Runner:
         return self._frames.late_watch.watching_start(self._job)
 
     async def _resume(self, state: str, go_on: bool) -> None:
-        if self._job_owner.count:
+        if self.job_owner.count:
             self.state = state
             self._rested = Latch()
             self._resumed.open(go_on)
@@ -245,7 +245,7 @@ class Runner:
         # still stops in its turn, and is then handed the cancellation, which it turns into the real error.
         interruption = await wait_through_cancel(self._resumed.wait, self._request_stop)
         STARTED_BY_STOP.set(True)
-        self._stop_timer = StopTimer(self._job_owner, entry.timeouts.at_work)
+        self._stop_timer = StopTimer(self.job_owner, entry.timeouts.at_work)
         self._stop_timer.start()  # only now, so that `stop` surely begins
         if await self._attempt("stop", entry.stop(ctx, interruption)) and interruption is not None:
             self._fail("the body", interruption)
@@ -322,4 +322,14 @@ class Runner:
         if not self._is_cancelled_by_stop(error):
             if self.outer is None:
                 self._frames.abort()
-            self._fail(f"{kind}()", error, accidental_hook_hint(kind, self.entry.frame_hooks[kind]))
+            self._fail(f"{kind}()", error, _accidental_hook_hint(kind, self.entry.frame_hooks[kind]))
+
+
+def _accidental_hook_hint(kind: str, hook: Callable[..., object]) -> str:
+    """For a frame hook that has failed: a service's own `update(order)` is taken for one."""
+    if next(iter(_checks.signature(hook).parameters), "") in ("frame", "_frame", "_"):
+        return ""
+    return (
+        f". It was called as a frame hook, with a Frame, because it is named {kind}: "
+        "rename it if that was not meant"
+    )

@@ -62,7 +62,6 @@ def check_async_function(where: str, fn: Any) -> None:
             f"{where} needs a function that it can call again, not a coroutine: "
             f"pass {_checks.describe(fn)} without calling it, or a lambda that calls it"
         )
-    _checks.function(where, fn)
     _checks.takes(where, fn)
 
 

@@ -8,25 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 from .._assets import MOST_STREAMING_WORKERS, open_streaming
-from .._core import (
-    Call,
-    Job,
-    JobSet,
-    Latch,
-    Priority,
-    Role,
-    end_halted_waits,
-    is_stopped,
-    orphans_of,
-    owner_of,
-    pass_wait,
-    spawn_in,
-    stuck_with,
-)
+from .._core import Call, Job, JobSet, Latch, Priority, end_halted_waits, orphans_of, spawn_in
 from .._errors import log
 from .._jobs import Deadline, close_owner, last_call_for_shared_pool, wait_through_cancel
 from .._threads import LoopWaker
-from ._autosave import is_open, is_saving
 from ._ctx import Ctx
 from ._lifetime import Lifetime
 from ._parts import EngineParts
@@ -64,6 +49,7 @@ class Supervisor:
         for module in self._modules:
             module.runner.ctx = Ctx(module)
             parts.modules.append(module.runner)
+        parts.savers.engines_pools = lambda: self._modules[0].workers().pools
         self._grace = parts.new_grace()
         # Now, because any thread may ask for the stop, which closes the scheduler's own owner at once.
         self._dispatcher.root.is_in_grace = self._grace is not None
@@ -170,31 +156,10 @@ class Supervisor:
         """End the waits in game time, for the stop, and for the close of a scope that is still open."""
         closes = [each.closed for each in self._lifetimes() if each.parent and not each.is_closing]
         parked = [job for latch in (self._parts.stopped, *closes) for job in latch.jobs()]
-        waiters = self._parts.frames.times.waiters() + parked
-        if self._parts.savers:
-            waiters = self._spare_for_saves(waiters)
-        end_halted_waits(self._dispatcher, waiters, self._look_at_waits_soon)
-
-    def _spare_for_saves(self, waiters: list[Any]) -> list[Any]:
-        """Return the rest. A script stays until its module has saved: its clean-up may remove an entity."""
-        savers = self._parts.savers
-        saving = {life.owner.account for saver, life in savers.items() if is_open(saver)}
-        spared, rest = [], []
-        for job in waiters:
-            owner = owner_of(job) if type(job) is Job else None
-            if owner is not None and owner.is_users and owner.account in saving and not is_stopped(job):
-                spared.append(job)
-            elif (
-                owner is not None
-                and owner.role is Role.ENGINE
-                and any(is_saving(job, each) for each in savers)
-            ):
-                pass_wait(job)  # a snapshot that is spread over frames
-            else:
-                rest.append(job)
+        waiters = self._parts.savers.spare(self._parts.frames.times.waiters() + parked)
         if self._grace is not None:
-            self._grace.leave_out(stuck_with(spared))
-        return rest
+            self._grace.leave_out(self._parts.savers.spared)
+        end_halted_waits(self._dispatcher, waiters, self._look_at_waits_soon)
 
     def _look_at_waits_soon(self, ended_task: object = None) -> None:
         self._waits_waker.wake()

@@ -14,7 +14,7 @@ import pytest
 
 import kerosene_async as ka
 from kerosene_async import _time, testing
-from tests.frames.support import hooks
+from tests.frames.support import hooks, noting
 from tests.support import errors, python_command, run_python, turns
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="only there does it fork")
@@ -92,6 +92,147 @@ async def test_a_stop_saves_before_it_cancels_scripts_and_does_not_wait_for_them
             ctx.spawn(live(wait))
         await turns()
     assert entities == [] and len(path.read_bytes()) == len(waits) and not caplog.records
+
+
+class Cave:
+    """A world whose entities leave it in each of the usual ways. `best` is what a scene's `stop` writes."""
+
+    def __init__(self):
+        self.bats, self.best = [], 0
+
+    def snapshot(self):
+        return bytes([len(self.bats), self.best])
+
+    async def live(self, wait):
+        self.bats.append(bat := object())
+        try:
+            await wait()
+        finally:
+            self.bats.remove(bat)
+
+    async def fill(self, ctx, has_scripts=True):
+        for scope in (ctx, ctx.scope("bat").scope("wing")):
+            self.bats.append(bat := object())
+            scope.on_close(self.bats.remove, bat)
+            if has_scripts:
+                scope.spawn(self.live(lambda: ka.race(ka.sleep(60), ka.Signal().wait())))
+                scope.spawn(self.live(self.fly), priority=ka.Priority.LOW)
+
+    async def fly(self):
+        while True:
+            await ka.next_frame()
+
+    async def score(self, ctx):
+        await asyncio.sleep(0.001)
+        self.best += 1
+
+
+@pytest.mark.parametrize("grace", [None, 0, 3600])
+async def test_the_last_save_has_both_the_entities_of_scenes_and_what_their_stop_wrote(path, grace, caplog):
+    cave = Cave()
+    async with ka.Engine([game := hooks()], fps=None, grace=grace) as engine:
+        game.ctx.autosave(path, cave.snapshot)
+        level = await game.ctx.start(hooks("level", start=cave.fill, stop=cave.score))
+        await level.scope("room").start(hooks("room", start=cave.fill, stop=cave.score))
+        await game.ctx.start(hooks("hud", start=cave.fill, stop=cave.score))
+        await engine.step(2)
+    assert (list(path.read_bytes()), cave.bats, caplog.text) == ([18, 3], [], "")
+
+
+async def test_a_scene_that_closes_in_mid_game_saves_the_entities_and_results_of_its_own_scenes(path):
+    cave = Cave()
+    async with testing.engine(game := hooks()):
+        level = await game.ctx.start(hooks("level"))
+        level.autosave(path, cave.snapshot)
+        await cave.fill(await level.start(hooks("room", stop=cave.score)), has_scripts=False)
+        await level.aclose()
+        assert (list(path.read_bytes()), cave.bats) == ([2, 1], [])
+
+
+async def test_a_scene_that_stops_ahead_of_a_save_has_ended_all_that_could_still_run(path):
+    async def stop(ctx):
+        events.append((service.done(), thread.is_alive()))
+        ctx.spawn(cave.score(ctx))
+
+    events, cave = [], Cave()
+    async with ka.Engine([game := hooks(stop=noting(events, "game"))]):
+        game.ctx.autosave(path, lambda: events.append("saved") or cave.snapshot())
+        scope = (await game.ctx.start(hooks("level", stop=stop))).scope("radio")
+        service = scope.service("listen", asyncio.Event().wait())
+        thread = scope.thread("hum", lambda token: token.sleep(3600))
+        scope.on_close(events.append, "closed")
+    assert (events, list(path.read_bytes())) == ([(True, False), "saved", "closed", "game"], [0, 1])
+
+
+@pytest.mark.parametrize("awaited", ["script", "scope", "scene"])
+async def test_a_stop_that_waits_for_something_which_is_kept_for_the_save_gets_it(path, awaited, caplog):
+    async def stop(ctx):
+        await {"script": lambda: job, "scope": scope.wait_closed, "scene": room.aclose}[awaited]()
+
+    async def script():
+        with contextlib.suppress(asyncio.CancelledError):
+            await ka.sleep(60)
+
+    async with ka.Engine([game := hooks()], stop_timeout=10):
+        game.ctx.autosave(path, counting())
+        level = await game.ctx.start(hooks("level", stop=stop))
+        job = level.spawn(script())
+        scope, room = level.scope("bat"), await level.start(hooks("room"))
+    assert (path.read_bytes(), caplog.text) == (b"1", "")
+
+
+@pytest.mark.parametrize("kind", [ka.Lock, asyncio.Lock])
+async def test_a_script_that_holds_a_lock_does_not_hold_the_last_save(path, kind, caplog):
+    async def trade():
+        async with lock:
+            await ka.sleep(60)
+
+    async def snapshot():
+        async with lock:
+            return cave.snapshot()
+
+    lock, cave, is_ours = kind(), Cave(), kind is ka.Lock
+    async with ka.Engine([game := hooks()], stop_timeout=10 if is_ours else 1):
+        game.ctx.autosave(path, snapshot)
+        game.ctx.spawn(trade(), priority=ka.Priority.HIGH)
+        game.ctx.spawn(cave.live(cave.fly), priority=ka.Priority.HIGH)
+        await turns()
+    assert path.read_bytes()[0] == is_ours
+    assert ("may then lack" in caplog.text) != is_ours
+
+
+@pytest.mark.parametrize(
+    ("error", "has_saved", "content"),
+    [(ValueError, False, b"good"), (ValueError, True, b"2"), (asyncio.CancelledError, False, b"1")],
+)
+async def test_a_scope_whose_block_fails_before_its_first_save_overwrites_nothing(
+    tmp_path, error, has_saved, content, caplog
+):
+    (path := tmp_path / "save").write_bytes(b"good")
+    async with testing.engine(world := hooks()):
+        with pytest.raises(error):
+            async with world.ctx.scope("level") as level:
+                saver = level.scope("room").autosave(path, counting())
+                await (saver.save() if has_saved else turns())
+                raise error
+    assert path.read_bytes() == content
+    assert ("stays as it was" in caplog.text) == (content == b"good")
+
+
+@linux_only
+async def test_the_child_runs_at_a_lower_priority(path):
+    def snapshot():
+        patience = time.monotonic() + 5  # the game sets it, just after the fork
+        while os.getpriority(os.PRIO_PROCESS, 0) == games and time.monotonic() < patience:
+            time.sleep(0.001)
+        return b"%d" % os.getpriority(os.PRIO_PROCESS, 0)
+
+    if (games := os.getpriority(os.PRIO_PROCESS, 0)) == 19:
+        pytest.skip("there is no lower priority")
+    async with ka.Engine([world := hooks()]), world.ctx.scope("level") as level:
+        await level.autosave(path, snapshot, fork=True).save()
+        assert int(path.read_bytes()) > games
+        games = None
 
 
 @pytest.mark.parametrize("has_entities", [False, True])
