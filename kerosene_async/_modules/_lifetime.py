@@ -521,22 +521,23 @@ class Lifetime:
         """End its scenes, jobs, scopes and threads.
 
         Its scenes come first, newest first, as later modules would. So their `stop` can use all that it has.
+        A last snapshot needs both what those hooks write and what the scenes' clean-ups take apart. So each
+        scene then stops ahead of the save, and is held with its scopes, scripts and `on_close` functions.
         """
         is_ahead = self._stopped_ahead is not None and not self._stopped_ahead.is_open
-        if is_ahead or self._unsaved():
-            await self._stop_scenes_and_save(grace)
+        holds_scenes = is_ahead or bool(self._scenes and self._unsaved())
+        for scene in reversed(list(self._scenes)):
+            if holds_scenes and scene.runner.state == "running" and not scene._has_closer:
+                scene._stopped_ahead = Latch()
+            scene._close_in_turn(grace)
+            await (scene._stopped_ahead or scene.closed).wait()
+        await self._finish_work(grace)
+        await self._save_for_the_last_time()
         if is_ahead:
             await self._end_all_but_the_world()
             return
-        while self._scenes:
-            scene = next(reversed(self._scenes))
-            scene._close_in_turn(grace)
-            if scene._end_hold is not None:
-                scene._end_hold()
-            await scene.closed.wait()
-        await self._finish_work(grace)
-        if self._unsaved():  # one was opened meanwhile
-            await self._stop_scenes_and_save(grace)
+        if self._scenes:
+            await self._end_held_scenes(grace)
         self._request_stop()
         if self.owner.count or self.scopes or self._workers:
             with Deadline(self.parts.dispatcher, self.timeouts.ignoring) as deadline:
@@ -550,19 +551,17 @@ class Lifetime:
             await self._workers.tickers.threads.wait(deadline)
             await self._workers.threads.wait(deadline)
 
-    async def _stop_scenes_and_save(self, grace: Grace | None) -> None:
-        """A last snapshot needs what the scenes' `stop` hooks write, and what their clean-ups take apart.
-
-        So each scene stops ahead of it, and is then held with its scopes, scripts and `on_close` functions.
-        """
-        for scene in reversed(list(self._scenes)):
-            if scene.runner.state == "running" and not scene._has_closer:
-                scene._stopped_ahead = Latch()
+    async def _end_held_scenes(self, grace: Grace | None) -> None:
+        """And any that a job has started meanwhile. Their clean-ups may add to a backlog."""
+        while self._scenes:
+            scene = next(reversed(self._scenes))
             scene._close_in_turn(grace)
-            await (scene._stopped_ahead or scene.closed).wait()
-        if grace is not None:
-            grace.leave_out(self.parts.savers.spared)
+            if scene._end_hold is not None:
+                scene._end_hold()
+            await scene.closed.wait()
         await self._finish_work(grace)
+
+    async def _save_for_the_last_time(self) -> None:
         while unsaved := self._unsaved():
             for each in unsaved:
                 is_world_ending = bool(each.scopes) or not all(map(is_service, each.owner.jobs()))
@@ -588,6 +587,7 @@ class Lifetime:
         """Wait for what `stop` hooks have begun, and for the backlogs."""
         if grace is None:
             return
+        grace.leave_out(self.parts.savers.spared)
         await grace.wait(self._work_left)
         if drains := self.all_drains():
             for drain in drains + drains[-2::-1]:  # one service may feed another, older or newer
