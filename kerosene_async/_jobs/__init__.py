@@ -20,7 +20,6 @@ from ._map import Progress, map, prepare_progress_bars, race, reporting
 from ._scheduler import (
     QUIET_TURNS_BESIDE_FUTURES,
     IdleWatch,
-    JobInfo,
     OnError,
     Scheduler,
     SchedulerStats,

@@ -1,7 +1,7 @@
 """Modules, scopes and scenes, and the supervisor that starts and stops them."""
 
 from ._ctx import Ctx, Scope
-from ._kinds import Body, Game, GeneratorEntry, GeneratorModule, Module, Scene, engine_for, module
+from ._kinds import Game, GeneratorEntry, Module, Scene, engine_for, module
 from ._parts import (
     DEFAULT_GRACE,
     EngineParts,

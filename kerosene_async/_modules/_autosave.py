@@ -318,18 +318,21 @@ class Savers:
     def _mark_saved(self, life: Life) -> None:
         if life in self.unsaved:
             self.unsaved.pop(life).open()
-        if not self.unsaved and self._next_look is not None:
-            self._next_look.cancel()
-            self._next_look, self.spared = None, set()
+        if not self.unsaved:
+            self.spared.clear()
+            if self._next_look is not None:
+                self._next_look.cancel()
+                self._next_look = None
 
     async def close(self, life: Life) -> None:
         """A save that `stop` began and did not wait for gets its time too."""
-        for saver in self.by_life.pop(life, ()):
+        for saver in self.by_life.get(life, ()):
             with Deadline(self._dispatcher, life.timeouts.at_work) as deadline:
                 await deadline.wait_for_jobs([saver._job] if saver._job else [])
             saver._close()
             if self._by_path.get(saver._path) is saver:
                 del self._by_path[saver._path]
+        self.by_life.pop(life, None)
         self._mark_saved(life)
 
     # The scripts of an engine that is stopping.
@@ -347,17 +350,15 @@ class Savers:
             else:
                 rest.append(job)
         self.spared.update(filter(_is_users, stuck_with(scripts)))
-        if scripts and self._next_look is None:
-            self._next_look = Deadline(self._dispatcher, _LOOK_AT_SCRIPTS, self._end_needed_scripts)
+        if scripts:
+            self._look_soon()
         return rest
 
     async def let_scripts_park(self, jobs: list[Job[Any]]) -> None:
         """Bring `spared` up to date for these jobs. While frames go on, no script stands still."""
         if self._dispatcher.stopping:
             for job in jobs:
-                if (
-                    state_of(job) == "ready"
-                ):  # perhaps a script that has yet to take its step of the last frame
+                if state_of(job) == "ready":  # perhaps a script that is behind with its last step
                     job.priority = Priority.HIGH
             await asyncio.sleep(0)
             self.spare(self._times.waiters())
@@ -380,10 +381,8 @@ class Savers:
         scripts = [job for job in self.spared if not (job.done() or is_stopped(job))]
         for job in scripts:
             job.priority = Priority.LOW
-        needed = [job for job in scripts if job.priority is Priority.HIGH]
-        needed += holding_up(
-            [job for life in self._patience for job in life.runner.job_owner.jobs()], scripts
-        )
+        hooks = [job for life in self._patience for job in life.runner.job_owner.jobs()]
+        needed = [job for job in scripts if job.priority is Priority.HIGH] + holding_up(hooks, scripts)
         if not needed and self._dispatcher.policy.is_idle() and not self._pools.have_calls():
             stuck = [life for life, patience in self._patience.items() if patience.passed]
             accounts = {each.owner.account for life in stuck for each in life.with_scopes()}
@@ -395,7 +394,13 @@ class Savers:
                     count_by_name(needed),
                 )
         stop_jobs(needed)
-        self._next_look = Deadline(self._dispatcher, _LOOK_AT_SCRIPTS, self._end_needed_scripts)
+        self._next_look = None
+        if scripts:
+            self._look_soon()
+
+    def _look_soon(self) -> None:
+        if self._next_look is None:
+            self._next_look = Deadline(self._dispatcher, _LOOK_AT_SCRIPTS, self._end_needed_scripts)
 
 
 def _is_users(job: Any) -> bool:

@@ -427,8 +427,7 @@ class Lifetime:
             if self.has_runner:
                 await self._run_scene()
             if self._is_told_to_stop and self._holds_only_jobs():
-                if self.owner.count:
-                    await self.owner.wait()
+                await self.owner.wait()
                 self._let_go()
             else:
                 await self.tear_down(await self._use_grace())
@@ -492,7 +491,7 @@ class Lifetime:
             await self._wind_down(grace or self.parts.new_grace())  # for what `stop` has begun
         elif self.has_runner:
             await runner.skip_start()
-        if self._stopped_ahead is not None:
+        if self._stopped_ahead is not None:  # the rest waits for the last save around it
             self._end_hold = (hold := Latch()).open
             self._stopped_ahead.open()
             await hold.wait()

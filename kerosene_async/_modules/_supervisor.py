@@ -143,10 +143,9 @@ class Supervisor:
         # Before any thread's deadline starts: one may be waiting for a reply at the back of the queue.
         await max(reversed(self._lifetimes()), key=lambda each: each.timeouts.at_work).drain_mail()
         with contextlib.ExitStack() as stack:
-            timeouts = set(tickers.values())
-            deadlines = {each: stack.enter_context(Deadline(self._dispatcher, each)) for each in timeouts}
-            for each, seconds in tickers.items():
-                await each.threads.wait(deadlines[seconds])
+            deadlines = [stack.enter_context(Deadline(self._dispatcher, each)) for each in tickers.values()]
+            for each, deadline in zip(tickers, deadlines, strict=True):
+                await each.threads.wait(deadline)
         await root.wait()
 
     def _lifetimes(self) -> list[Lifetime]:

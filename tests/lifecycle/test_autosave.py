@@ -13,7 +13,8 @@ import time
 import pytest
 
 import kerosene_async as ka
-from kerosene_async import _time, testing
+from kerosene_async import _platform, _time, testing
+from kerosene_async._modules._autosave import Saver
 from tests.frames.support import hooks, noting
 from tests.support import errors, python_command, run_python, turns
 
@@ -220,6 +221,50 @@ async def test_a_scope_whose_block_fails_before_its_first_save_overwrites_nothin
 
 
 @linux_only
+async def test_nothing_comes_between_the_wait_for_a_frames_end_and_the_fork(path, monkeypatch):
+    def note_calls(holder, name):
+        real = getattr(holder, name)
+
+        def noted(*args):
+            events.append((name, threading.current_thread() is threading.main_thread()))
+            return real(*args)
+
+        monkeypatch.setattr(holder, name, noted)
+
+    events = []
+    for holder, name in [(_platform, "draft_for"), (Saver, "_let_frame_pass"), (_platform, "DraftingChild")]:
+        note_calls(holder, name)
+    async with ka.Engine([world := hooks()], workers=1):
+        await world.ctx.autosave(path, bytes, fork=True).save()
+        assert events == [("draft_for", False), ("_let_frame_pass", True), ("DraftingChild", True)]
+
+
+async def test_each_file_in_a_folder_has_its_old_drafts_removed(tmp_path):
+    for name in "ab":
+        (tmp_path / f".{name}.killed-run.draft").touch()
+    async with testing.engine(world := hooks()):
+        for name in "abc":
+            world.ctx.autosave(tmp_path / name, bytes)
+    assert sorted(os.listdir(tmp_path)) == ["a", "b", "c"]
+
+
+async def test_a_save_that_stop_does_not_wait_for_may_be_spread_over_frames(path):
+    async def snapshot():
+        await asyncio.sleep(0.01)
+        await ka.next_frame()
+        return next_save()
+
+    async def stop(ctx):
+        ctx.spawn(saver.save(), priority=ka.Priority.HIGH)
+        await turns()
+
+    next_save = counting()
+    async with ka.Engine([world := hooks(stop=stop)], grace=0, stop_timeout=5):
+        saver = world.ctx.autosave(path, snapshot)
+    assert path.read_bytes() == b"2"
+
+
+@linux_only
 async def test_the_child_runs_at_a_lower_priority(path):
     def snapshot():
         patience = time.monotonic() + 5  # the game sets it, just after the fork
@@ -232,7 +277,7 @@ async def test_the_child_runs_at_a_lower_priority(path):
     async with ka.Engine([world := hooks()]), world.ctx.scope("level") as level:
         await level.autosave(path, snapshot, fork=True).save()
         assert int(path.read_bytes()) > games
-        games = None
+        games = None  # so that the last snapshot, which the game takes, does not wait
 
 
 @pytest.mark.parametrize("has_entities", [False, True])
