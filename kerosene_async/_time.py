@@ -20,15 +20,12 @@ SAMPLES_KEPT = 600  # for Percentiles
 _WINDOW = 2.0  # the seconds that the rate of a Meter covers
 
 now = time.perf_counter
-_thread_time = getattr(time, "thread_time", time.process_time)  # a browser has one thread, and lacks it
+process_cpu = time.process_time
+thread_cpu: Callable[[], float] = getattr(time, "thread_time", process_cpu)  # a browser has one thread
 
 
 def nap(seconds: float) -> None:
     time.sleep(seconds)
-
-
-def thread_cpu() -> float:
-    return _thread_time()
 
 
 def cpu_clock_of_this_thread() -> Callable[[], float] | None:
@@ -46,10 +43,6 @@ def cpu_clock_of_this_thread() -> Callable[[], float] | None:
             return 0.0
 
     return read
-
-
-def process_cpu() -> float:
-    return time.process_time()
 
 
 class CountingTimer:

@@ -220,8 +220,8 @@ def test_the_threads_of_an_abandoned_host_end():
         try:
             host(game := Game(), workers=1)
         except KeyboardInterrupt:
-            for thread in set(threading.enumerate()) - {threading.main_thread()}:
-                thread.join()
+            while threading.active_count() > 1:  # join() would refuse one that another is just starting
+                time.sleep(0.001)
             say("ended")
     """
     assert outcome(source)[:2] == (0, ["ended"])

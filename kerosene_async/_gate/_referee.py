@@ -24,16 +24,15 @@ from typing import Any, NamedTuple, TypeVar
 
 from .. import _platform, _time
 from .._core import HIGH, LOW, MEDIUM, NO_LEVEL, TIED, Job
-from ._switching import switch_interval
 from ._trap import remove_all_traps
-from ._watched import LoopThread, under_way
-from ._worker import LOOK, Worker
+from ._watched import LOOK, LoopThread, Worker, under_way
 
 T = TypeVar("T")
 
 TURN = 0.01  # among equals; shorter turns cost much of the processor's caches
 LONGEST_WAIT = 0.05
 _MINIMUM = 0.0025  # for a level that has waited that long; a call that keeps the GIL for more is long
+_BESIDE_FRAMES = LONGEST_WAIT / 4  # for workers that frames have kept waiting that long
 _SWITCH_INTERVAL = 0.00005  # while a worker computes. A request makes a loop wait for the GIL several times
 
 GIL_ADVICE = (
@@ -41,6 +40,47 @@ GIL_ADVICE = (
     "pickle.dumps, json.loads or sort, cannot: split its input, or have a worker process load the data "
     "itself, since pickling it for the process takes as long. A save can use ctx.autosave(fork=True)."
 )
+
+engine_threads: list[int] = []  # one entry for each open engine
+
+
+class SwitchInterval:
+    """How long a thread that wants the GIL waits before it demands it. Python's is 5 ms.
+
+    It belongs to the process, so it is the least of the program's own and of all that are asked for.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()  # a signal handler may interrupt its holder
+        self._limits: dict[object, float] = {}
+        self._programs_own = self._last_set = 0.0
+        _platform.in_forked_child(lambda: setattr(self, "_lock", threading.RLock()))
+
+    def limit(self, asker: object, seconds: float | None) -> None:
+        """Any thread. None withdraws what `asker` has asked for."""
+        with self._lock:
+            if seconds is not None:
+                self._limits[asker] = max(seconds, _platform.LEAST_SWITCH_INTERVAL)
+            elif self._limits.pop(asker, None) is None:
+                return
+            if (current := sys.getswitchinterval()) != self._last_set:
+                self._programs_own = current
+            sys.setswitchinterval(min([self._programs_own, *self._limits.values()]))
+            self._last_set = sys.getswitchinterval()
+
+
+_switch_interval = SwitchInterval()
+
+
+@contextlib.contextmanager
+def short_switch_interval() -> Iterator[None]:
+    """Beside a busy Python thread, every loop turn waits a whole interval for the GIL."""
+    block = object()
+    try:
+        _switch_interval.limit(block, 0.0002)
+        yield
+    finally:
+        _switch_interval.limit(block, None)
 
 
 class LongCall(NamedTuple):
@@ -77,7 +117,7 @@ class Referee:
         self.is_dozing = False  # a worker that begins a call must `ring`
         self.report_from = math.inf  # one that ends a call after this time must tell `call_ended`
         self._long_calls: deque[LongCall] = deque(maxlen=16)
-        self.workers_hunger = Hunger(LONGEST_WAIT / 4)  # beside frames
+        self._workers_hunger = Hunger(_BESIDE_FRAMES)
         self._hunger = {MEDIUM: Hunger(_MINIMUM), LOW: Hunger(_MINIMUM)}
         self._runner: Worker | None = None
         self._turn_ends_at = -math.inf
@@ -88,22 +128,21 @@ class Referee:
         self._hears_bell = False
         self._thread: threading.Thread | None = None
         self._joining = threading.Lock()  # guards the start and the end of the thread, which never takes it
-        self._short_interval: contextlib.ExitStack | None = None
+        self._is_busy = False  # at the last look
 
     @contextlib.contextmanager
     def watching(self, loop: LoopThread, call: object = None, *, parks: bool = True) -> Iterator[Worker]:
         """Watch the calling thread, whenever it has a `call`."""
-        worker = self.new_worker(loop, call, parks)
+        worker = Worker(loop, self.may_sleep)
+        worker.call = call
+        if not parks:
+            worker.trap = None
         if _platform.has_gil():
             self._add(worker)
         try:
             yield worker
         finally:
             self._remove(worker)
-
-    def new_worker(self, loop: LoopThread, call: object = None, parks: bool = True) -> Worker:
-        """For the calling thread."""
-        return Worker(loop, call, parks, self._may_sleep)
 
     def run_as_guest(self, worker: Worker, job: Job[Any], fn: Callable[..., T], args: tuple[Any, ...]) -> T:
         """Call `fn` on a thread that is not ours, while some other is being watched.
@@ -152,7 +191,7 @@ class Referee:
                 self._thread.join()
                 self._thread = self._runner = None
 
-    def _may_sleep(self, worker: Worker) -> bool:
+    def may_sleep(self, worker: Worker) -> bool:
         """The worker has lain down. So whatever changes from now on will wake it, if this does not."""
         if worker not in self.workers:
             return False
@@ -175,6 +214,7 @@ class Referee:
         self.__init__()  # type: ignore[misc]
         remove_all_traps()
         under_way.clear()
+        engine_threads.clear()
 
     # On any thread.
 
@@ -191,7 +231,7 @@ class Referee:
             rivals, bar = dict.fromkeys(rivals, MEDIUM), bar if bar <= TIED else NO_LEVEL
         elif any(each.call is not None and each not in rivals and each.level() == HIGH for each in workers):
             rivals = {each: min(level, MEDIUM) for each, level in rivals.items()}
-        if bar <= TIED and self.workers_hunger.is_owed:
+        if bar <= TIED and self.frames_must_share():
             bar = NO_LEVEL
         self._runner = runner = self._choose(rivals, bar)
         for worker in workers:
@@ -234,8 +274,12 @@ class Referee:
     def _loops(self) -> set[LoopThread]:
         return {worker.loop for worker in list(self.workers)}.union(under_way)
 
+    def frames_must_share(self) -> bool:
+        """The clock ends this too: the looks that would may have stopped, along with the last call."""
+        return self._workers_hunger.is_owed and _time.now() < self._looked_at + _BESIDE_FRAMES
+
     def frame_began(self) -> None:
-        if not self.workers_hunger.is_owed:
+        if not self.frames_must_share():
             for worker in list(self.workers):
                 if worker.evidence and worker.call is not None and worker.level() > HIGH:
                     worker.stop()
@@ -314,7 +358,7 @@ class Referee:
         bar, rivals = self.apply_rules() if is_busy else (NO_LEVEL, {})
         self.computing[:] = [context for each in rivals if (context := each.context()) is not None]
         are_parked = any(worker.sleeps_on for worker in list(self.workers))
-        self.workers_hunger.note(seconds, was_close and are_parked and bar <= TIED)
+        self._workers_hunger.note(seconds, was_close and are_parked and bar <= TIED)
         if bar > TIED:
             served = rivals.get(self._runner)  # type: ignore[arg-type]
             for level, hunger in self._hunger.items():
@@ -325,13 +369,76 @@ class Referee:
         return LOOK / 4 if is_gil_spare else LOOK
 
     def _watch_closely(self, is_busy: bool) -> None:
-        if is_busy and self._short_interval is None:
-            self._short_interval = contextlib.ExitStack()
-            self._short_interval.enter_context(switch_interval.at_most(_SWITCH_INTERVAL))
-        elif not is_busy and self._short_interval is not None:
-            self._short_interval.close()
-            self._short_interval = None
+        if is_busy != self._is_busy:  # so that the interval's lock is seldom taken
+            self._is_busy = is_busy
+            _switch_interval.limit(self, _SWITCH_INTERVAL if is_busy else None)
 
 
 referee = Referee()
 _platform.in_forked_child(referee.forget_threads)
+
+
+class FrameGate:
+    """An engine's frames call `begin` and `end`, on the loop's thread. To call either again does nothing."""
+
+    def __init__(self, loop: LoopThread) -> None:
+        self.loop = loop
+        self._in_frame = False
+
+    def begin(self) -> None:
+        if not self._in_frame and _platform.has_gil():
+            self._in_frame = True
+            under_way.append(self.loop)
+            self.loop.is_still = self.loop.is_stuck = False
+            if referee.workers:
+                referee.frame_began()
+
+    def end(self) -> None:
+        if self._in_frame:
+            self._in_frame = False
+            if self.loop in under_way:  # not in a forked child
+                under_way.remove(self.loop)
+            if referee.report_from == -math.inf:
+                referee.apply_rules()
+
+
+def frame_is_computing() -> LoopThread | None:
+    """The thread of such a frame, if the calling thread should wait for it."""
+    if under_way and not referee.frames_must_share() and threading.get_ident() not in engine_threads:
+        for loop in under_way.copy():
+            if loop.level() <= TIED:
+                return loop
+    return None
+
+
+def give_way() -> None:
+    """Block while a frame computes. For threads that are not paused unasked: tickers, HIGH calls, your own.
+
+    It blocks for about 50 ms at most. It returns at once between frames, while the frame waits, on an
+    engine's own thread, in a worker process, and on a Python without a GIL. Any thread; it notices no
+    cancellation or stop.
+    """
+    if under_way and (loop := frame_is_computing()) is not None:
+        here = threading.get_ident()
+        known = [worker for worker in list(referee.workers) if worker.ident == here]
+        with contextlib.nullcontext(known[0]) if known else referee.watching(loop) as worker:
+            worker.sleep(is_held=True)
+
+
+def hold_for_pool(worker: Worker, pool: object, has_high: Callable[[], bool]) -> bool:
+    """`give_way` before a call is taken. Return whether a HIGH call ended that, so that it takes no other."""
+    if frame_is_computing() is None:
+        return False
+    worker.held_for = pool
+    worker.sleep(is_held=True, unless=has_high)
+    was_released, worker.held_for = worker.held_for is None, None
+    return was_released or has_high()
+
+
+def release_one(pool: object) -> None:
+    """A HIGH call has come, which one of the workers that are held should take."""
+    for worker in list(referee.workers):
+        if worker.held_for is pool:
+            worker.held_for = None
+            worker.wake()
+            return

@@ -24,15 +24,7 @@ from ._browser import (
     task_turn,
     timers_are_prompt_since,
 )
-from ._children import (
-    Family,
-    become_worker,
-    begin_worker,
-    die_with_parent,
-    keep_from_children,
-    killer,
-    starting_worker,
-)
+from ._children import Family, PipeReader, become_worker, begin_worker, killer, starting_worker, write_to_pipe
 from ._cores import usable_cores
 from ._files import (
     CAN_FORK,
@@ -44,8 +36,6 @@ from ._files import (
     remove_drafts,
     write_draft,
 )
-from ._forks import in_forked_child, undone_in_forked_child
-from ._pipes import PipeReader, write_to_pipe
 from ._stops import (
     CTRL_C_ECHO_SECONDS,
     ask_server_to_exit,
@@ -53,8 +43,10 @@ from ._stops import (
     block_sigterm,
     dropping_dead_output,
     hearing_stops,
+    in_forked_child,
     overhearing_server,
     signal_main_thread,
+    undone_in_forked_child,
 )
 from ._terminal import STATE_DIRECTORY, is_usable, keep_ctrl_c_a_signal, make_blocking, quote, read_input
 

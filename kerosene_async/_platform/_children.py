@@ -1,18 +1,25 @@
-"""Worker processes: their signals, their priority, and how they end."""
+"""Worker processes: their signals, their priority, their pipes, and how they end."""
 
 import contextlib
 import functools
+import io
 import os
 import signal
+import socket
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from typing import Any
 
-from ._forks import in_forked_child
-from ._stops import STOP_SIGNALS
+from ._stops import STOP_SIGNALS, in_forked_child
+
+Connection = Any  # multiprocessing's, which is slow to import, and of another class on Windows
 
 _WORKER_NICENESS = 10  # on a full machine, a worker then gets a tenth of the time that the game does
 _PR_SET_PDEATHSIG = 1
 _FIRST_WINDOWS_FAULT = 0xC0000000  # from here on, an exit code says why Windows ended the process
+
+# Windows' pipes carry messages, so there the GIL is held for the copy of one. Elsewhere it is never held.
+_AT_ONCE = 2**18 if sys.platform == "win32" else 2**30
 
 
 @contextlib.contextmanager
@@ -37,11 +44,21 @@ def begin_worker(parent: int) -> None:
     """As early as a worker can, since the rest of the main script's import may never end."""
     die_with_parent(parent)
     if sys.platform == "win32":  # where `starting_worker` can do nothing
-        become_worker()
+        _leave_stops_to_parent()
 
 
-def become_worker() -> None:
-    """Leave Ctrl-C and every other request to stop to the parent, which ends its workers in order."""
+def become_worker(parent: int, connection: Connection) -> None:
+    """Once the main script, which may have set handlers of its own, has been imported."""
+    _leave_stops_to_parent()
+    die_with_parent(parent)
+    if sys.platform != "win32":
+        # If a process that a call starts kept the connection open, the pool would miss this one's death.
+        os.set_inheritable(connection.fileno(), False)
+        in_forked_child(connection.close)
+
+
+def _leave_stops_to_parent() -> None:
+    """The parent hears Ctrl-C and every other request to stop, and ends its workers in order."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # this also discards one that came during the start
     if sys.platform == "win32":
         from ._windows import kernel32
@@ -123,8 +140,43 @@ def killer(exit_code: int) -> str | None:
         return f"signal {-exit_code}"
 
 
-def keep_from_children(descriptor: int, close: Callable[[], object]) -> None:
-    """See that no process which this one starts or forks holds `descriptor` open."""
-    if sys.platform != "win32":
-        os.set_inheritable(descriptor, False)
-        in_forked_child(close)
+def write_to_pipe(connection: Connection, views: list[memoryview]) -> None:
+    """Send bytes for a PipeReader. A connection's own methods copy a whole message under the GIL."""
+    for view in views:
+        while view:
+            if sys.platform == "win32":
+                connection.send_bytes(view[:_AT_ONCE])
+                view = view[_AT_ONCE:]
+            else:
+                view = view[os.write(connection.fileno(), view[:_AT_ONCE]) :]
+
+
+class PipeReader(io.RawIOBase):
+    """The next `size` bytes of a connection. If they do not come, every read raises EOFError or OSError."""
+
+    def __init__(self, connection: Connection, size: int) -> None:
+        self._connection = connection
+        self._left = size
+        self._message = io.BytesIO()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not (view := memoryview(buffer)[: min(self._left, _AT_ONCE)]):
+            return 0
+        if sys.platform == "win32":
+            while not (count := self._message.readinto(view)):
+                self._message = io.BytesIO(self._connection.recv_bytes())
+        else:
+            stream = socket.socket(fileno=self._connection.fileno())
+            try:
+                stream.setblocking(True)  # whatever socket.setdefaulttimeout() says
+                # A plain read takes what has come, and each one would have to win the GIL back.
+                count = stream.recv_into(view, 0, socket.MSG_WAITALL)
+            finally:
+                stream.detach()
+            if not count:
+                raise EOFError
+        self._left -= count
+        return count

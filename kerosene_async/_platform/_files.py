@@ -76,9 +76,7 @@ class DraftingChild:
     def __init__(self, snapshot: Callable[[], bytes], draft: Path) -> None:
         assert sys.platform != "win32"
         parent = os.getpid()
-        with warnings.catch_warnings(
-            action="ignore"
-        ):  # about other threads' locks, for which it has a timeout
+        with warnings.catch_warnings(action="ignore"):  # about other threads' locks: its timeout covers them
             self._pid = os.fork()
         self._code: int | None = None
         if not self._pid:

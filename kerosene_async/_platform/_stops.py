@@ -1,4 +1,4 @@
-"""The ways in which a system asks a process to stop, and the loss of its terminal that can come with them."""
+"""Signals: how a system asks a process to stop, the output that dies meanwhile, and what a fork must undo."""
 
 import contextlib
 import errno
@@ -11,11 +11,59 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
-from ._forks import undone_in_forked_child
+Handler = Callable[[int, FrameType | None], object]
+
+if sys.platform == "win32":
+    STOP_SIGNALS = (signal.SIGTERM, signal.SIGBREAK)  # Ctrl-Break is how programs there ask for a stop
+else:
+    STOP_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
 
 # A terminal sends Ctrl-C to a one-file game and to its launcher, which passes it on, except on Windows. So a
 # second signal within this time of the first is the same press.
 CTRL_C_ECHO_SECONDS = 0.25 if getattr(sys, "frozen", False) and sys.platform != "win32" else 0.0
+
+_undos: list[Callable[[], object]] = []
+_forking = threading.local()
+
+
+def in_forked_child(forget: Callable[[], object]) -> None:
+    """Have each child that this process ever forks call `forget` first."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=forget)
+
+
+@contextlib.contextmanager
+def undone_in_forked_child(undo: Callable[[], object]) -> Iterator[None]:
+    """Have a child that is forked inside this block call `undo` first."""
+    _undos.append(undo)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(ValueError):  # this is that child
+            _undos.remove(undo)
+
+
+def _hold_signals() -> None:
+    """A child loses a signal that comes before it has dropped our handler, and then outlives terminate()."""
+    if sys.platform != "win32" and _undos:
+        _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, *STOP_SIGNALS])
+
+
+def _release_signals() -> None:
+    if sys.platform != "win32" and (mask := vars(_forking).pop("mask", None)) is not None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _undo_in_child() -> None:
+    try:
+        while _undos:
+            _undos.pop()()
+    finally:
+        _release_signals()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_hold_signals, after_in_parent=_release_signals, after_in_child=_undo_in_child)
 
 
 @contextlib.contextmanager
@@ -61,14 +109,6 @@ def _point_at_null(file: io.FileIO) -> None:
         os.dup2(null.fileno(), file.fileno())
 
 
-Handler = Callable[[int, FrameType | None], object]
-
-if sys.platform == "win32":
-    STOP_SIGNALS = (signal.SIGTERM, signal.SIGBREAK)  # Ctrl-Break is how programs there ask for a stop
-else:
-    STOP_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
-
-
 @contextlib.contextmanager
 def hearing_stops(
     on_interrupt: Handler | None, on_stop: Handler, is_stopping: Callable[[], bool]
@@ -77,24 +117,34 @@ def hearing_stops(
 
     They are Python's handlers, not the loop's, so they run even while a job spins without awaiting.
     """
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    handlers = {number: on_stop for number in STOP_SIGNALS if signal.getsignal(number) is signal.SIG_DFL}
+    handlers: dict[int, Handler] = {
+        number: on_stop for number in STOP_SIGNALS if signal.getsignal(number) is signal.SIG_DFL
+    }
     if on_interrupt is not None:
         handlers[signal.SIGINT] = on_interrupt
-    usual = {number: signal.signal(number, handler) for number, handler in handlers.items()}
+    with _handling(handlers), dropping_dead_output(is_stopping) if _is_main() else contextlib.nullcontext():
+        yield
+
+
+@contextlib.contextmanager
+def _handling(handlers: dict[int, Handler]) -> Iterator[None]:
+    """Only the main thread can set a handler, so on any other this does nothing."""
+    usual = {number: signal.signal(number, handler) for number, handler in handlers.items() if _is_main()}
 
     def restore() -> None:
         for number, handler in usual.items():
-            if signal.getsignal(number) is handlers[number]:  # otherwise the program has set its own since
+            if _is_main() and signal.getsignal(number) is handlers[number]:  # unless the program set its own
                 signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
     try:
-        with undone_in_forked_child(restore), dropping_dead_output(is_stopping):
+        with undone_in_forked_child(restore):
             yield
     finally:
         restore()
+
+
+def _is_main() -> bool:
+    return threading.current_thread() is threading.main_thread()
 
 
 def signal_main_thread(number: int) -> None:
@@ -119,33 +169,18 @@ def before_forced_end(
     return contextlib.nullcontext()
 
 
-@contextlib.contextmanager
-def overhearing_server(on_stop: Callable[[], object]) -> Iterator[None]:
+def overhearing_server(on_stop: Callable[[], object]) -> contextlib.AbstractContextManager[None]:
     """On the main thread, also call `on_stop` for each signal that a server takes as it takes SIGTERM."""
-    usual = signal.getsignal(signal.SIGTERM)
-    if not callable(usual) or threading.current_thread() is not threading.main_thread():
-        yield
-        return
+    if not callable(usual := signal.getsignal(signal.SIGTERM)):
+        return contextlib.nullcontext()
 
     def handler(number: int, frame: FrameType | None) -> None:
         on_stop()
         usual(number, frame)
 
     vars(handler)["__self__"] = _server()  # libraries find uvicorn's server through its handler
-    numbers = [number for number in (signal.SIGINT, *STOP_SIGNALS) if signal.getsignal(number) == usual]
-
-    def restore() -> None:
-        for number in numbers:
-            if signal.getsignal(number) is handler and threading.current_thread() is threading.main_thread():
-                signal.signal(number, usual)
-
-    for number in numbers:
-        signal.signal(number, handler)
-    try:
-        with undone_in_forked_child(restore):
-            yield
-    finally:
-        restore()
+    numbers = (signal.SIGINT, *STOP_SIGNALS)
+    return _handling({number: handler for number in numbers if signal.getsignal(number) == usual})
 
 
 def ask_server_to_exit(workers_stop: Any) -> None:

@@ -1,79 +1,54 @@
-"""Pool, which runs blocking calls by priority, and PoolCore, its side that the engine sees."""
+"""Pool, which runs blocking calls by priority, its `map`, and how a stop waits for the pools of one owner."""
 
 from __future__ import annotations
 
 import asyncio
-import concurrent.futures
-from collections.abc import AsyncIterable, Callable, Iterable
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextvars import Context
-from dataclasses import dataclass
+import functools
+import itertools
+import math
+from collections import deque
+from collections.abc import AsyncIterable, Callable, Iterable, Sized
+from concurrent.futures import Executor
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self, TypeVar, TypeVarTuple
+from typing import Any, Self, TypeVar, TypeVarTuple
 
-from .. import _checks, _platform, _time
-from .._asyncio import shielded_from_anyio, size_of_executor, submit_of
+from .. import _checks, _platform
+from .._asyncio import shielded_from_anyio, size_of_executor
 from .._core import (
-    DEFAULT_TIME_SLICE,
-    Account,
+    PRIORITY_OF_LEVEL,
+    Batch,
     Call,
-    CallPath,
     Counter,
-    Dispatcher,
-    FailureLog,
     Latch,
-    Limit,
     Owner,
     Priority,
-    Role,
     call_at_end,
     calling_job,
     check_counter,
     current_owner,
     following_caller,
     is_finalising,
-    is_stopped,
-    outcome_of,
-    start_job,
+    maybe_yield,
+    set_own_level,
+    should_yield,
 )
 from .._errors import ClosedError, QueueFullError, log
-from .._gate import LoopThread, Worker, can_trap, hold_for_pool, referee, release_one, under_way
-from .._jobs import Deadline, Progress, close_owner, reporting, wait_through_cancel
-from ._handover import MAX_QUEUED, LoopWaker
-from ._initializer import Initializer
-from ._managed import leave_behind, wait_for_threads
-from ._pool_map import BatchedMap, seconds_for_a_batch
-from ._process_main import call_on_copies, exit_if_unguarded
-from ._workers import (
-    MOST_WORKERS,
-    SECONDS_TO_EXIT,
-    WorkerThreads,
-    default_workers,
-    is_number_of_workers_set,
-    threads_for_blocking,
-)
-
-if TYPE_CHECKING:
-    from ._worker_processes import WorkerProcesses
+from .._gate import frame_is_computing
+from .._jobs import Deadline, Progress, Timeouts, reminders, reporting, wait_through_cancel
+from ._handover import MAX_QUEUED, USUAL_FRAME
+from ._pool_core import PoolCore, PoolStats
+from ._process_main import Initializer, exit_if_unguarded
+from ._workers import MOST_WORKERS
 
 T = TypeVar("T")
 Item = TypeVar("Item")
 Args = TypeVarTuple("Args")
 
-
-@dataclass(frozen=True, slots=True)
-class PoolStats:
-    name: str
-    workers: int
-    """The most that it may have; 0 where calls run as jobs."""
-    running: int
-    queued: int
-    waiting: int
-    """Callers of `run` that wait for room in the queue."""
-    completed: int
-    failed: int
-    gives_way: bool
-    """Whether its running calls are paused for higher work."""
+# How long a batch should take. A HIGH call waits for one, and each costs a trip to its worker and back.
+_SECONDS_WITH_GIL = 0.002
+_SECONDS_WITHOUT_GIL = 0.005
+_SECONDS_IN_ANOTHER_PROCESS = 0.02
+_GROWTH = 16  # a batch is at most this many times as large as the one that was measured
 
 
 class Pool:
@@ -136,9 +111,8 @@ class Pool:
             raise ValueError("initargs are for an initializer: pass initializer= too, or leave them out")
         max_queued = _checks.whole_number("max_queued", max_queued, 1)
         stop_timeout = _checks.number("stop_timeout", stop_timeout, zero=True, infinite=True)
-        self._core = PoolCore(name, workers, processes, executor, max_queued, stop_timeout)
-        if initializer is not None:
-            self._core.initializer = Initializer(name, initializer, tuple(initargs))
+        first = None if initializer is None else Initializer(name, initializer, tuple(initargs))
+        self._core = PoolCore(name, workers, processes, executor, first, max_queued, stop_timeout)
 
     async def __aenter__(self) -> Self:
         self._core.open(current_owner())
@@ -212,10 +186,8 @@ class Pool:
             hint = ": collect them in a list first" if isinstance(items, AsyncIterable) else ""
             given = _checks.describe(items)
             raise TypeError(f"pool.map() needs items for a plain `for` loop, not {given}{hint}")
-        core = self._core
-        core.check_caller()
-        seconds = 0.0 if core.is_inline else seconds_for_a_batch(core.shares_gil)
-        batches = BatchedMap(core, fn, items, core.at_once, core.max_queued, seconds)
+        self._core.check_caller()
+        batches = BatchedMap(self._core, fn, items)
         with (
             following_caller(priority, batches.set_level),
             reporting("pool.map(progress=...)", progress, _checks.describe(fn), batches.total) as report,
@@ -227,286 +199,235 @@ class Pool:
         return self._core.stats()
 
 
-class PoolHost:
-    """What a pool needs of the engine under which it opens."""
-
-    def __init__(self, dispatcher: Dispatcher, default_workers: int, is_chosen: bool) -> None:
-        self.default_workers = default_workers
-        self.is_chosen = is_chosen  # by the user, so it is also the size of a pool of threads
-        self.open: dict[PoolCore, None] = {}  # also a pool that its user has dropped, whose threads live on
-        dispatcher.locals[PoolHost] = self
-
-
-class PoolCore(CallPath):
-    """Runs a pool's calls on threads, in processes, in an executor, or as jobs.
-
-    A pool ends in two steps: `close` drops what is queued, and `end` waits for the workers.
-    """
-
-    def __init__(
-        self,
-        name: str,
-        workers: int | None,
-        processes: bool,
-        executor: Executor | None,
-        max_queued: int,
-        stop_timeout: float,
-    ) -> None:
-        super().__init__(name)
-        self.max_queued = max_queued
-        self.stop_timeout = stop_timeout
-        self.initializer: Initializer | None = None  # set before it opens
-        self.block_job: asyncio.Task[object] | None = None  # the job in its `async with`, or leaving that
-        self.is_inline = False  # its calls run on the loop's thread
-        self.shares_gil = False  # its calls run on other threads of this process
-        self.at_once = 1  # how many calls can run together, which an executor allows without workers
-        self.threads: WorkerThreads | None = None  # made for the first call
-        self._processes: WorkerProcesses | None = None
-        self._jobs: Owner | None = None  # owns the jobs that run the calls, where there are no threads
-        self._host: PoolHost | None = None
-        self._workers = 0
-        self._asked_workers = workers
-        self._default_workers = default_workers()
-        self._executor = executor
-        self._wants_processes = processes
-
-    def open(self, owner: Owner | None) -> None:
-        if self.opened:
-            raise RuntimeError(f"pool {self.name!r} can be entered only once: make a new one")
-        dispatcher = Dispatcher(DEFAULT_TIME_SLICE, None, 0.0) if owner is None else owner.dispatcher
-        self.opened, self.dispatcher, self._host = True, dispatcher, dispatcher.locals.get(PoolHost)
-        if self._host is not None:
-            self._default_workers = self._host.default_workers
-            self._host.open[self] = None
-        size = self._usual_size() if self._asked_workers is None else self._asked_workers
-        if size and self._default_workers:
-            self._workers = self.unstarted = self.at_once = size
-        else:
-            account = Account(None) if owner is None else owner.account
-            self._jobs = Owner(dispatcher, f"pool {self.name!r}", Role.ENGINE, account)
-            self.at_once = 1 if self._executor is None else max(1, size)
-            self._limit = None if self._executor is None else Limit(self.at_once)
-        self._choose_runner()
-        self.queue.calls.minimum_share = dispatcher.policy.minimum_share
-        self.failures = FailureLog(dispatcher.loop, dispatcher.instruments)
-        self.waker = LoopWaker(dispatcher.loop, self.collect)
-        self.thread = dispatcher.thread
-
-    def _usual_size(self) -> int:
-        is_chosen = is_number_of_workers_set() or (self._host is not None and self._host.is_chosen)
-        if is_chosen or self._wants_processes or self._executor is not None:
-            return self._default_workers
-        return threads_for_blocking()
-
-    def _choose_runner(self) -> None:
-        if self.initializer is not None or self._wants_processes:
-            self.runner = self._call_here  # unless the calls go elsewhere
-        if self._executor is not None:
-            name, submit = self.name, submit_of(self._executor)
-            self.runner = lambda fn, args, _: _result_of(name, submit(fn, *args))
-            self.shares_gil = isinstance(self._executor, ThreadPoolExecutor)
-        elif not self._workers:
-            self.is_inline = True
-        elif self._wants_processes:
-            from ._worker_processes import WorkerProcesses  # imports multiprocessing
-
-            self._processes = WorkerProcesses(self.name, self.initializer)
-            self.runner = self._processes.call
-        else:
-            self.shares_gil = True
-        if self.shares_gil:
-            self.queue.frames = under_way
-
-    def _call_here(self, fn: Callable[..., Any], args: tuple[Any, ...], call_id: int) -> Any:
-        if self.initializer is not None:
-            self.initializer.run_here(on_copies=self._wants_processes)
-        return call_on_copies(fn, args) if self._wants_processes else fn(*args)
-
-    def has_run_since(self, moment: float) -> bool:
-        """Whether a call is running, or has ended since `moment` in real time."""
-        # The counts are read first, because a worker stamps a call before it counts as finished.
-        return len(self.pending) > self.queue.size + len(self.finished) or self.ran_at >= moment
-
-    def prepare(self, call: Call, priority: Priority) -> None:
-        if self._jobs is not None:
-            run = self._run_as_job(call)
-            call.job = start_job(self._jobs, False, run, priority, None, self._limit, self.name, None, None)
-        else:
-            self._loop_thread = LoopThread.of(self.dispatcher.loop)
-            # In an empty context, or its loop and threads would keep the first caller's variables alive.
-            self.threads = Context().run(WorkerThreads, self.name, self._work, self._worker_did_not_start)
-            self.has_threads = True
-
-    def start_worker(self) -> None:
-        assert self.threads is not None
-        self.threads.order(self._workers - self.unstarted)
-
-    def hold_worker(self, worker: Worker) -> bool:
-        return hold_for_pool(worker, self, self.queue.has_high)
-
-    def release_worker(self) -> None:
-        release_one(self)
-
-    def _work(self) -> None:
-        with referee.watching(self._loop_thread) as worker:
-            # This loop is not in the core, where it would keep the GIL through a whole queue of C functions.
-            while self.work(worker, referee):
-                pass
-        if self._processes is not None:
-            self._processes.retire()
-
-    def _worker_did_not_start(self, error: BaseException, none_left: bool) -> None:
-        log.error("pool %r could not start a worker: %s", self.name, error)
-        if none_left:
-            LoopWaker(self.dispatcher.loop, self.close).wake()  # its calls would wait for ever
-
-    async def _run_as_job(self, call: Call) -> None:
-        if not self.queue.remove(call):
-            return
-        if self._executor is None:
-            self.run_here(call)
-        else:
-            started = _time.now()
-            call.failed, call.outcome = outcome_of(
-                call.context, submit_of(self._executor), (call.fn, *call.args)
-            )
-            if not call.failed:
-                ended = Latch()
-                call.outcome.add_done_callback(lambda _: ended.open())
-                try:
-                    await ended.wait()
-                except asyncio.CancelledError:
-                    call.outcome.cancel()
-                    self.give_up(call, "closed while the call still ran", True)
-                    raise
-                call.failed, call.outcome = outcome_of(call.context, _result_of, (self.name, call.outcome))
-                self.ran_at = _time.now()
-                call.seconds = self.ran_at - started
-        self.finished.append(call)
-        del call
-        self.collect()
-
-    def stats(self) -> PoolStats:
-        finished, in_line = len(self.finished), self.queue.size
-        queued = min(in_line, self.max_queued)
-        running = max(0, len(self.pending) - in_line - finished)
-        running = min(running, self._workers or running)  # the workers move on between the readings
-        gives_way = self.shares_gil and self._executor is None and _platform.has_gil() and can_trap()
-        waiting = in_line - queued
-        return PoolStats(
-            self.name, self._workers, running, queued, waiting, self.completed, self.failed, gives_way
-        )
-
-    async def finish_queue(self, is_normal_exit: bool) -> None:
-        """For the job that leaves its block: wait for the calls that are not to be dropped."""
-        try:
-            if is_normal_exit:
-                await self._wait_idle()
-        finally:
-            # A stop cancels the job that is in the block, but nobody has cancelled the calls it submitted.
-            is_stop = self.dispatcher.stopping and is_stopped(calling_job())
-            if is_stop and not all(call.done() for call in self.pending):
-                await self._wait_idle()
-
-    async def _wait_idle(self, deadline: Deadline | None = None) -> None:
-        """Wait for its calls to end. A cancelled call that is running ends later than its future."""
-        while self.pending and not (deadline and deadline.passed):
-            ended = Latch()
-            call_at_end(next(reversed(self.pending)), ended.open)
-            await (ended.wait() if deadline is None else deadline.wait_for(ended))
-
-    def drop(self, call: Call) -> bool:
-        """Give up a call, unless it has started. Return whether it had not."""
-        if was_queued := self.queue.remove(call):
-            self.give_up(call, "ran out of time before the call started", False)
-        return was_queued
-
-    def abandon(self, call: Call) -> None:
-        if (processes := self._processes) is None or self.dispatcher.loop.is_closed():
-            return
-
-        def kill() -> None:
-            if processes.kill_call(call_id):
-                log.warning(
-                    "pool %r killed the worker process of %s, which still ran %g s after it was cancelled: "
-                    "give a longer stop_timeout if such calls must finish",
-                    self.name,
-                    _checks.describe(call.fn),
-                    self.stop_timeout,
-                )
-
-        processes.cancelled.add(call_id := id(call))
-        call_at_end(call, lambda: processes.cancelled.discard(call_id))
-        call_at_end(call, Deadline(self.dispatcher, self.stop_timeout, kill).cancel)
-
-    def refuse_calls(self) -> None:
-        self.thread = 0
-
-    def close(self) -> int:
-        """Refuse new calls, and have each worker end after its call. Drop the queued ones, and count them."""
-        self.refuse_calls()
-        dropped = self.queue.close()
-        if lost := [call for call in dropped if call.on_end is None]:  # a map or a load reports for itself
-            log.warning(
-                "pool %r closed, and dropped %d queued calls, from %s on: "
-                "await the calls that must run before anything ends the pool's block",
-                self.name,
-                len(lost),
-                _checks.describe(lost[0].fn),
-            )
-        for call in dropped:
-            self.give_up(call, "closed before the call started", False)
-        if self.threads is not None:
-            self.threads.order(None)
-        return len(dropped)
-
-    async def end(self, deadline: Deadline) -> None:
-        """After `close`: wait for the workers, and kill or leave behind those that outlast `deadline`."""
-        await self._wait_idle(deadline)
-        self.collect()
-        if self.threads is not None:
-            await self._end_threads(self.threads, deadline)
-        elif self._jobs is not None:
-            if self.pending:
-                text = "pool %r leaves %d calls behind in its executor after %g s"
-                log.error(text, self.name, len(self.pending), self.stop_timeout)
-            close_owner(self._jobs, self.stop_timeout)
-            await self._jobs.wait()
-        self.collect()
-        for call in list(self.pending):
-            self.give_up(call, "closed while the call still ran", True)
-        self.failures.report_all()
-        if self._host is not None:
-            self._host.open.pop(self, None)
-        self.block_job = None
-
-    async def _end_threads(self, threads: WorkerThreads, deadline: Deadline) -> None:
-        if self._processes is not None and await wait_for_threads([threads.keeper], deadline):
-            self.kill_processes()
-        # Threads with no call are on their way out, however little of the timeout remains. A thread that is
-        # stuck in a call keeps the keeper alive, so then the others get only a moment.
-        is_stuck = self.pending and self._processes is None
-        with Deadline(self.dispatcher, 0.05 if is_stuck else SECONDS_TO_EXIT) as grace:
-            if await wait_for_threads([threads.keeper], grace):
-                leave_behind(threads.at_work.copy(), self.stop_timeout, self.dispatcher.instruments)
-
-    def kill_processes(self) -> None:
-        if self._processes is not None:
-            self._processes.kill(self.stop_timeout)
-
-
-def _result_of(pool: str, future: Future[Any]) -> Any:
-    try:
-        return future.result()
-    except concurrent.futures.CancelledError:
-        if not future.cancelled():
-            raise
-        raise ClosedError(
-            f"the executor of pool {pool!r} cancelled the call: close the pool before the executor"
-        ) from None
-    finally:
-        del future  # it holds the exception, whose traceback leads back to this frame
-
-
 def core_of(pool: Pool) -> PoolCore:
     return pool._core
+
+
+def _seconds_for_a_batch(core: PoolCore) -> float:
+    """0 where the pool has no workers: a batch then ends with its job's time slice."""
+    if core.shares_gil:
+        return _SECONDS_WITH_GIL if _platform.has_gil() else _SECONDS_WITHOUT_GIL
+    return 0.0 if core.is_inline else _SECONDS_IN_ANOTHER_PROCESS
+
+
+class BatchedMap:
+    """One call of `Pool.map`. It cuts the items into batches, and keeps the queue supplied with them."""
+
+    def __init__(self, core: PoolCore, fn: Callable[[Any], Any], items: Iterable[Any]) -> None:
+        self.total = len(items) if isinstance(items, Sized) else None
+        self._core = core
+        self._priority = Priority.MEDIUM
+        self._source = iter(items)
+        self._reads_fast = type(items) in (list, tuple, range)  # none of the user's code runs
+        self._slots: list[Any] = []  # each holds an item that has been read, and later its result
+        self._unsent: deque[range] = deque()  # the slots that batches had no time for
+        self._sent: dict[Call, range] = {}
+        self._ended: deque[Call] = deque()  # those of `_sent` whose outcome is in
+        self._news = Latch()
+        self._done = 0
+        self._size = 1  # the items in the next batch
+        self._least_trip = math.inf  # what a batch costs whatever its size, as in a network's latency
+        self._seconds = _seconds_for_a_batch(core)
+        self._room = (
+            max(1, core.max_queued // 2) if self._seconds else 1
+        )  # the rest of the queue is for others
+        self._wanted_out = core.at_once + 1  # how many batches should be queued or running
+        self._name = f"map({_checks.describe(fn)})"
+        self._batch = Batch(self._name, fn, 2 * self._seconds, frame_is_computing)
+
+    def set_level(self, level: int) -> None:
+        self._priority = PRIORITY_OF_LEVEL[level]
+        self._batch.gives_way = self._seconds == _SECONDS_WITH_GIL and self._priority is not Priority.HIGH
+        for call in self._sent:
+            set_own_level(call, level)
+
+    async def run(self, report: Progress | None) -> list[Any]:
+        errors: list[BaseException] = []
+        try:
+            while not errors:
+                if self._ended:
+                    errors += self._take_outcome(self._ended.popleft(), report)
+                elif not self._send_batch():
+                    if not self._sent:
+                        return self._slots
+                    self._news = Latch()
+                    await self._news.wait()
+                await maybe_yield()
+            self._core.collect()  # other failures that are in belong in the group
+        except Exception as error:  # from the items, from `report`, or from a pool that has closed
+            errors.append(error)
+        finally:
+            self._stop()
+        for call in self._sent:
+            other = None if call.cancelled() else call.exception()
+            # A pool that closes fails all of its batches, for one reason.
+            if other is not None and not (type(other) is type(errors[0]) is ClosedError):
+                errors.append(other)
+        try:
+            raise BaseExceptionGroup(f"{self._name} failed on pool {self._core.name!r}", errors)
+        finally:
+            errors = other = None  # type: ignore[assignment]  # the traceback leads back to this frame
+
+    def _send_batch(self) -> bool:
+        """Return False if enough are on their way, or no item is left."""
+        if len(self._sent) >= min(self._wanted_out, self._room):
+            return False
+        slots = self._unsent.popleft() if self._unsent else self._read()
+        if not slots:
+            return False
+        if rest := slots[self._size :]:
+            slots = slots[: self._size]
+            self._unsent.appendleft(rest)
+        call = self._core.add(self._batch, (self._slots[slots.start : slots.stop],), self._priority, None)
+        call.on_end = functools.partial(self._on_end, call)
+        self._sent[call] = slots
+        return True
+
+    def _read(self) -> range:
+        start, size = len(self._slots), self._size
+        if self.total is not None:  # the last batches shrink, so that the workers finish together
+            size = min(size, max(1, size // 8, (self.total - start) // self._core.at_once))
+        if self._reads_fast:
+            self._slots += itertools.islice(self._source, size)
+        else:
+            for item in itertools.islice(self._source, size):
+                self._slots.append(item)
+                if should_yield():
+                    break
+        return range(start, len(self._slots))
+
+    def _on_end(self, call: Call) -> None:
+        if call.failed:
+            self._ended.appendleft(call)
+            self._drop_queued()  # at once, since a busy main thread may take long to reach this map's job
+        else:
+            self._ended.append(call)
+        self._news.open()
+
+    def _take_outcome(self, call: Call, report: Progress | None) -> list[BaseException]:
+        slots = self._sent.pop(call)
+        if (error := call.exception()) is not None:
+            return [error]
+        results, seconds_at_work = call.result()
+        count = len(results)
+        self._slots[slots.start : slots.start + count] = results
+        if rest := slots[count:]:
+            self._unsent.appendleft(rest)
+        if not count:  # another batch has failed
+            return []
+        if self._seconds:
+            self._least_trip = min(self._least_trip, call.seconds - seconds_at_work)
+            self._resize(count, max(call.seconds - self._least_trip, 1e-7) / count)
+        else:  # a batch that the time slice has cut short shows how many items fit
+            self._size = count if rest else min(max(self._size, _GROWTH * count), MAX_QUEUED)
+        self._done += count
+        if report is not None:
+            report(self._done, self.total)
+        return []
+
+    def _resize(self, count: int, each: float) -> None:
+        """A batch of `count` items has ended, and each item took `each` seconds."""
+        fits = max(1, min(int(self._seconds / each), MAX_QUEUED))
+        self._size = min(fits, max(self._size, _GROWTH * count))
+        if self._size < fits:  # a long queue would only fill with batches that are too small
+            self._wanted_out = self._core.at_once + 1
+        else:  # enough that no worker runs dry while two frames have the main thread
+            self._wanted_out = self._core.at_once * (2 + int(2 * USUAL_FRAME / max(each, self._seconds)))
+
+    def _drop_queued(self) -> None:
+        for call in self._sent:
+            call.on_end = None
+            self._core.withdraw(call)
+
+    def _stop(self) -> None:
+        """Drop the queued batches, and have the running ones end after their item."""
+        self._batch.stopped = True
+        self._drop_queued()
+        for call in self._sent:
+            call.cancel()
+
+
+class PoolSet:
+    """The pools of one module or scope."""
+
+    def __init__(self, owner: Owner) -> None:
+        self._owner = owner
+        self._pools: list[PoolCore] = []
+        self._grace = 0.0  # the longest that any of them was given
+
+    def open(self, pool: Pool, grace: float) -> None:
+        pool._core.open(self._owner)
+        self._pools.append(pool._core)
+        self._grace = max(self._grace, grace)
+
+    def calls(self) -> list[Call]:
+        return [call for pool in self._pools for call in pool.pending]
+
+    def refuse_calls(self) -> None:
+        for pool in self._pools:
+            pool.refuse_calls()
+
+    async def finish_calls(self, timeouts: Timeouts, elsewhere: list[Call]) -> int:
+        """Wait for their calls, and for the calls `elsewhere`. Return how many of their own never ran.
+
+        The queue gets `timeouts.at_work`. Running calls get `timeouts.ignoring` from when one last ended.
+        """
+        left = {call: None for call in self.calls() + elsewhere if not call.is_overdue}
+        if not left:
+            return 0
+        timeouts = Timeouts(*(max(seconds, self._grace) for seconds in timeouts))
+        dispatcher, dropped = self._owner.dispatcher, 0
+        longest = timeouts.at_work if any(call.is_queued() for call in left) else timeouts.ignoring
+
+        def on_end(call: Call) -> None:
+            if call in left:
+                del left[call]
+                one_ended.open()
+
+        for call in left:
+            call_at_end(call, functools.partial(on_end, call))
+        with (
+            reminders(dispatcher, f"the pool calls of {self._owner.label}", longest),
+            Deadline(dispatcher, timeouts.at_work) as for_queue,
+        ):
+            while left:
+                has_queue = any(call.is_queued() for call in reversed(left))
+                one_ended = Latch()
+                with Deadline(dispatcher, timeouts.ignoring) as for_one:
+                    await for_one.wait_for(one_ended)
+                if has_queue and for_queue.passed:
+                    dropped += self._give_up_queued(left)
+                    has_queue = False
+                if for_one.passed and not has_queue:
+                    break
+        self._mark_overdue(list(left), timeouts.ignoring)
+        return dropped
+
+    def _give_up_queued(self, left: dict[Call, None]) -> int:
+        """Take the calls that have not started out of `left`. Return how many were dropped."""
+        dropped = sum(pool.drop(call) for pool in self._pools for call in list(pool.pending) if call in left)
+        # The others are on pools that stay open, where they still run before any later call.
+        for call in [call for call in left if call.is_queued()]:
+            call.owner = None  # so that its module does not wait for it again
+            del left[call]
+        return dropped
+
+    def _mark_overdue(self, running: list[Call], seconds: float) -> None:
+        """Its own pools report their workers when they end, so only calls on other pools are logged here."""
+        for call in running:
+            call.is_overdue = True
+        if late := [call for call in running if call.pool not in self._pools]:
+            log.error(
+                "%s stops without waiting any longer for %s, which is still running after %g s",
+                self._owner.label,
+                ", ".join(f"{_checks.describe(call.fn)!r} on pool {call.pool.name!r}" for call in late),
+                seconds,
+            )
+
+    async def close(self, timeout: float) -> None:
+        """After `finish_calls`, so a call that still runs has had its time."""
+        while self._pools:
+            pool = self._pools.pop()
+            pool.close()
+            with Deadline(pool.dispatcher, 0.0 if pool.pending else timeout) as deadline:
+                await pool.end(deadline)

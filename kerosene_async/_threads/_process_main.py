@@ -1,30 +1,40 @@
-"""What runs inside a worker process, and how a call and its outcome make the trip as parcels."""
+"""What runs inside a worker process, and how a call and its outcome make the trip as parcels.
+
+Given a file, pickle's protocol 5 keeps large `bytes`, bytearrays and arrays out of its frames. It hands the
+objects themselves to `write`, and has `readinto` fill the memory of the new ones. So a parcel crosses with no
+copy of its large buffers, and no long hold of the GIL.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import io
 import os
 import pickle
 import sys
 import threading
 import traceback
 from collections.abc import Callable
+from concurrent.futures import BrokenExecutor
 from contextvars import Context
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from .. import _checks
 from .._core import Batch, outcome_of
-from .._platform import become_worker, begin_worker, die_with_parent, dropping_dead_output, keep_from_children
-from ._parcels import Arrival, Parcel, pack, receive
+from .._platform import PipeReader, become_worker, begin_worker, dropping_dead_output, write_to_pipe
 
-if TYPE_CHECKING:
-    from multiprocessing.connection import Connection
+Arrival = tuple[
+    bool, Any
+]  # whether a parcel's value could not be rebuilt, and the exception or else the value
 
 # Its name is all that a worker knows of itself while it imports the main script.
 NAME_PREFIX = "kerosene_async worker of process "  # no process of the user's may be taken for a worker
 READY, STOP = b"ready", b"stop"
 EXIT_UNGUARDED = 87  # an import went on to run the program
+
+_SMALL = 2**17  # up to so many bytes, one message is quicker in spite of its copies
+_HEADER = b"+"  # begins a message that gives the size of a stream; no pickle begins so
 
 _is_importing = True  # in a worker: until it has loaded its first call, and while it loads any other
 # What a worker was last told of the game: its working directory, its environment and its `sys.path`.
@@ -35,6 +45,48 @@ _IF_IT_CAN = contextlib.suppress(AttributeError, OSError, ValueError)  # made on
 _FUNCTION_ADVICE = "define it at the top level of a module, and pass what it needs as arguments"
 _DATA_ADVICE = "use plain data, or instances of classes that are defined at the top level of a module"
 _EXCEPTION_ADVICE = "an exception must hold only plain data, and its class must accept its own `args`"
+
+
+class Parcel(list[Any]):
+    """The pieces of a pickle, which share the value's large buffers."""
+
+    write = list.append
+
+    def __init__(self, value: object) -> None:
+        pickle.dump(value, self, 5)
+
+    def send(self, connection: Any) -> None:
+        views = self._views()
+        if (size := sum(map(len, views))) <= _SMALL:
+            connection.send_bytes(b"".join(views))
+        else:
+            connection.send_bytes(b"%b%d" % (_HEADER, size))
+            write_to_pipe(connection, views)
+
+    def open_here(self) -> Arrival:
+        return _rebuild(pickle.loads, b"".join(self._views()))
+
+    def _views(self) -> list[memoryview]:
+        return [pickle.PickleBuffer(piece).raw() for piece in self]
+
+
+def receive(connection: Any, message: bytes) -> Arrival:
+    """Open the parcel that begins with `message`. Only a failure of the connection is raised."""
+    if not message.startswith(_HEADER):
+        return _rebuild(pickle.loads, message)
+    with io.BufferedReader(PipeReader(connection, int(message.removeprefix(_HEADER)))) as file:
+        try:
+            return _rebuild(pickle.load, file)
+        finally:
+            while file.read1():  # what a failure has left would pass for the next message
+                pass
+
+
+def _rebuild(load: Callable[[Any], Any], source: object) -> Arrival:
+    try:
+        return False, load(source)
+    except BaseException as error:  # an import can raise anything
+        return True, error
 
 
 def _owning_process() -> int | None:
@@ -53,13 +105,10 @@ def exit_if_unguarded() -> None:
         os._exit(EXIT_UNGUARDED)
 
 
-def serve(connection: Connection, parent: int) -> None:
+def serve(connection: Any, parent: int) -> None:
     """Answer calls until the pool says to stop, or has gone."""
-    become_worker()
-    die_with_parent(parent)
+    become_worker(parent, connection)
     threading.Thread(target=_exit_with_parent, name="kerosene-parent-watch", daemon=True).start()
-    # A process that a call starts must not keep the connection open, or the pool would miss this one's death.
-    keep_from_children(connection.fileno(), connection.close)
     with dropping_dead_output(lambda: True), contextlib.suppress(EOFError, OSError):
         connection.send_bytes(READY)
         while (request := connection.recv_bytes()) != STOP:
@@ -97,9 +146,17 @@ class WorkerTraceback(Exception):
     """The cause of an exception from a worker process. Its text is the traceback there."""
 
 
+class _Raised(NamedTuple):
+    """A reply in place of a result. Its texts arrive even if the exception cannot be rebuilt."""
+
+    shown: str
+    trace: str
+    pickled: bytes
+
+
 def pack_call(fn: Callable[..., Any], args: tuple[Any, ...], wants_result: bool = True) -> Parcel:
     try:
-        return pack((fn, args), None if wants_result else "no result")
+        return Parcel((fn, args, wants_result))
     except Exception as error:
         part, advice = _unpicklable_part(fn, args)
         raise pickle.PicklingError(f"cannot send {part} to a worker process ({error}): {advice}") from error
@@ -113,7 +170,7 @@ def _unpicklable_part(fn: Callable[..., Any], args: tuple[Any, ...]) -> tuple[st
         parts.append((arg, f"an item of {name}" if isinstance(fn, Batch) else part, _DATA_ADVICE))
     for value, part, advice in parts:
         try:
-            pack(value)
+            Parcel(value)
         except Exception:
             return part, advice
     return f"the arguments of {name}", _DATA_ADVICE
@@ -124,24 +181,24 @@ def answer(open_request: Callable[[], Arrival]) -> Parcel:
     global _is_importing
     _is_importing = True
     try:
-        no_result, failed, request = open_request()
+        failed, request = open_request()
     finally:
         _is_importing = False
     if failed:
         problem = pickle.UnpicklingError(
-            f"a worker process cannot load a call ({show(request)}): its function, and the classes of its "
+            f"a worker process cannot load a call ({_show(request)}): its function, and the classes of its "
             "arguments, must be at the top level of a module that can be imported. That rules out a prompt, "
             "`python -c`, a package's __main__.py, and the body of `if __name__ == '__main__':`"
         )
         return _pack_error(problem, request)
-    fn, args = request
+    fn, args, wants_result = request
     failed, outcome = outcome_of(Context(), fn, args)
     try:
-        return _pack_error(outcome, outcome) if failed else pack(None if no_result else outcome)
+        return _pack_error(outcome, outcome) if failed else Parcel(outcome if wants_result else None)
     except Exception as error:
         name = _checks.describe(fn)
         if failed:
-            text = f"{name} raised {show(outcome)}, which cannot leave its worker process"
+            text = f"{name} raised {_show(outcome)}, which cannot leave its worker process"
             return _pack_error(pickle.PicklingError(f"{text} ({error}): {_EXCEPTION_ADVICE}"), outcome)
         kind = "" if isinstance(fn, Batch) else f", of type {type(outcome).__name__},"
         text = f"the result of {name}{kind} cannot leave its worker process"
@@ -149,19 +206,20 @@ def answer(open_request: Callable[[], Arrival]) -> Parcel:
 
 
 def _pack_error(error: BaseException, traced: BaseException) -> Parcel:
-    """The text travels beside the pickle, so that it arrives even if the exception cannot be rebuilt."""
-    return pack(error, (show(error), "".join(traceback.format_exception(traced)).rstrip()))
+    trace = "".join(traceback.format_exception(traced)).rstrip()
+    return Parcel(_Raised(_show(error), trace, pickle.dumps(error, 5)))
 
 
 def unpack_outcome(reply: Arrival, fn: Callable[..., Any]) -> Any:
     """Return the result that `answer` packed, or raise the exception."""
-    failure, is_lost, value = reply
+    is_lost, value = reply
     try:
-        if failure is None:
-            if is_lost:
-                raise _not_rebuilt(value, f"the result of {_checks.describe(fn)}", _DATA_ADVICE) from value
+        if is_lost:
+            raise _not_rebuilt(value, f"the result of {_checks.describe(fn)}", _DATA_ADVICE) from value
+        if type(value) is not _Raised:
             return value
-        shown, trace = failure
+        shown, trace, pickled = value
+        is_lost, value = _rebuild(pickle.loads, pickled)
         if is_lost:
             value = _not_rebuilt(value, f"{_checks.describe(fn)} raised {shown}, which", _EXCEPTION_ADVICE)
         raise value from WorkerTraceback(f"in a worker process:\n{trace}")
@@ -170,7 +228,7 @@ def unpack_outcome(reply: Arrival, fn: Callable[..., Any]) -> Any:
 
 
 def _not_rebuilt(error: BaseException, what: str, advice: str) -> Exception:
-    text = f"{what} cannot be rebuilt outside its worker process ({show(error)}): {advice}"
+    text = f"{what} cannot be rebuilt outside its worker process ({_show(error)}): {advice}"
     return pickle.UnpicklingError(text)
 
 
@@ -179,11 +237,48 @@ def call_on_copies(fn: Callable[..., Any], args: tuple[Any, ...], wants_result: 
     return unpack_outcome(answer(pack_call(fn, args, wants_result).open_here).open_here(), fn)
 
 
-def show(error: BaseException) -> str:
+def _show(error: BaseException) -> str:
     try:
         return f"{type(error).__name__}: {error}"
     except Exception:
         return type(error).__name__
+
+
+class Initializer:
+    """What each worker of a pool, thread or process, runs before its first call. For any thread.
+
+    One failure breaks the pool, or each call could start a process only to lose it.
+    """
+
+    def __init__(self, pool: str, fn: Callable[..., object], args: tuple[Any, ...]) -> None:
+        self._pool = pool
+        self._fn = fn
+        self._args = args
+        self._failure: BaseException | None = None
+        self._thread = threading.local()
+
+    def check(self) -> None:
+        if (error := self._failure) is not None:
+            raise BrokenExecutor(
+                f"pool {self._pool!r} runs no calls, because its initializer {_checks.describe(self._fn)} "
+                f"failed ({_show(error)}): mend that, and make a new pool"
+            ) from error
+
+    def run(self, call: Callable[[Callable[..., object], tuple[Any, ...]], object]) -> None:
+        """Have `call` run it, in an empty context: the worker's first call must be like any other."""
+        self.check()
+        try:
+            Context().run(call, self._fn, self._args)
+        except BaseException as error:
+            self._failure = error
+        self.check()
+
+    def run_here(self, on_copies: bool) -> None:
+        """Run it on this thread, unless it has run there."""
+        if not hasattr(self._thread, "has_run"):
+            self._thread.has_run = True
+            self.run(lambda fn, args: call_on_copies(fn, args, False) if on_copies else fn(*args))
+        self.check()
 
 
 if (_parent := _owning_process()) is not None:

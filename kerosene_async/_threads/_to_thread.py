@@ -1,36 +1,36 @@
-"""`to_thread`, ours and asyncio's: a call on a thread, with no pool to open."""
+"""Calls on threads with no pool to open: `to_thread`, be it ours, asyncio's or anyio's."""
 
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import functools
-import math
-import queue
 import threading
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import Context
 from typing import Any, TypeVar, TypeVarTuple
 
 from .. import _checks, _time
-from .._asyncio import shielded_from_anyio
+from .._asyncio import AnyioThreadCalls, default_executor, shielded_from_anyio, size_of_executor
 from .._core import (
     MEDIUM,
     PRIORITY_OF_LEVEL,
     Dispatcher,
-    Instruments,
+    Job,
     Priority,
     current_owner,
     default_level,
     level_of,
+    note_queued,
     owner_of,
     users_job,
 )
-from .._gate import LoopThread, referee
-from .._jobs import Timeouts
-from ._engine_pools import PoolSet
-from ._managed import leave_behind
-from ._pool import Pool, PoolCore, core_of
+from .._gate import LoopThread, Worker, referee, short_switch_interval
+from .._jobs import Deadline, Timeouts
+from ._pool import Pool, PoolSet, core_of
+from ._pool_core import PoolCore
 from ._workers import threads_for_blocking
 
 T = TypeVar("T")
@@ -96,92 +96,158 @@ class SharedPool:
             core.close()
 
 
-def call_for_job(call: functools.partial[Any]) -> Any:
-    """For a loop's default executor: give a job's call to the shared pool. None for any other call."""
+def _pool_of_job() -> PoolCore | None:
+    """The calling job's shared pool, if that has threads, which asyncio promises."""
     job = users_job()
     pool = None if job is None else SharedPool.of(owner_of(job).dispatcher, None)
-    if pool is None or pool.is_inline:
-        return None
-    call.__qualname__ = _name_of(call)  # type: ignore[attr-defined]
-    return pool.add(call, (), None, None)  # a loop gives its caller an asyncio future as it is
+    return None if pool is None or pool.is_inline else pool
+
+
+def _named_call(fn: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]) -> Callable[[], Any]:
+    """For the log. asyncio.to_thread wraps its function in the `run` of a context."""
+    call = functools.partial(fn, *args, **options)
+    is_wrapped = isinstance(getattr(call.func, "__self__", None), Context) and call.args
+    vars(call)["__qualname__"] = _checks.describe(call.args[0] if is_wrapped else call.func)
+    return call
 
 
 class DefaultExecutor(ThreadPoolExecutor):
-    """The threads behind `asyncio.to_thread`, on a loop of the engine's own. The loop's thread only.
+    """Behind `asyncio.to_thread`, on a loop of the engine's own. The loop's thread only.
 
-    A job's call goes to the shared pool. asyncio demands a ThreadPoolExecutor, but Python waits at the exit
-    for the threads of that class. So this subclass runs the other calls on daemon threads of its own.
+    asyncio demands this base class, whose threads would hold up the exit, and passes on an asyncio future as
+    it is. So a job's call goes to the shared pool, and any other to a pool that outlasts the engine.
     """
 
-    def __init__(self) -> None:
-        self._size = threads_for_blocking()
-        super().__init__(self._size)
-        self._calls: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = queue.SimpleQueue()
-        self._idle = threading.Semaphore(0)
-        self._workers: list[threading.Thread] = []
-        self._busy_since: dict[threading.Thread, float] = {}  # each worker writes its own entry
-        self._left_behind: set[threading.Thread] = set()  # these take no further call
-        self._is_closed = False
+    _pool: PoolCore | None = None
+    _is_closed = False
 
-    def submit(self, fn: Callable[..., Any], /, *args: Any, **options: Any) -> Future[Any]:
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
         if self._is_closed:
             raise RuntimeError("the event loop is closing, and its threads take no new call: use a stop hook")
-        call = functools.partial(fn, *args, **options)
-        if (pooled := call_for_job(call)) is not None:
-            return pooled  # type: ignore[no-any-return]
-        if not self._idle.acquire(blocking=False) and len(self._workers) < self._size:
-            self._add_worker()
-        future: Future[Any] = Future()
-        self._calls.put((future, call))
-        return future
+        call = _named_call(fn, args, options)
+        if (shared := _pool_of_job()) is not None:
+            return shared.add(call, (), None, None)
+        if self._pool is None:
+            pool = PoolCore("asyncio", size := threads_for_blocking())
+            pool.default_workers = size  # asyncio promises a thread, even with KEROSENE_THREADS=0
+            pool.open(None)
+            self._pool = pool
+        return self._pool.add(call, (), Priority.MEDIUM, None)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """Have the workers end once the queue is empty. Only `finish` waits for that."""
+        """Refuse new calls. If the loop has closed without `finish`, also dismiss the workers."""
         self._is_closed = True
-        self._calls.put(None)
+        if self._pool is not None and self._pool.dispatcher.loop.is_closed():
+            self._pool.close()
 
     async def finish(self, timeout: float) -> None:
         """Run the calls that nobody has cancelled. Leave behind each that takes a further `timeout`."""
         self.shutdown()
-        began = _time.now()
-        while workers := [worker for worker in set(self._workers) - self._left_behind if worker.is_alive()]:
-            for worker in workers:
-                if _time.now() - max(self._busy_since.get(worker, math.inf), began) >= timeout:
-                    self._left_behind.add(worker)
-                    leave_behind([worker], timeout, Instruments())
-                    self._add_worker()  # for what is still queued
-            await asyncio.sleep(_time.MILLISECOND)
-
-    def _add_worker(self) -> None:
-        name = f"asyncio_{len(self._workers)}"
-        args = self._work, LoopThread.of(asyncio.get_running_loop())
-        worker = threading.Thread(target=Context().run, args=args, name=name, daemon=True)
-        worker.start()
-        self._workers.append(worker)
-
-    def _work(self, loop: LoopThread) -> None:
-        worker = threading.current_thread()
-        with referee.watching(loop) as watched:
-            while worker not in self._left_behind and (call := self._calls.get()) is not None:
-                self._busy_since[worker], watched.call = _time.now(), call[1]
-                referee.ring()
-                _answer(*call)
-                watched.call = None
-                del call, self._busy_since[worker]
-                self._idle.release()
-        self._calls.put(None)  # for the next worker
+        if (pool := self._pool) is None:
+            return
+        while queued := pool.queue.size:
+            with Deadline(pool.dispatcher, timeout) as deadline:
+                while pool.queue.size == queued and not deadline.passed:
+                    await asyncio.sleep(_time.MILLISECOND)
+            if deadline.passed and not pool.double_workers():
+                break
+        pool.stop_timeout = timeout
+        pool.close()
+        with Deadline(pool.dispatcher, timeout) as deadline:
+            await pool.end(deadline)
 
 
-def _name_of(call: functools.partial[Any]) -> str:
-    """asyncio.to_thread wraps its function in the `run` of a context."""
-    is_wrapped = isinstance(getattr(call.func, "__self__", None), Context) and call.args
-    return _checks.describe(call.args[0] if is_wrapped else call.func)
+class HandlerThreads:
+    """The calls that one dispatcher's jobs give to anyio. It is made for the first of them."""
 
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        import anyio
 
-def _answer(future: Future[Any], fn: Callable[[], Any]) -> None:
-    if future.set_running_or_notify_cancel():
+        self._loop = LoopThread.of(dispatcher.loop)
+        self._usual = anyio.to_thread.current_default_thread_limiter()
+        self._limiters = {each: anyio.CapacityLimiter(1) for each in Priority} | {
+            Priority.MEDIUM: self._usual
+        }
+        self._calls: Counter[object] = Counter()  # by limiter, those that have not ended
+        self._here = threading.local()
+        changes = contextlib.ExitStack()
+        dispatcher.at_close.append(changes.close)
+        # Or each call would start the referee's thread.
+        changes.enter_context(referee.watching(self._loop, parks=False))
+        changes.enter_context(short_switch_interval())
+
+    async def run(self, usual: Any, job: Job[Any], fn: Any, args: Any, abandon: bool, limiter: Any) -> Any:
+        if limiter is None:
+            limiter = self._limiters[job.priority]
+            if limiter.total_tokens != self._usual.total_tokens:
+                limiter.total_tokens = self._usual.total_tokens
+        place = _Place()
+        self._calls[limiter] += 1
+        note_queued(place, True, self._calls[limiter] <= limiter.total_tokens)
         try:
-            future.set_result(Context().run(fn))
-        except BaseException as error:
-            future.set_exception(error)
-            del future  # the traceback leads here, which would make a cycle
+            return await usual(self._on_worker, (place, job, fn, args), abandon, limiter)
+        finally:
+            place.is_left = place.has_ended = True
+            self._calls[limiter] -= 1
+            if not self._calls[limiter]:
+                del self._calls[limiter]
+
+    def _on_worker(self, place: _Place, job: Job[Any], fn: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        place.is_left = True
+        if (worker := getattr(self._here, "worker", None)) is None:
+            worker = self._here.worker = Worker(self._loop, referee.may_sleep)
+        return referee.run_as_guest(worker, job, fn, args)
+
+
+class _Place:
+    """That of a call on its way to a thread."""
+
+    is_left = has_ended = False
+
+    def is_queued(self) -> bool:
+        return not self.is_left
+
+    def done(self) -> bool:
+        return self.has_ended
+
+
+def _served_job() -> Job[Any] | None:
+    """The calling job, if it belongs to a server."""
+    job = users_job()
+    return None if job is None or owner_of(job).dispatcher.turns.admission is None else job
+
+
+def _run_for_anyio(usual: Any, fn: Any, args: Any, abandon: bool, limiter: Any) -> Any:
+    if (job := _served_job()) is None or (dispatcher := owner_of(job).dispatcher).is_closed:
+        return usual(fn, args, abandon, limiter)
+    if HandlerThreads not in dispatcher.locals:
+        dispatcher.locals[HandlerThreads] = HandlerThreads(dispatcher)
+    return dispatcher.locals[HandlerThreads].run(usual, job, fn, args, abandon, limiter)
+
+
+_anyio_calls = AnyioThreadCalls(_run_for_anyio)
+
+
+class _ServersExecutor(ThreadPoolExecutor):
+    """asyncio's own, except for the calls of a server's jobs. A loop cannot be rid of it, so it stays."""
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+        pool = None if _served_job() is None else _pool_of_job()
+        if pool is None:
+            return super().submit(fn, *args, **options)
+        return pool.add(_named_call(fn, args, options), (), None, None)
+
+
+@contextlib.contextmanager
+def handler_threads(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
+    """Give each priority threads of its own for a framework's plain `def` handlers and dependencies.
+
+    Starlette and FastAPI use anyio's workers, and Litestar the loop's default executor. One that the program
+    has chosen, of another class or size than asyncio's, is kept.
+    """
+    before, ours = default_executor(loop), _ServersExecutor(thread_name_prefix="asyncio")
+    is_usual = type(before) is ThreadPoolExecutor and size_of_executor(before) == size_of_executor(ours)
+    if before is None or is_usual:
+        loop.set_default_executor(ours)
+    with _anyio_calls.covered():
+        yield

@@ -19,14 +19,24 @@ from .. import _checks
 from .._asyncio import before_multiprocessing_exits, multiprocessing_is_exiting, raw_environment
 from .._errors import ClosedError
 from .._platform import Family, killer, starting_worker
-from ._initializer import Initializer
-from ._parcels import Arrival, Parcel, receive
-from ._process_main import EXIT_UNGUARDED, NAME_PREFIX, STOP, follow_game, pack_call, serve, unpack_outcome
+from ._process_main import (
+    EXIT_UNGUARDED,
+    NAME_PREFIX,
+    STOP,
+    Arrival,
+    Initializer,
+    Parcel,
+    follow_game,
+    pack_call,
+    receive,
+    serve,
+    unpack_outcome,
+)
 from ._workers import SECONDS_TO_EXIT
 
 _SPAWN = multiprocessing.get_context("spawn")
 _GUARD = "`if __name__ == '__main__':`"
-_NO_RESULT: Arrival = (None, False, None)
+_NO_RESULT: Arrival = (False, None)
 _reaping = threading.Lock()  # Process.start() polls every child; two threads that reap one lose its exit code
 
 
@@ -47,7 +57,7 @@ class _Worker:
     def __init__(self) -> None:
         self.connection: Any  # Windows has another class
         self.connection, theirs = _SPAWN.Pipe()
-        self.is_ready = self.is_initialized = False
+        self.is_ready = False
         self._followed: object = None  # the surroundings that it was last sent
         self._process = _SPAWN.Process(
             target=serve, args=(theirs, os.getpid()), name=f"{NAME_PREFIX}{os.getpid()}", daemon=True
@@ -63,7 +73,7 @@ class _Worker:
         self._forget_at_exit = before_multiprocessing_exits(self._process.kill)
 
     def prepare(self) -> None:
-        """Wait for its start, and bring it up to date."""
+        """Wait for its start. Send the game's directory, environment and `sys.path`, if they have changed."""
         if not self.is_ready:
             # On Windows the worker's end stays open here until its imports are over, so its death is no EOF.
             ready = multiprocessing.connection.wait([self.connection, self._process.sentinel])
@@ -71,13 +81,6 @@ class _Worker:
                 raise EOFError
             self.connection.recv_bytes()
             self.is_ready = True
-        self._send_surroundings()
-
-    def receive(self) -> Arrival:
-        return receive(self.connection, self.connection.recv_bytes())
-
-    def _send_surroundings(self) -> None:
-        """Send the game's directory, environment and `sys.path`, if they have changed since the last call."""
         try:
             directory = os.getcwd()
         except OSError:  # it has been deleted
@@ -88,6 +91,9 @@ class _Worker:
             environment = {name: value for name in os.environ if (value := os.getenv(name)) is not None}
             pack_call(follow_game, (directory, environment, sys.path)).send(self.connection)
             self.receive()
+
+    def receive(self) -> Arrival:
+        return receive(self.connection, self.connection.recv_bytes())
 
     def kill(self) -> None:
         with contextlib.suppress(ValueError):  # `end` has closed it
@@ -142,8 +148,9 @@ class WorkerProcesses:
         worker = self._workers.get(threading.get_ident()) or self._start(name)
         arrived = was_killed = False
         try:
+            is_new = not worker.is_ready
             worker.prepare()
-            if self._initializer is not None and not worker.is_initialized:
+            if is_new and self._initializer is not None:
                 self._initializer.run(self._initialize)
             with self._lock:
                 if call_id in self.cancelled:  # during the worker's start, which a kill would only repeat
@@ -194,7 +201,6 @@ class WorkerProcesses:
         except (EOFError, OSError):
             raise BrokenProcessPool(f"its worker process {_ending(self.retire())}") from None
         unpack_outcome(reply, fn)
-        worker.is_initialized = True
 
     def _start(self, name: str) -> _Worker:
         self._check_usable(name)

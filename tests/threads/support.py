@@ -8,7 +8,7 @@ import sysconfig
 import threading
 
 import kerosene_async as ka
-from kerosene_async._gate import LoopThread, _referee, _worker, referee
+from kerosene_async._gate import LoopThread, _referee, _watched, referee
 from tests.support import until
 
 
@@ -65,7 +65,10 @@ def compute_until(condition):
 def lift_time_limits(monkeypatch):
     """No sleeping thread is woken because time has passed."""
     monkeypatch.setattr(_referee, "LONGEST_WAIT", 3600.0)
-    monkeypatch.setattr(_worker, "_LONGEST_SLEEP", 3600.0)
+    monkeypatch.setattr(_watched, "_LONGEST_SLEEP", 3600.0)
+    monkeypatch.setattr(
+        referee, "_workers_hunger", _referee.Referee()._workers_hunger
+    )  # not an earlier test's
     # On a busy machine, a main thread that loses its core would pass for blocked, and wake them all.
     monkeypatch.setattr(LoopThread, "look", lambda *args, **options: None)
     usual = sys.getswitchinterval()

@@ -10,7 +10,7 @@ import kerosene_async as ka
 from kerosene_async import Priority, _platform, _time
 from kerosene_async._core import current_owner
 from kerosene_async._gate import LoopThread, Worker, _referee, referee, under_way
-from kerosene_async._threads._pool import PoolHost
+from kerosene_async._threads import EnginePools
 from tests.support import until
 from tests.threads.support import Gate, Stage, compute_until, hosted, lift_time_limits, occupy, staged
 
@@ -188,7 +188,7 @@ async def test_a_frame_that_never_ends_cannot_hold_a_thread_for_good(monkeypatch
 @needs_gil
 def test_under_endless_frames_threads_keep_a_fifth_of_the_time(monkeypatch):
     monkeypatch.undo()
-    hunger, free = _referee.Referee().workers_hunger, []
+    hunger, free = _referee.Referee()._workers_hunger, []
     for _ in range(100_000):
         hunger.note(0.0001, waits=not hunger.is_owed)
         free.append(hunger.is_owed)
@@ -228,6 +228,21 @@ async def test_a_thread_of_the_programs_own_is_held_too():
         await stage.frame(update)
         thread.join()
     assert passer.passed.is_set()
+
+
+@needs_gil
+async def test_a_thread_of_the_programs_own_is_held_again_after_its_share(monkeypatch):
+    """The referee's thread ends with the first hold, so no look of its can end the share."""
+
+    async def update():
+        thread = threading.Thread(target=Passer())
+        thread.start()
+        compute_until(lambda: not thread.is_alive())
+        compute_until(lambda: not referee.frames_must_share())
+
+    monkeypatch.setattr(_referee, "LONGEST_WAIT", 0.005)
+    async with staged() as stage:
+        await stage.frame(update)
 
 
 @needs_gil
@@ -339,7 +354,7 @@ async def test_without_a_gil_nothing_is_held(monkeypatch):
 @pytest.mark.parametrize("fps", [60, None])
 async def test_busy_since_names_the_thread_pools_that_ran_calls(fps):
     async def find_pools():
-        return current_owner().dispatcher.locals[PoolHost]
+        return current_owner().dispatcher.locals[EnginePools]
 
     gate = Gate()
     async with hosted(fps=fps) as ctx:

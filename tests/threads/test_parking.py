@@ -133,7 +133,8 @@ def test_only_a_thread_that_computes_in_python_is_parked(
     now, cpu, parks = FakeTimer(), FakeTimer(), []
     monkeypatch.setattr(_watched._time, "now", now)
     monkeypatch.setattr(_watched._time, "cpu_clock_of_this_thread", lambda: cpu)
-    worker = Worker(None, kind, True, parks.append)
+    worker = Worker(None, parks.append)
+    worker.call = kind
     worker.trap = trap = Trap()
     for _ in range(10):
         now.advance(0.001)

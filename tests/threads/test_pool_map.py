@@ -11,7 +11,7 @@ import pytest
 import kerosene_async as ka
 from kerosene_async import Priority, testing
 from kerosene_async._core._calls import Batch
-from kerosene_async._threads import _pool_map
+from kerosene_async._threads._pool import BatchedMap
 from tests.support import errors, turns, until
 from tests.threads.support import Gate, Thing, coroutine_function, fail, occupy, on_thread, until_freed
 
@@ -57,7 +57,7 @@ def test_a_batch_that_is_out_of_time_leaves_the_rest():
 class Costs:
     """Stands in for a pool, on which an item and the trip of a batch take the given seconds."""
 
-    name = "costs"
+    name, at_once, max_queued, shares_gil, is_inline = "costs", 2, 100, False, False
 
     def __init__(self, item, trip):
         self.item, self.trip = item, trip
@@ -84,8 +84,7 @@ class Costs:
 @pytest.mark.parametrize(("item", "size"), [(1e-8, 16_384), (1e-4, 200), (1.0, 1)])
 async def test_batches_grow_to_their_time_whatever_the_trip_costs(item, trip, size):
     costs, items = Costs(item, trip), list(range(size * 20))
-    seconds = _pool_map.seconds_for_a_batch(shares_gil=False)
-    assert await _pool_map.BatchedMap(costs, abs, items, 2, 100, seconds).run(None) == items
+    assert await BatchedMap(costs, abs, items).run(None) == items
     assert max(costs.sizes) == pytest.approx(size, rel=0.01)
     assert len(costs.sizes) < 50
     assert costs.most_out <= (4 if item == 1.0 else 6)

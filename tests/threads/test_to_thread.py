@@ -139,4 +139,4 @@ def test_asyncios_own_uses_the_shared_pool_in_a_job_and_always_a_thread(workers)
 
     names = []
     ka.run(ka.Engine(game=Game(), workers=workers))
-    assert names[0].startswith("kerosene-to_thread-" if workers is None else "asyncio_")
+    assert names[0].startswith("kerosene-to_thread-" if workers is None else "kerosene-asyncio-")

@@ -103,8 +103,8 @@ def test_the_command_line_overrules_the_variable(options, workers):
 def quota_with(monkeypatch):
     """The quota of a process in these groups, on a system with only these files."""
 
-    def quota_with(groups, files, mounts=""):
-        files = {"/proc/self/cgroup": groups, "/proc/self/mountinfo": mounts, **files}
+    def quota_with(groups, files):
+        files = {"/proc/self/cgroup": groups, **files}
         monkeypatch.setattr(_cores, "_read", lambda path: files.get(str(path), ""))
         return cpu_quota()
 
@@ -140,18 +140,9 @@ def test_the_least_quota_of_nested_groups_counts(pod, own, cores, quota_with):
 
 @pytest.mark.parametrize(("quota", "cores"), [(150000, 2), (-1, None)])
 def test_version_1_is_found_where_a_container_has_its_own_group_mounted(quota, cores, quota_with):
-    groups = "5:cpuset:/other\n4:cpu,cpuacct:/docker/abc/game\n0::/\n"
-    mounts = (
-        "30 25 0:26 / /cg/set rw - cgroup cgroup rw,cpuset\n"
-        "31 25 0:27 /docker/abc /cg/my\\040cpu ro master:11 shared:2 - cgroup cgroup rw,cpu,cpuacct\n"
-        "32 25 0:27 /docker/other /cg/other ro - cgroup cgroup rw,cpu,cpuacct\n"
-    )
-    files = version_1("/cg/my cpu/game", quota) | version_1("/cg/set", 1) | version_1("/cg/other", 1)
-    assert quota_with(groups, files, mounts) == cores
-
-
-def test_with_no_list_of_mounts_the_usual_place_is_read(quota_with):
-    assert quota_with("4:cpu:/docker/abc\n", version_1("/sys/fs/cgroup/cpu", 300000), "junk\n- -\n") == 3
+    groups = "5:cpuset:/other\n4:cpu,cpuacct:/docker/abc\n0::/\n"
+    files = version_1("/sys/fs/cgroup/cpu", quota) | version_1("/sys/fs/cgroup/cpu/other", 1)
+    assert quota_with(groups, files) == cores
 
 
 @pytest.mark.parametrize("groups", ["", "junk", "0::", "0::/../outside", "3:cpuset:/"])
