@@ -211,6 +211,7 @@ def test_the_threads_of_an_abandoned_host_end():
 
         class Game(Saver):
             async def update(self, frame):
+                await asyncio.to_thread(int)
                 self.ctx.ticker("physics", float)
                 self.ctx.scope("level").thread("flush", lambda token: token.sleep(3600))
                 self.ctx.thread("ask", lambda token: token.sleep(3600) and ask(token))

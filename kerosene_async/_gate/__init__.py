@@ -6,9 +6,7 @@ from ._referee import (
     engine_threads,
     frame_is_computing,
     give_way,
-    hold_for_pool,
     referee,
-    release_one,
     short_switch_interval,
 )
 from ._trap import can_trap

@@ -304,9 +304,10 @@ class Referee:
             return
         if all((loop.cpu_since_look() or 0.0) < late / 4 for loop in self._loops()):
             for worker in list(self.workers):
-                if worker.call is not None and (used := worker.cpu_since_look() or 0.0) > late / 4:
-                    began = max(now - max(used, late), self._looked_at)
-                    self._long_calls.append(LongCall(worker.name(), began, now))
+                if (call := worker.call) is not None and (used := worker.cpu_since_look() or 0.0) > late / 4:
+                    name, began = worker.name(), max(now - max(used, late), self._looked_at)
+                    if worker.call is call:  # otherwise the name is wrong, and the worker has told of it
+                        self._long_calls.append(LongCall(name, began, now))
         self._look_due_at = now
 
     # On its own thread.
@@ -423,22 +424,3 @@ def give_way() -> None:
         known = [worker for worker in list(referee.workers) if worker.ident == here]
         with contextlib.nullcontext(known[0]) if known else referee.watching(loop) as worker:
             worker.sleep(is_held=True)
-
-
-def hold_for_pool(worker: Worker, pool: object, has_high: Callable[[], bool]) -> bool:
-    """`give_way` before a call is taken. Return whether a HIGH call ended that, so that it takes no other."""
-    if frame_is_computing() is None:
-        return False
-    worker.held_for = pool
-    worker.sleep(is_held=True, unless=has_high)
-    was_released, worker.held_for = worker.held_for is None, None
-    return was_released or has_high()
-
-
-def release_one(pool: object) -> None:
-    """A HIGH call has come, which one of the workers that are held should take."""
-    for worker in list(referee.workers):
-        if worker.held_for is pool:
-            worker.held_for = None
-            worker.wake()
-            return

@@ -13,7 +13,7 @@ import threading
 from collections.abc import Callable
 from operator import attrgetter, itemgetter
 from types import CodeType
-from typing import Any, Protocol
+from typing import Any, cast
 
 from .._asyncio import has_instruction_events
 
@@ -26,35 +26,23 @@ _GLOBAL_EVENTS = _UNWIND if sys.version_info < (3, 15) else 0  # those that cann
 _LOCAL_EVENTS = (_INSTRUCTION | _UNWIND) - _GLOBAL_EVENTS
 
 
-class Trap(Protocol):
-    @property
-    def is_set(self) -> bool: ...
-
-    def set(self, action: Callable[[], object], /) -> bool:
-        """Have its thread call `action`. Return False if that is so already, or cannot be done now."""
-
-    def lift(self) -> None: ...
-
-    def place(self) -> tuple[CodeType, int, dict[str, Any]] | None:
-        """The code that its thread is in, the offset there, and the globals; None if the thread has ended."""
-
-
 class _Callback(threading.local):
     """Events belong to code, so other threads have them too. There it runs no bytecode, and so no switch."""
 
     action: Any = slice  # takes the arguments of both events, and does nothing
-    trap: MonitoringTrap | None = None
+    trap: Trap | None = None
     __call__ = property(attrgetter("action"))
 
 
 _callback = _Callback()
-_traps: dict[int, MonitoringTrap] = {}  # those that are set, by thread
+_traps: dict[int, Trap] = {}  # those that are set, by thread
 
 
-class MonitoringTrap:
-    """From Python 3.12. It asks for INSTRUCTION in the thread's code, and for PY_UNWIND if a call raises.
+class Trap:
+    """From Python 3.12; _tracing.c has its twin for 3.11. It asks for INSTRUCTION in the thread's code.
 
-    Threads switch only at a call or a jump back. Steps that must not be parted have neither between them.
+    It also asks for PY_UNWIND, in case a call raises. Threads switch only at a call or a jump back. Steps
+    that must not be parted have neither between them.
     """
 
     tool: int | None = None
@@ -72,11 +60,13 @@ class MonitoringTrap:
         return self._code is not None
 
     def place(self) -> tuple[CodeType, int, dict[str, Any]] | None:
+        """The code that its thread is in, the offset there, and the globals; None if the thread has ended."""
         with contextlib.suppress(KeyError):
             return next(self._places)
         return None
 
     def set(self, action: Callable[[], object], /) -> bool:
+        """Have its thread call `action`. Return False if that is so already, or cannot be done now."""
         place, tool = self.place(), _claim_tool()
         if place is None or tool is None or place[0] is self._code or _is_stepped_by_another_tool(place[0]):
             return False
@@ -124,21 +114,21 @@ def _free_tool() -> int | None:
 
 
 def _claim_tool() -> int | None:
-    if MonitoringTrap.tool is None and (tool := _free_tool()) is not None:
+    if Trap.tool is None and (tool := _free_tool()) is not None:
         with contextlib.suppress(ValueError):  # another thread has just claimed it
             _monitoring.use_tool_id(tool, _TOOL_NAME)
             _monitoring.register_callback(tool, _INSTRUCTION, _callback)
             _monitoring.register_callback(tool, _UNWIND, _callback)
             _monitoring.set_events(tool, _GLOBAL_EVENTS)
-            MonitoringTrap.tool = tool
-    return MonitoringTrap.tool
+            Trap.tool = tool
+    return Trap.tool
 
 
 def remove_all_traps() -> None:
     """For when no thread will set one. The program then runs with no monitoring of ours."""
     while _traps:
         _traps.popitem()[1].lift()
-    tool, MonitoringTrap.tool = MonitoringTrap.tool, None
+    tool, Trap.tool = Trap.tool, None
     if tool is not None:
         _monitoring.set_events(tool, 0)
         _monitoring.free_tool_id(tool)
@@ -147,13 +137,13 @@ def remove_all_traps() -> None:
 def trap_of_this_thread() -> Trap | None:
     """None on Python 3.11 without the C module."""
     if _monitoring is not None:
-        _callback.trap = _callback.trap or MonitoringTrap()
+        _callback.trap = _callback.trap or Trap()
         return _callback.trap
     try:
-        import kerosene_async._gate._tracing as tracing
+        import kerosene_async._gate._tracing as tracing  # type: ignore[import-not-found, unused-ignore]
     except ImportError:
         return None
-    return tracing.TracingTrap()
+    return cast(Trap, tracing.TracingTrap())
 
 
 def can_trap() -> bool:

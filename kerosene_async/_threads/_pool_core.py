@@ -31,7 +31,7 @@ from .._core import (
     start_job,
 )
 from .._errors import ClosedError, log
-from .._gate import FrameGate, LoopThread, Worker, can_trap, hold_for_pool, referee, release_one, under_way
+from .._gate import FrameGate, LoopThread, Worker, can_trap, frame_is_computing, referee, under_way
 from .._jobs import STOP_TIMEOUT, Deadline, close_owner
 from ._handover import MAX_QUEUED, LoopWaker
 from ._managed import leave_behind, wait_for_threads
@@ -174,10 +174,19 @@ class PoolCore(CallPath):
         return self._workers > before
 
     def hold_worker(self, worker: Worker) -> bool:
-        return hold_for_pool(worker, self, self.queue.has_high)
+        if frame_is_computing() is None:
+            return False
+        worker.held_for = self
+        worker.sleep(is_held=True, unless=self.queue.has_high)
+        was_released, worker.held_for = worker.held_for is None, None
+        return was_released or self.queue.has_high()
 
     def release_worker(self) -> None:
-        release_one(self)
+        for worker in list(referee.workers):
+            if worker.held_for is self:
+                worker.held_for = None
+                worker.wake()
+                return
 
     def _work(self) -> None:
         with referee.watching(self._loop_thread) as worker:

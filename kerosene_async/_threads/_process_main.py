@@ -24,9 +24,7 @@ from .. import _checks
 from .._core import Batch, outcome_of
 from .._platform import PipeReader, become_worker, begin_worker, dropping_dead_output, write_to_pipe
 
-Arrival = tuple[
-    bool, Any
-]  # whether a parcel's value could not be rebuilt, and the exception or else the value
+Arrival = tuple[bool, Any]  # whether a parcel's value could not be rebuilt, and that exception or the value
 
 # Its name is all that a worker knows of itself while it imports the main script.
 NAME_PREFIX = "kerosene_async worker of process "  # no process of the user's may be taken for a worker
@@ -50,12 +48,16 @@ _EXCEPTION_ADVICE = "an exception must hold only plain data, and its class must 
 class Parcel(list[Any]):
     """The pieces of a pickle, which share the value's large buffers."""
 
+    __slots__ = ()
     write = list.append
 
     def __init__(self, value: object) -> None:
         pickle.dump(value, self, 5)
 
     def send(self, connection: Any) -> None:
+        if len(self) == 1:  # one frame, as for most calls
+            connection.send_bytes(self[0])
+            return
         views = self._views()
         if (size := sum(map(len, views))) <= _SMALL:
             connection.send_bytes(b"".join(views))

@@ -51,14 +51,14 @@ async def to_thread(fn: Callable[[*Args], T], *args: *Args, priority: Priority |
     return await asyncio.to_thread(fn, *args)
 
 
-class SharedPool:
+class SharedPool(PoolSet):
     """Opened by its first call. Its scheduler or engine ends it, after all else.
 
     In a server each priority has a pool of its own, so that no request waits for a lower one's thread.
     """
 
     def __init__(self, dispatcher: Dispatcher) -> None:
-        self._pools = PoolSet(dispatcher.root)
+        super().__init__(dispatcher.root)
         self._cores: dict[int, PoolCore] = {}  # by level
         self._takes_calls = True
 
@@ -75,7 +75,7 @@ class SharedPool:
             level = default_level() if priority is None else level_of(priority)
         if level not in shared._cores:
             name = "to_thread" if level == MEDIUM else f"to_thread {PRIORITY_OF_LEVEL[level].name}"
-            shared._pools.open(pool := Pool(name, threads_for_blocking()), 0.0)
+            shared.open(pool := Pool(name, threads_for_blocking()), 0.0)
             shared._cores[level] = core_of(pool)
         return shared._cores[level] if shared._cores[level].thread else None
 
@@ -84,10 +84,10 @@ class SharedPool:
         self._takes_calls = False
         for core in self._cores.values():
             core.stop_timeout = timeouts.ignoring
-        self._pools.refuse_calls()
+        self.refuse_calls()
         with shielded_from_anyio():  # or each of its cancellations would begin the waits anew
-            dropped = await self._pools.finish_calls(timeouts, [])
-            await self._pools.close(timeouts.ignoring)
+            dropped = await self.finish_calls(timeouts, [])
+            await self.close(timeouts.ignoring)
         return dropped
 
     def abandon(self) -> None:

@@ -175,21 +175,21 @@ class WorkerProcesses:
         if was_killed:
             return _NO_RESULT
         code = self.retire()
+        death = f"a worker process of pool {self._name!r} {_ending(code)}"
         if code == EXIT_UNGUARDED and self._killed is None:
-            problem = f"a worker process of pool {self._name!r} {_ending(code)}"
             if not worker.is_ready:
-                self._cannot_start = problem
-            raise BrokenProcessPool(problem)
+                self._cannot_start = death
+            raise BrokenProcessPool(death)
         if not worker.is_ready and code is not None and killer(code) is None:
             self._cannot_start = (
-                f"a worker process of pool {self._name!r} {_ending(code)} while it imported the main script, "
-                f"and may have printed why. That script must be a file, with all that it runs under {_GUARD}"
+                f"{death} while it imported the main script, and may have printed why. "
+                f"That script must be a file, with all that it runs under {_GUARD}"
             )
         self._check_usable(name)
         if may_retry and not arrived:
             return self._exchange(request, name, call_id, may_retry=False)
         raise BrokenProcessPool(
-            f"a worker process of pool {self._name!r} {_ending(code)} during {name}. "
+            f"{death} during {name}. "
             "The pool replaces it, and its other calls go on; repeat this one if that is safe"
         )
 

@@ -46,7 +46,9 @@ class Witness:
         return {**process_settings(), "loop": (*of_loop, loop.slow_callback_duration)}
 
     def note(self, where):
-        self.seen[where] = self.settings()
+        self.seen[where] = seen = self.settings()
+        if where != "afterwards" and seen["switch interval"] < 0.0001:  # a thread was found computing
+            seen["switch interval"] = self.at_first["switch interval"]
         return where
 
     def check(self, *places):

@@ -317,7 +317,7 @@ def test_a_trap_that_springs_at_the_recursion_limit_can_still_be_lifted(monkeypa
     def overflow(code):
         raise RecursionError
 
-    trap, tool = _trap.MonitoringTrap(), _trap._claim_tool()
+    trap, tool = _trap.Trap(), _trap._claim_tool()
     trap._code = overflow.__code__
     sys.monitoring.set_local_events(tool, overflow.__code__, sys.monitoring.events.LINE)
     with monkeypatch.context() as patch:
