@@ -211,6 +211,7 @@ def test_the_threads_of_an_abandoned_host_end():
 
         class Game(Saver):
             async def update(self, frame):
+                await asyncio.to_thread(int)
                 self.ctx.ticker("physics", float)
                 self.ctx.scope("level").thread("flush", lambda token: token.sleep(3600))
                 self.ctx.thread("ask", lambda token: token.sleep(3600) and ask(token))
@@ -220,8 +221,8 @@ def test_the_threads_of_an_abandoned_host_end():
         try:
             host(game := Game(), workers=1)
         except KeyboardInterrupt:
-            for thread in set(threading.enumerate()) - {threading.main_thread()}:
-                thread.join()
+            while threading.active_count() > 1:  # join() would refuse one that another is just starting
+                time.sleep(0.001)
             say("ended")
     """
     assert outcome(source)[:2] == (0, ["ended"])

@@ -133,7 +133,8 @@ def test_only_a_thread_that_computes_in_python_is_parked(
     now, cpu, parks = FakeTimer(), FakeTimer(), []
     monkeypatch.setattr(_watched._time, "now", now)
     monkeypatch.setattr(_watched._time, "cpu_clock_of_this_thread", lambda: cpu)
-    worker = Worker(None, kind, True, parks.append)
+    worker = Worker(None, parks.append)
+    worker.call = kind
     worker.trap = trap = Trap()
     for _ in range(10):
         now.advance(0.001)
@@ -316,7 +317,7 @@ def test_a_trap_that_springs_at_the_recursion_limit_can_still_be_lifted(monkeypa
     def overflow(code):
         raise RecursionError
 
-    trap, tool = _trap.MonitoringTrap(), _trap._claim_tool()
+    trap, tool = _trap.Trap(), _trap._claim_tool()
     trap._code = overflow.__code__
     sys.monitoring.set_local_events(tool, overflow.__code__, sys.monitoring.events.LINE)
     with monkeypatch.context() as patch:
