@@ -7,8 +7,7 @@ import enum
 import numbers
 import weakref
 from asyncio import InvalidStateError
-from collections import Counter
-from collections.abc import Callable, Generator, Hashable, Iterable
+from collections.abc import Callable, Generator, Hashable
 from contextvars import Context, ContextVar
 from dataclasses import dataclass, field
 from heapq import heapify, heappop, heappush
@@ -18,17 +17,7 @@ from threading import get_ident
 from typing import Any, Generic, Self, TypeVar
 
 from .. import _checks
-from .._core import (
-    PRIORITY_OF_LEVEL,
-    Call,
-    Failure,
-    Job,
-    Latch,
-    Priority,
-    following_caller,
-    level_of,
-    users_job,
-)
+from .._core import HIGH, LOW, MEDIUM, NO_LEVEL, PRIORITY_OF_LEVEL, Call, Failure, Job, Latch, Priority, following_caller, level_of, users_job
 from .._errors import ClosedError
 
 T_co = TypeVar("T_co", covariant=True)
@@ -36,6 +25,7 @@ T_co = TypeVar("T_co", covariant=True)
 Rank = tuple[int, float, int]  # a handle's level, order and serial number; the lowest loads first
 RANK = attrgetter("_level", "_order", "_serial")
 _NO_CUTOFF = (inf, inf)
+_FEW = 8
 
 NO_VALUE = object()  # None is a value that a load may return
 
@@ -54,15 +44,15 @@ WAITING, LOADING, FINISHING, READY, GONE = State
 CURRENT: ContextVar[Asset | None] = ContextVar("kerosene_async.asset", default=None)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Recipe:
-    """From the first request for a key. It is dropped when the load ends, and the context with it."""
+    """From the first request for a key."""
 
     load: Callable[..., Any]
     args: tuple[Any, ...]
     size: float | Callable[[Any], float] | None
     finish: Callable[[Any], Any] | None
-    context: Context
+    unload: Callable[[Any], object] | None
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -71,12 +61,12 @@ class Asset:
 
     cache: Any  # a Cache
     key: Hashable
-    unload: Callable[[Any], object] | None
-    recipe: Recipe = field(init=False)
+    recipe: Recipe  # deleted once nothing can need it, since a released handle keeps its asset
+    context: Context = field(init=False)  # that of its request; deleted when the load ends
     state: State = WAITING
     handles: Handles = field(default_factory=dict)  # those that hold it
     needs: Handles = field(default_factory=dict)  # those that its load has requested
-    ranking: Ranking | None = None  # of its handles, while it is under way
+    ranking: Ranking | None = None  # of its handles, once those have changed while it is under way
     rank: Rank = (0, 0, 0)  # of its best handle, as the loader last saw it
     job: Job[None] | None = None
     call: Call | None = None
@@ -85,8 +75,12 @@ class Asset:
     size: int = 0  # 0 until it is ready
     used_at: int = 0  # its cache's tick at which a handle last released it
     failure: Failure | None = None
-    source: tuple[Any, Any, Any, Any] = field(init=False)  # once it is ready, its recipe without the context
+    blamed: frozenset[tuple[Any, Hashable]] = frozenset()  # the cache and key of each failure that reached it
     stand_ins: dict[Asset, Asset] | None = None  # if it is one itself; see _reload.py
+
+    def __post_init__(self) -> None:
+        self.context = self.cache.owner.new_context()
+        self.context.run(CURRENT.set, self)
 
     def __str__(self) -> str:
         return f"asset {_checks.describe(self.key)}"
@@ -132,11 +126,11 @@ class AssetHandle(Generic[T_co]):
     _asset: Asset
     _holder: Handles | None  # the handles of its scope or its parent; None once it is released
     _parent: Asset | None  # the asset whose load requested it
-    _ranking: Ranking | None  # a lane of the loader's line, then its asset's own, until the load ends
+    _ranking: Ranking | None  # a lane of the loader's line, then perhaps its asset's own
     _level: int  # the best of `_own_level` and those that its waiters lend
     _order: float
     _offset: float  # only with a parent: what is added to that one's order
-    _loans: Counter[int] | None  # how many waiters lend each level; None until it has been waited for
+    _loans: list[int] | None  # how many waiters lend each level; None until it has been waited for
     _ended: Latch  # made with `_loans`; it opens when the load ends or the handle is released
     # The rest are set only if the asset was not ready when it was requested.
     _serial: int
@@ -205,7 +199,7 @@ class AssetHandle(Generic[T_co]):
     def priority(self, priority: Priority) -> None:
         level = level_of(priority)
         self._asset.cache.dispatcher.check_thread("change the priority of an asset")
-        self._set_own_level(level, is_chosen=True)
+        self._own_level, self._follows, self._chooser = level, False, weak_caller()
         self._move(self._order)
 
     @property
@@ -223,8 +217,8 @@ class AssetHandle(Generic[T_co]):
         if self._parent is None and self._asset.state is WAITING and self._ranking is not None:
             # What `move` would do, but quickly: a game may set thousands of orders in each frame.
             self._order = order
-            if self._ranking.moved is not None:
-                self._ranking.note_move(self)
+            if self._ranking.heap is not None:
+                self._ranking.add(self)
             if not cache.loader.needs_review:
                 cache.loader.review()
             return
@@ -250,42 +244,39 @@ class AssetHandle(Generic[T_co]):
             # ever for the slot of that very load.
             cache.hold(asset, None, 0)
         if self._loans is None:
-            self._loans, self._ended = Counter(), Latch()
-        loans, job = self._loans, users_job()
-        lent: list[int] = []  # the level that this wait lends, if any
+            self._loans, self._ended = [0] * (NO_LEVEL + 1), Latch()
+        loans, job, lent = self._loans, users_job(), NO_LEVEL
 
         def lend(level: int) -> None:
-            if lent and self._follows and self._parent is None:
+            nonlocal lent
+            if lent != NO_LEVEL and self._follows and self._parent is None:
                 self._own_level = level  # so a job can lower what it waits for, along with itself
-            loans.subtract(lent)
-            lent[:] = [] if self._chooser is not None and self._chooser() is job else [level]
-            loans.update(lent)
+            loans[lent] -= 1
+            lent = NO_LEVEL if self._chooser is not None and self._chooser() is job else level
+            loans[lent] += 1
             self._move(self._order)
 
         try:
             with contextlib.nullcontext() if job is None else following_caller(None, lend):
                 await self._ended.wait()
         finally:
-            loans.subtract(lent)
+            loans[lent] -= 1
             self._move(self._order)
-
-    def _set_own_level(self, level: int, *, is_chosen: bool) -> None:
-        job = users_job() if is_chosen else None
-        self._own_level = level
-        self._follows = not is_chosen
-        self._chooser = None if job is None else weakref.ref(job)
 
     def _move(self, order: float) -> None:
         """Rank the handle anew, by `order` and the best of its own level and its loans."""
-        loans = () if self._loans is None else +self._loans
-        self._asset.cache.loader.move(self, min([self._own_level, *loans]), order)
-
-    def _end_waits(self) -> None:
-        if self._loans is not None:
-            self._ended.open()
+        level, loans = self._own_level, self._loans
+        if loans is not None:
+            level = min(level, HIGH if loans[HIGH] else MEDIUM if loans[MEDIUM] else LOW)
+        self._asset.cache.loader.move(self, level, order)
 
 
 Handles = dict[AssetHandle[Any], None]
+
+
+def weak_caller() -> weakref.ref[Any] | None:
+    job = users_job()
+    return None if job is None else weakref.ref(job)
 
 
 def check_order(order: object) -> float:
@@ -299,55 +290,49 @@ def check_order(order: object) -> float:
 class Ranking:
     """Some handles of one cache, of which the best can be found. A change is cheap until that is asked for.
 
-    The heap has the rank of each member that is within `_cutoff` and not in `moved`, and some that are out of
-    date. After many changes it gets only the front of the crowd, since more changes may soon follow.
+    The heap has the rank of each member that is within `_cutoff`, and some that are out of date. After many
+    changes it is dropped. It then gets only the front of the crowd, since more changes may soon follow.
     """
 
-    __slots__ = ("_cutoff", "_heap", "members", "moved")
+    __slots__ = ("_changes_left", "_cutoff", "heap", "members")
 
     def __init__(self) -> None:
         self.members: dict[int, AssetHandle[Any]] = {}  # by serial number
-        self.moved: set[int] | None = None  # those that have come or moved since `best`; None if many have
-        self._heap: list[Rank] = []
+        self.heap: list[Rank] | None = []
         self._cutoff = _NO_CUTOFF  # a level and an order
+        self._changes_left = _FEW  # before to fill the heap again is cheaper than to push each
 
     def add(self, handle: AssetHandle[Any]) -> None:
+        """Also for a member whose rank has changed."""
         handle._ranking = self
         self.members[handle._serial] = handle
-        self.note_move(handle)
+        if self.heap is not None:
+            self._changes_left -= 1
+            if self._changes_left < 0:
+                self.heap = None
+            elif (handle._level, handle._order) <= self._cutoff:
+                heappush(self.heap, RANK(handle))
 
     def remove(self, handle: AssetHandle[Any]) -> None:
         handle._ranking = None
         del self.members[handle._serial]
 
-    def note_move(self, handle: AssetHandle[Any]) -> None:
-        if self.moved is not None:
-            self.moved.add(handle._serial)
-            # To push each change costs log n steps, and to fill the heap again costs n.
-            if len(self.moved) * len(self.members).bit_length() > len(self.members):
-                self.moved = None
-
     def best(self) -> AssetHandle[Any]:
-        members, heap = self.members, self._heap
-        if self.moved is None or len(heap) > 2 * len(members):
+        members, heap = self.members, self.heap
+        self._changes_left = _FEW + len(members) // 16
+        if heap is None or len(heap) > 2 * len(members) + _FEW:
             sample = sorted(map(RANK, list(members.values())[:: isqrt(len(members))]))
-            level, order, _ = max(sample[:2])  # the members ahead of this are a few times the square root
-            self._refill((level, order))
-        elif self.moved:
-            for rank in self._ranks_within_cutoff(members[each] for each in self.moved if each in members):
-                heappush(heap, rank)
-        self.moved = set()
-        while heap and (heap[0][2] not in members or RANK(members[heap[0][2]]) != heap[0]):
+            return self._refill(max(sample[:2])[:2])  # a few times the square root are ahead of this
+        while heap:
+            handle = members.get(heap[0][2])
+            if handle is not None and RANK(handle) == heap[0]:
+                return handle
             heappop(heap)
-        if not heap:
-            self._refill(_NO_CUTOFF)
-        return members[heap[0][2]]
+        return self._refill(_NO_CUTOFF)
 
-    def _refill(self, cutoff: tuple[float, float]) -> None:
-        self._cutoff = cutoff
-        self._heap[:] = self._ranks_within_cutoff(self.members.values())
-        heapify(self._heap)
-
-    def _ranks_within_cutoff(self, handles: Iterable[AssetHandle[Any]]) -> list[Rank]:
-        level, order = self._cutoff
-        return [RANK(h) for h in handles if h._level < level or (h._order <= order and h._level == level)]
+    def _refill(self, cutoff: tuple[float, float]) -> AssetHandle[Any]:
+        level, order = self._cutoff = cutoff
+        handles = self.members.values()
+        self.heap = [RANK(h) for h in handles if h._level < level or (h._order <= order and h._level == level)]
+        heapify(self.heap)
+        return self.members[self.heap[0][2]]

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
+import weakref
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Coroutine, Hashable, Iterator
+from collections.abc import Callable, Coroutine, Hashable
 from contextvars import Context
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
-from itertools import islice
 from threading import get_ident
 from types import CoroutineType
 from typing import Any, TypeVar, TypeVarTuple, overload
@@ -31,19 +31,19 @@ from ._asset import (
     Handles,
     Recipe,
     check_order,
+    weak_caller,
 )
 from ._loader import Loader, order_within
 from ._reload import reload
-from ._size import sizes_within
+from ._size import size_if_simple, sizes_within
 from ._streaming import Streaming, pool_of
 
 T = TypeVar("T")
 Final = TypeVar("Final")
 Args = TypeVarTuple("Args")
 
-HandlesByOwner = dict[Owner | None, Handles]
-
 _MEASURED_AT_A_TIME = 100  # objects
+_SURELY_A_SIZE = 2**63  # a whole number below this is spared the slow check
 
 
 class Assets:
@@ -136,11 +136,7 @@ class Assets:
             cache.hits += 1
             return handle
 
-        _check_functions(key, load, size, finish, unload)
-        asset = Asset(cache, key, unload)
-        context = cache.owner.new_context()
-        context.run(CURRENT.set, asset)
-        asset.recipe = Recipe(load, args, size, finish, context)
+        asset = Asset(cache, key, _checked_recipe(key, load, args, size, finish, unload))
         handle = cache.hold(asset, priority, order)
         cache.assets[key] = asset
         cache.misses += 1
@@ -152,17 +148,16 @@ class Assets:
         return handle
 
     async def reload(self, key: Hashable) -> bool:
-        """Load `key` again, and all that depends on it. Return False if it is not in the cache.
+        """Load `key` again, and all that depends on it. Return False if there is nothing to load.
 
         All their handles switch together once all are ready, and the old values are then unloaded. If a load
-        fails, which this raises, or if this is cancelled, the old values stay.
+        fails, which this raises, or if this is cancelled, the old values stay. Then the loads that `key` made
+        fail are tried again, for the handles that are still held.
         """
         self._cache.dispatcher.check_thread("reload an asset")
         if self._cache.is_closed:
             raise ClosedError(f"the assets of {self._cache.owner.label} are closed, so none can be reloaded")
-        if (asset := self._cache.assets.get(key)) is not None:
-            await reload(asset)
-        return asset is not None
+        return await reload(self._cache, key)
 
     @property
     def progress(self) -> tuple[int, int]:
@@ -175,17 +170,20 @@ class Assets:
         return self._cache.stats()
 
 
-def _check_functions(key: object, load: object, size: object, finish: object, unload: object) -> None:
-    if callable(key) and not callable(load):
-        raise TypeError("assets.request() takes a key first: write request(key, load, *args)")
-    _checks.function("assets.request()", load)
+def _checked_recipe(key: object, load: Any, args: Any, size: Any, finish: Any, unload: Any) -> Recipe:
+    if not callable(load):
+        if callable(key):
+            raise TypeError("assets.request() takes a key first: write request(key, load, *args)")
+        _checks.function("assets.request()", load)
     if callable(size):
         _checks.plain_function("size=", size)
-    elif size is not None:
+    elif size is not None and not (type(size) is int and 0 <= size < _SURELY_A_SIZE):
         _checks.number("size", size, zero=True)
-    for name, fn in (("finish=", finish), ("unload=", unload)):
-        if fn is not None:
-            _checks.plain_function(name, fn)
+    if finish is not None:
+        _checks.plain_function("finish=", finish)
+    if unload is not None:
+        _checks.plain_function("unload=", unload)
+    return Recipe(load, args, size, finish, unload)
 
 
 @dataclass(frozen=True, slots=True)
@@ -217,7 +215,7 @@ class Cache:
     """
 
     def __init__(
-        self, name: str, owner: Owner, pool: PoolCore, held: HandlesByOwner, budget: float, limit: int
+        self, name: str, owner: Owner, pool: PoolCore, engine: EngineAssets, budget: float, limit: int
     ) -> None:
         self.name = name
         self.owner = owner
@@ -230,7 +228,8 @@ class Cache:
         self.total = 0  # the top-level loads of the current batch
         self.unfinished: set[Asset] = set()  # those of them that `progress` still waits for
         self.hits = self.misses = 0
-        self._held = held
+        self.engine = engine
+        self._held = engine.held
         self._unheld: OrderedDict[Asset, None] = OrderedDict()  # least recently used first
         self.chores = owner.with_role(Role.ENGINE)  # its jobs outlive the module's, to serve the `stop` hook
         self._context = owner.new_context()
@@ -265,7 +264,8 @@ class Cache:
         handle._ranking = handle._loans = None
         if asset.state is not READY:
             self._ticks = handle._serial = self._ticks + 1
-            handle._set_own_level(level, is_chosen=priority is not None)
+            handle._own_level, handle._follows = level, priority is None
+            handle._chooser = None if priority is None else weak_caller()
             self.loader.add(handle)
             if (parent is None or parent.cache is not self) and asset not in self.unfinished:
                 self.total = self.total + 1 if self.unfinished else 1
@@ -292,7 +292,8 @@ class Cache:
             return
         del holder[handle], asset.handles[handle]
         if asset.state is not READY:
-            handle._end_waits()
+            if handle._loans is not None:
+                handle._ended.open()
             if not asset.handles:
                 self.unfinished.discard(asset)
             self.loader.remove(handle)
@@ -342,69 +343,60 @@ class Cache:
         """Its `load` has returned. What remains is to finish the value and measure it."""
         if asset.state is GONE:  # the cache closed while a worker had it
             if asset.recipe.finish is None:
-                self._call_unload(asset, value)
-        elif asset.recipe.finish is None:
-            self._admit(asset, value)
-        else:
-            self._start_finishing(asset, "finish", self._finish(asset, value))
+                self._call_unload(asset, asset.recipe, value)
+        elif asset.recipe.finish is not None or not self._admit(asset, value):
+            # A job for each asset, so that a frame which is due gets in between any two.
+            asset.state = FINISHING
+            self.loader.start_job(asset, self.chores, "finish", self._finish(asset, value))
 
-    def _start_finishing(self, asset: Asset, verb: str, work: Coroutine[Any, Any, None]) -> None:
-        """A job for each asset, so that a frame which is due gets in between any two."""
-        asset.state = FINISHING
-        self.loader.start_job(asset, self.chores, verb, work)
-
-    async def _finish(self, asset: Asset, loaded: object) -> None:
-        assert asset.recipe.finish is not None
+    async def _finish(self, asset: Asset, value: object) -> None:
         try:
-            value = self._call(asset.recipe.context, asset.recipe.finish, loaded)
+            if asset.recipe.finish is not None:
+                value = self._call(asset.context, asset.recipe.finish, value)
+                if self._admit(asset, value):
+                    return
+            total = 0
+            for count, size in enumerate(sizes_within(asset, value, self.budget == math.inf), 1):
+                total += size
+                if not count % _MEASURED_AT_A_TIME:
+                    await maybe_yield()
+            self._make_ready(asset, total)
         except Exception as error:
             self.fail(asset, error)
-        else:
-            self._admit(asset, value)
 
-    def _admit(self, asset: Asset, value: object) -> None:
-        """Measure the final value: at once, or in a job if it holds many objects."""
-        asset.value = value
-        steps = self._measure(asset, value)
-
-        async def measure_rest() -> None:
-            while asset.state is not GONE and next(steps, False):
-                await maybe_yield()
-
-        if next(steps, False):
-            self._start_finishing(asset, "measure", measure_rest())
-
-    def _measure(self, asset: Asset, value: object) -> Iterator[bool]:
-        """Make the asset ready, or fail it. Yield wherever the caller may pause."""
+    def _admit(self, asset: Asset, value: object) -> bool:
+        """Take the final value, and make the asset ready or fail it. False if it must be measured first."""
+        asset.value, size = value, asset.recipe.size
         try:
-            size = asset.recipe.size
             if size is None:
-                size, sizes = 0, sizes_within(asset, value, may_guess=self.budget == math.inf)
-                while some := list(islice(sizes, _MEASURED_AT_A_TIME)):
-                    size += sum(some)
-                    if len(some) == _MEASURED_AT_A_TIME:
-                        yield True
+                if asset.needs or (size := size_if_simple(value)) is None:
+                    return False
             elif callable(size):
-                size = self._call(asset.recipe.context, size, value)
-            asset.size = self.check_fits(asset, _checks.number(f"the size of {asset}", size, zero=True))
+                size = _checks.number(f"the size of {asset}", self._call(asset.context, size, value), zero=True)
+            self._make_ready(asset, size)
         except Exception as error:
             self.fail(asset, error)
-        else:
-            self._make_ready(asset)
+        return True
 
-    def _make_ready(self, asset: Asset) -> None:
-        recipe = asset.recipe
-        asset.source = recipe.load, recipe.args, recipe.size, recipe.finish
-        del asset.recipe
-        asset.state = READY
+    def _make_ready(self, asset: Asset, size: float) -> None:
+        if asset.state is GONE:
+            return
+        asset.size = self.check_fits(asset, size)
         self._bytes += asset.size
+        self.loader.end(asset)
+        asset.state = READY
+        del asset.context
         if not asset.handles:
             self._ticks = asset.used_at = self._ticks + 1
             self._unheld[asset] = None
         self.unfinished.discard(asset)
-        self.loader.end(asset)  # first, so that room is made before any waiter runs
+        if self._bytes > self.budget:
+            self.wake()  # first, so that room is made before any waiter runs
+        elif not self._is_awake:
+            self.loader.start_next()  # only this slot has changed, which is not worth a job
         for handle in asset.handles:
-            handle._end_waits()
+            if handle._loans is not None:
+                handle._ended.open()
 
     def check_fits(self, asset: Asset, size: float) -> int:
         if size > self.budget:
@@ -418,8 +410,14 @@ class Cache:
         if asset.state is GONE:
             return
         source = f"the load of {asset} of {self.owner.label}"
-        asset.failure = asset.recipe.context.copy().run(Failure, source, error, self.dispatcher.failures)
-        asset.failure.seen = self.owner.excuses(error, asset.recipe.context)
+        asset.failure = asset.context.copy().run(Failure, source, error, self.dispatcher.failures)
+        asset.failure.seen = self.owner.excuses(error, asset.context)
+        asset.blamed |= {(self, asset.key)}
+        for handle in asset.handles:
+            if handle._parent is None:
+                self.engine.failed[handle] = None
+            else:
+                handle._parent.blamed |= asset.blamed
         self._failed += 1
         self.drop(asset)
 
@@ -431,34 +429,37 @@ class Cache:
         if asset.state is GONE:
             return
         self.loader.recall(asset)
-        value, used_at = asset.value, asset.used_at if asset.state is READY else None
-        asset.state, asset.value, asset.source = GONE, NO_VALUE, (None,) * 4
-        del self.assets[asset.key]  # before its `unload`, which may request the key again
-        if asset.call is None and hasattr(asset, "recipe"):
+        self.loader.end(asset)
+        value, recipe, used_at = asset.value, asset.recipe, asset.used_at if asset.state is READY else None
+        if asset.state is not READY:
+            del asset.context
+        if asset.state is not LOADING and asset.failure is None:
             del asset.recipe
+        asset.state, asset.value = GONE, NO_VALUE
+        del self.assets[asset.key]  # before its `unload`, which may request the key again
         self._bytes -= asset.size
         self._unheld.pop(asset, None)
         self.unfinished.discard(asset)
-        self.loader.end(asset)
+        self.wake()
         for handle in asset.handles:
             assert handle._holder is not None
             del handle._holder[handle]
             if asset.failure is None:
                 handle._holder = None
             handle._parent = None
-            handle._end_waits()
+            if handle._loans is not None:
+                handle._ended.open()
         asset.handles.clear()
         if value is not NO_VALUE:
-            self._call_unload(asset, value)
+            self._call_unload(asset, recipe, value)
         for need in list(asset.needs):  # last, so that `unload` can still use them
             # Each cache counts its own ticks, so an age means nothing in another one.
             need._asset.cache.release(need, used_at if need._asset.cache is self else None)
 
-    def _call_unload(self, asset: Asset, value: object) -> None:
-        unload, asset.unload = asset.unload, None
-        if unload is not None:
+    def _call_unload(self, asset: Asset, recipe: Recipe, value: object) -> None:
+        if recipe.unload is not None:
             try:
-                self._call(self._context, unload, value)
+                self._call(self._context, recipe.unload, value)
             except Exception as error:
                 source = f"the unload of {asset} of {self.owner.label}"
                 log.error("%s failed", source, exc_info=error)
@@ -507,18 +508,20 @@ class EngineAssets:
 
     def __init__(self) -> None:
         self._caches: dict[Owner, list[Cache]] = {}
-        self._held: HandlesByOwner = {}
+        self.held: dict[Owner | None, Handles] = {}
+        # The top-level handles whose loads failed, for a reload. Weak, or a scope would collect them for ever.
+        self.failed: weakref.WeakKeyDictionary[AssetHandle[Any], None] = weakref.WeakKeyDictionary()
 
     def open(self, name: str, owner: Owner, streaming: Streaming, budget: float, limit: int) -> Assets:
         _checks.number("the budget, in bytes,", budget, zero=True, infinite=True)
         limit = _checks.whole_number("limit", limit, 1)
-        cache = Cache(name, owner, core_of(pool_of(streaming)), self._held, budget, limit)
+        cache = Cache(name, owner, core_of(pool_of(streaming)), self, budget, limit)
         self._caches.setdefault(owner, []).append(cache)
         return Assets(cache)
 
     def close(self, owner: Owner) -> None:
         """A module or scope has stopped. Its caches close together, as their assets may hold each other."""
-        if owner not in self._caches and owner not in self._held:
+        if owner not in self._caches and owner not in self.held:
             return
         caches = self._caches.pop(owner, [])
         for cache in caches:
@@ -529,7 +532,7 @@ class EngineAssets:
                     asset.cache.drop(asset)
         for cache in caches:
             close_owner(cache.chores, Timeouts().ignoring)  # never reached: these jobs await nothing
-        for handle in list(self._held.pop(owner, ())):
+        for handle in list(self.held.pop(owner, ())):
             handle.release()
 
     def stats(self) -> list[AssetStats]:

@@ -4,21 +4,12 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
+from types import FunctionType, MethodType
 from typing import Any
 
 from .. import _checks
-from .._core import (
-    PRIORITY_OF_LEVEL,
-    Job,
-    JobSet,
-    Owner,
-    Priority,
-    failure_of,
-    fit_for_await,
-    level_of,
-    spawn_in,
-)
+from .._core import HIGH, LOW, MEDIUM, PRIORITY_OF_LEVEL, Job, JobSet, Owner, Priority, failure_of, fit_for_await, spawn_in
 from .._errors import ClosedError
 from .._threads import PoolCore
 from ._asset import FINISHING, LOADING, RANK, READY, WAITING, Asset, AssetHandle, Ranking
@@ -35,21 +26,22 @@ class Line:
     def __init__(self, lanes: list[Ranking], share: float) -> None:
         self._lanes = lanes
         self._share = share
-        self._credits: dict[int, float] = {}  # the turns that each level has earned by being passed over
+        self.credits: dict[int, float] = {}  # the turns that each level has earned by being passed over
 
     def fronts(self) -> list[AssetHandle[Any]]:
         """The best handle of each lane that has one, best first."""
-        return sorted([lane.best() for lane in self._lanes if lane.members], key=RANK)
+        fronts = [lane.best() for lane in self._lanes if lane.members]
+        return sorted(fronts, key=RANK) if len(fronts) > 1 else fronts
 
     def take_turn(self, fronts: list[AssetHandle[Any]]) -> AssetHandle[Any]:
         """The handle that starts now: the best, unless a level that was passed over has earned a turn."""
-        passed = [handle for handle in fronts if handle._level != fronts[0]._level]
-        self._credits = {each._level: self._credits.get(each._level, 0.0) + self._share for each in passed}
-        owed = max(passed, key=lambda handle: self._credits[handle._level], default=None)
-        if owed is None or self._credits[owed._level] < 1:
+        passed = {handle._level: handle for handle in reversed(fronts) if handle._level != fronts[0]._level}
+        credits = self.credits = {each: self.credits.get(each, 0.0) + self._share for each in passed}
+        owed = max(sorted(credits), key=credits.__getitem__, default=None)
+        if owed is None or credits[owed] < 1:
             return fronts[0]
-        self._credits[owed._level] -= 1
-        return owed
+        credits[owed] -= 1
+        return passed[owed]
 
 
 class Loader:
@@ -68,7 +60,7 @@ class Loader:
         self._pool = pool
         self._limit = limit
         self._in_slots: set[Asset] = set()  # the top-level loads under way
-        self._top_level = {level_of(priority): Ranking() for priority in Priority}
+        self._top_level = {level: Ranking() for level in (HIGH, MEDIUM, LOW)}
         self._dependencies = {level: Ranking() for level in self._top_level}  # these need no slot
         share = owner.dispatcher.policy.minimum_share
         self._whole_line = Line([*self._top_level.values(), *self._dependencies.values()], share)
@@ -84,14 +76,16 @@ class Loader:
         self._cache.wake()
 
     def add(self, handle: AssetHandle[Any]) -> None:
-        """Take note of a new handle, whose asset is not ready."""
+        """Take note of a handle that is new or has moved, and whose asset is not ready."""
         asset = handle._asset
-        if asset.ranking is None:
+        if asset.state is WAITING:
             (self._top_level if handle._parent is None else self._dependencies)[handle._level].add(handle)
         else:
-            asset.ranking.add(handle)
             self._changed[asset] = None
-        self.review()
+            if asset.ranking is not None:
+                asset.ranking.add(handle)
+        if not self.needs_review:
+            self.review()
 
     def remove(self, handle: AssetHandle[Any]) -> None:
         """Take note that a handle has left its asset, which is not ready."""
@@ -106,17 +100,17 @@ class Loader:
     def move(self, handle: AssetHandle[Any], level: int, order: float) -> None:
         if level != handle._level or order != handle._order:
             handle._level, handle._order = level, order
-            if handle._ranking is not None:
-                handle._ranking.remove(handle)
+            if handle._asset.state is not READY and handle in handle._asset.handles:
+                _unrank(handle)
                 self.add(handle)
 
     def end(self, asset: Asset) -> None:
-        """Take note that a load is over, one way or another."""
+        """Take note that a load is over, one way or another. Its slot is then free."""
+        if asset.ranking is not None or asset.state is WAITING:
+            for handle in asset.handles:
+                _unrank(handle)
         asset.job = asset.ranking = None
-        for handle in asset.handles:
-            _unrank(handle)
         self._in_slots.discard(asset)
-        self._cache.wake()
 
     def recall(self, asset: Asset) -> bool:
         """Return False if the asset has no call, or a worker has taken it."""
@@ -141,16 +135,19 @@ class Loader:
             self._put_calls_in_order()
             self.needs_review = False
         else:
-            return self._start_next()
+            return self.start_next()
         return True
 
-    def _start_next(self) -> bool:
+    def start_next(self) -> bool:
         line = self._whole_line if len(self._in_slots) < self._limit else self._slotless_line
         if len(self._on_pool) >= _MOST_ON_THE_POOL or not (fronts := line.fronts()):
             return False
-        handle = fronts[0] if self._recalled else line.take_turn(fronts)
-        self._recalled = max(self._recalled - 1, 0)
-        self._start(handle._asset, is_in_turn=handle is fronts[0])
+        handle = fronts[0]
+        if self._recalled:
+            self._recalled -= 1
+        elif len(fronts) > 1 or line.credits:
+            handle = line.take_turn(fronts)
+        self._start(handle, is_in_turn=handle is fronts[0])
         return True
 
     def _wait_again(self, asset: Asset) -> None:
@@ -172,11 +169,15 @@ class Loader:
 
     def _follow_handles(self, asset: Asset) -> None:
         """Give a load under way the rank of its best handle, and pass that on to its dependencies."""
-        if asset.ranking is None:
+        if not asset.is_under_way:
             return
         if not asset.handles:
             self._abandon(asset)
             return
+        if asset.ranking is None:
+            asset.ranking = Ranking()
+            for handle in asset.handles:
+                asset.ranking.add(handle)
         before, asset.rank = asset.rank, RANK(asset.ranking.best())
         if asset.rank == before or asset.is_abandoned:
             return
@@ -202,20 +203,21 @@ class Loader:
                 if not need.ready:
                     need.release()
 
-    def _start(self, asset: Asset, is_in_turn: bool) -> None:
-        asset.state, asset.ranking = LOADING, Ranking()
+    def _start(self, best: AssetHandle[Any], is_in_turn: bool) -> None:
+        asset, is_top_level = best._asset, True
+        asset.state = LOADING
+        asset.rank = min(map(RANK, asset.handles)) if len(asset.handles) > 1 else RANK(best)
         for handle in asset.handles:
             _unrank(handle)
-            asset.ranking.add(handle)
-        asset.rank = min(map(RANK, asset.handles))
-        if not asset.dependents():
+            is_top_level &= handle._parent is None
+        if is_top_level:
             self._in_slots.add(asset)
         recipe = asset.recipe
         try:
             if _is_async(recipe.load):
                 self.start_job(asset, self._owner, "load", self._run(asset))
             else:
-                call = recipe.context.run(self._pool.add, recipe.load, recipe.args, _priority_of(asset), None)
+                call = asset.context.run(self._pool.add, recipe.load, recipe.args, _priority_of(asset), None)
                 asset.call, call.on_end = call, functools.partial(self._call_ended, asset)
                 self._on_pool[asset] = is_in_turn
         except ClosedError:
@@ -225,12 +227,15 @@ class Loader:
 
     def start_job(self, asset: Asset, owner: Owner, verb: str, work: Coroutine[Any, Any, None]) -> None:
         """Run one stage of a load, in the context of its request. If the job is cancelled, the load fails."""
-        name = f"{verb} {_checks.describe(asset.key)}"
-        asset.job = asset.recipe.context.copy().run(spawn_in, owner, work, _priority_of(asset), name)
+        try:
+            name = f"{verb} {asset.key!r:.60}"  # `describe` would cost as much as the job
+        except Exception:
+            name = verb
+        asset.job = asset.context.run(spawn_in, owner, work, _priority_of(asset), name)
         JobSet(functools.partial(self._job_gave_no_result, asset)).add(asset.job)
 
     async def _run(self, asset: Asset) -> None:
-        load: Callable[..., Any] = asset.recipe.load
+        load = asset.recipe.load
         try:
             value = await load(*asset.recipe.args)
         except Exception as error:
@@ -272,8 +277,9 @@ class Loader:
     def _call_ended(self, asset: Asset) -> None:
         call, asset.call = asset.call, None
         assert call is not None
+        if len(self._on_pool) >= _MOST_ON_THE_POOL:
+            self._cache.wake()
         del self._on_pool[asset]
-        self._cache.wake()
         if (error := call.exception()) is not None:
             self._cache.fail(asset, error)
         elif isinstance(value := call.result(), Coroutine):
@@ -294,8 +300,8 @@ def _unrank(handle: AssetHandle[Any]) -> None:
 
 def _priority_of(asset: Asset) -> Priority:
     """A `finish` is for spare time, so it is never HIGH."""
-    priority = PRIORITY_OF_LEVEL[asset.rank[0]]
-    return Priority.MEDIUM if asset.state is FINISHING and priority is Priority.HIGH else priority
+    is_finish = asset.state is FINISHING and asset.recipe.finish is not None
+    return PRIORITY_OF_LEVEL[max(asset.rank[0], MEDIUM) if is_finish else asset.rank[0]]
 
 
 def order_within(parents_order: float, offset: float) -> float:
@@ -304,6 +310,8 @@ def order_within(parents_order: float, offset: float) -> float:
 
 
 def _is_async(load: Any) -> bool:
-    while isinstance(load, functools.partial) and not inspect.iscoroutinefunction(load):
-        load = load.func
-    return inspect.iscoroutinefunction(load) or inspect.iscoroutinefunction(type(load).__call__)
+    if _checks.is_async_def(load) or inspect.iscoroutinefunction(load):
+        return True
+    if isinstance(load, functools.partial):
+        return _is_async(load.func)
+    return not isinstance(load, (FunctionType, MethodType)) and inspect.iscoroutinefunction(type(load).__call__)

@@ -8,12 +8,14 @@ The stand-ins then hold the old values, and are unloaded like any other asset.
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Hashable
 from graphlib import TopologicalSorter
+from typing import Any
 
 from .. import _checks
 from .._core import Lock
 from .._errors import ClosedError
-from ._asset import CURRENT, READY, Asset, Recipe
+from ._asset import READY, Asset, AssetHandle
 
 
 class _StandInKey:
@@ -21,7 +23,35 @@ class _StandInKey:
         self.__qualname__ = _checks.describe(key)  # for messages
 
 
-async def reload(first: Asset) -> None:
+async def reload(cache: Any, key: Hashable) -> bool:
+    if (asset := cache.assets.get(key)) is not None:
+        await _replace(asset)
+    with contextlib.ExitStack() as held:
+        loaded: dict[AssetHandle[Any], Asset] = {}
+        for handle in _failed_through(cache, key):
+            old = handle._asset
+            if old.cache.is_closed or old.failure is None:
+                continue  # it has closed meanwhile, or another reload has been quicker
+            new = old.cache.assets.get(old.key) or Asset(old.cache, old.key, old.recipe)
+            hold = held.enter_context(old.cache.hold(new, None, 0))
+            loaded[handle] = old.cache.assets[old.key] = new
+            await hold
+        for handle in _failed_through(cache, key):  # again, since some may have been released meanwhile
+            if handle in loaded and handle._holder is not None and loaded[handle].state is READY:
+                handle._asset = loaded[handle]
+                handle._holder[handle] = handle._asset.handles[handle] = None
+                del cache.engine.failed[handle]
+    return asset is not None or bool(loaded)
+
+
+def _failed_through(cache: Any, key: Hashable) -> list[AssetHandle[Any]]:
+    """The handles that are still held, and whose loads failed because that of `key` did."""
+    failed = [handle for handle in cache.engine.failed if (cache, key) in handle._asset.blamed]
+    holders = set(map(id, cache.engine.held.values())) if failed else ()
+    return [each for each in failed if id(each._holder) in holders]
+
+
+async def _replace(first: Asset) -> None:
     stand_ins: dict[Asset, Asset] = {}  # each after those that it depends on
     async with first.cache.dispatcher.locals.setdefault(_StandInKey, Lock()):
         with contextlib.ExitStack() as held:
@@ -31,7 +61,8 @@ async def reload(first: Asset) -> None:
                 seen.update(fresh)
                 for asset in fresh:
                     if await _hold(asset, held):
-                        stand_ins[asset] = stand_in = _stand_in_for(asset, stand_ins)
+                        stand_in = Asset(asset.cache, _StandInKey(asset.key), asset.recipe, stand_ins=stand_ins)
+                        stand_ins[asset] = asset.cache.assets[stand_in.key] = stand_in
                         await held.enter_context(asset.cache.hold(stand_in, None, 0))
             if any(asset.state is not READY for asset in stand_ins):
                 raise ClosedError(f"{first} was not reloaded, because a cache closed meanwhile")
@@ -57,15 +88,6 @@ async def _hold(asset: Asset, held: contextlib.ExitStack) -> bool:
         with contextlib.suppress(Exception):  # then it is no longer cached, and its own waiters are told
             await held.enter_context(asset.cache.hold(asset, None, 0))
     return asset.state is READY
-
-
-def _stand_in_for(asset: Asset, stand_ins: dict[Asset, Asset]) -> Asset:
-    stand_in = Asset(asset.cache, _StandInKey(asset.key), asset.unload, stand_ins=stand_ins)
-    context = asset.cache.owner.new_context()
-    context.run(CURRENT.set, stand_in)
-    stand_in.recipe = Recipe(*asset.source, context)
-    asset.cache.assets[stand_in.key] = stand_in
-    return stand_in
 
 
 def _swap(asset: Asset, stand_in: Asset) -> None:

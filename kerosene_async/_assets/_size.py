@@ -19,16 +19,25 @@ from typing import Any
 
 from ._asset import Asset
 
+_PLAIN = (bytes, str, int, float, types.NoneType, list, tuple)
 _CODE = (type, types.ModuleType, types.BuiltinFunctionType)
 _OF_THE_PROGRAM = (*_CODE, enum.Enum, logging.Logger, asyncio.AbstractEventLoop, asyncio.Future)
 _PACKAGE = __name__.partition(".")[0]
 _FLAGS_OF_C_TYPES = 1 << 7 | 1 << 8  # cannot be instantiated; is immutable
 
 
-def sizes_within(asset: Asset, value: object, *, may_guess: bool) -> Iterator[int]:
+def size_if_simple(value: object) -> int | None:
+    """That of a value which holds no other object, and so needs no search for what belongs to others."""
+    size, parts = _measure(value)
+    return None if parts or _base_of(value) is not value else size
+
+
+def sizes_within(asset: Asset, value: object, may_guess: bool) -> Iterator[int]:
     """Yield the bytes of each object in turn, so that the caller can pause, even while the value changes."""
     given = {id(each): each for each in _given_to(asset) if each is not value}
-    seen = {id(each): each for each in _kept_by_others(given.values()) if each is not value}
+    others = _kept_by_others(given.values())
+    seen = dict(zip(map(id, others), others, strict=True))
+    seen.pop(id(value), None)
     for held in [need._asset.value for need in asset.needs]:
         for each in (held, _base_of(held), *(_attributes(held) or gc.get_referents(held))):
             seen[id(each)] = each
@@ -64,13 +73,15 @@ def _given_to(asset: Asset) -> Iterator[Any]:
         yield from gc.get_referents(*getattr(fn, "__closure__", None) or ())
 
 
-def _kept_by_others(given: Iterable[Any]) -> Iterator[Any]:
+def _kept_by_others(given: Iterable[Any]) -> list[Any]:
     """The objects through which a value could lead to the whole game. Plain data that was given counts."""
+    kept: list[Any] = []
     for each in given:
         if isinstance(each, types.FunctionType):
-            yield from list(each.__globals__.values())
+            kept += each.__globals__.values()
         elif attributes := _attributes(each):
-            yield from (each, *attributes)
+            kept += [each, *attributes]
+    return kept
 
 
 def _attributes(thing: Any) -> list[Any]:
@@ -84,6 +95,8 @@ def _attributes(thing: Any) -> list[Any]:
 def _base_of(view: Any) -> Any:
     """What owns the memory of a memoryview, a numpy view or a subsurface. Anything else owns its own."""
     kind = type(view)
+    if kind in _PLAIN:
+        return view
     if hasattr(kind, "get_abs_parent"):
         return view.get_abs_parent()
     if kind is not memoryview and not hasattr(kind, "__array_interface__"):
@@ -98,8 +111,8 @@ def _measure(thing: Any) -> tuple[int | None, Iterable[Any]]:
     Libraries are known by their methods, so that none has to be imported.
     """
     kind: Any = type(thing)
-    if kind in (str, int, float, list, tuple):
-        return sys.getsizeof(thing), thing if kind in (list, tuple) else ()
+    if kind in _PLAIN:
+        return len(thing) if kind is bytes else sys.getsizeof(thing), thing if kind in (list, tuple) else ()
     if kind is types.FunctionType:
         return 0, (thing.__closure__, thing.__defaults__) if "<locals>" in thing.__qualname__ else ()
     if kind is io.StringIO:

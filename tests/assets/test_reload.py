@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from tests.assets.support import opened
+from tests.assets.support import call, opened
 from tests.support import turns
 
 
@@ -62,3 +62,42 @@ async def test_the_old_values_stay_unless_all_the_new_ones_load(ending):
         await engine.settle()
         assert (sprite.value, art.request("texture").value) == ("red fox", "red")
         assert art.unloaded == ["blue"] and assets.stats().bytes == 20
+
+
+@pytest.mark.parametrize("key", ["texture", "sprite"])
+async def test_a_handle_whose_load_failed_gets_its_value_once_the_file_is_mended(key):
+    async with opened() as (engine, ctx, assets):
+        art, scope = Art(assets), ctx.scope("level")
+        del art.files["texture"]
+        [handle] = await scope.spawn(call(art.request, key))
+        await engine.settle()
+        assert handle.failed
+        with pytest.raises(KeyError):
+            await assets.reload("texture")
+        assert handle.failed
+        for colour in "blue", "grey":
+            art.files["texture"] = colour
+            assert await assets.reload("texture") is True
+            assert (handle.failed, handle.value.split()[0], assets.stats().cached) == (False, colour, 0)
+        await scope.aclose()
+        assert (handle.ready, assets.stats().cached) == (False, 1)
+
+
+@pytest.mark.parametrize("ending", ["release", "close"])
+@pytest.mark.parametrize("is_during_the_reload", [False, True])
+async def test_a_failed_handle_that_has_been_let_go_is_not_revived(ending, is_during_the_reload):
+    async with opened() as (engine, ctx, assets):
+        art, scope = Art(assets), ctx.scope("level")
+        del art.files["sprite"]
+        [handle] = await scope.spawn(call(art.request, "sprite"))
+        await engine.settle()
+        assert handle.failed
+        art.files["sprite"] = "fox"
+        art.gate.clear()
+        if is_during_the_reload:
+            reloading = ctx.spawn(assets.reload("sprite"))
+            await engine.settle()
+        handle.release() if ending == "release" else await scope.aclose()
+        art.gate.set()
+        assert await (reloading if is_during_the_reload else assets.reload("sprite")) is is_during_the_reload
+        assert (handle.ready, assets.stats().cached) == (False, 1)
