@@ -7,9 +7,10 @@ import enum
 import numbers
 import weakref
 from asyncio import InvalidStateError
-from collections.abc import Callable, Generator, Hashable
+from collections.abc import Callable, Generator, Hashable, Iterable
 from contextvars import Context, ContextVar
 from dataclasses import dataclass, field
+from graphlib import CycleError, TopologicalSorter
 from heapq import heapify, heappop, heappush
 from math import inf, isqrt
 from operator import attrgetter
@@ -17,7 +18,21 @@ from threading import get_ident
 from typing import Any, Generic, Self, TypeVar
 
 from .. import _checks
-from .._core import HIGH, LOW, MEDIUM, NO_LEVEL, PRIORITY_OF_LEVEL, Call, Failure, Job, Latch, Priority, following_caller, level_of, users_job
+from .._core import (
+    HIGH,
+    LOW,
+    MEDIUM,
+    NO_LEVEL,
+    PRIORITY_OF_LEVEL,
+    Call,
+    Failure,
+    Job,
+    Latch,
+    Priority,
+    following_caller,
+    level_of,
+    users_job,
+)
 from .._errors import ClosedError
 
 T_co = TypeVar("T_co", covariant=True)
@@ -89,30 +104,34 @@ class Asset:
     def is_under_way(self) -> bool:
         return self.state is LOADING or self.state is FINISHING
 
-    def dependents(self) -> list[Asset]:
-        return [handle._parent for handle in self.handles if handle._parent is not None]
-
     def check_no_circle(self, wanted: Asset) -> None:
         """Raise if `wanted` already holds this asset, however indirectly."""
-        if wanted is not self and not wanted.needs:
-            return
-        leads_to: dict[Asset, Asset | None] = {self: None}
-        unvisited = [self]
-        while unvisited and wanted not in leads_to:
-            held = unvisited.pop()
-            for holder in held.dependents():
-                if holder not in leads_to:
-                    leads_to[holder] = held
-                    unvisited.append(holder)
-        if wanted in leads_to:
-            circle = [wanted]
-            while (following := leads_to[circle[-1]]) is not None:
-                circle.append(following)
-            keys = " -> ".join(_checks.describe(each.key) for each in [*circle, wanted])
-            raise RuntimeError(
-                f"these loads depend on each other in a circle: {keys}. "
-                "Have one of them keep the other's key, and request it later"
-            )
+        if (wanted is self or wanted.needs) and wanted in (holders := _holders_of([self])):
+            del holders[wanted]
+            try:
+                TopologicalSorter({wanted: [self], **holders}).prepare()
+            except CycleError as circle:
+                keys = " -> ".join(_checks.describe(each.key) for each in circle.args[1])
+                raise RuntimeError(
+                    f"these loads depend on each other in a circle: {keys}. "
+                    "Have one of them keep the other's key, and request it later"
+                ) from None
+
+
+def holders_first(assets: Iterable[Asset]) -> list[Asset]:
+    """These and all that hold them, each before those that it holds."""
+    return list(TopologicalSorter(_holders_of(assets)).static_order())
+
+
+def _holders_of(assets: Iterable[Asset]) -> dict[Asset, list[Asset]]:
+    """For each of these, and for all that hold them however indirectly, the assets that hold it."""
+    holders: dict[Asset, list[Asset]] = {}
+    unvisited = list(assets)
+    for asset in unvisited:
+        if asset not in holders:
+            holders[asset] = [handle._parent for handle in asset.handles if handle._parent is not None]
+            unvisited += holders[asset]
+    return holders
 
 
 @dataclass(slots=True, weakref_slot=True, init=False, repr=False, eq=False, match_args=False)
@@ -270,6 +289,10 @@ class AssetHandle(Generic[T_co]):
             level = min(level, HIGH if loans[HIGH] else MEDIUM if loans[MEDIUM] else LOW)
         self._asset.cache.loader.move(self, level, order)
 
+    def _end_waits(self) -> None:
+        if self._loans is not None:
+            self._ended.open()
+
 
 Handles = dict[AssetHandle[Any], None]
 
@@ -333,6 +356,8 @@ class Ranking:
     def _refill(self, cutoff: tuple[float, float]) -> AssetHandle[Any]:
         level, order = self._cutoff = cutoff
         handles = self.members.values()
-        self.heap = [RANK(h) for h in handles if h._level < level or (h._order <= order and h._level == level)]
+        self.heap = [
+            RANK(h) for h in handles if h._level < level or (h._order <= order and h._level == level)
+        ]
         heapify(self.heap)
         return self.members[self.heap[0][2]]

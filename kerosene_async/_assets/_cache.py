@@ -8,7 +8,6 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable, Coroutine, Hashable
 from contextvars import Context
 from dataclasses import dataclass
-from graphlib import TopologicalSorter
 from threading import get_ident
 from types import CoroutineType
 from typing import Any, TypeVar, TypeVarTuple, overload
@@ -31,12 +30,13 @@ from ._asset import (
     Handles,
     Recipe,
     check_order,
+    holders_first,
     weak_caller,
 )
 from ._loader import Loader, order_within
 from ._reload import reload
 from ._size import size_if_simple, sizes_within
-from ._streaming import Streaming, pool_of
+from ._streaming import Streaming
 
 T = TypeVar("T")
 Final = TypeVar("Final")
@@ -229,7 +229,6 @@ class Cache:
         self.unfinished: set[Asset] = set()  # those of them that `progress` still waits for
         self.hits = self.misses = 0
         self.engine = engine
-        self._held = engine.held
         self._unheld: OrderedDict[Asset, None] = OrderedDict()  # least recently used first
         self.chores = owner.with_role(Role.ENGINE)  # its jobs outlive the module's, to serve the `stop` hook
         self._context = owner.new_context()
@@ -253,7 +252,7 @@ class Cache:
             parent = None
             level = default_level() if priority is None else level_of(priority)
             owner = OWNER.get()
-            holder = self._held.get(owner)
+            holder = self.engine.held.get(owner)
             if holder is None or (owner is not None and owner.closed):
                 holder = self._handles_of(owner, asset)
         handle._asset = asset
@@ -280,7 +279,7 @@ class Cache:
             owner = None
         if owner is not None and owner.refuses_jobs():
             raise ClosedError(f"{owner.label} is closed: request {asset} before it begins to stop")
-        return self._held.setdefault(owner, {})
+        return self.engine.held.setdefault(owner, {})
 
     def release(self, handle: AssetHandle[Any], used_at: int | None = None) -> None:
         """If an asset that is being evicted held the handle, `used_at` is when that was last used."""
@@ -292,8 +291,7 @@ class Cache:
             return
         del holder[handle], asset.handles[handle]
         if asset.state is not READY:
-            if handle._loans is not None:
-                handle._ended.open()
+            handle._end_waits()
             if not asset.handles:
                 self.unfinished.discard(asset)
             self.loader.remove(handle)
@@ -372,7 +370,9 @@ class Cache:
                 if asset.needs or (size := size_if_simple(value)) is None:
                     return False
             elif callable(size):
-                size = _checks.number(f"the size of {asset}", self._call(asset.context, size, value), zero=True)
+                size = _checks.number(
+                    f"the size of {asset}", self._call(asset.context, size, value), zero=True
+                )
             self._make_ready(asset, size)
         except Exception as error:
             self.fail(asset, error)
@@ -395,8 +395,7 @@ class Cache:
         elif not self._is_awake:
             self.loader.start_next()  # only this slot has changed, which is not worth a job
         for handle in asset.handles:
-            if handle._loans is not None:
-                handle._ended.open()
+            handle._end_waits()
 
     def check_fits(self, asset: Asset, size: float) -> int:
         if size > self.budget:
@@ -447,8 +446,7 @@ class Cache:
             if asset.failure is None:
                 handle._holder = None
             handle._parent = None
-            if handle._loans is not None:
-                handle._ended.open()
+            handle._end_waits()
         asset.handles.clear()
         if value is not NO_VALUE:
             self._call_unload(asset, recipe, value)
@@ -509,13 +507,13 @@ class EngineAssets:
     def __init__(self) -> None:
         self._caches: dict[Owner, list[Cache]] = {}
         self.held: dict[Owner | None, Handles] = {}
-        # The top-level handles whose loads failed, for a reload. Weak, or a scope would collect them for ever.
+        # The top-level handles whose loads failed, for a reload. Weak, or they would pile up for ever.
         self.failed: weakref.WeakKeyDictionary[AssetHandle[Any], None] = weakref.WeakKeyDictionary()
 
     def open(self, name: str, owner: Owner, streaming: Streaming, budget: float, limit: int) -> Assets:
         _checks.number("the budget, in bytes,", budget, zero=True, infinite=True)
         limit = _checks.whole_number("limit", limit, 1)
-        cache = Cache(name, owner, core_of(pool_of(streaming)), self, budget, limit)
+        cache = Cache(name, owner, core_of(streaming._pool), self, budget, limit)
         self._caches.setdefault(owner, []).append(cache)
         return Assets(cache)
 
@@ -526,10 +524,10 @@ class EngineAssets:
         caches = self._caches.pop(owner, [])
         for cache in caches:
             cache.is_closed, cache.thread = True, 0
-        if holders := {asset: asset.dependents() for cache in caches for asset in cache.assets.values()}:
-            for asset in TopologicalSorter(holders).static_order():  # each before all that it holds
-                if asset in holders:
-                    asset.cache.drop(asset)
+        assets = [asset for cache in caches for asset in cache.assets.values()]
+        for asset in holders_first(assets) if assets else ():
+            if asset.cache.owner is owner:
+                asset.cache.drop(asset)
         for cache in caches:
             close_owner(cache.chores, Timeouts().ignoring)  # never reached: these jobs await nothing
         for handle in list(self.held.pop(owner, ())):

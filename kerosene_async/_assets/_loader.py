@@ -9,7 +9,19 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from .. import _checks
-from .._core import HIGH, LOW, MEDIUM, PRIORITY_OF_LEVEL, Job, JobSet, Owner, Priority, failure_of, fit_for_await, spawn_in
+from .._core import (
+    HIGH,
+    LOW,
+    MEDIUM,
+    PRIORITY_OF_LEVEL,
+    Job,
+    JobSet,
+    Owner,
+    Priority,
+    failure_of,
+    fit_for_await,
+    spawn_in,
+)
 from .._errors import ClosedError
 from .._threads import PoolCore
 from ._asset import FINISHING, LOADING, RANK, READY, WAITING, Asset, AssetHandle, Ranking
@@ -35,13 +47,13 @@ class Line:
 
     def take_turn(self, fronts: list[AssetHandle[Any]]) -> AssetHandle[Any]:
         """The handle that starts now: the best, unless a level that was passed over has earned a turn."""
-        passed = {handle._level: handle for handle in reversed(fronts) if handle._level != fronts[0]._level}
-        credits = self.credits = {each: self.credits.get(each, 0.0) + self._share for each in passed}
-        owed = max(sorted(credits), key=credits.__getitem__, default=None)
-        if owed is None or credits[owed] < 1:
+        passed = [handle for handle in fronts if handle._level != fronts[0]._level]
+        self.credits = {each._level: self.credits.get(each._level, 0.0) + self._share for each in passed}
+        owed = max(passed, key=lambda handle: self.credits[handle._level], default=None)
+        if owed is None or self.credits[owed._level] < 1:
             return fronts[0]
-        credits[owed] -= 1
-        return passed[owed]
+        self.credits[owed._level] -= 1
+        return owed
 
 
 class Loader:
@@ -221,7 +233,7 @@ class Loader:
                 asset.call, call.on_end = call, functools.partial(self._call_ended, asset)
                 self._on_pool[asset] = is_in_turn
         except ClosedError:
-            self._cache.fail(asset, self._closed_error(asset))
+            self._fail_as_closed(asset)
         except Exception as error:  # from the engine's `wrap`
             self._cache.fail(asset, error)
 
@@ -260,7 +272,7 @@ class Loader:
         elif failure is not None and isinstance(failure.error, Exception):
             self._cache.fail(asset, failure.take())
         elif self._owner.closed or self._owner.dispatcher.stopping:
-            self._cache.fail(asset, self._closed_error(asset))
+            self._fail_as_closed(asset)
         else:
             error = RuntimeError(f"the load of {asset} was cancelled, or awaited something that was")
             self._cache.fail(asset, error)
@@ -289,8 +301,8 @@ class Loader:
         else:
             self._cache.loaded(asset, value)
 
-    def _closed_error(self, asset: Asset) -> ClosedError:
-        return ClosedError(f"{asset} did not load, because {self._owner.label} is closing")
+    def _fail_as_closed(self, asset: Asset) -> None:
+        self._cache.fail(asset, ClosedError(f"{asset} did not load, because {self._owner.label} is closing"))
 
 
 def _unrank(handle: AssetHandle[Any]) -> None:
@@ -314,4 +326,6 @@ def _is_async(load: Any) -> bool:
         return True
     if isinstance(load, functools.partial):
         return _is_async(load.func)
-    return not isinstance(load, (FunctionType, MethodType)) and inspect.iscoroutinefunction(type(load).__call__)
+    return not isinstance(load, (FunctionType, MethodType)) and inspect.iscoroutinefunction(
+        type(load).__call__
+    )

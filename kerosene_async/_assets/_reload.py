@@ -3,29 +3,33 @@
 Each gets a *stand-in*: a hidden asset with the same recipe. A stand-in's load that requests a key which is
 being reloaded gets that key's stand-in. Once all are ready, each swaps values with its asset, in one step.
 The stand-ins then hold the old values, and are unloaded like any other asset.
+
+An asset whose load failed has left its cache. Its recipe is run again, and its handles move to the result.
 """
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Hashable
-from graphlib import TopologicalSorter
 from typing import Any
 
 from .. import _checks
 from .._core import Lock
 from .._errors import ClosedError
-from ._asset import READY, Asset, AssetHandle
+from ._asset import READY, Asset, AssetHandle, holders_first
 
 
 class _StandInKey:
     def __init__(self, key: object) -> None:
-        self.__qualname__ = _checks.describe(key)  # for messages
+        self._key = key
+
+    def __repr__(self) -> str:
+        return _checks.describe(self._key)
 
 
 async def reload(cache: Any, key: Hashable) -> bool:
     if (asset := cache.assets.get(key)) is not None:
-        await _replace(asset)
+        await _load_anew(asset)
     with contextlib.ExitStack() as held:
         loaded: dict[AssetHandle[Any], Asset] = {}
         for handle in _failed_through(cache, key):
@@ -35,7 +39,10 @@ async def reload(cache: Any, key: Hashable) -> bool:
             new = old.cache.assets.get(old.key) or Asset(old.cache, old.key, old.recipe)
             hold = held.enter_context(old.cache.hold(new, None, 0))
             loaded[handle] = old.cache.assets[old.key] = new
-            await hold
+            try:
+                await hold
+            finally:
+                old.blamed |= new.blamed  # it may now fail for another key, whose reload must then find it
         for handle in _failed_through(cache, key):  # again, since some may have been released meanwhile
             if handle in loaded and handle._holder is not None and loaded[handle].state is READY:
                 handle._asset = loaded[handle]
@@ -51,35 +58,24 @@ def _failed_through(cache: Any, key: Hashable) -> list[AssetHandle[Any]]:
     return [each for each in failed if id(each._holder) in holders]
 
 
-async def _replace(first: Asset) -> None:
+async def _load_anew(first: Asset) -> None:
     stand_ins: dict[Asset, Asset] = {}  # each after those that it depends on
     async with first.cache.dispatcher.locals.setdefault(_StandInKey, Lock()):
         with contextlib.ExitStack() as held:
             held.callback(_drop, stand_ins)
             seen: set[Asset] = set()
-            while fresh := [each for each in _with_dependents(first) if each not in seen]:
+            while fresh := [each for each in reversed(holders_first([first])) if each not in seen]:
                 seen.update(fresh)
                 for asset in fresh:
-                    if await _hold(asset, held):
-                        stand_in = Asset(asset.cache, _StandInKey(asset.key), asset.recipe, stand_ins=stand_ins)
-                        stand_ins[asset] = asset.cache.assets[stand_in.key] = stand_in
+                    if asset.stand_ins is None and await _hold(asset, held):
+                        key = _StandInKey(asset.key)
+                        stand_in = Asset(asset.cache, key, asset.recipe, stand_ins=stand_ins)
+                        stand_ins[asset] = asset.cache.assets[key] = stand_in
                         await held.enter_context(asset.cache.hold(stand_in, None, 0))
             if any(asset.state is not READY for asset in stand_ins):
                 raise ClosedError(f"{first} was not reloaded, because a cache closed meanwhile")
             for asset, stand_in in stand_ins.items():
                 _swap(asset, stand_in)
-
-
-def _with_dependents(first: Asset) -> list[Asset]:
-    """Each comes after those that it holds."""
-    holds: dict[Asset, list[Asset]] = {first: []}
-    unvisited = [first]
-    for asset in unvisited:
-        for dependent in asset.dependents():
-            if dependent.stand_ins is None:
-                unvisited += [] if dependent in holds else [dependent]
-                holds.setdefault(dependent, []).append(asset)
-    return list(TopologicalSorter(holds).static_order())
 
 
 async def _hold(asset: Asset, held: contextlib.ExitStack) -> bool:

@@ -79,7 +79,3 @@ class Streaming:
 
 def open_streaming(streaming: Streaming, pool: Pool) -> None:
     streaming._opened = pool
-
-
-def pool_of(streaming: Streaming) -> Pool:
-    return streaming._pool

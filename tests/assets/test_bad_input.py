@@ -49,6 +49,14 @@ async def test_a_failure_reaches_every_waiter_and_is_not_cached(options, kind, t
         assert await disk.request("a") == "a"
 
 
+async def test_a_key_that_cannot_be_shown_still_loads():
+    class Key:
+        __repr__ = corrupt
+
+    async with opened() as (_, _, assets):
+        assert await assets.request(Key(), asyncio.sleep, 0, "a", finish=str.upper) == "A"
+
+
 async def test_an_asset_known_to_be_too_large_never_loads():
     async with opened(100) as (_, _, assets):
         handle = assets.request("a", pytest.fail, size=101)

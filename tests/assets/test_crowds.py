@@ -9,6 +9,7 @@ import pytest
 
 import kerosene_async as ka
 from kerosene_async._assets._asset import RANK, Ranking
+from kerosene_async._assets._cache import Cache
 from tests.assets.support import Disk, opened
 
 pytestmark = pytest.mark.one_loop
@@ -78,6 +79,22 @@ async def test_a_wait_does_not_visit_the_other_waits():
         disk = Disk(assets)
         handle = disk.request("shared", disk.gated)
         assert await calls_for(CROWD) < 100 * CROWD
+
+
+async def test_a_load_that_ends_starts_the_next_with_no_job_between(monkeypatch):
+    async def load():
+        return b"data"
+
+    async def tend(cache):
+        tended.append(None)
+        await real_tend(cache)
+
+    tended, real_tend = [], Cache._tend
+    monkeypatch.setattr(Cache, "_tend", tend)
+    async with opened(10**6) as (engine, _, assets):
+        handles = [assets.request(n, load) for n in range(CROWD)]
+        await engine.settle()
+        assert all(handle.ready for handle in handles) and len(tended) == 1
 
 
 async def test_a_load_under_way_keeps_to_the_best_of_its_handles():

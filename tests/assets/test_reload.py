@@ -101,3 +101,19 @@ async def test_a_failed_handle_that_has_been_let_go_is_not_revived(ending, is_du
         art.gate.set()
         assert await (reloading if is_during_the_reload else assets.reload("sprite")) is is_during_the_reload
         assert (handle.ready, assets.stats().cached) == (False, 1)
+
+
+async def test_a_load_that_needs_two_mended_files_succeeds_at_the_reload_of_the_second():
+    async def both():
+        return [await art.request(key) for key in "ab"]
+
+    async with opened() as (engine, _, assets):
+        art, handle = Art(assets), assets.request("both", both)
+        await engine.settle()
+        assert handle.failed
+        art.files["a"] = 1
+        with pytest.raises(KeyError, match="b"):
+            await assets.reload("a")
+        art.files["b"] = 2
+        assert await assets.reload("b") is True
+        assert handle.value == [1, 2]
