@@ -13,10 +13,9 @@ from types import SimpleNamespace
 from .. import _time
 from .._core import Dispatcher
 from .._platform import GC_KIND, undone_in_forked_child
-from ._heap import HeapGauge
+from ._heap import HeapGauge, Thresholds
 from ._passes import SLICE, Passes, new_slicer, outside_any_job
 from ._pauses import CollectorStats, Pauses, count_collections
-from ._thresholds import Thresholds
 
 DEFAULT_GROWTH = 2.0
 
@@ -194,7 +193,7 @@ class Collector:
             self._is_holding = True
             gc.disable()
 
-    def frame_ended(self, *, collects: bool = True) -> None:
+    def frame_ended(self, *, collects: bool) -> None:
         self._pauses.is_in_frame = False
         try:
             if collects and self._gauge is not None:
@@ -243,14 +242,13 @@ class Collector:
         if GC_KIND == "incremental":
             gc.collect(0)  # there, 1 means a part of the old objects, which can be most of them
         elif GC_KIND == "generational":
-            young, in_middle, _ = gc.get_count()
-            seconds = self._pauses.seconds - self._pauses.slice_seconds
-            if not in_middle:
-                self._middle_emptied_at = seconds
-            is_large = seconds - self._middle_emptied_at > _time.MILLISECOND or young > _MIDDLE_OBJECTS
-            gc.collect(1 if is_large else 0)
-            if is_large:
-                self._middle_emptied_at = self._pauses.seconds - self._pauses.slice_seconds
+            pauses = self._pauses
+            seconds = pauses.seconds - pauses.slice_seconds - self._middle_emptied_at
+            if seconds > _time.MILLISECOND or gc.get_count()[0] > _MIDDLE_OBJECTS:
+                gc.collect(1)
+                self._middle_emptied_at = pauses.seconds - pauses.slice_seconds
+            else:
+                gc.collect(0)
 
     def _catch_up(self, gauge: HeapGauge) -> None:
         """With any full collection since the last call."""

@@ -108,12 +108,8 @@ class Passes:
         if not slicer.is_at_work and not self.keep_failing and self._gauge.is_pass_due():
             slicer.begin(sys.maxsize)
             self._gauge.pass_began()
-            self._blocks, self._mark, self._work_ahead, self._spent = (
-                self._gauge.blocks,
-                _freeze_mark(),
-                0,
-                0.0,
-            )
+            self._blocks, self._mark = self._gauge.blocks, _freeze_mark()
+            self._work_ahead, self._spent = 0, 0.0
         if slicer.is_at_work and self._blocks:
             forced = self._seconds_owed(_time.now() - self._kept_up_at)
             if forced > 0:

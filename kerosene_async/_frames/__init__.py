@@ -1,22 +1,20 @@
 """Frames: one frame, its drivers, game time and tickers."""
 
 from ._clock import Beat, Clock, clock_of
-from ._frames import Frames
+from ._drivers import Driver, PacedDriver, PageDriver, SteppedDriver, TickDriver, VsyncDriver
+from ._frames import Frames, TickerSet
 from ._sequence import FRAME_HOOKS, PRESENT, Frame, Hook
 from ._signal import Signal, listen
-from ._slow import BLOCKED, COLLECTOR, SlowFrame
-from ._stats import FrameStats
-from ._ticker import Ticker, TickerSet, TickerStats
-from ._tween import tween
+from ._stats import BLOCKED, COLLECTOR, FrameStats, SlowFrame
+from ._ticker import Ticker, TickerStats
 from ._waits import (
-    VirtualClock,
     every,
     new_clock,
     next_fixed_update,
     next_frame,
     sleep,
     timeout,
+    tween,
     wait_frames,
     wait_until,
 )
-from .drivers import Driver, PacedDriver, PageDriver, SteppedDriver, TickDriver, VsyncDriver

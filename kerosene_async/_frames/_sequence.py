@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from contextvars import Context
 from dataclasses import dataclass
-from typing import Protocol
 
 from .._core import (
+    MAX_DT,
     TO_BACK_OF_LEVEL,
     Dispatcher,
     FrameJobs,
@@ -20,7 +20,8 @@ from .._core import (
     tie_to_frame,
 )
 from ._clock import Beat
-from ._slow import FRAME_JOBS, HOOK, SCRIPTS, TICKER, SlowFrames
+from ._stats import FRAME_JOBS, HOOK, SCRIPTS, TICKER, SlowFrames
+from ._ticker import FrameTicker
 
 
 class Frame(FrameSpawner):
@@ -58,15 +59,6 @@ class Hook:
     on_error: Callable[[BaseException], object]
 
 
-class InFrame(Protocol):
-    """A ticker that has no thread."""
-
-    name: str
-    _stopped: bool
-
-    def _start_turn(self, jobs: JobSet, real_dt: float, may_tick: Callable[[GameTime], bool]) -> bool: ...
-
-
 class Sequence:
     """Each hook call, and each ticker's turn, is a job that starts at the FRAME level."""
 
@@ -82,7 +74,7 @@ class Sequence:
         self.hooks: dict[str, dict[Hook, None]] = {kind: {} for kind in FRAME_HOOKS}
         self._joining: dict[Hook, str] = {}  # each with its kind
         self._dispatcher = dispatcher
-        self._tickers: list[InFrame] = []
+        self._tickers: list[FrameTicker] = []
         self._jobs = jobs
         self._scripts = scripts
         self._times = scripts.times
@@ -105,63 +97,61 @@ class Sequence:
             self._joining.pop(hook, None)
             self.hooks[kind].pop(hook, None)
 
-    def begin_frame(self, index: int, real_dt: float) -> None:
-        self._index, self._real_dt = index, real_dt
-        self._frames.clear()
-        if self._joining:
-            for hook, kind in self._joining.items():
-                self.hooks[kind][hook] = None
-            self._joining.clear()
-            for kind, hooks in self.hooks.items():
-                self.hooks[kind] = dict.fromkeys(sorted(hooks, key=lambda hook: hook.rank))
+    def _admit_hooks(self) -> None:
+        for hook, kind in self._joining.items():
+            self.hooks[kind][hook] = None
+        self._joining.clear()
+        for kind, hooks in self.hooks.items():
+            self.hooks[kind] = dict.fromkeys(sorted(hooks, key=lambda hook: hook.rank))
 
-    def add_ticker(self, ticker: InFrame) -> None:
+    def add_ticker(self, ticker: FrameTicker) -> None:
         self._tickers.append(ticker)
         self._on_demand()
 
     def has_work(self) -> bool:
-        return bool(self._live_tickers() or any(self.hooks.values()) or self._joining)
+        return bool(any(self.hooks.values()) or self._joining or self._live_tickers())
 
-    def _live_tickers(self) -> list[InFrame]:
-        if self._tickers:
-            self._tickers = [ticker for ticker in self._tickers if not ticker._stopped]
-        return self._tickers
+    def _live_tickers(self) -> list[FrameTicker]:
+        self._tickers = [ticker for ticker in self._tickers if not ticker._stopped]
+        return self._tickers.copy()
 
-    async def run_tickers(self, real_dt: float) -> None:
-        """For a frame in which the engine's time moves."""
-        self._is_single_step = self._times.engines.paused
-        for ticker in self._live_tickers().copy():
-            if ticker._start_turn(self._jobs.hook, real_dt, self._may_step):
-                await self._jobs.hook.wait()
-                self._slow.mark(TICKER, ticker.name)
-
-    async def run_hooks(self) -> None:
-        """Call the hooks, and between them see to the scripts and the jobs that are tied to the frame."""
-        jobs = self._jobs
+    async def run(self, index: int, real_dt: float, elapsed: float | None) -> None:
+        """`elapsed` is None if the engine's time stands still in this frame."""
+        jobs, scripts = self._jobs, self._scripts
+        self._index, self._real_dt = index, real_dt
+        self._frames.clear()
+        if self._joining:
+            self._admit_hooks()
+        self._is_single_step = elapsed is not None and self._times.engines.paused
+        if self._tickers and elapsed is not None:
+            for ticker in self._live_tickers():
+                if ticker._start_turn(jobs.hook, min(elapsed, MAX_DT), self._may_step):
+                    await jobs.hook.wait()
+                    self._slow.mark(TICKER, ticker.name)
         if self.hooks["fixed_update"] or self._times.has_fixed_waits():
             await self._run_fixed_steps()
-        self._is_single_step = False
         await self.call_hooks("update")
-        if self._scripts.release_high():
-            await TO_BACK_OF_LEVEL
-            self._slow.mark(SCRIPTS)
-        while self._scripts.release_woken(True):
-            await TO_BACK_OF_LEVEL
-            self._slow.mark(SCRIPTS)
-        await self._wait_for(jobs.high)
-        for job in jobs.last_medium.jobs():  # they were needed by the next frame, which is this one
-            tie_to_frame(job)
-        await self._wait_for(jobs.last_medium)
-        await self._wait_for(jobs.high)
+        if scripts.release_high():
+            await self._let_scripts_step()
+        while scripts.release_woken(True):
+            await self._let_scripts_step()
+        if jobs.high.count or jobs.last_medium.count:
+            await self._wait_for(jobs.high)
+            for job in jobs.last_medium.jobs():  # they were needed by the next frame, which is this one
+                tie_to_frame(job)
+            await self._wait_for(jobs.last_medium)
+            await self._wait_for(jobs.high)
         await self.call_hooks("render")
         await self._wait_for(jobs.high)
         jobs.open_index = None
-        if self._scripts.release_all():
-            await TO_BACK_OF_LEVEL
-            self._slow.mark(SCRIPTS)
-        while self._scripts.release_woken(False):
-            await TO_BACK_OF_LEVEL
-            self._slow.mark(SCRIPTS)
+        if scripts.release_all():
+            await self._let_scripts_step()
+        while scripts.release_woken(False):
+            await self._let_scripts_step()
+
+    async def _let_scripts_step(self) -> None:
+        await TO_BACK_OF_LEVEL
+        self._slow.mark(SCRIPTS)
 
     def _may_step(self, game_time: GameTime) -> bool:
         is_held = game_time.is_held_by_scope if self._is_single_step else game_time.is_held
@@ -179,8 +169,7 @@ class Sequence:
             rounds += 1
             # The scripts that waited for this step are not held, or they would miss the next.
             if self._scripts.release(times.end_fixed_step(stepping), False):
-                await TO_BACK_OF_LEVEL
-                self._slow.mark(SCRIPTS)
+                await self._let_scripts_step()
         fastest_rate = times.end_fixed_steps()
         if rounds and not self._beat.is_exact:
             game_seconds = (self._dispatcher.turns.now() - began_at) * fastest_rate

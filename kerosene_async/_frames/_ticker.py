@@ -25,7 +25,6 @@ from .._threads import (
 )
 from .._time import Meter
 from ._clock import USUAL_PERIOD, Beat, next_due
-from ._frames import Frames
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -144,35 +143,31 @@ class ThreadTicker(Ticker):
             with self._mail.holding_unloads():
                 super()._serve()
 
-    def _tick(self, dt: float) -> None:
-        with self._mail.holding_unloads():
-            super()._tick(dt)
-
     def _run(self, token: StopToken) -> None:
         self._server = threading.get_ident()
-        try:
-            self._tick_until_stopped()
-        finally:
-            self._refuse_calls()  # a tick may raise ClosedError during a stop, which is no crash
-
-    def _tick_until_stopped(self) -> None:
         clock, period = self._game_time, 1 / self._hz
         due = _time.now() + period
         last, single_steps = clock.flowing_time(), clock.single_steps
-        while not self._stopped:
-            if (remaining := due - _time.now()) > 0:
-                wait_on_time(self._wake, remaining)
-                self._wake.clear()
+        try:
+            while not self._stopped:
+                if (remaining := due - _time.now()) > 0:
+                    wait_on_time(self._wake, remaining)
+                    self._wake.clear()
+                self._serve()
+                if (now := _time.now()) < due or self._stopped:
+                    continue
+                due = next_due(due, now, period)
+                clock = self._game_time
+                if not self._dispatcher.stopping and (
+                    not clock.is_held or single_steps != clock.single_steps
+                ):
+                    single_steps = clock.single_steps
+                    previous, last = last, max(last, clock.flowing_time())
+                    with self._mail.holding_unloads():
+                        self._tick(min(last - previous, max(MAX_DT, 2 * period * clock.rate)))
             self._serve()
-            if (now := _time.now()) < due or self._stopped:
-                continue
-            due = next_due(due, now, period)
-            clock = self._game_time
-            if not self._dispatcher.stopping and (not clock.is_held or single_steps != clock.single_steps):
-                single_steps = clock.single_steps
-                previous, last = last, max(last, clock.flowing_time())
-                self._tick(min(last - previous, max(MAX_DT, 2 * period * clock.rate)))
-        self._serve()
+        finally:
+            self._refuse_calls()  # a tick may raise ClosedError during a stop, which is no crash
 
 
 class FrameTicker(Ticker):
@@ -230,48 +225,3 @@ class FrameTicker(Ticker):
                     self._crash(error)
             finally:
                 self._busy = False
-
-
-class TickerSet:
-    """The tickers of one module or scope."""
-
-    def __init__(self, owner: Owner, frames: Frames, game_time: GameTime, threaded: bool) -> None:
-        self.threads = ThreadSet(owner)
-        self._owner = owner
-        self._frames = frames
-        self._game_time = game_time
-        self._threaded = threaded
-        self._tickers: list[Ticker] = []
-        self._prune_at = 0
-
-    def start(
-        self, name: str, fn: Callable[[float], object], hz: float, on_crash: Callable[[BaseException], object]
-    ) -> Ticker:
-        ticker: Ticker
-        if self._threaded:
-            ticker = ThreadTicker(name, self._owner, self._game_time, fn, hz, on_crash)
-            ticker._start(self.threads)
-        else:
-            ticker = FrameTicker(name, self._owner, self._game_time, fn, hz, on_crash)
-            ticker._start(self._frames.beat)
-            self._frames.sequence.add_ticker(ticker)
-        if len(self._tickers) >= self._prune_at:
-            self._tickers = [other for other in self._tickers if not other._stopped]
-            # A short list is pruned at each start. A long one must double first, or a crowd is quadratic.
-            self._prune_at = 0 if len(self._tickers) < 64 else 2 * len(self._tickers)
-        self._tickers.append(ticker)
-        if self._frames.halted:
-            ticker.stop()
-        return ticker
-
-    def move_to(self, game_time: GameTime) -> None:
-        self._game_time = game_time
-        for ticker in self._tickers:
-            ticker._game_time = game_time
-
-    def request_stop(self) -> None:
-        for ticker in self._tickers:
-            ticker.stop()
-
-    def stats(self) -> list[TickerStats]:
-        return [ticker._stats() for ticker in self._tickers.copy()]

@@ -1,4 +1,4 @@
-"""Waiting in game time: for frames, seconds, fixed steps, conditions, beats and timeouts."""
+"""Waiting in game time: for frames, seconds, fixed steps, conditions, beats and timeouts; and tweens."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from .._core import (
     Dispatcher,
     Every,
     Moment,
+    Motion,
     QuickWait,
     Scripts,
     Timeout,
@@ -111,6 +112,88 @@ def every(seconds: float, *, unscaled: bool = False) -> Every:
     return Every(_checks.number("the seconds of every()", seconds), _checks.flag("unscaled", unscaled))
 
 
+async def tween(
+    target: object,
+    seconds: float,
+    *,
+    ease: Callable[[float], float] | None = None,
+    unscaled: bool = False,
+    **attributes: Any,
+) -> None:
+    """Move `target`'s attributes to these values, a step in each frame, and end on them exactly.
+
+    A value is anything with `+`, `-` and `*`, or a tuple of such. `ease` maps the part of the time that has
+    passed, from 0 to 1, to the part of the way. With 0 seconds it does not suspend. Cancelled, it leaves the
+    attributes where they are. Otherwise it is like `sleep()`.
+    """
+    if not (type(seconds) is float and 0 <= seconds < 1e9):
+        seconds = _checks.number("the seconds of tween()", seconds, zero=True)
+    if ease is not None:
+        _checks.plain_function("tween(ease=...)", ease)
+    if not attributes:
+        raise TypeError("tween() needs an attribute to move: write tween(target, seconds, x=100)")
+    moves = [_plan(target, name, end) for name, end in attributes.items()]
+    if seconds:
+        motion = Motion(target, moves, seconds, ease, _checks.flag("unscaled", unscaled))
+        await motion.next_frame()
+        while (next_frame := motion.step()) is not None:
+            await next_frame
+    for name, _, _, end in moves:
+        setattr(target, name, end)
+
+
+def _plan(target: object, name: str, end: Any) -> tuple[str, Any, Any, Any]:
+    """The name, the start, the change and the end. Whatever cannot work fails now, before anything moves."""
+    start = getattr(target, name)
+    try:
+        if hasattr(start, "dtype"):
+            start = start * 1.0  # or a difference of unsigned numbers would wrap around
+        if _is_items(start):
+            end = end if isinstance(start, tuple | list) else type(start)(end)
+            start = _Items(start)
+            return name, start, _Items(end) - start, end
+        change = end - start
+        if isinstance(end, tuple | list):
+            end = start * 0 + end  # so that a vector stays a vector
+        return name, start + change * 0.0, change, end  # a copy, in case the game changes the start in place
+    except (TypeError, ValueError) as error:
+        raise TypeError(
+            f"tween() cannot move {name} from {_checks.describe(getattr(target, name))} to "
+            f"{_checks.describe(end)}: use numbers, vectors, or tuples of the same length"
+        ) from error
+
+
+def _is_items(value: Any) -> bool:
+    """Whether it has items but not the arithmetic of a vector, as a tuple or a pygame.Color."""
+    try:
+        value * 1.0
+    except TypeError:
+        return hasattr(value, "__len__") and not isinstance(value, str | bytes)
+    return False
+
+
+class _Items:
+    """Gives a tuple the arithmetic of a vector. A sum is of the tuple's own type again."""
+
+    def __init__(self, items: Any) -> None:
+        self._make = getattr(items, "_make", type(items))
+        self._items = [_Items(each) if isinstance(each, tuple | list) else each for each in items]
+
+    def _with(self, items: list[Any]) -> _Items:
+        result = _Items(())
+        result._items = items
+        return result
+
+    def __sub__(self, other: _Items) -> _Items:
+        return self._with([own - its for own, its in zip(self._items, other._items, strict=True)])
+
+    def __mul__(self, factor: float) -> _Items:
+        return self._with([each * factor for each in self._items])
+
+    def __add__(self, other: _Items) -> Any:
+        return self._make([own + its for own, its in zip(self._items, other._items, strict=True)])
+
+
 class VirtualClock:
     """A LoopClock for `fps=None`: each frame moves it by its length, whatever the pause and the scale.
 
@@ -158,9 +241,6 @@ class VirtualClock:
 
 def new_clock(dispatcher: Dispatcher) -> LoopClock | VirtualClock:
     """For one job's delays that are not in game time. It reads 0 now."""
-    is_virtual = dispatcher.locals[Beat].is_exact
-    return (
-        VirtualClock(dispatcher, dispatcher.scripts)
-        if dispatcher.scripts and is_virtual
-        else LoopClock(dispatcher)
-    )
+    if dispatcher.scripts and dispatcher.locals[Beat].is_exact:
+        return VirtualClock(dispatcher, dispatcher.scripts)
+    return LoopClock(dispatcher)

@@ -11,7 +11,7 @@ import pytest
 import kerosene_async as ka
 from kerosene_async import _time
 from kerosene_async._asyncio import _loops, coarse_step
-from kerosene_async._frames.drivers._background import NAP
+from kerosene_async._frames._background import NAP
 from tests.coarse import TICK, System
 from tests.frames.display import Display
 from tests.frames.support import busy, hooks

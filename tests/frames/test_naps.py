@@ -15,8 +15,8 @@ import pytest
 
 import kerosene_async as ka
 from kerosene_async._asyncio import _loops
-from kerosene_async._frames.drivers import _background
-from kerosene_async._frames.drivers._background import HostLoop, host_loop
+from kerosene_async._frames import _background
+from kerosene_async._frames._background import HostLoop, host_loop
 from tests.frames.support import PERIOD, frames_done, hooks, recorder, timed
 from tests.support import turns, until
 

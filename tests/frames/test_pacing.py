@@ -8,7 +8,7 @@ import pytest
 
 import kerosene_async as ka
 from kerosene_async import Priority
-from kerosene_async._frames.drivers._background import HostLoop
+from kerosene_async._frames._background import HostLoop
 from tests.frames.support import FPS, PERIOD, advance, busy, frames_done, hooks, note, recorder, timed
 from tests.support import turns, until
 from tests.threads.support import stopped_by

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 import kerosene_async as ka
-from kerosene_async._frames.drivers._page import Cadence
+from kerosene_async._frames._refresh import Cadence
 from kerosene_async._platform import _browser
 from tests.frames.support import busy, hooks, recorder, timed
 from tests.support import turns

@@ -4,8 +4,7 @@ import random
 
 import pytest
 
-from kerosene_async._frames.drivers._refresh import Refresh
-from kerosene_async._frames.drivers._vsync import Snapper
+from kerosene_async._frames._refresh import Refresh, Snapper
 from tests.frames.display import Display
 
 pytestmark = pytest.mark.parametrize("seed", range(5))

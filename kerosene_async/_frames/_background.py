@@ -8,12 +8,12 @@ import select
 import weakref
 from collections.abc import Callable
 
-from ... import _time
-from ..._asyncio import coarse_step, io_check, poller_descriptor, ready_callbacks
-from ..._core import Dispatcher
-from ..._jobs import QUIET_TURNS_BESIDE_FUTURES, IdleWatch
-from ..._platform import is_readable
-from ..._threads import TOLERANCE, Lateness
+from .. import _time
+from .._asyncio import coarse_step, io_check, poller_descriptor, ready_callbacks
+from .._core import Dispatcher
+from .._jobs import QUIET_TURNS_BESIDE_FUTURES, IdleWatch
+from .._platform import is_readable
+from .._threads import TOLERANCE, Lateness
 
 # Loop timers are off by up to a millisecond either way, so they cover all but the last stretch, which grows
 # by as much as they prove to be late. That is slept in short naps with a loop turn after each, and the very

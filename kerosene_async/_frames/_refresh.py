@@ -1,5 +1,6 @@
-"""What the calls of `present` show about the display, and when to make the next. Nothing here reads a clock.
+"""What a display shows of its refreshes, and how frames fit those. Nothing here reads a clock.
 
+A page tells of each refresh, and `Cadence` chooses among them. Elsewhere `Refresh` learns from `present`.
 A *trial* finds out whether presents wait for the display. If they do, a *lock* predicts each refresh, until
 the display stops matching it. If they do not, `fps` paces the frames until there is cause for another trial.
 """
@@ -7,11 +8,13 @@ the display stops matching it. If they do not, `fps` paces the frames until ther
 from __future__ import annotations
 
 import math
+import statistics
 from collections import Counter, deque
 from collections.abc import Generator
 from typing import NamedTuple, TypeVar
 
-from ..._threads import TOLERANCE
+from .._threads import TOLERANCE
+from ._clock import USUAL_PERIOD
 
 T = TypeVar("T")
 
@@ -25,6 +28,8 @@ _MEMORY = 120  # the frames from which the period and the jobs' overshoot are ju
 _HOLD = 15  # frames without a miss, before a smaller margin is tried
 _PROBE_EVERY = 0.5  # seconds; also the least time between two trials
 _LAST_RETRY = 16.0  # the most seconds between two trials
+_CATCH_UP = 0.01  # each frame closes this share of the gap between game time and real time
+_NEARLY_WHOLE = 0.04  # of a frame's period; 59.94 Hz and 60 must not beat against each other
 
 
 class Flip(NamedTuple):
@@ -251,3 +256,78 @@ class Refresh:
             is_unusual = wait > max(_QUICK, 3 * usual.wait) or usual.wait > max(_QUICK, 3 * wait)
             signs = signs + 1 if is_unusual else 0
         self.is_unsynced = False
+
+
+class Snapper:
+    """Rounds each frame's length to whole refreshes, and carries the difference so that no time is lost."""
+
+    def __init__(self) -> None:
+        self._owed = 0.0
+
+    def snap(self, real_dt: float, period: float | None) -> float:
+        self._owed += real_dt
+        if period is None:
+            elapsed = max(self._owed, real_dt / 2)
+        else:
+            # A frame can begin late by most of a period, but hardly early.
+            elapsed = max(1, math.floor(self._owed / period + 0.25)) * period
+            elapsed += _CATCH_UP * max(self._owed - elapsed, -period)
+        self._owed -= elapsed
+        return elapsed
+
+
+class Cadence:
+    """Chooses the refreshes that get a frame: each that is the nearest to a beat of `period`."""
+
+    def __init__(self, period: float) -> None:
+        self.refresh: float | None = None  # the display's period
+        self.missed = 0
+        self._period = period
+        self._intervals: deque[float] = deque(maxlen=30)
+        self._last_refresh: float | None = None
+        self._last_frame: float | None = None
+        self._due = 0.0
+
+    @property
+    def budget(self) -> float:
+        """How long a frame may take. Slow frames slow the refreshes, and must not raise it thereby."""
+        return max(self._period, self._step)
+
+    @property
+    def longest_gap(self) -> float:
+        """Between two frames that are both on time."""
+        return self._refreshes_in_period(self._step) * self._step
+
+    @property
+    def _step(self) -> float:
+        return min(self.refresh or USUAL_PERIOD, USUAL_PERIOD)
+
+    def _refreshes_in_period(self, refresh: float) -> int:
+        return max(1, math.ceil(self._period * (1 - _NEARLY_WHOLE) / refresh))
+
+    def restart(self) -> None:
+        """Leave the time until the next refresh out of game time."""
+        self._last_refresh = self._last_frame = None
+
+    def note_refresh(self, time: float) -> None:
+        if self._last_refresh is not None and time > self._last_refresh:
+            self._intervals.append(time - self._last_refresh)
+            # A mean, since some browsers round the times. Missed refreshes are left out of it.
+            limit = 1.5 * sorted(self._intervals)[len(self._intervals) // 4]
+            self.refresh = statistics.fmean(each for each in self._intervals if each < limit)
+        self._last_refresh = time
+
+    def take_frame(self, time: float) -> float | None:
+        """The seconds since the last frame, if the refresh at `time` is to have one."""
+        refresh = self.refresh or USUAL_PERIOD
+        if self._last_frame is None:
+            self._last_frame, self._due = time - self.budget, time
+        if time + self._step / 2 < self._due:
+            return None
+        elapsed, self._last_frame = time - self._last_frame, time
+        refreshes = self._refreshes_in_period(refresh)
+        self.missed += max(0, round(elapsed / refresh) - refreshes)
+        is_whole = refreshes * refresh < self._period * (1 + _NEARLY_WHOLE)
+        is_late = time - self._due > self._step
+        self._due = (time if is_whole or is_late else self._due) + self._period
+        return elapsed
