@@ -15,13 +15,7 @@ from ._asyncio import refine_clock
 from ._errors import log
 from ._jobs import count_by_name, leave_tasks_behind
 from ._modules import DEFAULT_GRACE, Settings
-from ._platform import (
-    before_forced_end,
-    fast_loop,
-    fine_timer,
-    hearing_stops,
-    wake_for_signals,
-)
+from ._platform import before_forced_end, fast_loop, fine_timer, hearing_stops, wake_for_signals
 from ._threads import DefaultExecutor
 
 _LEAST_WAIT = 0.05  # for a task to take its cancellation, however short the stop timeout
@@ -52,10 +46,11 @@ class EngineRun:
         self.assembly = assembly
         return contextlib.nullcontext()
 
-    async def live(self, once_entered: Callable[[], Awaitable[object]]) -> None:
+    async def live(self, once_entered: Callable[[], Awaitable[object]] | None = None) -> None:
         try:
             async with self._engine:
-                await once_entered()
+                if once_entered is not None:
+                    await once_entered()
                 await self._engine.wait_stopped()
         except (Exception, SystemExit, KeyboardInterrupt) as error:  # an exit would break out of the loop
             self.outcome = error
@@ -70,10 +65,7 @@ class EngineRun:
                 "pass a function such as asyncio.new_event_loop"
             )
         if loop.is_closed() or loop.is_running():
-            state = "closed" if loop.is_closed() else "already running"
-            raise ValueError(
-                f"loop_factory returned a loop that is {state}: have it make a new one each time"
-            )
+            raise ValueError("loop_factory returned a closed or running loop: make a new one each time")
         self._executor = DefaultExecutor()
         loop.set_default_executor(self._executor)
         refine_clock(loop)
@@ -111,19 +103,6 @@ class EngineRun:
         self._engine.stop()
         if self.assembly is not None:
             self.assembly.stop_without_grace()
-
-
-def check_loop_factory(factory: LoopFactory | None) -> None:
-    if factory is None:
-        return
-    if not callable(factory):
-        _checks.discard(factory)
-        raise TypeError(
-            f"loop_factory must be a function that makes an event loop, not {_checks.describe(factory)}: "
-            "pass one such as asyncio.new_event_loop, without calling it"
-        )
-    _checks.plain_function("loop_factory", factory)
-    _checks.takes("loop_factory", factory)
 
 
 def _fill_standard_descriptors() -> None:

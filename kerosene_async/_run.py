@@ -11,8 +11,8 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass
 from types import FrameType
+from typing import NamedTuple
 
 from . import _checks, _time
 from ._assembly import Assembly
@@ -23,21 +23,10 @@ from ._engine import Engine, configure, settings_of
 from ._errors import log
 from ._gate import short_switch_interval
 from ._jobs import choose_gc, prepare_progress_bars
-from ._loop import EngineRun, Handler, LoopFactory, check_loop_factory
+from ._loop import EngineRun, LoopFactory
 from ._modules import Module, engine_for
 from ._platform import CTRL_C_ECHO_SECONDS, IN_BROWSER, block_on, can_block, undone_in_forked_child
-from ._tools import DEFAULT_LIMIT, claim, finish_trace, new_session, record_trace, watching
-
-
-@contextlib.contextmanager
-def _own_process(life: EngineRun, on_signal: Handler) -> Iterator[None]:
-    with contextlib.ExitStack() as changes, undone_in_forked_child(changes.close):
-        # Or a signal that the child handles would reach the parent's loop.
-        changes.enter_context(undone_in_forked_child(lambda: signal.set_wakeup_fd(-1)))
-        changes.enter_context(_rich_logging())
-        changes.enter_context(short_switch_interval())
-        changes.enter_context(life.using_process(on_signal, on_signal))
-        yield
+from ._tools import DEFAULT_LIMIT, claim, finish_trace, new_session, start_trace, watching
 
 
 @contextlib.contextmanager
@@ -50,12 +39,11 @@ def _rich_logging() -> Iterator[None]:
     from rich.console import Console
     from rich.logging import RichHandler
 
-    console = Console(stderr=True)
-    # In a pipe or a file, rich would pad and wrap each line to a width that means nothing there.
-    handler = (
-        RichHandler(console=console, show_path=False) if console.is_terminal else logging.StreamHandler()
-    )
-    if not console.is_terminal:
+    handler: logging.Handler
+    if (console := Console(stderr=True)).is_terminal:
+        handler = RichHandler(console=console, show_path=False)
+    else:  # in a pipe or a file, rich would pad and wrap each line to a width that means nothing there
+        handler = logging.StreamHandler()
         handler.setFormatter(logging.Formatter("%(levelname)s %(message)s"))
     logging.lastResort = handler
     try:
@@ -93,8 +81,7 @@ class _Signals:
             os._exit(128 + number)
 
 
-@dataclass(frozen=True, slots=True)
-class Tools:
+class Tools(NamedTuple):
     console: bool
     dashboard: bool
     trace: str | os.PathLike[str] | None
@@ -102,9 +89,7 @@ class Tools:
 
 
 # How the `kerosene` command gives its options to a run() that the user's own file calls.
-ADJUST: ContextVar[Callable[[Engine, Tools], Tools] | None] = ContextVar(
-    "kerosene_async.adjust", default=None
-)
+ADJUST: ContextVar[Callable[[Engine, Tools], Tools]] = ContextVar("kerosene_async.adjust")
 
 
 def run(
@@ -145,28 +130,29 @@ def run(
         shown = _checks.describe(game_or_engine)
         hint = f"call it, as in run({shown}())" if isinstance(game_or_engine, type) else "subclass Game"
         raise TypeError(f"run() needs a Game, a Module or an Engine, not {shown}: {hint}")
-    if _is_inside_a_loop():
+    # A page's loop always runs, so there only an engine's or a scheduler's code counts.
+    if (calling_job() if IN_BROWSER else running_loop()) is not None:
         raise RuntimeError("run() cannot be called inside an event loop: use `async with Engine(...)` there")
-    for name, flag in (("console", console), ("dashboard", dashboard)):
-        _checks.flag(name, flag)
+    _checks.flag("console", console)
+    _checks.flag("dashboard", dashboard)
     if watchdog is not None:
         watchdog = _checks.number("watchdog, unless it is None,", watchdog)
-    check_loop_factory(loop_factory)
+    if loop_factory is not None:
+        _checks.plain_function("loop_factory, such as asyncio.new_event_loop,", loop_factory)
+        _checks.takes("loop_factory", loop_factory)
     engine: Engine = game_or_engine if isinstance(game_or_engine, Engine) else engine_for(game_or_engine)
     choose_gc(engine.scheduler, manage_gc, gc_growth, by_default=True)
     tools = Tools(console, dashboard, trace, watchdog)
-    if (adjust := ADJUST.get()) is not None:
+    if (adjust := ADJUST.get(None)) is not None:
         tools = adjust(engine, tools)
     path = None if tools.trace is None else claim(tools.trace)
     signals = _Signals(engine)
 
     def attach_tools(assembly: Assembly) -> contextlib.AbstractContextManager[object]:
-        signals.last_acts.append(lambda: finish_trace(engine.console))
+        signals.last_acts.append(lambda: finish_trace(assembly))
         if path is not None:
-            record_trace(engine.console, path)
-        if tools.watchdog is None:
-            return contextlib.nullcontext()
-        return watching(assembly.dispatcher, tools.watchdog)
+            start_trace(assembly, path)
+        return contextlib.nullcontext() if tools.watchdog is None else watching(assembly, tools.watchdog)
 
     life = EngineRun(engine, settings_of(engine))
     configure(engine, attach_tools)
@@ -180,11 +166,6 @@ def run(
         raise KeyboardInterrupt
 
 
-def _is_inside_a_loop() -> bool:
-    """A page's loop always runs, so there only an engine's or a scheduler's code counts."""
-    return calling_job() is not None if IN_BROWSER else running_loop() is not None
-
-
 def _run_in_process(
     engine: Engine, life: EngineRun, tools: Tools, signals: _Signals, loop_factory: LoopFactory | None
 ) -> None:
@@ -193,16 +174,16 @@ def _run_in_process(
     if tools.console or tools.dashboard:
         session = new_session(tools.console, tools.dashboard)
         signals.last_acts.append(session.restore_terminal)
-
-    async def serve_terminal() -> None:
-        if session is not None and life.assembly is not None and engine.running:
-            await session.serve(life.assembly, engine.console)
-
-    with _own_process(life, signals.handle):
+    with contextlib.ExitStack() as changes, undone_in_forked_child(changes.close):
+        # Or a signal that the child handles would reach the parent's loop.
+        changes.enter_context(undone_in_forked_child(lambda: signal.set_wakeup_fd(-1)))
+        changes.enter_context(_rich_logging())
+        changes.enter_context(short_switch_interval())
+        changes.enter_context(life.using_process(signals.handle, signals.handle))
         runner = asyncio.Runner(loop_factory=lambda: life.new_loop(loop_factory))
         loop = runner.get_loop()
         try:
-            runner.run(life.live(serve_terminal))
+            runner.run(life.live(None if session is None else lambda: session.serve(engine.console)))
         finally:  # not runner.close(), which would wait for ever for a task that swallows its cancellation
             with contextlib.closing(loop):
                 if life.assembly is not None:
@@ -226,7 +207,7 @@ def _run_on_page(life: EngineRun, tools: Tools) -> None:
         elif isinstance(life.outcome, SystemExit) and life.outcome.code not in (None, 0):
             log.error("the game has stopped: %r", life.outcome)
 
-    task = asyncio.ensure_future(life.live(lambda: asyncio.sleep(0)))
+    task = asyncio.ensure_future(life.live())
     if can_block():
         block_on(task)
         task.result()

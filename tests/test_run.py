@@ -163,12 +163,12 @@ def closed_loop():
 @pytest.mark.parametrize(
     ("factory", "kind", "message"),
     [
-        ("uvloop", TypeError, "makes an event loop, not 'uvloop'.*asyncio.new_event_loop"),
+        ("uvloop", TypeError, "asyncio.new_event_loop, needs a function, not 'uvloop'"),
         (closed_loop(), TypeError, "without calling it"),
         (asyncio.sleep, TypeError, "`async def`"),
         (lambda debug: None, TypeError, "to take no argument"),
         (lambda: None, TypeError, "returned None, not an event loop"),
-        (closed_loop, ValueError, "is closed.*a new one each time"),
+        (closed_loop, ValueError, "closed or running.*a new one each time"),
     ],
     ids=["name", "loop", "async", "argument", "no result", "closed"],
 )

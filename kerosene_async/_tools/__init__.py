@@ -3,10 +3,10 @@
 from typing import Any
 
 from ._command import CommandError, suggestion
-from ._console import Console, add_command, finish_trace, record_trace
+from ._console import Console, add_command
 from ._text import encodable, one_line
-from ._trace import claim, trace
-from ._watchdog import DEFAULT_LIMIT, watchdog, watching
+from ._trace import claim, finish_trace, start_trace, trace
+from ._watchdog import DEFAULT_LIMIT, Watchdog, watchdog, watching
 
 
 def new_session(console: bool, dashboard: bool) -> Any:

@@ -11,10 +11,12 @@ import sys
 import types
 import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextvars import Context
 from inspect import Parameter
 from typing import Any, NamedTuple
 
 from .. import _checks
+from .._core import Owner
 
 MAX_LINE = 65_536
 
@@ -129,12 +131,19 @@ def _kind_of(parameter: Parameter, fn: Any) -> Any:
 
 
 class Command:
-    def __init__(self, name: str, fn: Callable[..., object], module: str | None = None) -> None:
-        self.name = name
-        self.fn = fn
-        self.module = module
-        described = fn.func if isinstance(fn, functools.partial) else fn
-        self.help = inspect.getdoc(described) or ""
+    """One that a module has added runs as code of its `owner`, in a `new_context()`."""
+
+    def __init__(
+        self,
+        name: str,
+        fn: Callable[..., object],
+        owner: Owner | None = None,
+        new_context: Callable[[], Context] = Context,
+    ) -> None:
+        self.name, self.fn = name, fn
+        self.owner, self.new_context = owner, new_context
+        self.module = None if owner is None else owner.account.module
+        self.help = inspect.getdoc(fn.func if isinstance(fn, functools.partial) else fn) or ""
         self._signature = _signature(fn)
         self._readers: dict[str, list[Reader]] = {}
         self._parameters: list[Parameter] = []  # those that can be typed

@@ -80,8 +80,8 @@ def pace(paused: bool, scale: float) -> str:
     return ", paused" * paused + ("" if scale == 1 else f", timescale {scale:g}")
 
 
-def slow_frame(slow: SlowFrame) -> str:
-    """Its length, and each cause that took at least a twentieth of it."""
+def breakdown(slow: SlowFrame) -> str:
+    """The length of a frame, and each cause that took at least a twentieth of it."""
     names = {slow.cause: f"{slow.cause} ({one_line(slow.culprit)})"} if slow.culprit else {}
     parts = (
         f"{names.get(cause, cause)} {duration(seconds)}"

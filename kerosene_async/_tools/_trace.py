@@ -9,12 +9,13 @@ import os
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from .. import _checks, _time
+from .._assembly import Assembly
 from .._collector import Collector, GcCallbacks, calls
 from .._core import Dispatcher, Instrument, Job, Priority, current_owner, maybe_yield, no_scheduler, owner_of
+from .._errors import log
 from ..memory import swap_tag, tag_for
 
 MAX_EVENTS = 200_000
@@ -62,18 +63,14 @@ class Recorder(Instrument):
         self._under_way: Iterator[None] = iter(())
         self._collections: deque[tuple[int, float, float, int]] = deque(maxlen=max_events)
         self._recording = contextlib.ExitStack()
-        self.start()
-
-    def start(self) -> None:
-        self._dispatcher.instruments.attach(self)
-        if not self._dispatcher.locals[Collector].is_watching:
-            return
-        # Only C code may run inside a collection, so each is noted now and becomes a span later.
-        gc = GcCallbacks()
-        collections = zip(
-            gc.generations(), gc.starts(), calls(_time.now), calls(threading.get_ident), strict=True
-        )
-        self._recording.enter_context(gc.stepping(map(self._collections.append, collections)))
+        dispatcher.instruments.attach(self)
+        if dispatcher.locals[Collector].is_watching:
+            # Only C code may run inside a collection, so each is noted now and becomes a span later.
+            gc = GcCallbacks()
+            notes = zip(
+                gc.generations(), gc.starts(), calls(_time.now), calls(threading.get_ident), strict=True
+            )
+            self._recording.enter_context(gc.stepping(map(self._collections.append, notes)))
 
     def stop(self) -> None:
         self._dispatcher.instruments.detach(self)
@@ -155,20 +152,17 @@ def _events(spans: Iterable[Span], main_thread: int, origin: float) -> Iterator[
     pid = os.getpid()
     yield _naming("process_name", pid, 0, "kerosene")
     ids = {(0, "frames"): 1, (main_thread, "main"): 2, (0, "watchdog"): 3}  # viewers sort by these
-    named = set()
     for kind, subject, level, module, thread, thread_name, start, end in spans:
         if kind in _OWN_TRACKS:
             track = (0, _OWN_TRACKS[kind])
         else:
             track = (thread, "main" if thread == main_thread else thread_name)
         tid = ids.setdefault(track, len(ids) + 1)
-        if tid not in named:
-            named.add(tid)
-            yield _naming("thread_name", pid, tid, track[1])
         # In whole nanoseconds first, or rounding could make a span overlap the next.
         began, ended = max(0, int((start - origin) * 1e9)), int((end - origin) * 1e9)
         times = f'"ts":{began / 1000},"dur":{max(0, ended - began) / 1000}'
         yield f'{{"ph":"X","pid":{pid},"tid":{tid},{times},{_label(kind, subject, level, module)}}}'
+    yield from (_naming("thread_name", pid, tid, name) for (_, name), tid in ids.items())
 
 
 def _naming(what: str, pid: int, tid: int, name: str) -> str:
@@ -182,6 +176,21 @@ def _label(kind: str, subject: object, level: int, module: str | None) -> str:
     if kind == "job":
         args = {"priority": Priority(level).name, **({} if module is None else {"module": module})}
     return json.dumps({"cat": kind, "name": name, "args": args}, separators=(",", ":"))[1:-1]
+
+
+def start_trace(assembly: Assembly, path: str) -> None:
+    """Start the engine's own trace, on which the `trace` command works. The engine's stop writes it."""
+    assembly.dispatcher.locals[Recorder] = Recorder(assembly.dispatcher, path)
+    assembly.tools.callback(finish_trace, assembly)
+
+
+def finish_trace(assembly: Assembly) -> None:
+    if recorder := assembly.dispatcher.locals.pop(Recorder, None):
+        recorder.stop()
+        try:
+            recorder.write()
+        except OSError as error:
+            log.error("the trace could not be written to %r: %s", recorder.path, error)
 
 
 class _Trace:
@@ -212,7 +221,7 @@ class _Trace:
 
 def trace(
     path: str | os.PathLike[str], *, max_events: int = MAX_EVENTS
-) -> AbstractAsyncContextManager[None, None]:
+) -> contextlib.AbstractAsyncContextManager[None, None]:
     """Record frames, job steps, pool calls and ticks inside `async with`, and write `path` on leaving.
 
     Use it on the thread of an open Scheduler or Engine, or list it as a module. It keeps the newest

@@ -17,7 +17,7 @@ import math
 import sys
 import threading
 import traceback
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
 from functools import partial
 from types import FrameType
@@ -45,7 +45,7 @@ from .._gate import GIL_ADVICE, referee
 from .._jobs import job_info, live_jobs, scheduler_stats
 from .._platform import CPU_CLOCK_STEP, timers_are_prompt_since
 from .._threads import default_workers
-from ._text import counted, duration, many_lines, place, slow_frame
+from ._text import breakdown, counted, duration, many_lines, place
 
 DEFAULT_LIMIT = 0.1
 _PATIENCE = 10  # times the limit: for a stall, and for a hold while modules start or stop
@@ -63,129 +63,86 @@ _ADVICE = (
 
 
 class RateLimit:
-    """Decides which reports are logged. Any thread."""
+    """Logs reports, but not too many. Any thread."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._recent: dict[object, float] = {}
         self._held_back = 0
 
-    def admit(self, cause: object, *, new: bool = True) -> str | None:
-        """None if this report must be dropped; else a note of how many `new` ones were, to add to it."""
+    def warn(self, cause: object, text: str, new: bool = True) -> bool:
+        """Return whether it was logged. If not, and it is `new`, the next report counts it as held back."""
         now = _time.now()
         with self._lock:
             self._recent = {other: at for other, at in self._recent.items() if now - at < _QUIET}
             if cause in self._recent or len(self._recent) >= _MOST_REPORTS:
                 self._held_back += new
-                return None
+                return False
             self._recent[cause] = now
             held_back, self._held_back = self._held_back, 0
-        return f" ({counted(held_back, 'earlier report')} held back)" if held_back else ""
-
-
-class SlowFrameReporter(Instrument):
-    """Logs a frame that is slower than `limit`, and once for each cause that persists."""
-
-    def __init__(
-        self,
-        limit: float,
-        admit: Callable[[object], str | None],
-        last_suspension: Callable[[], tuple[float, float]],
-    ) -> None:
-        self.limit = limit
-        self.held_at = -math.inf  # when the watchdog last saw a hold, whose report says more than ours could
-        self._admit = admit
-        self._last_suspension = last_suspension
-        self._indexes: dict[str, deque[int]] = {}  # by cause
-        self._reported: set[str] = set()
-
-    def slow_frame(self, slow: SlowFrame) -> None:
-        excused_at = last_request.ended_at if slow.cause == COLLECTOR else self.held_at
-        if slow.cause == BLOCKED or _time.now() - excused_at < slow.seconds + self.limit:
-            return  # a blocking call is reported as a hold
-        resumed_at, suspended_for = self._last_suspension()
-        # A suspension is nobody's fault, if it fell in this frame and the rest is within the limit.
-        if _time.now() - resumed_at < slow.seconds and slow.seconds - suspended_for < self.limit:
-            return
-        indexes = self._indexes.setdefault(slow.cause, deque(maxlen=_OFTEN))
-        indexes.append(slow.index)
-        if len(indexes) == _OFTEN and slow.index - indexes[0] < _OUT_OF and slow.cause not in self._reported:
-            if (note := self._admit(("often slow", slow.cause))) is not None:
-                self._reported.add(slow.cause)
-                log.warning("frames are often slow%s. The last, %s. %s", note, slow_frame(slow), slow.advice)
-        elif slow.seconds >= self.limit and (note := self._admit(("slow", slow.cause))) is not None:
-            log.warning("frame %d was slow%s, %s. %s", slow.index, note, slow_frame(slow), slow.advice)
+        log.warning("%s%s", text, f" ({counted(held_back, 'earlier report')} held back)" if held_back else "")
+        return True
 
 
 class Watchdog(Instrument):
-    """The one watchdog of a dispatcher. Each block that wants it adds a limit, and the shortest applies."""
+    """Watches a dispatcher until it is stopped. Of several, only the one with the shortest limit reports."""
 
-    def __init__(self, dispatcher: Dispatcher, limit: float) -> None:
+    def __init__(self, dispatcher: Dispatcher, limit: float = DEFAULT_LIMIT) -> None:
         self._dispatcher = dispatcher
         self._engine: Assembly | None = dispatcher.locals.get(Assembly)
+        self._limit = limit
+        self._period = min(max(limit / 2, _time.MILLISECOND), _time.LONGEST_WAIT, threading.TIMEOUT_MAX)
+        self._peers: list[Watchdog] = dispatcher.locals.setdefault(Watchdog, [])
         # The watchdogs of two schedulers on one loop see the same holds, so they share a rate limit.
-        others = (each.locals.get(Watchdog) for each in open_dispatchers.get(dispatcher.loop, ()))
-        self._reports: RateLimit = next((dog._reports for dog in others if dog), RateLimit())
-        self._slow_frames = SlowFrameReporter(limit, self._reports.admit, self._last_suspension)
+        others = (each.locals.get(RateLimit) for each in open_dispatchers.get(dispatcher.loop, ()))
+        self._reports = dispatcher.locals[RateLimit] = next(filter(None, others), RateLimit())
         self._collector: Collector = dispatcher.locals[Collector]
         self._collector.watch()
-        self.limits = [limit]
-        self._wake = threading.Event()  # tells the thread that `limits` has changed
+        self._stopped = threading.Event()
         self._nap = (math.inf, 0.0)  # when the thread should wake, and the processor time as it dozed off
         self._suspension = (-math.inf, 0.0)  # when the last one ended, and its length
         self._explained = False  # a hold has been seen since the last beat; the thread sets it too
-        self._thread: threading.Thread | None = None
-        self._apply_limit()
+        self._held_at = -math.inf  # when the last hold was seen, whose report says more than a slow frame's
+        self._slowed: defaultdict[str, deque[int]] = defaultdict(partial(deque, maxlen=_OFTEN))  # by cause
+        self._persisting: set[str] = set()  # the causes that have been reported as such
+        self._stalled_beats: dict[object, int] = {}
+        self._set_timer()
+        self.thread: threading.Thread | None = None
         if default_workers() if self._engine is None else self._engine.settings.workers:
-            self._thread = threading.Thread(target=self._watch, name="kerosene-watchdog", daemon=True)
+            self.thread = threading.Thread(target=self._watch, name="kerosene-watchdog", daemon=True)
             try:
-                self._thread.start()
+                self.thread.start()
             except RuntimeError:  # the system has no thread to give
                 self._timer.cancel()
                 raise
         else:
-            dispatcher.instruments.attach(self)
-        dispatcher.instruments.attach(self._slow_frames)
+            self.stepped = self._check_step  # only here, since an instrument that has it slows each step
+        self._peers.append(self)
+        dispatcher.instruments.attach(self)
 
-    @staticmethod
-    def add_limit(dispatcher: Dispatcher, limit: float) -> Watchdog:
-        """Start the dispatcher's watchdog, or share the one that it has."""
-        dog: Watchdog | None = dispatcher.locals.get(Watchdog)
-        if dog is None:
-            dog = dispatcher.locals[Watchdog] = Watchdog(dispatcher, limit)
-        else:
-            dog.limits.append(limit)
-            dog._follow_limits()
-        return dog
-
-    def remove_limit(self, limit: float) -> threading.Thread | None:
-        """The last removal stops the watchdog, and returns its thread for the caller to wait for."""
-        self.limits.remove(limit)
-        if self.limits:
-            self._follow_limits()
-            return None
-        del self._dispatcher.locals[Watchdog]
+    def stop(self) -> None:
+        self._peers.remove(self)
         self._timer.cancel()
-        self._wake.set()
+        self._stopped.set()
         self._dispatcher.instruments.detach(self)
-        self._dispatcher.instruments.detach(self._slow_frames)
-        return self._thread
 
-    def _follow_limits(self) -> None:
-        if min(self.limits) != self._limit:
-            if self._running_job() is None:  # a job's step is judged as a whole
-                self.check_beat()  # the next beat will not see what came before
-            self._timer.cancel()
-            self._apply_limit()
-            self._wake.set()
-
-    def _apply_limit(self) -> None:
-        self._limit = self._slow_frames.limit = min(self.limits)
-        self._period = min(max(self._limit / 2, _time.MILLISECOND), _time.LONGEST_WAIT, threading.TIMEOUT_MAX)
-        self._stalled_beats: dict[object, int] = {}
-        self._set_timer()
+    def close(self) -> None:
+        """Stop, and block until the thread has ended."""
+        self.stop()
+        if self.thread is not None:
+            self.thread.join(_LONGEST_JOIN)
 
     # On either thread.
+
+    def _is_in_charge(self) -> bool:
+        return min([*self._peers, self], key=lambda dog: dog._limit) is self
+
+    def _warn(self, cause: object, text: str, *, new: bool = True) -> bool:
+        return self._is_in_charge() and self._reports.warn(cause, text, new)
+
+    def _trace_hitch(self, name: str, start: float, end: float) -> None:
+        if self._is_in_charge():
+            self._dispatcher.instruments.tell("span", "hitch", name, start, end)
 
     def _running_job(self) -> Job[Any] | None:
         """Through asyncio, which any thread may ask. The dispatcher's own field is for the loop's thread."""
@@ -200,9 +157,8 @@ class Watchdog(Instrument):
         is_before_frames = frames.index == 0 and frames.began_at is None
         prepares = is_before_frames and job is not None and owner_of(job).role is not Role.USER
         # A hidden window's flip can block for a long time.
-        return self._limit * (
-            _PATIENCE if not self._engine.running or prepares or frames.is_presenting else 1
-        )
+        is_patient = not self._engine.running or prepares or frames.is_presenting
+        return self._limit * _PATIENCE if is_patient else self._limit
 
     def _has_frames(self) -> bool:
         return self._engine is not None and self._engine.frames.are_needed()
@@ -213,13 +169,9 @@ class Watchdog(Instrument):
         if seconds < held / 2:
             return False
         # A slow frame's report says more, and the engine's own collection before the first is on purpose.
-        is_requested = _time.now() - last_request.ended_at < held
-        if (
-            not (self._has_frames() or is_requested)
-            and (note := self._reports.admit("collection")) is not None
-        ):
-            text = "a garbage collection held the main thread for %s%s. %s"
-            log.warning(text, duration(seconds), note, self._collector.advice)
+        if not self._has_frames() and _time.now() - last_request.ended_at >= held:
+            text = f"a garbage collection held the main thread for {duration(seconds)}"
+            self._warn("collection", f"{text}. {self._collector.advice}")
         return True
 
     def _blames_long_call(self, held: float) -> bool:
@@ -228,8 +180,9 @@ class Watchdog(Instrument):
         seconds, names = referee.long_calls(now - held, now)
         if seconds < held / 2:
             return False
-        if not self._has_frames() and (note := self._reports.admit(("GIL", names), new=False)) is not None:
-            log.warning("%s kept the GIL for %s%s. %s", names, duration(seconds), note, GIL_ADVICE)
+        if not self._has_frames():
+            text = f"{names} kept the GIL for {duration(seconds)}. {GIL_ADVICE}"
+            self._warn(("GIL", names), text, new=False)
         return True
 
     def _loop_runs_since(self) -> float:
@@ -251,9 +204,7 @@ class Watchdog(Instrument):
     def _doze(self, seconds: float) -> bool:
         """False once the watchdog has stopped, or its loop was closed with the watchdog still on."""
         self._nap = (_time.now() + seconds, _time.process_cpu())
-        if self._wake.wait(seconds):
-            self._wake.clear()  # before the fields are read, or a change could be missed
-        return bool(self.limits) and not self._dispatcher.loop.is_closed()
+        return not (self._stopped.wait(seconds) or self._dispatcher.loop.is_closed())
 
     def _progress(self) -> tuple[Job[Any] | None, float, float, float]:
         """What stays the same for as long as one hold lasts."""
@@ -297,7 +248,7 @@ class Watchdog(Instrument):
         is_collecting = any(each.startswith("kerosene_async._collector") for each in modules)
         if self._blames_collection(held) or (is_collecting and self._has_frames()):
             return
-        self._slow_frames.held_at = now
+        self._held_at = now
         if modules & {"bdb", "pydevd"}:
             return  # stopped in a debugger
         stack = users or stack
@@ -305,27 +256,42 @@ class Watchdog(Instrument):
         where = place(f"{frame.f_code.co_filename}:{line}")
         who = "a task or callback" if job is None else _describe(job)
         if new:
-            self._dispatcher.instruments.tell("span", "hitch", f"{who} at {where}", now - held, now)
-        if (note := self._reports.admit(("hold", who), new=new)) is not None:
-            lines = many_lines("".join(traceback.StackSummary.extract(stack[-MOST_SHOWN:]).format()))
-            text = "%s has held the main thread for %s so far, at %s%s\n%s%s"
-            log.warning(text, who, duration(held), where, note, lines, _ADVICE)
+            self._trace_hitch(f"{who} at {where}", now - held, now)
+        lines = many_lines("".join(traceback.StackSummary.extract(stack[-MOST_SHOWN:]).format()))
+        text = f"{who} has held the main thread for {duration(held)} so far, at {where}\n{lines}{_ADVICE}"
+        self._warn(("hold", who), text, new=new)
 
     # On the loop's thread.
 
-    def stepped(self, job: Job[Any], start: float, end: float) -> None:
+    def _check_step(self, job: Job[Any], start: float, end: float) -> None:
         if end - start < self._limit or self._dispatcher.turns.timer is not None:
             return
         self._explained = True
         if end - start >= self._allowance() and not self._blames_collection(end - start):
-            self._slow_frames.held_at = _time.now()
+            self._held_at = _time.now()
             who = _describe(job)
-            self._dispatcher.instruments.tell("span", "hitch", who, start, end)
-            if (note := self._reports.admit(("hold", who))) is not None:
-                where = "" if job.done() else job_info(job).where
-                until = f"it waited at {place(where)}" if where else "it ended" if job.done() else "it waited"
-                text = "%s held the main thread for %s, until %s%s. %s"
-                log.warning(text, who, duration(end - start), until, note, _ADVICE)
+            self._trace_hitch(who, start, end)
+            text = f"{who} held the main thread for {duration(end - start)}, and then "
+            self._warn(("hold", who), f"{text}{'ended' if job.done() else 'was ' + _state(job)}. {_ADVICE}")
+
+    def slow_frame(self, slow: SlowFrame) -> None:
+        """Log a frame that is slower than the limit, and once for each cause that persists."""
+        now, cause = _time.now(), slow.cause
+        excused_at = last_request.ended_at if cause == COLLECTOR else self._held_at
+        if cause == BLOCKED or now - excused_at < slow.seconds + self._limit:
+            return  # a blocking call is reported as a hold
+        resumed_at, suspended_for = self._last_suspension()
+        # A suspension is nobody's fault, if it fell in this frame and the rest is within the limit.
+        if now - resumed_at < slow.seconds and slow.seconds - suspended_for < self._limit:
+            return
+        slowed = self._slowed[cause]
+        slowed.append(slow.index)
+        if len(slowed) == _OFTEN and slow.index - slowed[0] < _OUT_OF and cause not in self._persisting:
+            text = f"frames are often slow. The last, {breakdown(slow)}. {slow.advice}"
+            if self._warn(("often slow", cause), text):
+                self._persisting.add(cause)
+        elif slow.seconds >= self._limit:
+            self._warn(("slow", cause), f"frame {slow.index} was slow, {breakdown(slow)}. {slow.advice}")
 
     def _set_timer(self) -> None:
         """Set the next beat, and note what that beat will compare with."""
@@ -339,10 +305,11 @@ class Watchdog(Instrument):
         self._set_timer()
         before, self._stalled_beats = self._stalled_beats, {}
         patience = 2 * _PATIENCE  # in beats, and not in seconds, to which a hold would add
-        for cause, progress, report in self._stalls():
+        quiet = max(round(_QUIET / self._period), 1)
+        for cause, progress, explain in self._stalls():
             beats = self._stalled_beats[cause, progress] = before.get((cause, progress), -1) + 1
-            if beats >= patience and (note := self._reports.admit(cause, new=beats == patience)) is not None:
-                report(duration(beats * self._period), note)
+            if beats >= patience and (beats - patience) % quiet == 0:  # `explain` may walk every job
+                self._warn(cause, explain(duration(beats * self._period)), new=beats == patience)
 
     def check_beat(self) -> None:
         """Report that the beat is late, unless the cause has been seen."""
@@ -351,34 +318,32 @@ class Watchdog(Instrument):
         explained, self._explained = self._explained, False
         if explained or late < allowance or self._blames_collection(late) or self._blames_long_call(late):
             return
-        if self._thread is None:
+        if self.thread is None:
             cause = "by a task or callback, or was suspended"
         elif _time.thread_cpu() - self._cpu >= max(allowance - CPU_CLOCK_STEP, allowance / 2):
             cause = "by one operation that kept the GIL; a trace will show where"
         else:
             return
-        self._slow_frames.held_at = _time.now()
-        if (note := self._reports.admit("late")) is not None:
-            text = "the main thread was held for at least %s %s%s. %s"
-            log.warning(text, duration(late), cause, note, _ADVICE)
+        self._held_at = _time.now()
+        self._warn("late", f"the main thread was held for at least {duration(late)} {cause}. {_ADVICE}")
 
-    def _stalls(self) -> Iterator[tuple[object, object, Callable[[str, str], None]]]:
-        """Each thing that waits now: its cause, a value that any progress changes, and its report."""
+    def _stalls(self) -> Iterator[tuple[object, object, Callable[[str], str]]]:
+        """Each thing that waits now: its cause, a value that any progress changes, and what explains it."""
         policy, engine = self._dispatcher.policy, self._engine
         for priority, lane in ((Priority.MEDIUM, policy.ready.medium), (Priority.LOW, policy.ready.low)):
             if lane.count:
-                yield priority, lane.seconds, partial(_report_starved, self._dispatcher, priority)
+                yield priority, lane.seconds, partial(_explain_starved, self._dispatcher, priority)
         if engine is None:
             return
         frames = engine.frames
         if frames.began_at is not None:
-            yield "frame", frames.index, partial(_report_frame, frames)
+            yield "frame", frames.index, partial(_explain_frame, frames)
         job = frames.late_watch.starting
         if job is not None and frames.times.moments and policy.is_idle() and not engine.pools.have_calls():
-            yield "start", None, partial(_report_start, job)
+            yield "start", None, partial(_explain_start, job)
 
 
-def _report_starved(dispatcher: Dispatcher, priority: Priority, waited: str, note: str) -> None:
+def _explain_starved(dispatcher: Dispatcher, priority: Priority, waited: str) -> str:
     ahead = Counter(
         _describe(job)
         for job in live_jobs(dispatcher, with_tasks=True)
@@ -386,29 +351,26 @@ def _report_starved(dispatcher: Dispatcher, priority: Priority, waited: str, not
     )
     ready = counted(scheduler_stats(dispatcher).ready[priority], "ready job")
     names = ", ".join(who for who, _ in ahead.most_common(MOST_SHOWN)) or "a stream of short jobs"
-    text = (
-        "%s is starved: none of its %s has run for %s%s. Ahead of them: %s. "
+    return (
+        f"{priority.name} is starved: none of its {ready} has run for {waited}. Ahead of them: {names}. "
         "Lower the priority of work that never ends, or have it wait."
     )
-    log.warning(text, priority.name, ready, waited, note, names)
 
 
-def _report_frame(frames: Frames, waited: str, note: str) -> None:
+def _explain_frame(frames: Frames, waited: str) -> str:
     awaited = list(frames.jobs.awaited())
-    lines = "".join(map(_whereabouts, awaited[:MOST_SHOWN]))
-    text = (
-        "frame %d has waited %s for %s%s:\n%s"
+    lines = "".join(f"  {_describe(job)}, {_state(job)}\n" for job in awaited[:MOST_SHOWN])
+    return (
+        f"frame {frames.index} has waited {waited} for {counted(len(awaited), 'job')}:\n{lines}"
         "Spawn work that outlasts a frame with ctx.spawn(), and do not await it in a frame."
     )
-    log.warning(text, frames.index, waited, counted(len(awaited), "job"), note, lines)
 
 
-def _report_start(job: Job[Any], waited: str, note: str) -> None:
-    text = (
-        "no frame can run until a module has started%s:\n%s"
+def _explain_start(job: Job[Any], waited: str) -> str:
+    return (
+        f"frames have waited {waited} for a module to start:\n  {_describe(job)}, {_state(job)}\n"
         "If that awaits work which waits in game time, spawn the work and do not await it there."
     )
-    log.warning(text, note, _whereabouts(job))
 
 
 def _describe(job: Job[Any]) -> str:
@@ -417,9 +379,9 @@ def _describe(job: Job[Any]) -> str:
     return f"{kind} {job.get_name()!r}" + ("" if module is None else f" of module {module!r}")
 
 
-def _whereabouts(job: Job[Any]) -> str:
+def _state(job: Job[Any]) -> str:
     info = job_info(job)
-    return f"  {_describe(job)}, {info.state}" + (f" at {place(info.where)}\n" if info.where else "\n")
+    return f"{info.state} at {place(info.where)}" if info.where else info.state
 
 
 def _stack(innermost: FrameType | None) -> list[tuple[FrameType, int]]:
@@ -437,15 +399,9 @@ def _module_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
 
 
-@contextlib.contextmanager
-def watching(dispatcher: Dispatcher, limit: float) -> Iterator[None]:
-    """For run(), which may block while the thread ends."""
-    dog = Watchdog.add_limit(dispatcher, limit)
-    try:
-        yield
-    finally:
-        if thread := dog.remove_limit(limit):
-            thread.join(_LONGEST_JOIN)
+def watching(assembly: Assembly, limit: float = DEFAULT_LIMIT) -> contextlib.closing[Watchdog]:
+    """As a tool of an engine, whose end may block while the thread ends."""
+    return contextlib.closing(Watchdog(assembly.dispatcher, limit))
 
 
 class _Watching:
@@ -461,17 +417,16 @@ class _Watching:
             raise no_scheduler("watchdog()")
         if self._dog is not None:
             raise RuntimeError("this watchdog is already watching: call watchdog() again for another")
-        self._dog = Watchdog.add_limit(owner.dispatcher, self._limit)
+        self._dog = Watchdog(owner.dispatcher, self._limit)
 
     async def __aexit__(self, kind: type[BaseException] | None, *exception: object) -> None:
         dog, self._dog = self._dog, None
         assert dog is not None
-        thread = dog.remove_limit(self._limit)
+        dog.stop()
         if kind is GeneratorExit:  # it may not suspend, and the thread ends by itself
             return
-        if not dog.limits:
-            dog.check_beat()  # the block may have ended with a hold, and no beat will follow
-        if thread is not None:
+        dog.check_beat()  # the block may have ended with a hold, and no beat will follow
+        if (thread := dog.thread) is not None:
             give_up_at = _time.now() + _LONGEST_JOIN
             thread.join(_time.MILLISECOND)  # enough for a thread that has only to wake
             while thread.is_alive() and _time.now() < give_up_at:
@@ -482,7 +437,7 @@ def watchdog(limit: float = DEFAULT_LIMIT) -> contextlib.AbstractAsyncContextMan
     """Inside `async with`, log what holds the loop for `limit` seconds, starves a priority or slows a frame.
 
     Use it on the thread of an open Scheduler or Engine, or list it as a module. If that has a watchdog
-    already, as under run(), the two act as one with the shorter limit. Leaving may suspend until the
+    already, as under run(), the one with the shorter limit reports. Leaving may suspend until the
     watchdog's thread has ended, for a second at most. If that is cancelled, the thread still ends.
     """
     return _Watching(_checks.number("the watchdog's limit", limit))

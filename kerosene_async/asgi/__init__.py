@@ -14,8 +14,8 @@ from .. import _checks
 from .._asyncio import is_in_cancel_scope
 from .._core import Limit, Priority, ServerRequest, Share, check_max_wait, start_request
 from ._exchange import App, Exchange, Message, Receive, Send
-from ._lifespan import lifespan
-from ._service import Lifespan, OwnScheduler, Service
+from ._lifespan import Lifespan, OwnScheduler, lifespan
+from ._service import Service
 
 __all__ = ["Placement", "PriorityMiddleware", "lifespan"]
 

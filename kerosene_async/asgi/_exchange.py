@@ -27,19 +27,6 @@ Route = tuple[str | None, ...]  # the segments of a path, with None for each tha
 
 
 class Exchange:
-    __slots__ = (
-        "_from_server",
-        "_is_muted",
-        "_reader",
-        "_to_server",
-        "_unread",
-        "first",
-        "is_answered",
-        "is_cut_short",
-        "request",
-        "scope",
-    )
-
     request: ServerRequest  # the middleware sets it
     _unread: deque[Message]  # what `_reader` has received
 

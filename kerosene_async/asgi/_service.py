@@ -1,22 +1,34 @@
-"""The scheduler that runs a server's requests: the application's, or else one of the middleware's own."""
+"""A scheduler that serves requests, and ends them when the server is told to stop.
+
+A server waits for all its requests before its lifespan ends. So, counted from the signal or a later start:
+
+1. A WebSocket is closed at once.
+2. A request that only reads is cancelled after half of the grace, which leaves the other half for saving.
+3. Any other is cancelled after the whole grace, and named in a warning.
+4. A handler on a thread cannot be stopped, so it gets a stop timeout more in which to answer.
+5. One that ignores its cancellation is left behind.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
-from contextvars import Context, ContextVar
+import weakref
+from contextvars import Context
 from typing import Any
 
-from .._core import Admission, Dispatcher, Job, current_owner, open_dispatchers, stop_jobs
+from .._assembly import Assembly
+from .._asyncio import hypercorns_stop_event
+from .._core import Admission, Dispatcher, Job, current_owner, open_dispatchers, request_of, stop_jobs
+from .._errors import log
 from .._gate import referee
-from .._jobs import STOP_TIMEOUT, Grace, open_on_standby, take_charge
-from .._platform import reserve_descriptors
+from .._jobs import STOP_TIMEOUT, count_by_name, leave_jobs_behind
+from .._platform import overhearing_server, reserve_descriptors
 from .._threads import handler_threads
-from .._tools import DEFAULT_LIMIT, watching
-from ._exchange import App, Message, Receive, Send
-from ._stop import GRACE, RequestStopper
+from ._exchange import Exchange
 
-_IN_LIFESPAN = ContextVar("kerosene_async.in_lifespan", default=False)  # and in all that it starts
+GRACE = 10.0
+_LOOK = 0.1  # seconds between two looks at the requests in a stop, and at a stop that sends no signal
 
 
 class Service:
@@ -26,12 +38,22 @@ class Service:
         self.dispatcher = dispatcher
         self.is_own = False  # the middleware opened the scheduler
         self.admission = Admission(dispatcher, referee.computing)
-        self.stopper = RequestStopper(self.admission)
-        self.stopper.listen()
+        engine: Assembly | None = dispatcher.locals.get(Assembly)
+        given = None if engine is None else engine.settings.grace
+        self._grace = GRACE if given is None else given
+        self._timeout = STOP_TIMEOUT if engine is None else engine.settings.timeouts.ignoring
+        self._listening = contextlib.ExitStack()
+        self._stop_event = hypercorns_stop_event()
+        self._is_stopping = False
+        self._timer: asyncio.TimerHandle | None = None
+        self._since: dict[Job[Any], float] = {}  # when each job was first seen in the stop, or was cancelled
+        self._on_threads: weakref.WeakSet[Job[Any]] = weakref.WeakSet()  # at any look
+        self._closing: set[asyncio.Task[None]] = set()
+        undo = contextlib.ExitStack()
+        dispatcher.at_close.extend([self._rest, undo.close])
+        self.listen()
         reserve_descriptors()
-        self.undo = contextlib.ExitStack()
-        self.undo.enter_context(handler_threads(dispatcher.loop))
-        dispatcher.at_close.append(self.undo.close)
+        undo.enter_context(handler_threads(dispatcher.loop))
         dispatcher.locals[Service] = self
 
     @staticmethod
@@ -47,110 +69,70 @@ class Service:
         owner = current_owner()
         return None if owner is None else Service.of(owner.dispatcher)
 
+    def listen(self) -> None:
+        """A server has started."""
+        self._rest()
+        self._listening.enter_context(overhearing_server(self._on_signal))
+        if self._stop_event is not None:
+            self._look()
 
-class OwnScheduler:
-    """It opens before the application's lifespan, which may spawn, and takes charge only if it is needed."""
+    async def finish(self) -> None:
+        """Not every server waits for its requests before it ends the lifespan."""
+        self._begin()
+        await self.admission.jobs.wait()
+        self._rest()
 
-    def __init__(self) -> None:
-        self._scheduler, self.dispatcher = open_on_standby()
-        self._grace = Grace(self.dispatcher, GRACE)
-        self._grace.advice = "Cancel endless jobs in the lifespan, or use asgi.lifespan(Engine(grace=...))"
+    def _rest(self) -> None:
+        self._listening.close()
+        self._is_stopping, self._since = False, {}
+        if self._timer is not None:
+            self._timer.cancel()
 
-    def serve(self) -> Service:
-        take_charge(self.dispatcher)
-        service = Service.of(self.dispatcher)
-        service.is_own = True
-        service.undo.enter_context(watching(self.dispatcher, DEFAULT_LIMIT))
-        return service
+    def _on_signal(self) -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            self.dispatcher.loop.call_soon_threadsafe(self._begin, context=Context())
 
-    def serve_until_loop_ends(self) -> Service:
-        """With no lifespan. `asyncio.run` and its like end by cancelling every task."""
+    def _begin(self) -> None:
+        if not (self._is_stopping or self.dispatcher.is_closed):
+            self._is_stopping = True
+            self._look()
 
-        async def hold_open() -> None:
-            try:
-                await forever
-            except asyncio.CancelledError:
-                await self.close()
-                raise
+    def _look(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer = self.dispatcher.call_later(_LOOK, self._look)
+        self._is_stopping = self._is_stopping or self._stop_event.is_set()
+        if self._is_stopping:
+            self._end_requests()
 
-        service = self.serve()
-        forever = self.dispatcher.locals[OwnScheduler] = self.dispatcher.loop.create_future()
-        asyncio.Task(hold_open(), name="kerosene-scheduler", context=Context())  # `forever` keeps it alive
-        return service
-
-    async def finish_requests_jobs(self) -> None:
-        """Before the application closes what they use. The lifespan may yet cancel the jobs that it began."""
-        await self._grace.wait(self._requests_jobs)
-        if late := self._requests_jobs():
-            stop_jobs(late)
-            await asyncio.wait(late, timeout=STOP_TIMEOUT)
-
-    def _requests_jobs(self) -> list[Job[Any]]:
-        return [job for job in self._scheduler.jobs() if not job.get_context().get(_IN_LIFESPAN)]
-
-    async def close(self, *, with_grace: bool = True) -> None:
-        try:
-            if with_grace:
-                await self._grace.wait(self._scheduler.jobs)
-        finally:
-            self._grace.shorten(0)
-            await self._scheduler.aclose()
-
-
-class Lifespan:
-    """Stands between the server and the application's lifespan, or in for it if it has none."""
-
-    def __init__(self, receive: Receive, send: Send) -> None:
-        self.service: Service | None = None
-        self._from_server, self._to_server = receive, send
-        self._loop = asyncio.get_running_loop()
-        self._earlier = list(open_dispatchers.get(self._loop, ()))
-        self._own = None if self._earlier else OwnScheduler()
-        self._has_received = False
-
-    async def run(self, app: App, scope: Message) -> None:
-        token = _IN_LIFESPAN.set(True)
-        try:
-            try:
-                await app(scope, self._receive, self._send)
-            except Exception:
-                if self._has_received or self.service is not None:
-                    raise
-            if not self._has_received and self.service is None:  # that is how ASGI says "not supported"
-                for stage in ("startup", "shutdown"):
-                    await self._receive()
-                    await self._send({"type": f"lifespan.{stage}.complete"})
-        finally:
-            with contextlib.suppress(ValueError):  # this coroutine is being collected
-                _IN_LIFESPAN.reset(token)
-            if self._own is not None:
-                await self._own.close(with_grace=False)
-
-    async def _receive(self) -> Message:
-        self._has_received = True
-        message = await self._from_server()
-        if message["type"] == "lifespan.shutdown" and self.service is not None:
-            await self.service.stopper.finish()
-            if self._own is not None:
-                await self._own.finish_requests_jobs()
-        return message
-
-    async def _send(self, message: Message) -> None:
-        if message["type"] == "lifespan.startup.complete":
-            self.service = await self._choose_service()
-        elif self._own is not None:
-            await self._own.close(with_grace=self.service is not None)
-        await self._to_server(message)
-
-    async def _choose_service(self) -> Service:
-        """The first scheduler that the application opened: a module may have a private one."""
-        own = self._own
-        known = self._earlier if own is None else [own.dispatcher]
-        opened = [each for each in open_dispatchers.get(self._loop, ()) if each not in known]
-        if own is not None and not opened:
-            return own.serve()
-        service = Service.of(opened[0]) if opened else Service.find() or Service.of(self._earlier[-1])
-        service.stopper.listen()
-        if own is not None and not own.dispatcher.root.count:
-            await own.close()
-        return service
+    def _end_requests(self) -> None:
+        now = self.dispatcher.loop.time()
+        self._since = {job: self._since.get(job, now) for job in self.admission.jobs.jobs()}
+        readers, unfinished, stuck = [], [], []
+        for job, since in self._since.items():
+            exchange: Exchange | None = request_of(job).protocol
+            if exchange is None:  # the server has dropped the task that waited for it
+                continue
+            if exchange.first is None and exchange.request.is_on_thread():
+                self._on_threads.add(job)
+            if job in self._on_threads and not exchange.is_cut_short:
+                since += self._timeout
+            if exchange.is_cut_short:
+                stuck += [job] if now - since >= self._timeout else []
+            elif exchange.is_open_websocket():
+                self._closing.add(task := asyncio.Task(exchange.close_websocket()))
+                task.add_done_callback(self._closing.discard)
+            elif exchange.only_reads() and now - since >= self._grace / 2:
+                readers.append(job)
+            elif now - since >= self._grace:
+                unfinished.append(job)
+        if unfinished:
+            log.warning(
+                "the grace is over, and unfinished requests will be cancelled: %s. Spawn long work as a job, "
+                "or give Engine(grace=...) in asgi.lifespan()",
+                count_by_name(unfinished, lambda job: repr(job.get_name())),
+            )
+        for job in readers + unfinished:
+            request_of(job).protocol.is_cut_short, self._since[job] = True, now
+        stop_jobs(readers + unfinished)
+        leave_jobs_behind(stuck, self._timeout)

@@ -1,4 +1,3 @@
-import asyncio
 import dataclasses
 import re
 
@@ -34,14 +33,12 @@ async def readings(costs):
         return before, Reading(1.0, engine.stats(), memory, True, 0.5, 1 / 60)
 
 
-async def draw(before, now, columns=100, rows=40):
-    return await Dashboard("utf-8", False, lambda seconds: asyncio.sleep(0)).render(
-        before, now, columns, rows
-    )
+def draw(before, now, columns=100, rows=40):
+    return Dashboard("utf-8", False).render(before, now, columns, rows)
 
 
 async def test_it_shows_time_by_priority_and_time_and_memory_by_module():
-    text = "\n".join(await draw(*await readings({"ai": 0.25, "audio": 0.125})))
+    text = "\n".join(draw(*await readings({"ai": 0.25, "audio": 0.125})))
     for wanted in (
         r"LOW +0 +37\.5%",
         r"ai +0 +25\.0% +3\.0 MiB",
@@ -56,26 +53,26 @@ async def test_it_shows_time_by_priority_and_time_and_memory_by_module():
 
 async def test_it_draws_scenes_that_have_started_or_been_replaced_since_the_last_reading():
     low, high = await readings({"level": 0.25})
-    none = dataclasses.replace(low, stats=dataclasses.replace(low.stats, modules={}))
-    assert re.search(r"level +0 +25\.0%", "\n".join(await draw(none, high)))
-    assert re.search(r"level +0 +0\.0%", "\n".join(await draw(high, dataclasses.replace(low, at=2.0))))
+    none = low._replace(stats=dataclasses.replace(low.stats, modules={}))
+    assert re.search(r"level +0 +25\.0%", "\n".join(draw(none, high)))
+    assert re.search(r"level +0 +0\.0%", "\n".join(draw(high, low._replace(at=2.0))))
 
 
 async def test_one_slow_frame_among_hundreds_is_a_full_bar():
     before, now = await readings({"ai": 0})
     frames = dataclasses.replace(now.stats.frames, recent=(0.001,) * 301 + (0.05,) + (0.001,) * 298)
-    now = dataclasses.replace(now, stats=dataclasses.replace(now.stats, frames=frames))
-    assert re.fullmatch("│ ▁+█▁+ *│", (await draw(before, now))[2])
+    now = now._replace(stats=dataclasses.replace(now.stats, frames=frames))
+    assert re.fullmatch("│ ▁+█▁+ *│", (draw(before, now))[2])
 
 
 async def test_names_are_shown_as_text():
-    text = "\n".join(await draw(*await readings({"[bold]a\x1b[2J\nb:smile:": 0}), columns=140))
+    text = "\n".join(draw(*await readings({"[bold]a\x1b[2J\nb:smile:": 0}), columns=140))
     assert text.count("[bold]a\\x1b[2J\\nb:smile:") == 2 and "\x1b" not in text
 
 
 @pytest.mark.parametrize(("columns", "rows"), [(80, 18), (200, 23), (60, 30), (20, 3)])
 async def test_it_fits_the_terminal_and_keeps_the_busiest_module(columns, rows):
-    lines = await draw(*await readings({**{f"模块{n}": 0 for n in range(30)}, "hog": 0.5}), columns, rows)
+    lines = draw(*await readings({**{f"模块{n}": 0 for n in range(30)}, "hog": 0.5}), columns, rows)
     assert len(lines) <= rows and max(map(cell_len, lines)) <= columns
     if rows > 3:
         assert all(any(word in line for line in lines) for word in ("hog", "more", "pending"))

@@ -87,16 +87,13 @@ async def test_without_a_thread_it_reports_a_hold_that_ends_the_block(reports):
 
 
 @pytest.mark.parametrize(("of_run", "listed"), [(LIMIT, LIMIT), (3600, LIMIT), (LIMIT, 3600), (None, LIMIT)])
-def test_under_run_there_is_one_watchdog_with_the_shorter_limit(reports, of_run, listed):
-    threads = []
-
+def test_under_run_the_two_watchdogs_act_as_one_with_the_shorter_limit(reports, of_run, listed):
     async def parse():
-        threads.extend(watchdog_threads())
         reports.block_until("job 'parse'")
         time.sleep(3 * LIMIT)
 
     play(lambda ctx: ctx.spawn(parse(), name="parse"), ka.watchdog(listed), watchdog=of_run)
-    assert len(threads) == len(reports.about("job 'parse'")) == 1
+    assert len(reports.about("job 'parse'")) == 1
 
 
 async def test_blocks_may_end_in_any_order_and_the_limit_follows(reports):
@@ -179,10 +176,10 @@ async def test_leaving_leaves_no_thread_timer_or_listener(workers, error):
         dispatcher = engine._assembly.dispatcher
         with pytest.raises(error):
             async with ka.watchdog(3600):
-                timer = dispatcher.locals[Watchdog]._timer
+                timer = dispatcher.locals[Watchdog][0]._timer
                 raise error
         assert timer.cancelled() and not watchdog_threads()
-        assert Watchdog not in dispatcher.locals and not dispatcher.instruments.want_steps
+        assert not dispatcher.locals[Watchdog] and not dispatcher.instruments.want_steps
 
 
 async def test_the_loop_turns_while_leaving_waits_for_a_stuck_log_handler():

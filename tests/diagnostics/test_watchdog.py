@@ -1,6 +1,7 @@
 """Real time and a real thread are the subject here. A hitch lasts until it is reported."""
 
 import asyncio
+import contextlib
 import re
 import signal
 import subprocess
@@ -12,7 +13,8 @@ import anyio
 import pytest
 
 import kerosene_async as ka
-from kerosene_async._tools._watchdog import RateLimit
+from kerosene_async._frames import SlowFrame
+from kerosene_async._tools._watchdog import RateLimit, Watchdog
 from tests.diagnostics.support import BLOCKING_LINE, play
 from tests.support import python_command, until
 
@@ -204,17 +206,17 @@ def test_a_suspended_process_is_no_hitch(rest):
         assert (child.returncode, child.stderr.read()) == (0, b"")
 
 
-def test_reports_are_limited_for_each_cause_and_in_all(monkeypatch):
-    def admit(cause, now, **options):
+def test_reports_are_limited_for_each_cause_and_in_all(monkeypatch, caplog):
+    def warn(cause, now, **options):
         with monkeypatch.context() as patch:
             patch.setattr("kerosene_async._time.now", lambda: now)
-            return limit.admit(cause, **options)
+            return caplog.messages[-1] if limit.warn(cause, "", **options) else None
 
     limit, two = RateLimit(), " (2 earlier reports held back)"
-    assert [admit("ai", now) for now in (0, 1, 9, 10)] == ["", None, None, two]
-    assert [admit(job, 11) for job in range(6)] == ["", "", "", "", None, None]
-    assert admit("ai", 12, new=False) is None
-    assert admit(5, 21) == two
+    assert [warn("ai", now) for now in (0, 1, 9, 10)] == ["", None, None, two]
+    assert [warn(job, 11) for job in range(6)] == ["", "", "", "", None, None]
+    assert warn("ai", 12, new=False) is None
+    assert warn(5, 21) == two
 
 
 @pytest.mark.parametrize(
@@ -243,3 +245,16 @@ def test_an_operation_that_keeps_the_gil_is_still_reported(reports):
 
     play(story)
     assert not reports.about("a task or callback")  # whatever ran next is not blamed
+
+
+@pytest.mark.parametrize(
+    ("ended_ago", "length", "is_reported"),
+    [(0, 950, False), (0, 200, True), (1050, 950, True)],
+    ids=["most of the frame", "a part of it", "just before it"],
+)
+async def test_a_suspension_excuses_only_the_frame_that_it_explains(ended_ago, length, is_reported, caplog):
+    async with ka.Scheduler() as jobs:
+        with contextlib.closing(Watchdog(jobs._dispatcher, 100)) as dog:
+            dog._suspension = (time.perf_counter() - ended_ago, length)
+            dog.slow_frame(SlowFrame(7, 1000, "hook", "Game.update", "", {"hook": 1000}))
+    assert ("frame 7 was slow" in caplog.text) is is_reported

@@ -10,8 +10,7 @@ import pytest
 
 import kerosene_async as ka
 from kerosene_async import _platform, _time
-from kerosene_async._frames._slow import SlowFrame, SlowFrames, _Usage
-from kerosene_async._tools._watchdog import SlowFrameReporter
+from kerosene_async._frames._slow import SlowFrames, _Usage
 from tests.frames.support import PERIOD, busy, frames_done, hooks, timed
 
 SLOW = 0.05
@@ -339,14 +338,3 @@ def test_the_collection_before_the_first_frame_is_blamed_on_no_job(caplog):
     kept = []
     ka.run(engine := ka.Engine([hooks(start=start, update=update)], workers=0), watchdog=0.02)
     assert "'frames' held the main thread" not in caplog.text
-
-
-@pytest.mark.parametrize(
-    ("ended_ago", "length", "is_reported"),
-    [(0, 950, False), (0, 200, True), (1050, 950, True)],
-    ids=["most of the frame", "a part of it", "just before it"],
-)
-def test_a_suspension_excuses_only_the_frame_that_it_explains(ended_ago, length, is_reported, caplog):
-    reporter = SlowFrameReporter(100, lambda key: "", lambda: (_time.now() - ended_ago, length))
-    reporter.slow_frame(SlowFrame(7, 1000, "hook", "Game.update", "", {"hook": 1000}))
-    assert ("frame 7 was slow" in caplog.text) is is_reported
