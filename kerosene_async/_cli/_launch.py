@@ -10,7 +10,7 @@ import importlib.util
 import inspect
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
@@ -29,7 +29,6 @@ from .._tools import claim, suggestion
 from ..memory import start_tracking
 
 _RUNNABLE = "a Game, a Module or an Engine"
-_before_executing: list[Callable[[str, str], None]] = []  # told of a file that is run with no import
 
 
 class Refusal(BaseException):
@@ -68,9 +67,7 @@ def launch(options: argparse.Namespace, game_args: list[str]) -> None:
         changes.callback(ADJUST.reset, ADJUST.set(adjust))
         if reloader is not None:
             changes.enter_context(reloader.noting_imports())
-            _before_executing.append(reloader.note)
-            changes.callback(_before_executing.clear)
-        module = _load(where, as_main=not name)
+        module = _load(where, not name, reloader)
         if not has_run:
             game = _made(_named(module, name), name) if name else _only_game(module, where)
             if isinstance(game, Module | Engine):
@@ -97,7 +94,7 @@ def _split(target: str) -> tuple[str, str]:
     return where, name
 
 
-def _load(where: str, *, as_main: bool) -> ModuleType:
+def _load(where: str, as_main: bool, reloader: Any) -> ModuleType:
     """Import a directory, a file or a module, or run it as the program."""
     path = Path(where)
     _add_to_path(Path.cwd())
@@ -108,7 +105,7 @@ def _load(where: str, *, as_main: bool) -> ModuleType:
         path = found[0]
     if os.path.isfile(path):
         path = path.resolve()
-        return _execute(_module_name(path), path, as_main)
+        return _execute(_module_name(path), path, as_main, reloader)
     if where.endswith(".py") or not all(part.isidentifier() for part in where.split(".")):
         nearest = suggestion(path.name, glob.glob("*.py", root_dir=path.parent))
         raise Refusal(f"there is no file {where!r}.{nearest}")
@@ -117,7 +114,7 @@ def _load(where: str, *, as_main: bool) -> ModuleType:
         spec = importlib.util.find_spec(f"{where}.__main__") or spec
     sys.argv[0] = origin = spec.origin or where
     if as_main and origin.endswith(".py"):
-        return _execute(spec.name, Path(origin), as_main)
+        return _execute(spec.name, Path(origin), as_main, reloader)
     return importlib.import_module(spec.name)
 
 
@@ -148,7 +145,7 @@ def _find(name: str) -> ModuleSpec:
     raise Refusal(f"there is no file or module {name!r}: check the name, and the working directory")
 
 
-def _execute(name: str, path: Path, as_main: bool) -> ModuleType:
+def _execute(name: str, path: Path, as_main: bool, reloader: Any) -> ModuleType:
     """Unlike runpy, this leaves the module in place, for a game that runs after the file has ended."""
     if not os.access(path, os.R_OK):
         raise Refusal(f"{str(path)!r} cannot be read: check its permissions")
@@ -166,8 +163,8 @@ def _execute(name: str, path: Path, as_main: bool) -> ModuleType:
     module.__file__, module.__package__ = str(path), package
     if package:  # so that a process pool's workers can import it too
         module.__spec__ = importlib.util.spec_from_file_location(name, path)
-    for tell in _before_executing:
-        tell(free_name, str(path))
+    if reloader is not None:  # which hears only of imports
+        reloader.note(free_name, str(path))
     exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     return module
 

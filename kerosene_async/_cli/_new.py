@@ -180,20 +180,6 @@ async def test_a_click_catches_a_firefly_and_the_score_is_saved(tmp_path):
         assert engine.get(game.Score).caught == 1
 """
 
-_TAKEN = [
-    "Firefly",
-    "HEIGHT",
-    "Level",
-    "ModuleNotFoundError",
-    "Path",
-    "Point",
-    "SAVE",
-    "Score",
-    "Title",
-    "WIDTH",
-    "Window",
-]
-
 _PYTEST_INI = """\
 [pytest]
 asyncio_mode = auto
@@ -214,9 +200,6 @@ def new_game(name: str) -> str:
         directory / "test_game.py": Template(_TEST).substitute(game=game),
         directory / "pytest.ini": _PYTEST_INI,
     }
-    for path in files:
-        if os.path.lexists(path):
-            raise Refusal(f"{str(path)!r} exists, and nothing was written: choose another name")
     written = []
     try:
         directory.mkdir(parents=True, exist_ok=True)
@@ -227,7 +210,7 @@ def new_game(name: str) -> str:
     except OSError as error:
         for path in written:
             path.unlink()
-        raise Refusal(f"cannot write a game in {name!r}: {error.strerror}") from None
+        raise Refusal(f"nothing was written ({error}): choose another name") from None
     return (
         f"Wrote {', '.join(one_line(str(path)) for path in files)}. Next:\n"
         f"  cd {quote(name)}\n"
@@ -239,6 +222,7 @@ def new_game(name: str) -> str:
 
 def _class_name(directory: str) -> str:
     name = "".join(word[0].upper() + word[1:] for word in re.findall(r"[^\W_]+", directory))
-    if name.isidentifier() and not keyword.iskeyword(name) and name not in _TAKEN:
+    taken = re.findall(r"(?<!\.)\b\w+", _GAME)
+    if name.isidentifier() and not keyword.iskeyword(name) and name not in taken:
         return name
     return f"Game{name}" if f"Game{name}".isidentifier() else "Game"

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import dataclasses
 import os
 import sys
 import sysconfig
@@ -16,7 +17,7 @@ from contextvars import Context
 from pathlib import Path
 from typing import Any
 
-from jurigged.codetools import CodeFile
+from jurigged.codetools import CodeFile, LineDefinition
 from jurigged.register import add_sniffer
 from watchdog.events import FileSystemEvent, FileSystemEventHandler
 from watchdog.observers import Observer
@@ -27,19 +28,15 @@ from ._edits import why_restart
 
 _SETTLE = 0.1  # seconds after a file's last change, since an editor may save in several steps
 _CHANGES = ("created", "modified", "moved")
-_NOT_THE_GAMES = [
-    Path(each).resolve()
-    for each in (*map(sysconfig.get_path, ("stdlib", "platstdlib")), str(Path(__file__).parent.parent))
-]
+_STANDARD_LIBRARY = [Path(sysconfig.get_path(each)).resolve() for each in ("stdlib", "platstdlib")]
+_NOT_THE_GAMES = [*_STANDARD_LIBRARY, Path(__file__).resolve().parent.parent]
 
 
 class Reloader(FileSystemEventHandler):
     """Knows the source of each of the game's modules as it was loaded."""
 
     def __init__(self) -> None:
-        self._files: dict[str, list[tuple[str, str, str]]] = {}  # by real path: module, filename and source
-        self._code: dict[str, Any] = {}  # jurigged's view of each module that has changed
-        self._patched: dict[str, str] = {}  # and the source that it runs now
+        self._files: dict[str, dict[str, _Loaded]] = {}  # by real path, and then by module
         self._timers: dict[str, Any] = {}
         self._observer = Observer()
         self._assembly: Assembly | None = None
@@ -57,14 +54,12 @@ class Reloader(FileSystemEventHandler):
 
     def note(self, module: str, filename: str) -> None:
         path = Path(filename).resolve()
-        if {"site-packages", "dist-packages"} & set(path.parts) or any(
-            map(path.is_relative_to, _NOT_THE_GAMES)
-        ):
+        is_installed = "site-packages" in path.parts or "dist-packages" in path.parts
+        if is_installed or any(map(path.is_relative_to, _NOT_THE_GAMES)):
             return
         with contextlib.suppress(OSError, SyntaxError, UnicodeError):  # the import will say so
-            known = self._files.setdefault(str(path), [])
-            if all(module != each[0] for each in known):
-                known.append((module, filename, _read(filename)))
+            loaded = _Loaded(module, filename, _read(filename))
+            self._files.setdefault(str(path), {}).setdefault(module, loaded)
             self._observer.schedule(self, str(path.parent))  # a watch on the file would not survive a rename
 
     @contextlib.contextmanager
@@ -85,44 +80,59 @@ class Reloader(FileSystemEventHandler):
     def _settle(self, assembly: Assembly, path: str) -> None:
         if path in self._timers:
             self._timers[path].cancel()
-        between_frames = assembly.frames.between_frames
-        self._timers[path] = assembly.dispatcher.call_later(
-            _SETTLE, between_frames, lambda: self._patch(path)
-        )
+        frames, dispatcher = assembly.frames, assembly.dispatcher
+        self._timers[path] = dispatcher.call_later(_SETTLE, frames.between_frames, lambda: self._patch(path))
 
     def _patch(self, path: str) -> None:
-        for module, filename, loaded in self._files[path]:
-            try:
-                source = _read(filename)
-                compile(source, filename, "exec", dont_inherit=True)
-            except (OSError, SyntaxError, ValueError) as error:
-                log.error("%s is not reloaded, and the game goes on as it was: %s", filename, error)
-                return
-            if not (source.strip() and module in sys.modules):
-                continue
-            running = ast.parse(self._patched.get(module, loaded))
-            if why := why_restart(running, ast.parse(source), sys.modules[module]):
-                log.warning("%s is not reloaded, because %s: restart the game, or undo that", filename, why)
-                return
-            self._patched[module] = source
-            self._merge(module, filename, loaded, source)
+        for loaded in list(self._files[path].values()):
+            loaded.patch()
 
-    def _merge(self, module: str, filename: str, loaded: str, source: str) -> None:
-        errors: list[object] = []
+
+@dataclasses.dataclass
+class _Loaded:
+    module: str
+    filename: str
+    source: str  # that it runs now
+    code: Any = None  # jurigged's view of it, from its first change
+
+    def patch(self) -> None:
         try:
-            if module not in self._code:
-                self._code[module] = CodeFile(filename, module, loaded)
-                self._code[module].associate(sys.modules[module])
-            code = self._code[module]
-            code.activity[:] = [errors.append]
-            code.merge(CodeFile(filename, module, source))
+            source = _read(self.filename)
+            compile(source, self.filename, "exec", dont_inherit=True)
+        except (OSError, SyntaxError, ValueError) as error:
+            log.error("%s is not reloaded, and the game goes on as it was: %s", self.filename, error)
+            return
+        if not (source.strip() and self.module in sys.modules):
+            return
+        if why := why_restart(ast.parse(self.source), ast.parse(source), sys.modules[self.module]):
+            log.warning("%s is not reloaded, because %s: restart the game, or undo that", self.filename, why)
+            return
+        events: list[object] = []
+        try:
+            self._merge(source, events)
         except Exception as error:
-            errors.append(error)
-        failures = [each for each in errors if isinstance(each, Exception)]
+            events.append(error)
+        failures = [each for each in events if isinstance(each, Exception)]
         for failure in failures:
-            log.error("a part of %s is not reloaded", filename, exc_info=failure)
+            log.error("a part of %s is not reloaded", self.filename, exc_info=failure)
         if not failures and sys.stderr is not None:
-            print(f"Reloaded {os.path.basename(filename)}", file=sys.stderr, flush=True)
+            print(f"Reloaded {os.path.basename(self.filename)}", file=sys.stderr, flush=True)
+
+    def _merge(self, source: str, events: list[object]) -> None:
+        if self.code is None:
+            self.code = CodeFile(self.filename, self.module, self.source)
+            self.code.associate(sys.modules[self.module])
+        self.source, new = source, CodeFile(self.filename, self.module, source)
+        # jurigged compares text, so it would run a statement again for a mere comment, even `ka.run(...)`.
+        texts = {ast.dump(each.node): each.text for each in _statements(self.code)}
+        for each in _statements(new):
+            each.text = texts.get(ast.dump(each.node), each.text)
+        self.code.activity[:] = [events.append]
+        self.code.merge(new)
+
+
+def _statements(code: Any) -> list[Any]:
+    return [each for each in code.root.children if isinstance(each, LineDefinition) and each.node]
 
 
 def _read(filename: str) -> str:

@@ -55,6 +55,9 @@ def test_saved_files_take_effect_and_the_state_is_kept(tmp_path):
             assert child.stdout.readline() == "3 2 blue in the old loop\n"
             game.write_text(GAME.replace("red", "grey"))
             assert child.stdout.readline() == "4 2 grey in the old loop\n"
+            game.write_text(GAME.replace("red", "pink").replace("ka.run(", "# go\n    ka.run(  # now\n"))
+            assert child.stdout.readline() == "5 2 pink in the old loop\n"
+            assert [child.stderr.readline() for _ in range(3)] == ["Reloaded game.py\n"] * 3
         finally:
             child.kill()
 
