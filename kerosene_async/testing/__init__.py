@@ -7,9 +7,8 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import sys
+import gc
 import threading
-import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractAsyncContextManager
 from contextvars import Context
@@ -18,7 +17,7 @@ from typing import Any
 
 from .. import _checks, _time
 from .._assembly import Assembly
-from .._core import OWNER, Failure, Instrument, Owner
+from .._core import OWNER, Failure, Instrument
 from .._engine import Engine, configure, settings_of
 from .._modules import Game, GeneratorEntry, Phase, StandIns, key_of
 
@@ -39,7 +38,6 @@ class _Harness(Instrument):
         self._engine = engine
         self._unseen: list[Failure] = []
         self._left_behind: list[str] = []
-        self._task_owners: weakref.WeakKeyDictionary[object, Owner | None] = weakref.WeakKeyDictionary()
         configure(engine, self._attach)
 
     async def __aenter__(self) -> Engine:
@@ -61,9 +59,7 @@ class _Harness(Instrument):
         self._assembly = assembly
         self._threads_before = set(threading.enumerate())
         assembly.dispatcher.instruments.attach(self)
-        if sys.version_info >= (3, 12):
-            return contextlib.nullcontext()
-        return self._noting_task_owners(assembly.dispatcher.loop)
+        return contextlib.nullcontext()
 
     def went_unseen(self, failure: Failure) -> None:
         self._unseen.append(failure)
@@ -71,30 +67,9 @@ class _Harness(Instrument):
     def left_behind(self, kind: str, description: str) -> None:
         self._left_behind.append(f"{kind} {description} was left behind: {_WAY_OUT[kind]}")
 
-    @contextlib.contextmanager
-    def _noting_task_owners(self, loop: asyncio.AbstractEventLoop) -> Iterator[None]:
-        """Before Python 3.12 a task does not show its context variables, so they are read as it is made."""
-        usual: Any = loop.get_task_factory()
-
-        def make(loop: asyncio.AbstractEventLoop, coro: Any, **options: Any) -> Any:
-            task = usual(loop, coro, **options) if usual else asyncio.Task(coro, loop=loop, **options)
-            context: Context | None = options.get("context")
-            self._task_owners[task] = OWNER.get() if context is None else context.get(OWNER)
-            return task
-
-        loop.set_task_factory(make)
-        try:
-            yield
-        finally:
-            if loop.get_task_factory() is make:
-                loop.set_task_factory(usual)
-
     def _strays(self) -> Iterator[str]:
         for task in asyncio.all_tasks():
-            if sys.version_info >= (3, 12):
-                owner = task.get_context().get(OWNER)
-            else:
-                owner = self._task_owners.get(task)
+            owner = _context_of(task).get(OWNER)
             if owner is not None and owner.dispatcher is self._assembly.dispatcher:
                 name = getattr(task.get_coro(), "__qualname__", task.get_name())
                 yield f"task {name!r} of {owner.label} is still running: use ctx.spawn(), or end it in stop()"
@@ -129,6 +104,12 @@ class _Harness(Instrument):
         if error is None:
             raise failure
         error.add_note(str(failure))
+
+
+def _context_of(task: Any) -> Context:
+    """Before Python 3.12 a task has no `get_context`, but its context is the first that it refers to."""
+    found = [task.get_context()] if hasattr(task, "get_context") else gc.get_referents(task)
+    return next((each for each in found if isinstance(each, Context)), Context())
 
 
 def engine(

@@ -215,10 +215,11 @@ async def test_a_thread_that_outlives_the_engine_fails_the_test(begin, message):
         release.set()
 
 
-async def test_a_plain_task_that_a_module_forgot_fails_the_test():
+@pytest.mark.parametrize("adopt_tasks", [False, True])
+async def test_a_plain_task_that_a_module_forgot_fails_the_test(adopt_tasks):
     forgetful = starting(lambda ctx: asyncio.create_task(asyncio.Event().wait()))
     with pytest.raises(AssertionError, match=r"task 'Event\.wait' of module 'subject' is still running"):
-        async with testing.engine(forgetful) as engine:
+        async with testing.engine(forgetful, adopt_tasks=adopt_tasks) as engine:
             pass
     engine.get("subject").cancel()
     assert asyncio.get_running_loop().get_task_factory() is None
