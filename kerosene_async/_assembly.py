@@ -96,8 +96,6 @@ class Assembly(EngineParts):
             self.tools.close()
         except Exception as error:
             self.fail(error)
-        if self.dispatcher.adoption is not None:
-            self.dispatcher.adoption.close()  # again, since a tool may have had its own task factory on top
         self.stopped.open()
         if self.error is not None:  # after `stopped` has opened, so that whoever watches is told first
             on_failed()

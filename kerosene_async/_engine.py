@@ -36,7 +36,7 @@ from ._jobs import (
     wait_through_cancel,
 )
 from ._modules import Game, Provider, Settings, find, is_clean_exit, log_lost_exit, plan
-from ._threads import CAPACITY, Mailbox, workers_for_engine
+from ._threads import MAX_QUEUED, Mailbox, workers_for_engine
 from ._time import CountingTimer
 from ._tools import Console, add_command
 
@@ -82,7 +82,7 @@ class Engine:
         workers: int | None = None,
         stop_timeout: float | None = None,
         grace: float | None = None,
-        max_mail: int = CAPACITY,
+        max_mail: int = MAX_QUEUED,
         time_slice: float = DEFAULT_TIME_SLICE,
         timer: Callable[[], float] | None = None,
         adopt_tasks: bool = True,

@@ -129,8 +129,7 @@ def pass_wait(job: Job[Any]) -> None:
 
 def orphans_of(dispatcher: Dispatcher) -> list[Any]:
     """The tasks that a gather(), a wait() or a shield() still holds, though their creator has ended."""
-    owners = [owner for owner in dispatcher.owners if owner.role is Role.TASK]
-    tasks: list[Any] = [task for owner in owners for task in owner.jobs()]
+    tasks = [] if dispatcher.adoption is None else dispatcher.adoption.tasks()
     orphans = [task for task in tasks if task._set.leader is None]
     return [task for task in orphans if any(is_asyncios_wait(fn) for fn, _ in task._callbacks or ())]
 

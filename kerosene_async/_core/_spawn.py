@@ -365,9 +365,12 @@ class Adoption:
         dispatcher.adoption = self
 
     def close(self) -> None:
-        """Adopt no more. It may be called again, once a factory that was installed over ours has gone."""
+        """Adopt no more."""
         self._factory.users.discard(id(self))
         self._factory.remove_if_unused(self._dispatcher.loop)
+
+    def tasks(self) -> list[Any]:
+        return [task for owner in self._owners.values() for task in owner.jobs()]
 
     def enrol(self, job: Job[Any]) -> None:
         """List an adopted task, or a job that has suspended, among asyncio's tasks until it ends."""

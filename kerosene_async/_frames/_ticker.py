@@ -13,7 +13,7 @@ from .. import _checks, _time
 from .._core import MAX_DT, GameTime, JobSet, Owner, Role, StepCounter, start_in_frame
 from .._errors import ClosedError, QueueFullError
 from .._threads import (
-    CAPACITY,
+    MAX_QUEUED,
     LoopWaker,
     MailQueue,
     Reply,
@@ -29,7 +29,6 @@ from ._clock import USUAL_PERIOD, Beat, next_due
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
-MAX_CALLS = CAPACITY  # as many as a mailbox holds by default
 _MOST_TICKS = 8  # in one frame, for a ticker whose rate needs no more
 
 
@@ -87,9 +86,9 @@ class Ticker:
                 raise ClosedError(
                     f"ticker {self.name!r} has stopped: what it managed is now safe to use directly"
                 )
-            if len(self._calls) >= MAX_CALLS:
+            if len(self._calls) >= MAX_QUEUED:
                 raise QueueFullError(
-                    f"ticker {self.name!r} has {MAX_CALLS} calls waiting: send fewer, larger ones"
+                    f"ticker {self.name!r} has {MAX_QUEUED} calls waiting: send fewer, larger ones"
                 )
             self._calls.append(request)
         self._wake_server()

@@ -108,7 +108,7 @@ class Saver:
         self._timer: Timer | None = None
         self._job: Job[None] | None = None  # None until its first save
         self._asked: Latch | None = None  # for the next save; its value is the error, or None
-        self._has_failed_to_load = False
+        self._spare_path: Path | None = None  # it writes there instead, since its world may be half loaded
         self._is_ending = False  # its last save has begun
         self._is_world_gone = False  # since the last snapshot, jobs or scopes have been ended
         self._logged = ""  # the error that was logged last, until a save succeeds
@@ -141,7 +141,7 @@ class Saver:
 
     def _ask_if_loaded(self) -> Latch | None:
         """A world that is half loaded must not replace the file."""
-        return self._ask() if self._life.runner.has_started and not self._has_failed_to_load else None
+        return self._ask() if self._life.runner.has_started else None
 
     def _set_timer(self, seconds: float | None) -> None:
         if self._timer is not None:
@@ -183,15 +183,15 @@ class Saver:
             await asyncio.sleep(max(left, 0.0) + _time.MILLISECOND)
 
     async def _save_once(self) -> None:
-        disk, draft = self._disk, None
+        disk, draft, path = self._disk, None, self._spare_path or self._path
         try:
             if self._forks and not self._dispatcher.stopping:
-                draft = await disk.run(disk.new_draft, self._path)
+                draft = await disk.run(disk.new_draft, path)
             await self._let_frame_pass()
         finally:
             self._asked = None  # whoever asks from now on needs a later snapshot
         is_drafted = draft is not None and not self._dispatcher.stopping and await self._draft_in_child(draft)
-        await disk.run(disk.write, self._path, draft, None if is_drafted else await self._take_snapshot())
+        await disk.run(disk.write, path, draft, None if is_drafted else await self._take_snapshot())
 
     async def _take_snapshot(self) -> bytes:
         began = _time.now()
@@ -252,7 +252,7 @@ class Saver:
             reminders(dispatcher, f"the last save of {self._jobs.label}", timeouts.at_work),
             Deadline(dispatcher, timeouts.at_work, give_up),
         ):
-            if (error := await saved.wait()) is not None:
+            if (error := await saved.wait()) is not None and self._spare_path is None:
                 self._life.fail("the last save", error, loses_work=True)
 
     def _close(self) -> None:
@@ -295,12 +295,20 @@ class Savers:
         return saver
 
     def note_failed_block(self, life: Life) -> None:
-        """A plain scope has no `start`, so until its first save a failure counts as one to load."""
+        """A plain scope has no `start`, so before its first save nothing tells a failed load from a crash.
+
+        The old file and the new snapshot are therefore both kept.
+        """
         for saver in self.by_life.get(life, ()):
-            if saver._job is None and not saver._has_failed_to_load:
-                saver._has_failed_to_load = True
-                text = "%s stays as it was, because the block of %s has failed before its first save"
-                log.warning(text, saver._path, saver._jobs.label)
+            if saver._job is None and saver._spare_path is None:
+                saver._spare_path = saver._path.with_name(f"{saver._path.name}.unsaved")
+                log.warning(
+                    "%s stays as it was, because the block of %s has failed before its first save. "
+                    "The last snapshot, if one can be taken, goes to %s",
+                    saver._path,
+                    saver._jobs.label,
+                    saver._spare_path.name,
+                )
 
     async def save_last(self, life: Life, is_world_ending: bool) -> None:
         """A second caller waits for the first."""

@@ -313,8 +313,9 @@ class Ctx(Spawner):
 
         Writes are atomic, synced and in order. A failure is logged and tried again; that of the last fails
         the run. The last snapshot is taken after its scenes' `stop`, but before its jobs are cancelled and
-        any scope within it closes. None is taken if the module or scene fails to start, or if a scope's
-        `async with` block raises before the first save. With `fork`, on Linux, a forked child takes it.
+        any scope within it closes. None is taken if the module or scene fails to start. If a scope's
+        `async with` block raises before the first save, it goes to a file beside that, ending in `.unsaved`.
+        With `fork`, on Linux, a forked child takes it.
         """
         if not isinstance(path, str | os.PathLike):
             raise TypeError(f"ctx.autosave() takes a path first, not {_checks.describe(path)}")

@@ -1,7 +1,7 @@
 """Managed threads, pools, worker processes, the mailbox and registries."""
 
 from ._handover import MAX_QUEUED, LoopWaker, Reply, Request, main_thread_only
-from ._mailbox import CAPACITY, Mailbox, MailQueue, MailStats, Registry, close_registry
+from ._mailbox import Mailbox, MailQueue, MailStats, Registry, close_registry
 from ._managed import TOLERANCE, Lateness, StopToken, ThreadSet, ThreadStats, request_stop, wait_on_time
 from ._pool import Pool, PoolSet, core_of
 from ._pool_core import EnginePools, PoolCore, PoolStats

@@ -20,12 +20,11 @@ from .._errors import ClosedError, QueueFullError, WrongThreadError, log
 from .._jobs import Deadline, count_by_name
 from .._time import Meter
 from ..memory import MISC_TAG, swap_tag
-from ._handover import MAX_QUEUED, USUAL_FRAME, LoopWaker, Reply, Request
+from ._handover import USUAL_FRAME, LoopWaker, Reply, Request
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
-CAPACITY = MAX_QUEUED
 
 _MOST_CACHED_TYPES = 1024  # a program may make a message type for each room or each request
 

@@ -10,7 +10,7 @@ import pytest
 
 import kerosene_async as ka
 from kerosene_async import _platform, _time
-from kerosene_async._frames._stats import SlowFrame, SlowFrames, _Usage
+from kerosene_async._frames._stats import SlowFrames, _Usage
 from tests.frames.support import PERIOD, busy, frames_done, hooks, timed
 
 SLOW = 0.05

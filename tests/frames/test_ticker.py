@@ -194,7 +194,7 @@ async def test_a_tick_that_meets_closed_error_during_its_stop_leaves_no_call_wai
 
 
 async def test_its_queue_of_calls_is_bounded(monkeypatch):
-    monkeypatch.setattr(_ticker, "MAX_CALLS", 3)
+    monkeypatch.setattr(_ticker, "MAX_QUEUED", 3)
     async with hosted(fps=None) as ctx:
         ticker = ctx.ticker("physics", bool)
         replies = [ticker.call(abs, n) for n in range(3)]

@@ -218,6 +218,16 @@ async def test_a_scope_whose_block_fails_before_its_first_save_overwrites_nothin
                 raise error
     assert path.read_bytes() == content
     assert ("stays as it was" in caplog.text) == (content == b"good")
+    assert path.with_name("save.unsaved").exists() == (content == b"good")
+
+
+async def test_a_scope_that_failed_to_load_does_not_fail_the_run_for_lack_of_a_snapshot(path):
+    async with testing.engine(world := hooks()):
+        with pytest.raises(OSError, match="damaged"):
+            async with world.ctx.scope("level") as level:
+                level.autosave(path, lambda: world.never_loaded)
+                raise OSError("damaged")
+    assert list(path.parent.glob("*")) == []
 
 
 @linux_only
