@@ -9,6 +9,7 @@ import glob
 import inspect
 import os
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -32,14 +33,15 @@ from .._core import (
 )
 from .._errors import ClosedError, log
 from .._frames import new_clock
-from .._jobs import Deadline, Timeouts, Timer, close_owner, count_by_name, reminders
+from .._jobs import Deadline, Timeouts, Timer, close_owner, count_by_name, job_info, reminders
 from .._threads import EnginePools, Pool, PoolSet, core_of
-from ._runner import Runner, out_of_time
+from ._runner import AwaitedThrough, Runner, out_of_time
 
 _RETRY_AFTER = 1.0
 _LOOK_AT_CHILD = 0.005  # seconds between two looks
 _LOOK_AT_SCRIPTS = 0.1
 _ROOM_FOR_A_SNAPSHOT = 0.75  # the part of a frame's period that must be left when one begins
+_IN_SAVE = ContextVar("kerosene_async.in_save", default=False)  # and in all that a snapshot starts
 
 
 class Life(Protocol):
@@ -102,12 +104,15 @@ class Saver:
         self._path, self._snapshot, self._every = path, snapshot, every
         self._forks = fork and _platform.CAN_FORK
         self._dispatcher = life.owner.dispatcher
-        self._jobs = life.owner.with_role(Role.ENGINE)  # a close cancels no save, and a grace waits for none
-        self._context = life.owner.new_context()
+        # Not the life's own, since a close cancels no save, nor what a snapshot starts.
+        self._jobs = life.owner.with_role(Role.USER)
+        self._context = self._jobs.new_context()
+        self._context.run(_IN_SAVE.set, True)
         self._clock = new_clock(self._dispatcher)
         self._timer: Timer | None = None
         self._job: Job[None] | None = None  # None until its first save
         self._asked: Latch | None = None  # for the next save; its value is the error, or None
+        self._answering: Latch | None = None  # the same, for the save under way
         self._spare_path: Path | None = None  # it writes there instead, since its world may be half loaded
         self._is_ending = False  # its last save has begun
         self._is_world_gone = False  # since the last snapshot, jobs or scopes have been ended
@@ -137,6 +142,7 @@ class Saver:
         if self._job is None or self._job.done():
             name = f"save {self._path.name}"
             self._job = self._context.copy().run(spawn_in, self._jobs, self._work(), Priority.HIGH, name)
+            AwaitedThrough(lambda: [each for each in (self._answering, self._asked) if each]).add(self._job)
         return asked
 
     def _ask_if_loaded(self) -> Latch | None:
@@ -156,12 +162,16 @@ class Saver:
 
     async def _work(self) -> None:
         while (asked := self._asked) is not None:
+            self._answering = asked
             try:
                 await self._save_once()
             except (Exception, asyncio.CancelledError) as error:
                 asked.open(self._note_failure(error))
                 if self._jobs.closed:
                     return
+            except (SystemExit, KeyboardInterrupt) as error:
+                asked.open(ClosedError(f"the snapshot for {self._path} raised {error!r}"))
+                self._life.fail("the snapshot", error, loses_work=True)
             else:
                 self._logged = ""
                 asked.open(None)
@@ -245,7 +255,8 @@ class Saver:
         dispatcher, timeouts = self._dispatcher, self._life.timeouts
 
         def give_up() -> None:
-            saved.open(out_of_time("it was left behind", timeouts))
+            where = f", waiting at {job_info(self._job).where}," if self._job else ""
+            saved.open(out_of_time(f"it was left behind{where}", timeouts))
             self._close()
 
         with (
@@ -348,13 +359,12 @@ class Savers:
     def spare(self, waiters: list[Any]) -> list[Any]:
         """Of those whose waits only a running engine could end, return the ones that need not stay."""
         accounts = {each.owner.account for life in self.unsaved for each in life.with_scopes()}
-        saves = {saver._job for savers in self.by_life.values() for saver in savers}
         scripts, rest = [], []
         for job in waiters:
-            if _is_users(job) and owner_of(job).account in accounts and not is_stopped(job):
-                scripts.append(job)
-            elif job is not None and job in saves:
+            if _is_saving(job) and not is_stopped(job):
                 pass_wait(job)  # a snapshot that is spread over frames
+            elif _is_users(job) and owner_of(job).account in accounts and not is_stopped(job):
+                scripts.append(job)
             else:
                 rest.append(job)
         self.spared.update(filter(_is_users, stuck_with(scripts)))
@@ -411,5 +421,9 @@ class Savers:
             self._next_look = Deadline(self._dispatcher, _LOOK_AT_SCRIPTS, self._end_needed_scripts)
 
 
+def _is_saving(job: Any) -> bool:
+    return type(job) is Job and job.get_context().get(_IN_SAVE, False)
+
+
 def _is_users(job: Any) -> bool:
-    return type(job) is Job and owner_of(job).is_users
+    return type(job) is Job and owner_of(job).is_users and not _is_saving(job)

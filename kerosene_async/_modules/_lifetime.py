@@ -58,6 +58,7 @@ class Lifetime:
     _parents_grace: Grace | None = None
     _stopped_ahead: Latch | None = None  # of a scene whose `stop` runs ahead of a last save around it
     _end_hold: Callable[[], object] | None = None  # it waits for such a save; this lets it close
+    _hold: Latch  # what a scene then waits for
 
     def __init__(self, parts: EngineParts, parent: Lifetime | None, what: Entry | str) -> None:
         """`what` is the module to run, or the name of a plain scope."""
@@ -308,6 +309,8 @@ class Lifetime:
             self.parts.fail_at_exit(self.failure)
             if not frames.stopping:
                 spawn_in(self.parts.housekeeping, self._stop_game(self.failure), Priority.HIGH, "last scene")
+        else:
+            self._release_if_game_goes_on()
         await runner.wait_for_hook()
 
     def _is_games_last_scene(self) -> bool:
@@ -320,6 +323,8 @@ class Lifetime:
             await wait_frames(2, unscaled=True)  # so that one whole frame can read `error`
         if not failure.seen and self._is_games_last_scene():
             self.parts.fail(failure.take())
+        else:
+            self._release_if_game_goes_on()
 
     # Closing a scope or a scene. The Supervisor does this part for the engine's modules.
 
@@ -330,6 +335,8 @@ class Lifetime:
 
     def close(self, grace: float = 0) -> None:
         """With no `grace`, it cuts short one that is under way."""
+        if self.has_runner and not self._has_closer and self._is_last_save_near():
+            self._hold_for_save()
         if not (grace or self._has_closer) and self._holds_only_jobs():
             self._has_closer = True
             self._request_stop()
@@ -347,6 +354,22 @@ class Lifetime:
             self._grace = Grace(self.parts.dispatcher, grace)
             self._refuse_work(is_in_grace=True)
             self._start_closer()
+
+    def _is_last_save_near(self) -> bool:
+        """Whether one around this scene is to come, because the engine is stopping or may stop for this."""
+        unsaved = self.parts.savers.unsaved
+        if not unsaved or self._is_told_to_stop or self.closed.has_waiters():
+            return False
+        ends_game = self.parts.dispatcher.stopping or (self.failure and self._is_games_last_scene())
+        return bool(ends_game) and any(self in life.with_scopes()[1:] for life in unsaved)
+
+    def _hold_for_save(self) -> None:
+        self._stopped_ahead, self._hold = Latch(), Latch()
+        self._end_hold = self._hold.open
+
+    def _release_if_game_goes_on(self) -> None:
+        if self._end_hold and self.parent and not (self.parent.is_closing or self.parts.dispatcher.stopping):
+            self._end_hold()
 
     def close_if_empty(self) -> bool:
         """For a caller that would wait for the close. With nothing to wait for, that needs no job."""
@@ -492,9 +515,8 @@ class Lifetime:
         elif self.has_runner:
             await runner.skip_start()
         if self._stopped_ahead is not None:  # the rest waits for the last save around it
-            self._end_hold = (hold := Latch()).open
             self._stopped_ahead.open()
-            await hold.wait()
+            await self._hold.wait()
             await self._wind_down(None)
         await self.parts.savers.close(self)
         if self._workers is not None:
@@ -526,8 +548,8 @@ class Lifetime:
         is_ahead = self._stopped_ahead is not None and not self._stopped_ahead.is_open
         holds_scenes = is_ahead or bool(self._scenes and self._unsaved())
         for scene in reversed(list(self._scenes)):
-            if holds_scenes and scene.runner.state == "running" and not scene._has_closer:
-                scene._stopped_ahead = Latch()
+            if holds_scenes and not scene._has_closer:
+                scene._hold_for_save()
             scene._close_in_turn(grace)
             await (scene._stopped_ahead or scene.closed).wait()
         await self._finish_work(grace)
@@ -573,7 +595,7 @@ class Lifetime:
         await self.parts.savers.let_scripts_park(self.jobs())
         for each in (scopes := self._own_scopes()):
             each.owner.closed, each.owner.is_in_grace = True, False
-            each._end_hold = None if each is self else each.close
+            each._end_hold = each._end_hold if each is self else each.close
             each._stop_all_but_jobs()
         stop_jobs(jobs := [job for job in self.jobs() if job not in self.parts.savers.spared])
         with Deadline(self.parts.dispatcher, self.timeouts.ignoring) as deadline:

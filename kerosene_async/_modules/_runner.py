@@ -327,7 +327,8 @@ class Runner:
 
 def _accidental_hook_hint(kind: str, hook: Callable[..., object]) -> str:
     """For a frame hook that has failed: a service's own `update(order)` is taken for one."""
-    if next(iter(_checks.signature(hook).parameters), "") in ("frame", "_frame", "_"):
+    parameter = next(iter(_checks.signature(hook).parameters), "")
+    if "frame".startswith(parameter.lstrip("_")):
         return ""
     return (
         f". It was called as a frame hook, with a Frame, because it is named {kind}: "

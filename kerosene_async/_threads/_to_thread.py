@@ -20,6 +20,7 @@ from .._core import (
     Dispatcher,
     Job,
     Priority,
+    acting_job,
     current_owner,
     default_level,
     level_of,
@@ -97,8 +98,8 @@ class SharedPool(PoolSet):
 
 
 def _pool_of_job() -> PoolCore | None:
-    """The calling job's shared pool, if that has threads, which asyncio promises."""
-    job = users_job()
+    """The shared pool of the calling job or hook, if that has threads, which asyncio promises."""
+    job = acting_job()
     pool = None if job is None else SharedPool.of(owner_of(job).dispatcher, None)
     return None if pool is None or pool.is_inline else pool
 
@@ -115,7 +116,7 @@ class DefaultExecutor(ThreadPoolExecutor):
     """Behind `asyncio.to_thread`, on a loop of the engine's own. The loop's thread only.
 
     asyncio demands this base class, whose threads would hold up the exit, and passes on an asyncio future as
-    it is. So a job's call goes to the shared pool, and any other to a pool that outlasts the engine.
+    it is. So the call of a job or a hook goes to the shared pool, and any other to one that outlasts that.
     """
 
     _pool: PoolCore | None = None

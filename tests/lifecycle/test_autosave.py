@@ -140,6 +140,92 @@ async def test_the_last_save_has_both_the_entities_of_scenes_and_what_their_stop
     assert (list(path.read_bytes()), cave.bats, caplog.text) == ([18, 3], [], "")
 
 
+@pytest.mark.parametrize("end", ["a crash", "a close after the stop", "a stop in mid-load"])
+async def test_the_games_last_save_has_the_entities_of_a_scene_that_ends_with_the_game(path, end):
+    cave = Cave()
+
+    class Level(ka.Scene):
+        async def start(self, ctx):
+            self.ctx = ctx
+            await cave.fill(ctx, has_scripts=False)
+            if end == "a stop in mid-load":
+                ctx.engine.stop()
+                await asyncio.Event().wait()
+
+        async def update(self, frame):
+            if end == "a crash":
+                raise ValueError("a bug")
+            self.ctx.engine.stop()
+            self.ctx.close()
+
+    class Game(ka.Game):
+        async def setup(self, ctx):
+            ctx.autosave(path, cave.snapshot)
+            ctx.spawn(ctx.start(Level()))
+
+    with pytest.raises(ka.ModuleError) if end == "a crash" else contextlib.nullcontext():
+        async with ka.Engine(game=Game(), fps=None) as engine:
+            with contextlib.suppress(ka.ClosedError):
+                await engine.step(10)
+    assert (list(path.read_bytes()), cave.bats) == ([2, 0], [])
+
+
+async def test_a_crashed_scene_finishes_closing_if_the_game_goes_on(path):
+    async def crash(frame):
+        raise ValueError("a bug")
+
+    class Game(ka.Game):
+        async def setup(self, ctx):
+            ctx.autosave(path, cave.snapshot)
+            self.level = await ctx.start(hooks("level", start=cave.fill, update=crash))
+
+        async def update(self, frame):
+            self.error = self.level.error
+
+    cave = Cave()
+    async with ka.Engine(game=Game(), fps=None) as engine:
+        await engine.step(10)
+        assert engine.running and cave.bats == []
+
+
+@pytest.mark.parametrize("owner", ["module", "scene"])
+@pytest.mark.parametrize("start", ["spawn", "gather", "map"])
+async def test_a_last_snapshot_can_start_work_that_waits_for_frames(path, start, owner):
+    async def part(content):
+        await ka.next_frame()
+        return content
+
+    async def snapshot():
+        if start == "spawn":
+            return await ka.spawn(part(b"new"))
+        parts = asyncio.gather(part(b"ne"), part(b"w")) if start == "gather" else ka.map(part, [b"ne", b"w"])
+        return b"".join(await parts)
+
+    async with ka.Engine([game := hooks()], fps=None, stop_timeout=5):
+        (game.ctx if owner == "module" else await game.ctx.start(hooks("level"))).autosave(path, snapshot)
+    assert path.read_bytes() == b"new"
+
+
+async def test_an_exit_in_a_snapshot_fails_the_last_save_at_once(path):
+    with pytest.raises(ka.ModuleError, match="SystemExit"):
+        async with ka.Engine([game := hooks()], fps=None):
+            game.ctx.autosave(path, sys.exit)
+
+
+async def test_a_frame_that_awaits_a_snapshot_which_waits_for_a_frame_gets_an_error(path):
+    async def snapshot():
+        await ka.next_frame()
+        return b""
+
+    async def update(frame):
+        await saver.save()
+
+    with pytest.raises(ka.ModuleError, match="waits for a later frame"):
+        async with ka.Engine([game := hooks(update=update)], fps=None) as engine:
+            saver = game.ctx.autosave(path, snapshot)
+            await engine.step()
+
+
 async def test_a_scene_that_closes_in_mid_game_saves_the_entities_and_results_of_its_own_scenes(path):
     cave = Cave()
     async with testing.engine(game := hooks()):

@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import gc
 import threading
+import time
 
 import anyio
 import pytest
@@ -140,3 +141,29 @@ def test_asyncios_own_uses_the_shared_pool_in_a_job_and_always_a_thread(workers)
     names = []
     ka.run(ka.Engine(game=Game(), workers=workers))
     assert names[0].startswith("kerosene-to_thread-" if workers is None else "kerosene-asyncio-")
+
+
+def test_a_hooks_call_of_asyncio_to_thread_ends_before_its_modules_stop():
+    events, is_cancelled = [], threading.Event()
+
+    def write():
+        game.engine.stop()
+        is_cancelled.wait(30)
+        time.sleep(0.05)
+        events.append("write")
+
+    class Game(ka.Game):
+        async def setup(self, ctx):
+            self.engine = ctx.engine
+
+        async def update(self, frame):
+            try:
+                await asyncio.to_thread(write)
+            finally:
+                is_cancelled.set()
+
+        async def shutdown(self, ctx):
+            events.append("shutdown")
+
+    ka.run(ka.Engine(game=(game := Game()), grace=0), watchdog=None)
+    assert events == ["write", "shutdown"]
