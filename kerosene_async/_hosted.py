@@ -127,6 +127,8 @@ class Host:
         if (assembly := self._run.assembly) is not None:
             for workers in assembly.workers:
                 workers.request_stop()
+            for pool in list(assembly.pools.open):
+                pool.close()
             assembly.mail.close_undelivered()  # a thread may be waiting for room or a reply
             assembly.tools.close()
             assembly.dispatcher.locals[Collector].close()

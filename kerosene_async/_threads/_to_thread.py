@@ -20,6 +20,7 @@ from .._core import (
     Dispatcher,
     Job,
     Priority,
+    Role,
     acting_job,
     current_owner,
     default_level,
@@ -98,9 +99,14 @@ class SharedPool(PoolSet):
 
 
 def _pool_of_job() -> PoolCore | None:
-    """The shared pool of the calling job or hook, if that has threads, which asyncio promises."""
+    """The shared pool of the calling job or frame hook, if that has threads, which asyncio promises.
+
+    Not for a `start`: its call may be a loop that `stop` ends, and `stop` would wait for that call.
+    """
     job = acting_job()
-    pool = None if job is None else SharedPool.of(owner_of(job).dispatcher, None)
+    if job is None or owner_of(job).role is Role.LIFECYCLE:
+        return None
+    pool = SharedPool.of(owner_of(job).dispatcher, None)
     return None if pool is None or pool.is_inline else pool
 
 
@@ -116,7 +122,7 @@ class DefaultExecutor(ThreadPoolExecutor):
     """Behind `asyncio.to_thread`, on a loop of the engine's own. The loop's thread only.
 
     asyncio demands this base class, whose threads would hold up the exit, and passes on an asyncio future as
-    it is. So the call of a job or a hook goes to the shared pool, and any other to one that outlasts that.
+    it is. So a job's call goes to the shared pool, and any other to a pool that outlasts the engine.
     """
 
     _pool: PoolCore | None = None
