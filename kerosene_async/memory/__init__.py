@@ -119,6 +119,7 @@ def why_off() -> str | None:
 
 def start_tracking() -> str | None:
     """Turn tracking on, or return the reason why it cannot be."""
+    _resident()  # so that what its first call imports is not counted
     return _REASONS.get(_hook.start() if _is_compiled else "not compiled")
 
 

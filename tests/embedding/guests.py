@@ -13,6 +13,18 @@ import anyio.to_thread
 
 import kerosene_async as ka
 
+USUAL_INTERVAL = sys.getswitchinterval()
+
+
+def switch_interval():
+    """The referee lowers it whenever it finds a worker computing, which may be another engine's."""
+
+    def has_referee():
+        return any(thread.name == "kerosene-referee" for thread in threading.enumerate())
+
+    had_referee, interval = has_referee(), sys.getswitchinterval()
+    return USUAL_INTERVAL if had_referee or has_referee() else interval
+
 
 def process_settings():
     root, ours = logging.getLogger(), logging.getLogger("kerosene_async")
@@ -23,7 +35,7 @@ def process_settings():
         "logging": (logging.getLoggerClass(), logging.getLogRecordFactory(), logging.lastResort),
         "collector": (gc.isenabled(), gc.get_threshold(), gc.get_debug(), list(gc.callbacks)),
         "frozen objects": gc.get_freeze_count() > 0,
-        "switch interval": sys.getswitchinterval(),
+        "switch interval": switch_interval(),
         "recursion limit": sys.getrecursionlimit(),
         "hooks": (sys.excepthook, sys.unraisablehook, threading.excepthook, warnings.showwarning),
         "streams": (sys.stdin, sys.stdout, sys.stderr),
@@ -46,9 +58,7 @@ class Witness:
         return {**process_settings(), "loop": (*of_loop, loop.slow_callback_duration)}
 
     def note(self, where):
-        self.seen[where] = seen = self.settings()
-        if where != "afterwards" and seen["switch interval"] < 0.0001:  # a thread was found computing
-            seen["switch interval"] = self.at_first["switch interval"]
+        self.seen[where] = self.settings()
         return where
 
     def check(self, *places):

@@ -71,7 +71,7 @@ async def test_a_plain_task_that_polls_for_ever_does_not_hang_the_wait(wait):
 
     async def heartbeat():
         while True:
-            await asyncio.sleep(0.01)
+            await asyncio.sleep(0.05)  # on Windows, a busy stock loop ends a sleep of under 16 ms at once
 
     async with ka.Engine(fps=None) as engine:
         job = engine.scheduler.spawn(work())
