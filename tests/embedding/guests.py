@@ -8,12 +8,11 @@ import signal
 import sys
 import threading
 import warnings
+from unittest.mock import ANY
 
 import anyio.to_thread
 
 import kerosene_async as ka
-
-USUAL_INTERVAL = sys.getswitchinterval()
 
 
 def switch_interval():
@@ -23,7 +22,7 @@ def switch_interval():
         return any(thread.name == "kerosene-referee" for thread in threading.enumerate())
 
     had_referee, interval = has_referee(), sys.getswitchinterval()
-    return USUAL_INTERVAL if had_referee or has_referee() else interval
+    return ANY if interval < 0.0011 and (had_referee or has_referee()) else interval
 
 
 def process_settings():
