@@ -23,7 +23,9 @@ TESTS = [f"tests/{part}" for part in ("jobs", "threads", "frames", "lifecycle", 
 # Emulation is slow, so this leaves out what reaches no more compiled code: the loops other than uvloop, the
 # searches against models, the arithmetic of refresh rates, the soaks, and most rounds of the random tests.
 LEFT_OUT = ("[stock", "[debug", "[eager", "test_model.py", "test_model_of_time.py", "test_refresh.py")
-SELECTION = ["-k", f"not ({' or '.join(LEFT_OUT)})", "-m", "not slow"]
+# qemu itself aborts when the forked child of a process with threads starts one.
+CRASHES_QEMU = "test_a_child_that_is_forked_beside_parked_workers_parks_its_own"
+SELECTION = ["-k", f"not ({' or '.join([*LEFT_OUT, CRASHES_QEMU])})", "-m", "not slow"]
 ROUNDS = {"KEROSENE_STRESS_ROUNDS": "2", "KEROSENE_FAULT_SEEDS": "40"}
 TEST_TOOLS = ["aiohttp", "httpx", "hypothesis", "pytest-timeout", "pytest-xdist"]
 PROBE = """

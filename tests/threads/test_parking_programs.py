@@ -200,11 +200,13 @@ LONG_CALL = """
     import logging
     logging.basicConfig(stream=sys.stdout, format="%(message)s")
 
+    began = time.thread_time()
+    sum(range(1_000_000))
+    TERMS = int(300_000 / max(time.thread_time() - began, 0.001))  # 0.3 s of them, on any machine
+
     def add_up(go=None):
         go is None or go.wait()
-        began = time.thread_time()
-        sum(range(1_000_000))
-        return sum(range(int(300_000 / max(time.thread_time() - began, 0.001))))
+        return sum(range(TERMS))
 """
 names_calls = pytest.mark.skipif(sys.platform != "linux", reason="needs another thread's processor clock")
 
