@@ -217,11 +217,14 @@ class Scripts:
         self._rounds = 0
 
     def release_newcomers(self) -> bool:
-        """Between frames: let the HIGH and MEDIUM jobs that they have spawned take their first step."""
+        """Between frames: let the HIGH and MEDIUM jobs that they have spawned take their first step.
+
+        The engine's own jobs count too: one may close a scope for a HIGH job that has had that step already.
+        """
         ready, started, self.newcomers = self.dispatcher.policy.ready, self.newcomers, set()
         jobs = ready.high.younger_than(0) + ready.medium.younger_than(0)
-        new = [job for job in jobs if not job._has_stepped and job._owner.account in started]
-        return self._step_in_frame(new)
+        theirs = [job for job in jobs if job._owner.account in started or job._owner.role is Role.ENGINE]
+        return self._step_in_frame([job for job in theirs if not job._has_stepped])
 
     def release_woken(self, only_high: bool) -> bool:
         """Put the jobs that this frame has spawned or woken in the FRAME lane. Return whether it did."""

@@ -22,7 +22,7 @@ class Colony(ka.Game):
 
     async def setup(self, ctx):
         self.ctx = ctx
-        self.hatch(self.crowd // 2)
+        self.hatch(20)  # few, since the first steps of a start's HIGH jobs are not yet part of a frame
 
     def hatch(self, count):
         for _ in range(count):
@@ -53,7 +53,7 @@ class Colony(ka.Game):
 
     async def update(self, frame):
         self.dts.append(frame.dt)
-        if frame.index == 5:
+        if frame.index in (0, 5):
             self.hatch(self.crowd // 2)
         if frame.index % 7 == 0:
             self.alarm.emit()
