@@ -31,7 +31,7 @@ from benchmarks._harness.collecting import (
 from benchmarks._harness.frames import HZ, PERIOD, plain_frames
 
 CHUNKS = sized(100, quick=3)
-ENTITIES = sized(10_000, quick=100)  # in a chunk; each is two objects for the collector
+ENTITIES = sized(10_000, quick=2000)  # in a chunk; each is two objects for the collector
 PHASES = {"load": CHUNKS, "cycles": sized(200, quick=3)}
 
 Policy = Callable[[FrameFunction], AbstractContextManager[FrameFunction]]

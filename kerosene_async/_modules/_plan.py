@@ -132,7 +132,8 @@ def _is_async(hook: Any) -> bool:
 
 def _has_frame_hook(source: Module, kind: str) -> bool:
     if kind == PRESENT:  # a common word, so a plain method, property or value of that name is left alone
-        return _is_async(inspect.getattr_static(source, kind, None))
+        # Not inspect.getattr_static, whose cache keeps the class alive on early Python 3.12.
+        return _is_async(getattr(source, "__dict__", {}).get(kind, getattr(type(source), kind, None)))
     return getattr(getattr(source, kind), "__func__", None) is not getattr(Module, kind)
 
 

@@ -324,6 +324,7 @@ async def test_a_low_load_ends_beside_high_ones_that_never_do(backlog):
 
 
 async def test_a_load_that_polls_a_handle_holds_it_once():
+    gc.collect()  # the handles of its run on the other loop
     async with opened() as (_, _, assets):
         disk = Disk(assets)
 

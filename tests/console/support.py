@@ -69,7 +69,7 @@ class PseudoTerminal:
         self._fcntl.ioctl(self._slave, self._termios.TIOCSWINSZ, struct.pack("4H", 40, 120, 0, 0))
         self.state_before = self.state()
         self.output = ""
-        self._decoder = codecs.getincrementaldecoder("utf-8")()
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")  # Ctrl-C can cut a character
         self.process = subprocess.Popen(
             python_command(_TAKE_TERMINAL + textwrap.dedent(source)),
             stdin=self._slave,
