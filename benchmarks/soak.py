@@ -261,7 +261,7 @@ async def watch(
     """Run `steps` steps after a warm-up, print samples taken after a `rest`, and return what grew."""
     names = [field.name for field in fields(Sample)]
     print(f"\n{unit:>12}", *(f"{name:>12}" for name in names))
-    for number in range(max(8, steps // 50)):
+    for number in range(max(40, steps // 50)):
         await step(number)
     sample()  # without a GIL, what the first collection frees is still counted until the second
     done = 0
