@@ -20,7 +20,17 @@ from functools import partial
 import uvloop
 
 import kerosene_async as ka
-from benchmarks._harness import Benchmark, Metric, Sample, Side, Target, figure, ratio, run_script, sized
+from benchmarks._harness import (
+    Benchmark,
+    Medians,
+    Metric,
+    Sample,
+    Side,
+    Target,
+    figure,
+    run_script,
+    sized,
+)
 from benchmarks._harness.collecting import (
     CollectionTimer,
     FrameFunction,
@@ -31,7 +41,7 @@ from benchmarks._harness.collecting import (
 from benchmarks._harness.frames import HZ, PERIOD, plain_frames
 
 CHUNKS = sized(100, quick=3)
-ENTITIES = sized(10_000, quick=2000)  # in a chunk; each is two objects for the collector
+ENTITIES = sized(10_000, quick=100)  # in a chunk; each is two objects for the collector
 PHASES = {"load": CHUNKS, "cycles": sized(200, quick=3)}
 
 Policy = Callable[[FrameFunction], AbstractContextManager[FrameFunction]]
@@ -102,6 +112,10 @@ def in_task(policy: Policy) -> Sample:
     return world.sample(timer.seconds)
 
 
+def extra_time_collecting(medians: Medians) -> float:
+    return medians[OURS]["collecting"] - medians[PYTHON]["collecting"]
+
+
 OURS, PYTHON = "kerosene", "asyncio, Python's own rules"
 NEVER_FREES = "never frees an old cycle"
 
@@ -123,9 +137,7 @@ BENCHMARK = Benchmark(
         Target("longest frame while loading", figure(OURS, "longest, load"), "at most", 1.2, "frames"),
         Target("longest frame with cycles", figure(OURS, "longest, cycles"), "at most", 1.2, "frames"),
         Target("objects held against those in use", figure(OURS, "held"), "at most", 1.6),
-        Target(
-            "time collecting, against Python's own rules", ratio(OURS, PYTHON, "collecting"), "at most", 1
-        ),
+        Target("time collecting, beyond Python's own rules", extra_time_collecting, "at most", 0, "s"),
     ],
     rounds=1,
     fresh=True,

@@ -71,7 +71,10 @@ def on_jumping_clock(test):
     @functools.wraps(test)
     def run(*args, **options):
         with asyncio.Runner(loop_factory=new_loop) as runner:
-            runner.run(test(*args, **options))
+            try:
+                runner.run(test(*args, **options))
+            finally:
+                runner.get_loop()._default_executor = None  # the clock would jump past the wait for its end
 
     return run
 

@@ -110,4 +110,9 @@ except (AttributeError, TypeError, RuntimeError) as error:
 
 def is_asyncios_wait(callback: object) -> bool:
     """Whether gather(), wait(), wait_for() or shield() has made this done callback."""
-    return getattr(getattr(callback, "func", callback), "__module__", None) == "asyncio.tasks"
+    fn = getattr(callback, "func", callback)
+    # Before 3.14.8, shield() leaves that one behind when its own wait is cancelled.
+    return (
+        getattr(fn, "__module__", None) == "asyncio.tasks"
+        and getattr(fn, "__name__", "") != "_clear_awaited_by_callback"
+    )
