@@ -72,7 +72,7 @@ class CollectionTimer:
     """Times the collections inside `with`."""
 
     def __init__(self) -> None:
-        self.seconds = self.longest = self._began = 0.0
+        self.seconds = self._began = 0.0
 
     def __enter__(self) -> "CollectionTimer":
         gc.callbacks.append(self._note)
@@ -85,5 +85,4 @@ class CollectionTimer:
         if phase == "start":
             self._began = time.perf_counter()
         else:
-            pause = time.perf_counter() - self._began
-            self.seconds, self.longest = self.seconds + pause, max(self.longest, pause)
+            self.seconds += time.perf_counter() - self._began

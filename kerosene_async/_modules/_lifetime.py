@@ -595,7 +595,8 @@ class Lifetime:
         await self.parts.savers.let_scripts_park(self.jobs())
         for each in (scopes := self._own_scopes()):
             each.owner.closed, each.owner.is_in_grace = True, False
-            each._end_hold = each._end_hold if each is self else each.close
+            if each is not self:
+                each._end_hold = each.close
             each._stop_all_but_jobs()
         stop_jobs(jobs := [job for job in self.jobs() if job not in self.parts.savers.spared])
         with Deadline(self.parts.dispatcher, self.timeouts.ignoring) as deadline:
