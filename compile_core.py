@@ -24,7 +24,7 @@ NOT_COMPILED = ("__init__", "_fast", "_failure", "_deadlocks")  # _fast.pxd take
 
 # In these files the C code trusts fields and annotations. Elsewhere it checks for None, since users can make
 # an object with `__new__` alone. Of those here they see only Share and Spawner, which check for themselves.
-TRUSTED = ("_current", "_game_time", "_owner", "_policy", "_queue", "_run_loop", "_spawn")
+TRUSTED = ("_current", "_game_time", "_owner", "_policy", "_queue", "_run_loop", "_spawn", "_turns")
 UNCHECKED = ["@cython.nonecheck(False)", "@cython.boundscheck(False)"]
 INDEXED = (".lanes", ".timelines")  # the lists whose items have their type wherever they are read
 UNTRACKED = ("Wait",)  # any cycle through one is broken when its engine stops

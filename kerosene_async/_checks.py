@@ -16,6 +16,8 @@ def describe(value: object) -> str:
 
 
 def whole_number(what: str, value: int, least: int, most: int | None = None) -> int:
+    if type(value) is int and value >= least and (most is None or value <= most):
+        return value
     wanted = f"of at least {least}" if most is None else f"from {least} to {most}"
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{what} must be a whole number {wanted}, not {value!r}")
@@ -28,6 +30,8 @@ def number(
     what: str, value: object, *, zero: bool = False, infinite: bool = False, most: float = math.inf
 ) -> float:
     """Check a duration or a rate: above zero and finite, unless told otherwise."""
+    if (type(value) is float or type(value) is int) and 0 < value <= most and value <= sys.float_info.max:
+        return float(value)  # the common case first: the rest would cost more than most callers do
     wanted = f"a {'' if infinite else 'finite '}number {'of at least' if zero else 'above'} 0"
     if most < math.inf:
         wanted += f" and at most {most:,.0f}"

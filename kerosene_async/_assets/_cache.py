@@ -43,7 +43,6 @@ Final = TypeVar("Final")
 Args = TypeVarTuple("Args")
 
 _MEASURED_AT_A_TIME = 100  # objects
-_SURELY_A_SIZE = 2**63  # a whole number below this is spared the slow check
 
 
 class Assets:
@@ -177,7 +176,7 @@ def _checked_recipe(key: object, load: Any, args: Any, size: Any, finish: Any, u
         _checks.function("assets.request()", load)
     if callable(size):
         _checks.plain_function("size=", size)
-    elif size is not None and not (type(size) is int and 0 <= size < _SURELY_A_SIZE):
+    elif size is not None:
         _checks.number("size", size, zero=True)
     if finish is not None:
         _checks.plain_function("finish=", finish)

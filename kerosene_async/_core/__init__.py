@@ -20,7 +20,8 @@ if getattr(sys, "frozen", False) or os.environ.get("KEROSENE_INTERPRETED", "").s
         COMPILED = True
 
 
-from ._calls import Batch, Call, CallPath, MailPath, Poster, Route, fit_for_await, outcome_of, urgency_of
+from ._calls import Batch, Call, CallPath, fit_for_await, outcome_of, urgency_of
+from ._counter import Counter, check_counter
 from ._current import (
     OWNER,
     STARTED_BY_STOP,
@@ -45,6 +46,7 @@ from ._deadlocks import (
     wait_only_for,
 )
 from ._failure import Failure, FailureLog
+from ._frame_jobs import FrameJobs, FrameSpawner, start_in_frame, tie_running_job
 from ._game_time import (
     EPSILON,
     FIXED_STEPS,
@@ -76,6 +78,7 @@ from ._job import (
 )
 from ._limit import Limit, check_max_wait
 from ._loans import act_for_caller, call_at_end, following_caller, set_own_level, tie_to_frame
+from ._mail import MailPath, Poster, Route
 from ._owner import Account, JobSet, Owner, Role
 from ._policy import DEFAULT_MINIMUM_SHARE
 from ._promise import Latch, Promise, failure_of, parked_on, resolve
@@ -102,22 +105,7 @@ from ._run_loop import (
     maybe_yield,
     should_yield,
 )
-from ._scripts import (
-    DEADLOCK,
-    Every,
-    FrameJobs,
-    FrameSpawner,
-    Motion,
-    QuickWait,
-    Scripts,
-    Timeout,
-    find_scripts,
-    is_callers_clock_held,
-    moment_after,
-    promise_for_signal,
-    start_in_frame,
-    tie_running_job,
-)
+from ._scripts import DEADLOCK, Scripts
 from ._spawn import (
     Adoption,
     Spawner,
@@ -128,4 +116,14 @@ from ._spawn import (
     start_job,
     start_request,
 )
-from ._sync import Counter, Lock, Queue, Semaphore, check_counter
+from ._sync import Lock, Queue, Semaphore
+from ._waits import (
+    Every,
+    Motion,
+    QuickWait,
+    Timeout,
+    find_scripts,
+    is_callers_clock_held,
+    moment_after,
+    promise_for_signal,
+)

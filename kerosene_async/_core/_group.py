@@ -12,6 +12,7 @@ from typing import Any, Self, TypeVar, final
 from .. import _checks
 from .._asyncio import running_loop
 from .._errors import ClosedError
+from ._counter import Counter
 from ._current import SLOTS, calling_job, current_owner, no_scheduler, users_job
 from ._failure import Failure, group_of
 from ._fast import read_variable, running
@@ -23,7 +24,6 @@ from ._promise import CANCELLED, PENDING, RESOLVED, CoroutineLike, Latch, Promis
 from ._queue import HIGH, LIMITED, MEDIUM, TIED, Priority, Share, level_of
 from ._run_loop import CARRY_ON, Dispatcher
 from ._spawn import start_job
-from ._sync import Counter
 
 T = TypeVar("T")
 

@@ -74,8 +74,8 @@ from ._queue import (
 if TYPE_CHECKING:
     from asyncio import Task as TaskForTyping
 
+    from ._counter import Counter
     from ._run_loop import Dispatcher
-    from ._sync import Counter
 else:
     from typing import Generic as TaskForTyping
 

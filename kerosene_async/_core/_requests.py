@@ -19,7 +19,7 @@ from .._time import MILLISECOND
 from ._current import OWNER, REQUEST, SHARE, SLOTS, acting_job
 from ._fast import read_variable, thread_id
 from ._job import Job, end_now
-from ._limit import Stay
+from ._lines import Stay
 from ._owner import JobSet
 from ._queue import HIGH, LIMITED, JobQueue, Lane, ShareLanes
 

@@ -27,11 +27,12 @@ from ._current import calling_job, current_owner
 from ._failure import Failure, FailureLog, TaskFailure
 from ._fast import COMPILED, bind, empty_context, quick_now, resume, running, set_running, thread_id
 from ._job import FUTURE_DONE, CancelWave, Job, stop_jobs
-from ._limit import Lines
+from ._lines import Lines
 from ._owner import Account, Owner, Role
-from ._policy import USUAL_SLICE, Policy, Turns
+from ._policy import USUAL_SLICE, Policy
 from ._promise import CANCELLED, FAILED, RESOLVED, Promise, is_awaited
 from ._queue import FRAME, HIGH, NOWHERE, RUNNING, TIED
+from ._turns import Turns
 
 if TYPE_CHECKING:
     from ._requests import Admission

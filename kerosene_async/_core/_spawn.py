@@ -16,6 +16,7 @@ from .. import _checks
 from .._asyncio import HAS_CALL_GRAPHS, SENTRY, Carrier, TaskFactory, sentrys_coroutine, waiters_of
 from .._errors import REACH_THE_LOOP, ClosedError, QueueFullError, WrongThreadError
 from .._platform import IN_BROWSER, can_block
+from ._counter import Counter, check_counter
 from ._current import (
     OWNER,
     REQUEST,
@@ -46,7 +47,6 @@ from ._owner import Account, JobSet, Owner, Role
 from ._queue import SPARE_GAPS, Priority, Share, ShareLanes, check_share, level_of
 from ._requests import ServerRequest
 from ._run_loop import Dispatcher, adopts
-from ._sync import Counter, check_counter
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])

@@ -36,6 +36,7 @@ from .._threads import MAX_QUEUED, Mailbox, Pool, Registry, StopToken, close_reg
 from ._autosave import Saver
 from ._lifetime import Lifetime
 from ._parts import Provider
+from ._scene import SceneLifetime
 from ._services import Drain, Periodic, Restart, check_async_function, keep_running
 
 if TYPE_CHECKING:
@@ -349,7 +350,7 @@ class Ctx(Spawner):
         is because the caller's own scope has closed. Closing the scene stops the module.
         """
         self._parts.dispatcher.check_thread("start a scene")
-        scene = self._life.new_scene(module)
+        scene = SceneLifetime(self._life, module)
         scope = scene.runner.ctx = Scope(scene)
         scene.launch()
         try:
@@ -413,7 +414,7 @@ class Scope(Ctx):
                 f"cannot change to scene {name!r}: {life.owner.label} {why}. "
                 "Call replace() on the scene that is current, which the last replace() returned."
             )
-        scene = life.replace(module)
+        scene = SceneLifetime.replacing(life, module)
         scope = scene.runner.ctx = Scope(scene)
         return scope
 

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import math
 import re
 from collections.abc import Callable
+from contextlib import nullcontext
 from contextvars import Context, copy_context
 from types import CoroutineType
-from typing import Any
+from typing import Any, Protocol
 
 from .. import _checks
-from .._assets import CURRENT
 from .._core import (
     Account,
     Call,
@@ -28,17 +27,26 @@ from .._core import (
     is_service,
     orphans_of,
     spawn_in,
-    stop_jobs,
 )
-from .._errors import ClosedError, ModuleError, log
-from .._frames import Clock, TickerSet, clock_of, wait_frames
-from .._jobs import Deadline, Grace, Timeouts, close_owner, leave_jobs_behind
+from .._errors import ModuleError, log
+from .._frames import Clock, TickerSet, clock_of
+from .._jobs import Deadline, Grace, Timeouts, close_owner
 from .._threads import LoopWaker, PoolSet, ThreadSet
 from ._parts import EngineParts, Workers
-from ._runner import AwaitedThrough, Entry, Phase, Runner, out_of_time
+from ._runner import AwaitedThrough, Entry, Runner, out_of_time
 from ._services import Drain
 
 _MOST_SCOPES_IN_A_NAME = 8
+
+
+class InnerScene(Protocol):
+    """A SceneLifetime, as the scopes around it and the one before it see it."""
+
+    owner: Owner
+
+    def launch(self) -> None: ...
+    async def stop_in_turn(self, grace: Grace | None, *, is_held: bool) -> None: ...
+    async def close_in_turn(self, grace: Grace | None) -> None: ...
 
 
 class Lifetime:
@@ -51,14 +59,8 @@ class Lifetime:
     # What few of them have, since a game makes one for each entity.
     failure: Failure | None = None  # tells a test whether anyone read the error that closed it
     own_clock: Clock | None = None
-    successor: Lifetime | None = None  # the scene that starts once this has closed
-    _predecessor: Lifetime | None = None  # the scope that this scene waits to replace
-    _rank = 0  # a scene's place in the order of frame hooks
-    _launch_in: Context | None = None  # a scene's context, until its job has been spawned there
-    _parents_grace: Grace | None = None
-    _stopped_ahead: Latch | None = None  # of a scene whose `stop` runs ahead of a last save around it
-    _end_hold: Callable[[], object] | None = None  # it waits for such a save; this lets it close
-    _hold: Latch  # what a scene then waits for
+    successor: InnerScene | None = None  # it starts once this has closed
+    _on_waiter: Callable[[], object] | None = None  # its close is held for a save; this lets it go on
 
     def __init__(self, parts: EngineParts, parent: Lifetime | None, what: Entry | str) -> None:
         """`what` is the module to run, or the name of a plain scope."""
@@ -91,7 +93,7 @@ class Lifetime:
         self._game_time: GameTime = parent._game_time if parent else parts.frames.times.engines
         self._made_at = self._game_time.time
         self._workers: Workers | None = None
-        self._scenes: dict[Lifetime, None] = {}  # within it at any depth, but not within each other
+        self._scenes: dict[InnerScene, None] = {}  # within it at any depth, but not within each other
         self._grace: Grace | None = None  # its own, from `aclose`
         self._has_closer = False  # a job will see its close through
         self._is_told_to_stop = False  # its jobs have been cancelled
@@ -230,102 +232,6 @@ class Lifetime:
             for each in self._unsaved():
                 self.parts.savers.note_failed_block(each)
 
-    # Scenes within it.
-
-    def new_scene(self, module: object) -> Lifetime:
-        """The scene starts once it is launched."""
-        entry = self.parts.scene_entry(module, self.timeouts)
-        if self.is_closing or self.parts.dispatcher.stopping:
-            closed = f"{self.owner.label} is closed"
-            why = closed if self.owner.closed else "the engine or its scope is stopping"
-            raise ClosedError(
-                f"cannot start scene {entry.name!r}: {why}. Start it from a Ctx that stays open."
-            )
-        scene = Lifetime(self.parts, self, entry)
-        scene._rank = next(self.parts.scene_ranks)
-        scene.clock(is_new=True)  # now, for its hooks
-        # Not the caller's context, or each scene would keep the one before it alive.
-        scene._launch_in = self.runner.context().copy()
-        scene._launch_in.run(CURRENT.set, CURRENT.get())  # a load that starts it may hold the only slot
-        self.parts.scenes[scene.runner] = None
-        for each in self._up_to_module():
-            each._scenes[scene] = None
-        return scene
-
-    def _up_to_module(self) -> list[Lifetime]:
-        """Itself, and those around it as far as the nearest scene or module."""
-        found = [self]
-        while (last := found[-1]).parent is not None and not last.has_runner:
-            found.append(last.parent)
-        return found
-
-    def launch(self) -> None:
-        """Spawn the job that starts this scene, waits for its close and tears it down, if that is due."""
-        context, self._launch_in, self._predecessor = self._launch_in, None, None
-        if context is not None:
-            name = f"run {self.owner.label}"
-            job = context.run(spawn_in, self.parts.housekeeping, self._live(), Priority.HIGH, name)
-            AwaitedThrough(self._latches_to_open).add(job)
-
-    def _latches_to_open(self) -> list[Latch]:
-        latches = [self.runner.started] if self.has_runner else []
-        if self._has_closer:
-            latches += filter(None, (self.closed, self._stopped_ahead))
-        return latches
-
-    def replace(self, module: object) -> Lifetime:
-        """Close this scope after the frame. Return the scene that then starts in its place."""
-        assert self.parent is not None
-        scene = self.parent.new_scene(module)
-        # A scene that has yet to start hands on its place, so that the next still waits for the old `stop`.
-        scene._predecessor = self._predecessor or self
-        scene._predecessor.successor = scene
-        scene._rank = self._rank or scene._rank
-        if scene._predecessor is self:
-            for runner in self._runners():
-                runner.stop_hooks("fixed_update", "update")  # it is still drawn in this frame
-            self.parts.frames.between_frames(self.close)
-        else:
-            self.close()
-        return scene
-
-    async def _run_scene(self) -> None:
-        """Start the scene. Return once it is to close, and none of its frame hooks is under way."""
-        runner, frames = self.runner, self.parts.frames
-        for life, saved in list(self.parts.savers.unsaved.items()):
-            if life.is_closing and not (self.is_closing or frames.stopping):  # this one may load that file
-                await saved.wait()
-        for step in (runner.preload, runner.start):
-            if not (self.is_closing or frames.stopping):
-                await step()
-        is_running = runner.state == "running"
-        if is_running and not self.is_closing:
-            runner.add_hooks(self._rank)
-        runner.started.open(is_running)
-        if not (is_running or frames.stopping or self._has_closer):  # or this would end its grace
-            self.close()
-        await runner.close_asked.wait()
-        if self.failure is not None and self._is_games_last_scene() and not self.closed.has_waiters():
-            self.parts.fail_at_exit(self.failure)
-            if not frames.stopping:
-                spawn_in(self.parts.housekeeping, self._stop_game(self.failure), Priority.HIGH, "last scene")
-        else:
-            self._release_if_game_goes_on()
-        await runner.wait_for_hook()
-
-    def _is_games_last_scene(self) -> bool:
-        has_game = self.parts.modules[-1].entry.phase is Phase.GAME
-        return has_game and all(each.is_closing or self.runner in each.chain for each in self.parts.scenes)
-
-    async def _stop_game(self, failure: Failure) -> None:
-        """A game with no scene left might never stop, so it fails unless it reads the error."""
-        with contextlib.suppress(ClosedError):
-            await wait_frames(2, unscaled=True)  # so that one whole frame can read `error`
-        if not failure.seen and self._is_games_last_scene():
-            self.parts.fail(failure.take())
-        else:
-            self._release_if_game_goes_on()
-
     # Closing a scope or a scene. The Supervisor does this part for the engine's modules.
 
     @property
@@ -335,8 +241,6 @@ class Lifetime:
 
     def close(self, grace: float = 0) -> None:
         """With no `grace`, it cuts short one that is under way."""
-        if self.has_runner and not self._has_closer and self._is_last_save_near():
-            self._hold_for_save()
         if not (grace or self._has_closer) and self._holds_only_jobs():
             self._has_closer = True
             self._request_stop()
@@ -344,7 +248,7 @@ class Lifetime:
         elif not grace:
             if not self._begin_closing():
                 return
-            if self._scenes or self._stopped_ahead or self._unsaved():  # `_wind_down` sees to those first
+            if self._scenes or self._unsaved() or self._is_ahead_of_a_save():  # see `_wind_down`
                 self._refuse_work(is_in_grace=False)
             else:
                 self._request_stop()
@@ -354,22 +258,6 @@ class Lifetime:
             self._grace = Grace(self.parts.dispatcher, grace)
             self._refuse_work(is_in_grace=True)
             self._start_closer()
-
-    def _is_last_save_near(self) -> bool:
-        """Whether one around this scene is to come, because the engine is stopping or may stop for this."""
-        unsaved = self.parts.savers.unsaved
-        if not unsaved or self._is_told_to_stop or self.closed.has_waiters():
-            return False
-        ends_game = self.parts.dispatcher.stopping or (self.failure and self._is_games_last_scene())
-        return bool(ends_game) and any(self in life.with_scopes()[1:] for life in unsaved)
-
-    def _hold_for_save(self) -> None:
-        self._stopped_ahead, self._hold = Latch(), Latch()
-        self._end_hold = self._hold.open
-
-    def _release_if_game_goes_on(self) -> None:
-        if self._end_hold and self.parent and not (self.parent.is_closing or self.parts.dispatcher.stopping):
-            self._end_hold()
 
     def close_if_empty(self) -> bool:
         """For a caller that would wait for the close. With nothing to wait for, that needs no job."""
@@ -395,8 +283,8 @@ class Lifetime:
         """The calling code is about to wait for the close, so the close must not wait for that code."""
         frames = self.parts.frames
         frames.scripts.note_wait()
-        if self._end_hold is not None:
-            self._end_hold()
+        if self._on_waiter is not None:
+            self._on_waiter()
         if self._grace is not None:
             self._grace.exempt(acting_job())
         hooks = frames.jobs.hook.jobs()
@@ -405,15 +293,6 @@ class Lifetime:
                 runner.let_hook_go(hooks)
             if self.successor is not None:
                 self.close()  # `replace` would wait for the frame's end, and the frame for this hook
-
-    def _close_in_turn(self, grace: Grace | None) -> None:
-        """For a scene whose parent is closing. What is left of the parent's grace serves its drains too."""
-        if grace is None or self._has_closer:
-            self.close()
-        else:
-            self._parents_grace = grace
-            self._refuse_work(is_in_grace=True)
-            self._start_closer()
 
     def _refuse_work(self, is_in_grace: bool) -> None:
         for each in self.with_scopes():
@@ -436,19 +315,17 @@ class Lifetime:
 
     def _start_closer(self) -> None:
         self._has_closer = True
-        if self.has_runner:
-            self.runner.stop_hooks()
-            self.runner.close_asked.open()
-            self.runner.interrupt()
-            self.launch()
-        else:
-            job = spawn_in(self.parts.housekeeping, self._live(), Priority.HIGH, f"close {self.name}")
-            AwaitedThrough(self._latches_to_open).add(job)
+        self._spawn_own_job(f"close {self.name}")
+
+    def _spawn_own_job(self, name: str) -> None:
+        job = spawn_in(self.parts.housekeeping, self._live(), Priority.HIGH, name)
+        AwaitedThrough(self._latches_to_open).add(job)
+
+    def _latches_to_open(self) -> list[Latch]:
+        return [self.closed]
 
     async def _live(self) -> None:
         try:
-            if self.has_runner:
-                await self._run_scene()
             if self._is_told_to_stop and self._holds_only_jobs():
                 await self.owner.wait()
                 self._let_go()
@@ -460,7 +337,7 @@ class Lifetime:
     async def _use_grace(self) -> Grace | None:
         """Wait for its jobs and pool calls, if it has a grace of its own. Return the grace for its drains."""
         if self._grace is None:
-            return self._parents_grace
+            return None
         for job in self.closed.jobs():
             self._grace.exempt(job)
         for drain in self.all_drains():
@@ -479,20 +356,12 @@ class Lifetime:
         del parent.scopes[self]
         for runner in parent.runner.chain:
             runner.scope_count -= 1
-        if self.has_runner:
-            self.runner.remove_hooks()
-            self.runner.started.open(False)
-            del parts.scenes[self.runner]
-            for each in parent._up_to_module():
-                del each._scenes[self]
         if self._workers is not None:
             del parts.workers[self._workers]
         if self.own_clock is not None:
             parts.frames.times.close(self._game_time)
         self.owner.game_time = None
         self.closed.open()
-        if self._stopped_ahead is not None:
-            self._stopped_ahead.open()
         successor, self.successor = self.successor, None
         if successor is not None:
             successor.launch()
@@ -501,23 +370,7 @@ class Lifetime:
 
     async def tear_down(self, grace: Grace | None) -> None:
         """End all that it holds. A module that has started gets its `stop` midway, with its pools open."""
-        runner = self.runner
-        if has_started := self.has_runner and runner.state == "running":
-            runner.state = "stopping"
-        await self._wind_down(grace)
-        if has_started:
-            await self._finish_calls()  # or an old save could overwrite the last
-            self.owner.closed = False  # `stop` can use jobs
-            await self.drain_mail()  # the last words of its threads
-            with self.parts.savers.losing_patience(self) if self._stopped_ahead else contextlib.nullcontext():
-                await runner.stop()
-            await self._wind_down(grace or self.parts.new_grace())  # for what `stop` has begun
-        elif self.has_runner:
-            await runner.skip_start()
-        if self._stopped_ahead is not None:  # the rest waits for the last save around it
-            self._stopped_ahead.open()
-            await self._hold.wait()
-            await self._wind_down(None)
+        await self._stop(grace)
         await self.parts.savers.close(self)
         if self._workers is not None:
             self._workers.pools.refuse_calls()
@@ -527,9 +380,27 @@ class Lifetime:
         self._let_go()
         if self.has_runner:
             await self.drain_mail()
-            runner.entry.release()
-            runner.state = "stopped"
+            self.runner.entry.release()
+            self.runner.state = "stopped"
             self.parts.mail.remove_handlers(self.owner)
+
+    async def _stop(self, grace: Grace | None) -> None:
+        if has_started := self.has_runner and self.runner.state == "running":
+            self.runner.state = "stopping"
+        await self._wind_down(grace)
+        if has_started:
+            await self._finish_calls()  # or an old save could overwrite the last
+            self.owner.closed = False  # `stop` can use jobs
+            await self.drain_mail()  # the last words of its threads
+            with self.parts.savers.losing_patience(self) if self._is_ahead_of_a_save() else nullcontext():
+                await self.runner.stop()
+            await self._wind_down(grace or self.parts.new_grace())  # for what `stop` has begun
+        elif self.has_runner:
+            await self.runner.skip_start()
+
+    def _is_ahead_of_a_save(self) -> bool:
+        """Whether it is a scene that stops now, and is then held for a last save around it."""
+        return False
 
     def _let_go(self) -> None:
         while self.cleanups:
@@ -542,23 +413,19 @@ class Lifetime:
         """End its scenes, jobs, scopes and threads.
 
         Its scenes come first, newest first, as later modules would. So their `stop` can use all that it has.
-        A last snapshot needs both what those hooks write and what the scenes' clean-ups take apart. So each
-        scene then stops ahead of the save, and is held with its scopes, scripts and `on_close` functions.
         """
-        is_ahead = self._stopped_ahead is not None and not self._stopped_ahead.is_open
-        holds_scenes = is_ahead or bool(self._scenes and self._unsaved())
+        holds_scenes = self._is_ahead_of_a_save() or bool(self._scenes and self._unsaved())
         for scene in reversed(list(self._scenes)):
-            if holds_scenes and not scene._has_closer:
-                scene._hold_for_save()
-            scene._close_in_turn(grace)
-            await (scene._stopped_ahead or scene.closed).wait()
+            await scene.stop_in_turn(grace, is_held=holds_scenes)
         await self._finish_work(grace)
         await self._save_for_the_last_time()
-        if is_ahead:
-            await self._end_all_but_the_world()
-            return
-        if self._scenes:
-            await self._end_held_scenes(grace)
+        await self._end_the_rest(grace)
+
+    async def _end_the_rest(self, grace: Grace | None) -> None:
+        if self._scenes:  # those that were held, and any that a job has started meanwhile
+            while self._scenes:
+                await next(reversed(self._scenes)).close_in_turn(grace)
+            await self._finish_work(grace)  # their clean-ups may have added to a backlog
         self._request_stop()
         if self.owner.count or self.scopes or self._workers:
             with Deadline(self.parts.dispatcher, self.timeouts.ignoring) as deadline:
@@ -572,38 +439,12 @@ class Lifetime:
             await self._workers.tickers.threads.wait(deadline)
             await self._workers.threads.wait(deadline)
 
-    async def _end_held_scenes(self, grace: Grace | None) -> None:
-        """And any that a job has started meanwhile. Their clean-ups may add to a backlog."""
-        while self._scenes:
-            scene = next(reversed(self._scenes))
-            scene._close_in_turn(grace)
-            if scene._end_hold is not None:
-                scene._end_hold()
-            await scene.closed.wait()
-        await self._finish_work(grace)
-
     async def _save_for_the_last_time(self) -> None:
         while unsaved := self._unsaved():
             for each in unsaved:
                 is_world_ending = bool(each.scopes) or not all(map(is_service, each.owner.jobs()))
                 await self.parts.savers.save_last(each, is_world_ending)
             self.parts.frames.scripts.note_wait()  # the waits that were spared can end now
-
-    async def _end_all_but_the_world(self) -> None:
-        """For a scene that stops ahead of a save: end its threads, and its jobs but for spared scripts."""
-        self._is_told_to_stop = True
-        await self.parts.savers.let_scripts_park(self.jobs())
-        for each in (scopes := self._own_scopes()):
-            each.owner.closed, each.owner.is_in_grace = True, False
-            if each is not self:
-                each._end_hold = each.close
-            each._stop_all_but_jobs()
-        stop_jobs(jobs := [job for job in self.jobs() if job not in self.parts.savers.spared])
-        with Deadline(self.parts.dispatcher, self.timeouts.ignoring) as deadline:
-            await deadline.wait_for_jobs(jobs)
-            leave_jobs_behind([job for job in jobs if not job.done()], deadline.seconds)
-            for each in scopes:
-                await each._wait_for_threads(deadline)
 
     async def _finish_work(self, grace: Grace | None) -> None:
         """Wait for what `stop` hooks have begun, and for the backlogs."""

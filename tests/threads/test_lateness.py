@@ -8,7 +8,7 @@ import pytest
 
 import kerosene_async as ka
 from kerosene_async._frames import _ticker
-from kerosene_async._threads import _managed
+from kerosene_async._threads import _timing
 from tests.coarse import TICK, System
 from tests.support import until
 from tests.threads.support import hosted
@@ -16,7 +16,7 @@ from tests.threads.support import hosted
 
 @pytest.fixture
 def system(monkeypatch):
-    monkeypatch.setattr(_managed, "_lateness", _managed._ThreadLateness())
+    monkeypatch.setattr(_timing, "_lateness", _timing._ThreadLateness())
     return System(monkeypatch)
 
 
@@ -48,7 +48,7 @@ async def test_a_threaded_ticker_holds_its_rate(system, monkeypatch, hz):
     ticks, done, started = [], threading.Event(), threading.Event()
     event = system.event()
     monkeypatch.setattr(
-        _ticker, "wait_on_time", lambda _, left: started.wait() and _managed.wait_on_time(event, left)
+        _ticker, "wait_on_time", lambda _, left: started.wait() and _timing.wait_on_time(event, left)
     )
     async with hosted() as ctx:
         ticker = ctx.ticker("physics", tick, hz=hz)

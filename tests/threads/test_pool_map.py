@@ -11,7 +11,7 @@ import pytest
 import kerosene_async as ka
 from kerosene_async import Priority, testing
 from kerosene_async._core._calls import Batch
-from kerosene_async._threads._pool import BatchedMap
+from kerosene_async._threads._pool_map import BatchedMap
 from tests.support import errors, turns, until
 from tests.threads.support import Gate, Thing, coroutine_function, fail, occupy, on_thread, until_freed
 
