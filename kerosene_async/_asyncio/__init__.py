@@ -36,6 +36,7 @@ from ._stacks import (
     await_chain,
     format_frames,
     leak,
+    reached_by,
     tasks_awaited_through,
     users_line,
     waiters_of,

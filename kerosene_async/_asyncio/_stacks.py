@@ -174,6 +174,12 @@ def _futures_woken_by(callback: object) -> list[Any]:
 
 def waiters_of(future: Any, jobs_parked_on: Callable[[Any], list[Any]]) -> list[Any]:
     """The tasks and jobs that its end may wake, directly or through gather(), wait() or a TaskGroup."""
+    reached = reached_by(future, jobs_parked_on)
+    return [each for each in reached if each is not future and isinstance(each, asyncio.Task)]
+
+
+def reached_by(future: Any, jobs_parked_on: Callable[[Any], list[Any]]) -> dict[Any, None]:
+    """Itself, the futures that its end may settle, and the tasks and jobs that those may wake."""
     found = {future: None}
     unvisited = [future]
     while unvisited:
@@ -186,4 +192,4 @@ def waiters_of(future: Any, jobs_parked_on: Callable[[Any], list[Any]]) -> list[
                 found[other] = None
                 if not isinstance(other, asyncio.Task):
                     unvisited.append(other)
-    return [each for each in found if each is not future and isinstance(each, asyncio.Task)]
+    return found

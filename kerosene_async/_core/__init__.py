@@ -39,6 +39,7 @@ from ._current import (
 from ._deadlocks import (
     end_halted_waits,
     holding_up,
+    idle_with,
     orphans_of,
     pass_wait,
     refuse_waits,

@@ -1,7 +1,7 @@
 """Ending the waits that cannot end: for a frame that awaits the waiter, or for an engine that has halted.
 
-Only our own links are followed: a job parked on a job, or on a counter, group, scope or latch. A wait through
-anything else, such as `gather`, a task group or an event, goes unnoticed.
+A search for a deadlock follows only our own links: a job parked on a job, or on a counter, group, scope or
+latch. A wait through anything else, such as `gather`, a task group or an event, goes unnoticed.
 """
 
 from __future__ import annotations
@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator
 from contextvars import Context
 from typing import Any
 
-from .._asyncio import is_asyncios_wait
+from .._asyncio import is_asyncios_wait, reached_by
 from .._errors import ClosedError
 from ._game_time import GameTimes, Moment
-from ._job import Job, stop_jobs
+from ._job import Job, jobs_parked_on, stop_jobs
 from ._owner import Role
 from ._promise import Promise, is_awaited, parked_on
 from ._run_loop import Dispatcher
@@ -30,7 +30,7 @@ def holding_up(jobs: list[Job[Any]], candidates: list[Any]) -> list[Any]:
     innocent: set[Any] = set()  # a later search can stop at these, as at the `needed`
     for candidate in candidates:
         passed = []
-        for each in _waiting_for([candidate], innocent, with_creators=False):
+        for each in _waiting_for([candidate], innocent, lambda job: []):
             if each in needed:
                 needed.add(candidate)
                 break
@@ -41,11 +41,32 @@ def holding_up(jobs: list[Job[Any]], candidates: list[Any]) -> list[Any]:
 
 
 def stuck_with(waiters: list[Job[Any]]) -> set[Any]:
-    """`waiters`, and the jobs that wait for them, also through a `gather` or a task group."""
-    return set(_waiting_for(waiters, set(), with_creators=True))
+    """`waiters`, and the jobs that wait for them, or that will in a `gather` or a task group."""
+    return set(_waiting_for(waiters, set(), lambda job: _asyncios_waiters(job) + _creators(job)))
 
 
-def _waiting_for(jobs: list[Any], skipped: set[Any], *, with_creators: bool) -> Iterator[Any]:
+def idle_with(waiters: list[Job[Any]], look_again: Callable[..., object]) -> set[Any]:
+    """Those of `stuck_with` that do nothing else, nor have a task that does. Its end calls `look_again`."""
+    stuck = set(_waiting_for(waiters, set(), _asyncios_waiters))
+    members = [each for job in stuck if type(job) is Job for led in job._led or () for each in led.jobs()]
+    at_work = [each for each in members if each._is_task and each not in stuck and is_awaited(each)]
+    for task in at_work:
+        task.remove_done_callback(look_again)
+        task.add_done_callback(look_again)
+    return stuck - stuck_with(at_work)
+
+
+def _asyncios_waiters(job: Any) -> list[Any]:
+    """The jobs that wait for it through `gather` or the like, or at the end of a task group."""
+    reached = reached_by(job, jobs_parked_on) if job._callbacks else {}
+    return [each for each in reached if type(each) is Job and each._fut_waiter in reached]
+
+
+def _creators(job: Any) -> list[Any]:
+    return [job._set.leader] if job._is_task and job._set is not None and is_awaited(job) else []
+
+
+def _waiting_for(jobs: list[Any], skipped: set[Any], others: Callable[[Any], list[Any]]) -> Iterator[Any]:
     """`jobs`, and all above them: a counter or a group knows who waits for it, but not whom it waits for."""
     found: set[Any] = {None}  # what a task has for its creator, once that has ended
     unvisited = list(jobs)
@@ -58,9 +79,7 @@ def _waiting_for(jobs: list[Any], skipped: set[Any], *, with_creators: bool) -> 
         if isinstance(each, Promise):
             unvisited += parked_on(each)
         if isinstance(each, Job):
-            unvisited += each._joins()
-            if with_creators and each._is_task and each._set is not None and is_awaited(each):
-                unvisited.append(each._set.leader)
+            unvisited += each._joins() + others(each)
 
 
 def wait_only_for(jobs: list[Job[Any]], waiters: list[Any]) -> bool:

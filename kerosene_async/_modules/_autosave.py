@@ -23,6 +23,7 @@ from .._core import (
     Priority,
     Role,
     holding_up,
+    idle_with,
     is_stopped,
     owner_of,
     pass_wait,
@@ -145,10 +146,6 @@ class Saver:
             AwaitedThrough(lambda: [each for each in (self._answering, self._asked) if each]).add(self._job)
         return asked
 
-    def _ask_if_loaded(self) -> Latch | None:
-        """A world that is half loaded must not replace the file."""
-        return self._ask() if self._life.runner.has_started else None
-
     def _set_timer(self, seconds: float | None) -> None:
         if self._timer is not None:
             self._timer.cancel()
@@ -158,7 +155,8 @@ class Saver:
     def _on_timer(self) -> None:
         if not self._is_ending:
             self._set_timer(self._every)
-            self._ask_if_loaded()
+            if self._life.runner.has_started:  # a world that is half loaded must not replace the file
+                self._ask()
 
     async def _work(self) -> None:
         while (asked := self._asked) is not None:
@@ -249,7 +247,9 @@ class Saver:
     def _begin_last(self, is_world_ending: bool) -> Latch | None:
         self._is_ending, self._is_world_gone = True, is_world_ending
         self._set_timer(None)
-        return self._ask_if_loaded()
+        runner = self._life.runner
+        is_load_cut_short = not runner.has_started and (runner.is_closing or self._dispatcher.stopping)
+        return None if is_load_cut_short else self._ask()
 
     async def _wait_for_last(self, saved: Latch) -> None:
         dispatcher, timeouts = self._dispatcher, self._life.timeouts
@@ -284,8 +284,9 @@ class Savers:
         self._dispatcher, self._pools, self._times = dispatcher, pools, times
         self._by_path: dict[Path, Saver] = {}  # the newest
         self.by_life: dict[Life, list[Saver]] = {}
-        self.unsaved: dict[Life, Latch] = {}  # each until its last save is over, whatever came of that
-        self.spared: set[Job[Any]] = set()  # with the jobs that wait for them
+        self.unsaved: dict[Life, list[Latch]] = {}  # each until its last save is over; see `when_saved`
+        self.spared: set[Job[Any]] = set()  # with the jobs that wait for them, or have them as tasks
+        self.idle: set[Job[Any]] = set()  # those of the spared that no grace need wait for
         self._patience: dict[Life, Deadline] = {}
         self._next_look: Deadline | None = None
 
@@ -302,7 +303,7 @@ class Savers:
             )
         saver = self._by_path[path] = Saver(life, self._disk, path, snapshot, every, fork)
         self.by_life.setdefault(life, []).append(saver)
-        self.unsaved.setdefault(life, Latch())
+        self.unsaved.setdefault(life, [])
         return saver
 
     def note_failed_block(self, life: Life) -> None:
@@ -324,8 +325,7 @@ class Savers:
     async def save_last(self, life: Life, is_world_ending: bool) -> None:
         """A second caller waits for the first."""
         if not (savers := [each for each in self.by_life.get(life, ()) if not each._is_ending]):
-            if life in self.unsaved:
-                await self.unsaved[life].wait()
+            await self.when_saved(life).wait()
             return
         for saver, saved in [(each, each._begin_last(is_world_ending)) for each in savers]:
             if saved is not None:
@@ -334,11 +334,21 @@ class Savers:
         if all(each._is_ending for each in self.by_life.get(life, ())):  # else one was opened meanwhile
             self._mark_saved(life)
 
-    def _mark_saved(self, life: Life) -> None:
+    def when_saved(self, life: Life) -> Latch:
+        """A new latch, which opens once the last save is over, whatever came of that."""
+        saved = Latch()
         if life in self.unsaved:
-            self.unsaved.pop(life).open()
+            self.unsaved[life].append(saved)
+        else:
+            saved.open()
+        return saved
+
+    def _mark_saved(self, life: Life) -> None:
+        for saved in self.unsaved.pop(life, ()):
+            saved.open()
         if not self.unsaved:
             self.spared.clear()
+            self.idle.clear()
             if self._next_look is not None:
                 self._next_look.cancel()
                 self._next_look = None
@@ -363,14 +373,19 @@ class Savers:
         for job in waiters:
             if _is_saving(job) and not is_stopped(job):
                 pass_wait(job)  # a snapshot that is spread over frames
-            elif _is_users(job) and owner_of(job).account in accounts and not is_stopped(job):
+            elif _is_users(job) and owner_of(job).account in accounts and not _is_cleaning_up(job):
                 scripts.append(job)
             else:
                 rest.append(job)
         self.spared.update(filter(_is_users, stuck_with(scripts)))
+        self.idle.update(filter(_is_users, idle_with(scripts, self._look_at_waits)))
         if scripts:
             self._look_soon()
         return rest
+
+    def _look_at_waits(self, ended_task: object = None) -> None:
+        if self._dispatcher.scripts is not None:
+            self._dispatcher.scripts.note_wait()
 
     async def let_scripts_park(self, jobs: list[Job[Any]]) -> None:
         """Bring `spared` up to date for these jobs. While frames go on, no script stands still."""
@@ -396,11 +411,11 @@ class Savers:
 
         Saves, `stop` hooks and clean-ups run at HIGH, and lend that to the holder of a lock that they need.
         """
-        scripts = [job for job in self.spared if not (job.done() or is_stopped(job))]
-        for job in scripts:
+        scripts = [job for job in self.spared if not (job.done() or _is_cleaning_up(job))]
+        for job in (idle := [job for job in scripts if job in self.idle]):
             job.priority = Priority.LOW
         hooks = [job for life in self._patience for job in life.runner.job_owner.jobs()]
-        needed = [job for job in scripts if job.priority is Priority.HIGH] + holding_up(hooks, scripts)
+        needed = [job for job in idle if job.priority is Priority.HIGH] + holding_up(hooks, idle)
         if not needed and self._dispatcher.policy.is_idle() and not self._pools.have_calls():
             stuck = [life for life, patience in self._patience.items() if patience.passed]
             accounts = {each.owner.account for life in stuck for each in life.with_scopes()}
@@ -414,6 +429,7 @@ class Savers:
         stop_jobs(needed)
         self._next_look = None
         if scripts:
+            self._look_at_waits()  # a job may have begun to wait for its tasks
             self._look_soon()
 
     def _look_soon(self) -> None:
@@ -423,6 +439,10 @@ class Savers:
 
 def _is_saving(job: Any) -> bool:
     return type(job) is Job and job.get_context().get(_IN_SAVE, False)
+
+
+def _is_cleaning_up(job: Job[Any]) -> bool:
+    return is_stopped(job) or (owner_of(job).role is Role.TASK and job.cancelling() > 0)
 
 
 def _is_users(job: Any) -> bool:

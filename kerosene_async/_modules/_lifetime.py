@@ -426,6 +426,7 @@ class Lifetime:
             while self._scenes:
                 await next(reversed(self._scenes)).close_in_turn(grace)
             await self._finish_work(grace)  # their clean-ups may have added to a backlog
+        self._name_unfinished(grace)
         self._request_stop()
         if self.owner.count or self.scopes or self._workers:
             with Deadline(self.parts.dispatcher, self.timeouts.ignoring) as deadline:
@@ -450,13 +451,18 @@ class Lifetime:
         """Wait for what `stop` hooks have begun, and for the backlogs."""
         if grace is None:
             return
-        grace.leave_out(self.parts.savers.spared)
+        grace.leave_out(self.parts.savers.idle)
         await grace.wait(self._work_left)
         if drains := self.all_drains():
             for drain in drains + drains[-2::-1]:  # one service may feed another, older or newer
                 await drain.finish(grace, self._calls)
             await grace.wait(self._work_left)
-        grace.name_unfinished(self.jobs())
+
+    def _name_unfinished(self, grace: Grace | None) -> None:
+        """Just before they are cancelled, since jobs run on, and spawn, while a save is made."""
+        if grace is not None:
+            grace.leave_out(self.parts.savers.idle)
+            grace.name_unfinished(self.jobs())
 
     def _work_left(self) -> list[Job[Any]]:
         dispatcher = self.parts.dispatcher

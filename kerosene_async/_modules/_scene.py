@@ -31,6 +31,7 @@ class SceneLifetime(Lifetime):
     parent: Lifetime
     _predecessor: Lifetime | None = None  # the scope that it waits to replace
     _parents_grace: Grace | None = None
+    _may_start: Latch | None = None  # what it waits for before its start, which a close cuts short
     _hold: Hold | None = None
 
     def __init__(self, parent: Lifetime, module: object) -> None:
@@ -107,9 +108,7 @@ class SceneLifetime(Lifetime):
     async def _run(self) -> None:
         """Start it. Return once it is to close, and none of its frame hooks is under way."""
         runner, frames = self.runner, self.parts.frames
-        for life, saved in list(self.parts.savers.unsaved.items()):
-            if life.is_closing and not (self.is_closing or frames.stopping):  # this one may load that file
-                await saved.wait()
+        await self._wait_for_closing_saves()
         for step in (runner.preload, runner.start):
             if not (self.is_closing or frames.stopping):
                 await step()
@@ -127,6 +126,13 @@ class SceneLifetime(Lifetime):
         else:
             self._release_if_game_goes_on()
         await runner.wait_for_hook()
+
+    async def _wait_for_closing_saves(self) -> None:
+        """It may load one of those files. But a save around it comes only after its own close."""
+        for life in [life for life in self.parts.savers.unsaved if life.is_closing]:
+            if not (self.is_closing or self.parts.frames.stopping or self in life.with_scopes()):
+                self._may_start = self.parts.savers.when_saved(life)
+                await self._may_start.wait()
 
     def _is_games_last_scene(self) -> bool:
         has_game = self.parts.modules[-1].entry.phase is Phase.GAME
@@ -153,6 +159,8 @@ class SceneLifetime(Lifetime):
         self.runner.stop_hooks()
         self.runner.close_asked.open()
         self.runner.interrupt()
+        if self._may_start is not None:
+            self._may_start.open()
         self.launch()
 
     async def stop_in_turn(self, grace: Grace | None, *, is_held: bool) -> None:
@@ -208,14 +216,15 @@ class SceneLifetime(Lifetime):
 
     async def _end_the_rest(self, grace: Grace | None) -> None:
         if self._is_ahead_of_a_save():
-            await self._end_all_but_the_world()
+            await self._end_all_but_the_world(grace)
         else:
             await super()._end_the_rest(grace)
 
-    async def _end_all_but_the_world(self) -> None:
+    async def _end_all_but_the_world(self, grace: Grace | None) -> None:
         """End its threads, and its jobs but for the scripts that are spared until the save."""
         self._is_told_to_stop = True
         await self.parts.savers.let_scripts_park(self.jobs())
+        self._name_unfinished(grace)
         for each in (scopes := self._own_scopes()):
             each.owner.closed, each.owner.is_in_grace = True, False
             if each is not self:

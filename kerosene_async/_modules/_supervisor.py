@@ -157,7 +157,7 @@ class Supervisor:
         parked = [job for latch in (self._parts.stopped, *closes) for job in latch.jobs()]
         waiters = self._parts.savers.spare(self._parts.frames.times.waiters() + parked)
         if self._grace is not None:
-            self._grace.leave_out(self._parts.savers.spared)
+            self._grace.leave_out(self._parts.savers.idle)
         end_halted_waits(self._dispatcher, waiters, self._look_at_waits_soon)
 
     def _look_at_waits_soon(self, ended_task: object = None) -> None:

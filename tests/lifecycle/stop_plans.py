@@ -50,6 +50,8 @@ def plan_for(seed):
         "again_after": dice.choice([None, None, 0, 0.1, 1.5]),
         "has_game": dice.random() < 0.3,
         "modules": [dice.hooks(3) for _ in range(dice.choice([1, 1, 1, 2, 2, 3]))],
+        # Whether each module, scene or scope has an autosave, in the order in which they are made.
+        "saves": dice.choice([[False], [True], [True, False], [False, True], [True, False, False]]),
     }
 
 

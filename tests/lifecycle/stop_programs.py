@@ -31,13 +31,27 @@ class Place:
         self.is_closed_by_program = False
         self.has_lost_its_grace = False  # its program has closed it with none, or it has failed
         self.made_at, self.started_at, self.stops = program.loop.time(), None, []
+        self.is_saved = program.plan["saves"][len(program.places) % len(program.plan["saves"])]
+        self.snapshots = None  # if it has an autosave, the times of its snapshots
         program.places.append(self)
+
+    def open(self, ctx, now):
+        self.ctx = ctx
+        if self.is_saved:
+            snapshots = []
+            with contextlib.suppress(ka.ClosedError):
+                ctx.autosave(self.name, lambda: snapshots.append(now()) or b"")
+                self.snapshots = snapshots
 
     def __repr__(self):
         return self.name
 
     def lineage(self):
         return [self, *(self.parent.lineage() if self.parent else ())]
+
+    def runner(self):
+        """Itself, or the module or scene around a scope."""
+        return next(each for each in self.lineage() if each.kind != "scope")
 
     def close(self, has_grace=False):
         if self.kind != "module":
@@ -63,6 +77,10 @@ class Work:
 
     def lineage(self):
         return [self, *(self.waiter.lineage() if self.waiter else ())]
+
+    def runner(self):
+        """Itself, or the job, task or hook around a block."""
+        return next(each for each in self.lineage() if each.kind != "block")
 
     def stems_from_service(self):
         first = self.lineage()[-1]
@@ -244,7 +262,7 @@ class Steps:
 
     async def scope(self, work, script, delay, how, successor):
         place = Place(self.program, "scope", work.place)
-        place.ctx = work.place.ctx.scope(place.name)
+        place.open(work.place.ctx.scope(place.name), self.loop.time)
         self.start_job(place.ctx.spawn, place, script)
         self.end_later(work, place, delay, how, successor)
 
@@ -257,6 +275,7 @@ class Steps:
             except asyncio.CancelledError:
                 if work.was_cancelled_by_program():
                     place.close()
+                    self.excuse_if_spared(work.runner())
                 raise
             self.end_later(work, place, delay, how, successor)
 
@@ -314,20 +333,31 @@ class Steps:
 
     async def halted(self, work, how):
         """A wait that only a running engine can end. A hook or a frame's job gets RuntimeError from some."""
-        with work.excusing((asyncio.CancelledError, ka.ClosedError, RuntimeError)):
-            if how == "frame":
-                await ka.next_frame()
-            elif how == "sleep":
-                await ka.sleep(0.1)
-            elif how == "wait_closed":
-                await work.place.ctx.scope("never closed").wait_closed()
-            elif how == "wait_stopped":
-                await self.program.engine.wait_stopped()
-            elif how == "timeout":
-                async with ka.timeout(1000):
-                    await ka.sleep(100)
-            while how == "frames":
-                await ka.next_frame()
+        try:
+            with work.excusing((asyncio.CancelledError, ka.ClosedError, RuntimeError)):
+                await self.wait_for_engine(work, how)
+        finally:
+            self.excuse_if_spared(work.runner())
+
+    def excuse_if_spared(self, work):
+        """What a stop spares until a last save may get past its wait, and is cancelled all the same."""
+        if not self.program.engine.running and any(each.is_saved for each in self.program.places):
+            work.has_own_reason = True
+
+    async def wait_for_engine(self, work, how):
+        if how == "frame":
+            await ka.next_frame()
+        elif how == "sleep":
+            await ka.sleep(0.1)
+        elif how == "wait_closed":
+            await work.place.ctx.scope("never closed").wait_closed()
+        elif how == "wait_stopped":
+            await self.program.engine.wait_stopped()
+        elif how == "timeout":
+            async with ka.timeout(1000):
+                await ka.sleep(100)
+        while how == "frames":
+            await ka.next_frame()
 
     async def call(self, work, which, priority, seconds):
         if which in ("streaming", "load"):
@@ -436,6 +466,8 @@ class Steps:
                 block.cancel()
 
         await ka.race(*map(run, scripts))
+        if any(member.has_own_reason for member in block.awaited):
+            self.excuse_if_spared(block.runner())
 
     async def join(self, work, kind, is_shielded, script):
         child = self.start(kind, work, script)
@@ -564,8 +596,7 @@ class Program:
 
     def note_delay(self, work):
         """The job, task or hook goes on after a cancellation."""
-        runner = next(each for each in work.lineage() if each.kind != "block")
-        self.delays.setdefault(runner, self.loop.now)
+        self.delays.setdefault(work.runner(), self.loop.now)
 
     def allow_for_call(self, pool_name, seconds):
         """It may queue behind each earlier call."""
@@ -673,7 +704,7 @@ class Scripted:
         self.program, self.place, self.scripts, self.name = program, place, dict(scripts), place.name
 
     async def preload(self, ctx):
-        self.place.ctx = ctx
+        self.place.open(ctx, self.program.loop.time)
         await self.program.run_hook(self.place, "preload", self.scripts.get("preload", []))
 
     async def start(self, ctx):

@@ -95,6 +95,48 @@ async def test_a_stop_saves_before_it_cancels_scripts_and_does_not_wait_for_them
     assert entities == [] and len(path.read_bytes()) == len(waits) and not caplog.records
 
 
+@pytest.mark.parametrize("shape", ["gather", "task group", "its body", "nested"])
+@pytest.mark.parametrize("ends", [True, False])
+async def test_work_beside_a_spared_script_has_its_grace_and_is_named(path, shape, ends, caplog):
+    async def upload():
+        await stop_has_begun.wait()
+        await (turns() if ends else asyncio.Event().wait())
+        cave.best += 1
+
+    async def play():
+        spinner = cave.live(cave.fly)
+        if shape in ("gather", "nested"):
+            await asyncio.gather(spinner, upload() if shape == "gather" else asyncio.wait_for(upload(), 60))
+        async with asyncio.TaskGroup() as group:
+            group.create_task(spinner)
+            await upload() if shape == "its body" else group.create_task(upload())
+
+    cave, stop_has_begun = Cave(), asyncio.Event()
+    async with ka.Engine([world := hooks()], grace=3600 if ends else 0.01):
+        world.ctx.autosave(path, cave.snapshot)
+        world.ctx.spawn(play(), name="play")
+        await turns()
+        asyncio.get_running_loop().call_later(0.005, stop_has_begun.set)
+    assert path.read_bytes() == bytes([1, ends]) and ("'play'" in caplog.text) != ends
+
+
+@pytest.mark.parametrize("wait", [asyncio.gather, asyncio.shield, lambda job: asyncio.wait([job])])
+async def test_a_high_job_that_awaits_a_script_does_not_cost_the_save_its_entity(path, wait, caplog):
+    async def play():
+        await wait(ka.spawn(cave.live(cave.fly)))
+
+    async def slow_snapshot():
+        await asyncio.sleep(0.15)  # past a look for the scripts that the stop needs
+        return cave.snapshot()
+
+    cave = Cave()
+    async with ka.Engine([world := hooks()], grace=3600):
+        world.ctx.autosave(path, slow_snapshot)
+        world.ctx.spawn(play(), priority=ka.Priority.HIGH)
+        await turns()
+    assert path.read_bytes() == bytes([1, 0]) and not caplog.records
+
+
 class Cave:
     """A world whose entities leave it in each of the usual ways. `best` is what a scene's `stop` writes."""
 
@@ -401,6 +443,45 @@ async def test_the_next_scene_loads_what_a_closing_one_saves(path, fork):
         for _ in range(4):
             (await world.ctx.start(hooks("level", start=start))).close()
     assert path.read_bytes() == b"...."
+
+
+async def test_a_scope_that_comes_and_goes_within_a_start_is_saved(path):
+    async def start(ctx):
+        async with ctx.scope("import") as scope:
+            scope.autosave(path, lambda: b"imported")
+        assert path.read_bytes() == b"imported"
+
+    async with ka.Engine([hooks(start=start)]):
+        pass
+
+
+async def test_a_scene_can_start_in_the_grace_of_a_scope_that_has_yet_to_be_saved(path):
+    async def last_words():
+        await turns()
+        await room.scope("epilogue").start(hooks("credits", start=noting(events, "started")))
+
+    events = []
+    async with ka.Engine([world := hooks()]):
+        (room := world.ctx.scope("room")).autosave(path, lambda: b"%d" % len(events))
+        room.spawn(last_words())
+        await room.aclose(grace=3600)
+    assert path.read_bytes() == b"1"
+
+
+async def test_a_scene_that_waits_for_anothers_save_can_be_closed(path):
+    async def snapshot():
+        await may_save.wait()
+        return b"saved"
+
+    may_save, events = asyncio.Event(), []
+    async with ka.Engine([world := hooks()]):
+        (old := world.ctx.scope("old")).autosave(path, snapshot)
+        old.close()
+        new = world.ctx.scope("title").replace(hooks("level", start=noting(events, "started")))
+        await turns()
+        await new.aclose()
+        may_save.set()
+    assert path.read_bytes() == b"saved" and not events
 
 
 async def test_a_start_that_fails_overwrites_nothing(path):

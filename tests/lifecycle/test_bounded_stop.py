@@ -67,7 +67,8 @@ def check_work(program):
 
     def is_reported(work):
         if work.kind == "stop":
-            return fails_with(program, rf"^(stop|shutdown)\(\) of \w+ '{work.place.name}' failed")
+            how = rf"of \w+ '{work.place.name}' failed|failed \d+ more times"
+            return fails_with(program, rf"^(stop|shutdown)\(\) ({how})")
         return work.name in named
 
     def may_be_cancelled(work):
@@ -102,9 +103,11 @@ def check_calls(program):
 
 
 def check_stop_hooks(program):
+    saved = [place for place in program.places if place.snapshots is not None]
     for place in program.places:
         assert len(place.stops) == bool(place.started_at), f"{place} stopped {len(place.stops)} times"
-        assert not place.jobs_at_stop, f"{place} stopped before its jobs had ended"
+        is_held = any(each.runner() in place.lineage()[1:] for each in saved)  # with its scripts
+        assert is_held or not place.jobs_at_stop, f"{place} stopped before its jobs had ended"
     started = [place for place in program.places if place.started_at]
     for earlier, later in itertools.permutations(started, 2):
         if must_stop_first(later, earlier):
@@ -119,6 +122,19 @@ def must_stop_first(place, other):
         return other.made_at < place.lineage()[-1].made_at
     is_closed = any(each.is_closed_by_program for each in other.lineage())
     return other.parent is place.parent and other.started_at < place.made_at and not is_closed
+
+
+def check_saves(program):
+    """One last snapshot, before its own `stop`; none of a module or scene that has failed to start."""
+    for place in program.places:
+        if place.snapshots is not None:
+            # A scope can come and go within a start. Once the stop is asked for, that counts as cut short.
+            started_at = place.runner().started_at
+            is_closed = any(each.is_closed_by_program for each in place.lineage())
+            least = started_at is not None and not (is_closed and started_at > (program.asked_at or 0))
+            most = started_at is not None or is_closed
+            assert least <= len(place.snapshots) <= most, f"{place} was saved at {place.snapshots}"
+            assert all(at < stop.began_at for at in place.snapshots for stop in place.stops), place
 
 
 def check_clean_ups(program):
@@ -165,6 +181,7 @@ CHECKS = (
     check_work,
     check_calls,
     check_stop_hooks,
+    check_saves,
     check_clean_ups,
     check_nothing_is_left,
     check_errors,
@@ -181,6 +198,8 @@ class Bench:
         monkeypatch.setattr("kerosene_async._loop.fast_loop", lambda: self.loop)
         monkeypatch.setattr(logging.getLogger("kerosene_async"), "filters", [self.note])
         monkeypatch.setenv("KEROSENE_THREADS", "0")  # or each pool would read the system's CPU quota
+        for name in ("write_draft", "put_in_place"):
+            monkeypatch.setattr(f"kerosene_async._platform.{name}", lambda *args: None)
         # What is left behind is kept for ever on purpose, and a long run could not afford that.
         monkeypatch.setattr(ctypes.pythonapi, "Py_IncRef", lambda held: self.kept.append(held.value))
 
