@@ -17,10 +17,9 @@ from ._asyncio import leak, resting, running_loop
 from ._collector import Collector
 from ._errors import ClosedError, WrongThreadError
 from ._frames import TickDriver
-from ._gate import short_switch_interval
 from ._loop import EngineRun, Stoppable
 from ._modules import Settings, is_clean_exit, log_lost_exit
-from ._platform import signal_main_thread
+from ._platform import short_switch_interval, signal_main_thread
 
 
 class Host:

@@ -21,11 +21,17 @@ from ._collector import DEFAULT_GROWTH
 from ._core import calling_job
 from ._engine import Engine, configure, settings_of
 from ._errors import log
-from ._gate import short_switch_interval
 from ._jobs import choose_gc, prepare_progress_bars
 from ._loop import EngineRun, LoopFactory
 from ._modules import Module, engine_for
-from ._platform import CTRL_C_ECHO_SECONDS, IN_BROWSER, block_on, can_block, undone_in_forked_child
+from ._platform import (
+    CTRL_C_ECHO_SECONDS,
+    IN_BROWSER,
+    block_on,
+    can_block,
+    short_switch_interval,
+    undone_in_forked_child,
+)
 from ._tools import DEFAULT_LIMIT, claim, finish_trace, new_session, start_trace, watching
 
 

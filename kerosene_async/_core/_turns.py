@@ -9,7 +9,7 @@ from math import inf
 from typing import TYPE_CHECKING, Any, final
 
 from .._asyncio import is_patched_for_nesting
-from .._platform import LOOP_HAS_TURNS, call_soon_for_jobs
+from .._platform import LOOP_HAS_TURNS, SHORT_SWITCH_INTERVAL, call_soon_for_jobs, switch_interval
 from ._fast import empty_context, exact_now, quick_now
 from ._policy import Policy
 from ._queue import (
@@ -96,6 +96,7 @@ class Turns:
         self._asked_at: float = self.stamp  # for the turn that is `scheduled`
         self._job_seconds_at_ask = 0.0  # `_users.job_seconds` then
         self._last_host_time: float = inf  # before the last turn, unless the jobs have run out since
+        self._is_sharing_gil = False
 
     def now(self) -> float:
         """The time for slices and frames."""
@@ -210,7 +211,20 @@ class Turns:
             if self._dispatcher.run_slice(now, one_step, only_high, high_until) and LOOP_HAS_TURNS:
                 self._breaths = _BREATHING_TURNS
         finally:
+            if self._breaths or self._is_sharing_gil:
+                self.share_gil_while_busy()
             self._end_run(self.stamp - now, is_in_line)
+
+    def share_gil_while_busy(self) -> None:
+        """Keep the switch interval below a slice, from when one is used up until the jobs have run out.
+
+        Each turn of the loop lets go of the GIL, too briefly for another thread to take it. That also starts
+        the thread's wait for an interval anew, so with a longer one it could wait for seconds.
+        """
+        is_busy = not (self._policy.is_idle() or self._policy.is_held or self._dispatcher.is_closed)
+        if is_busy != self._is_sharing_gil:
+            self._is_sharing_gil = is_busy
+            switch_interval.limit(id(self), SHORT_SWITCH_INTERVAL if is_busy else None)
 
     def _end_run(self, seconds: float, is_in_line: bool) -> None:
         self._unspent -= seconds

@@ -7,7 +7,6 @@ from ._referee import (
     frame_is_computing,
     give_way,
     referee,
-    short_switch_interval,
 )
 from ._trap import can_trap
 from ._watched import LoopThread, Worker, under_way

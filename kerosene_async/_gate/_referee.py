@@ -44,45 +44,6 @@ GIL_ADVICE = (
 engine_threads: list[int] = []  # one entry for each open engine
 
 
-class SwitchInterval:
-    """How long a thread that wants the GIL waits before it demands it. Python's is 5 ms.
-
-    It belongs to the process, so it is the least of the program's own and of all that are asked for.
-    """
-
-    def __init__(self) -> None:
-        self._lock = threading.RLock()  # a signal handler may interrupt its holder
-        self._limits: dict[object, float] = {}
-        self._programs_own = self._last_set = 0.0
-        _platform.in_forked_child(lambda: setattr(self, "_lock", threading.RLock()))
-
-    def limit(self, asker: object, seconds: float | None) -> None:
-        """Any thread. None withdraws what `asker` has asked for."""
-        with self._lock:
-            if seconds is not None:
-                self._limits[asker] = max(seconds, _platform.LEAST_SWITCH_INTERVAL)
-            elif self._limits.pop(asker, None) is None:
-                return
-            if (current := sys.getswitchinterval()) != self._last_set:
-                self._programs_own = current
-            sys.setswitchinterval(min([self._programs_own, *self._limits.values()]))
-            self._last_set = sys.getswitchinterval()
-
-
-_switch_interval = SwitchInterval()
-
-
-@contextlib.contextmanager
-def short_switch_interval() -> Iterator[None]:
-    """Beside a busy Python thread, every loop turn waits a whole interval for the GIL."""
-    block = object()
-    try:
-        _switch_interval.limit(block, 0.0002)
-        yield
-    finally:
-        _switch_interval.limit(block, None)
-
-
 class LongCall(NamedTuple):
     """A time for which a worker kept the GIL in one call to C."""
 
@@ -372,7 +333,7 @@ class Referee:
     def _watch_closely(self, is_busy: bool) -> None:
         if is_busy != self._is_busy:  # so that the interval's lock is seldom taken
             self._is_busy = is_busy
-            _switch_interval.limit(self, _SWITCH_INTERVAL if is_busy else None)
+            _platform.switch_interval.limit(self, _SWITCH_INTERVAL if is_busy else None)
 
 
 referee = Referee()

@@ -311,7 +311,6 @@ class Scheduler(Spawner):
 
     def _leave_thread(self) -> None:
         dispatcher = self._dispatcher
-        dispatcher.is_closed = True
         _close_parts(dispatcher)
         if dispatcher.adoption is not None:
             dispatcher.adoption.close()
@@ -323,6 +322,8 @@ class Scheduler(Spawner):
 
 
 def _close_parts(dispatcher: Dispatcher) -> None:
+    dispatcher.is_closed = True
+    dispatcher.turns.share_gil_while_busy()
     while dispatcher.at_close:
         dispatcher.at_close.pop()()
     dispatcher.locals[Collector].close()

@@ -48,6 +48,7 @@ from ._stops import (
     signal_main_thread,
     undone_in_forked_child,
 )
+from ._switching import SHORT_SWITCH_INTERVAL, short_switch_interval, switch_interval
 from ._terminal import STATE_DIRECTORY, is_usable, keep_ctrl_c_a_signal, make_blocking, quote, read_input
 
 if sys.platform == "linux":
@@ -63,8 +64,6 @@ GC_KIND = "whole heap" if FREE_THREADED else "incremental" if _IS_INCREMENTAL el
 CPU_CLOCK_STEP = 1 / 64 if sys.platform == "win32" else 0.0
 COUNTS_SLEEPS = sys.platform == "linux"
 
-# Windows counts waits in whole milliseconds. Below one, a thread that wants the GIL would spin.
-LEAST_SWITCH_INTERVAL = 0.001 if sys.platform == "win32" else 0.0
 SELECT_TAKES_ONLY_SOCKETS = sys.platform == "win32"
 
 _SIGNAL_CHECK = 0.1

@@ -29,8 +29,9 @@ from .._core import (
     owner_of,
     users_job,
 )
-from .._gate import LoopThread, Worker, referee, short_switch_interval
+from .._gate import LoopThread, Worker, referee
 from .._jobs import Deadline, Timeouts
+from .._platform import short_switch_interval
 from ._pool import Pool, PoolSet, core_of
 from ._pool_core import PoolCore
 from ._workers import threads_for_blocking

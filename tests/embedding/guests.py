@@ -13,16 +13,21 @@ from unittest.mock import ANY
 import anyio.to_thread
 
 import kerosene_async as ka
+from kerosene_async._core import open_dispatchers
 
 
 def switch_interval():
-    """The referee lowers it whenever it finds a worker computing, which may be another engine's."""
+    """Busy jobs lower it, as does a worker that computes, which may be another engine's."""
 
-    def has_referee():
-        return any(thread.name == "kerosene-referee" for thread in threading.enumerate())
+    def may_be_lowered():
+        has_referee = any(thread.name == "kerosene-referee" for thread in threading.enumerate())
+        return has_referee or any(not each.policy.is_idle() or each.current for each in schedulers())
 
-    had_referee, interval = has_referee(), sys.getswitchinterval()
-    return ANY if interval < 0.0011 and (had_referee or has_referee()) else interval
+    def schedulers():
+        return [each for on_a_loop in list(open_dispatchers.values()) for each in on_a_loop]
+
+    before, interval = may_be_lowered(), sys.getswitchinterval()
+    return ANY if interval < 0.0011 and (before or may_be_lowered()) else interval
 
 
 def process_settings():

@@ -213,6 +213,22 @@ async def test_without_adoption_it_patches_nothing():
     assert settings() == before
 
 
+@pytest.mark.parametrize("end", ["runs out", "is cancelled by the close"])
+async def test_a_thread_can_demand_the_gil_within_a_slice_for_as_long_as_jobs_are_busy(end):
+    async def compute():
+        while not is_done:
+            await ka.maybe_yield()
+
+    usual, is_done = sys.getswitchinterval(), False
+    async with ka.Scheduler() as jobs:
+        job = jobs.spawn(compute(), priority=ka.Priority.LOW)
+        await turns()
+        assert sys.getswitchinterval() < (0.0011 if sys.platform == "win32" else 0.0005)
+        is_done = end == "runs out"
+        await (job if is_done else jobs.aclose())
+        assert sys.getswitchinterval() == pytest.approx(usual, abs=3e-6)
+
+
 def test_an_idle_scheduler_gives_the_loop_nothing_to_do():
     class CountingLoop(asyncio.SelectorEventLoop):
         calls = 0

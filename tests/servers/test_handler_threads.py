@@ -61,8 +61,7 @@ async def test_a_handler_that_computes_is_parked_while_a_higher_job_runs(to_thre
                 await ka.maybe_yield()
 
         try:
-            with _gate.short_switch_interval():  # or a loop that turns often can keep the GIL for seconds
-                await ka.spawn(until_parked(), priority=HIGH)
+            await ka.spawn(until_parked(), priority=HIGH)
         finally:
             done.append(True)
         assert await request == 200
