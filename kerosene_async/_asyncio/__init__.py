@@ -35,6 +35,7 @@ from ._stacks import (
     StandIn,
     await_chain,
     format_frames,
+    is_in_anyio_group,
     leak,
     reached_by,
     tasks_awaited_through,

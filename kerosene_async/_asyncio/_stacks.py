@@ -159,14 +159,25 @@ def tasks_awaited_through(future: Any, coro: Any) -> list[Any]:
     return [each for each in awaited if issubclass(type(each), asyncio.Task)]
 
 
-def _futures_woken_by(callback: object) -> list[Any]:
-    """Whom a done callback may wake: as a method of a task or a TaskGroup, a partial, or a closure."""
+def _held_by(callback: object) -> list[Any]:
+    """What a done callback knows: as a method, a partial or a closure."""
     values = [getattr(callback, "__self__", None)]
     if isinstance(callback, functools.partial):
         values += callback.args
     for cell in getattr(callback, "__closure__", None) or ():
         with contextlib.suppress(ValueError):  # it is empty
             values.append(cell.cell_contents)
+    return values
+
+
+def is_in_anyio_group(task: Any) -> bool:
+    """To cancel such a task cancels its whole group, with the body."""
+    held = [type(value) for callback, _ in task._callbacks or () for value in _held_by(callback)]
+    return any(each.__name__ == "TaskGroup" and each.__module__.startswith("anyio.") for each in held)
+
+
+def _futures_woken_by(callback: object) -> list[Any]:
+    values = _held_by(callback)
     for group in [value for value in values if type(value).__name__ == "TaskGroup"]:  # asyncio's or anyio's
         values += [getattr(group, name, None) for name in ("_parent_task", "_on_completed_fut")]
     return [value for value in values if asyncio.isfuture(value)]

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextvars import Context
 from typing import Any
 
-from .._asyncio import is_asyncios_wait, reached_by
+from .._asyncio import is_asyncios_wait, is_in_anyio_group, reached_by
 from .._errors import ClosedError
 from ._game_time import GameTimes, Moment
 from ._job import Job, jobs_parked_on, stop_jobs
@@ -27,10 +27,14 @@ def holding_up(jobs: list[Job[Any]], candidates: list[Any]) -> list[Any]:
         while awaited is not None and not (awaited.done() or awaited in needed):
             needed.add(awaited)
             awaited = awaited._fut_waiter if isinstance(awaited, Job) else None
+    return _awaited_by(needed, candidates, lambda job: [])
+
+
+def _awaited_by(needed: set[Any], candidates: list[Any], others: Callable[[Any], list[Any]]) -> list[Any]:
     innocent: set[Any] = set()  # a later search can stop at these, as at the `needed`
     for candidate in candidates:
         passed = []
-        for each in _waiting_for([candidate], innocent, lambda job: []):
+        for each in _waiting_for([candidate], innocent, others):
             if each in needed:
                 needed.add(candidate)
                 break
@@ -107,37 +111,57 @@ _HALTED_WAIT = (
 )
 
 
-def end_halted_waits(dispatcher: Dispatcher, waiters: list[Any], look_again: Callable[..., object]) -> None:
+def end_halted_waits(dispatcher: Dispatcher, waiters: list[Any], look_again: Callable[..., object]) -> bool:
     """A job is cancelled. A hook or a clean-up gets ClosedError, since it must not be cut short in silence.
 
-    Cancelling a job or a task would also end its groups, and its siblings in a gather() or a TaskGroup. One
-    of those may be saving, so that is put off until all of them wait. `look_again` is called as each ends.
+    Return whether it has put any cancellation off.
     """
-    ours = {job: None for job in waiters if type(job) is Job and job._owner.dispatcher is dispatcher}
+    ours = [job for job in waiters if type(job) is Job and job._owner.dispatcher is dispatcher]
+    put_off = _not_to_be_cancelled_yet(ours, look_again)
     to_cancel, tasks = [], []
-    at_work: dict[Any, Any] = {}  # for each set, one of its members that does not wait
-
-    def is_put_off(job: Any, sets: list[Any]) -> bool:
-        sets += job._led or ()
-        for each in set(sets) - at_work.keys():
-            members = (job for job in each.jobs() if not job._is_task or is_awaited(job))
-            at_work[each] = next((job for job in members if job not in ours or is_put_off(job, [])), None)
-        return any(at_work[each] for each in sets)
-
-    for job in ours:
+    for job in dict.fromkeys(ours):
         owner = job._owner
         if owner.role is Role.TASK and not job.cancelling():
-            tasks += [job] if is_awaited(job) and not is_put_off(job, [job._set]) else []
+            tasks += [job] if is_awaited(job) and job not in put_off else []
         elif owner.role is Role.USER and not (job._is_stopped or (owner.closed and not owner.is_in_grace)):
-            to_cancel += [] if is_put_off(job, []) else [job]
+            to_cancel += [] if job in put_off else [job]
         elif owner.role is not Role.ENGINE:
             job._interrupt(ClosedError(f"{job.get_name()!r} {_HALTED_WAIT}"))
-    for job in filter(None, at_work.values()):
-        job.remove_done_callback(look_again)
-        job.add_done_callback(look_again)
     stop_jobs(to_cancel)
     for task in tasks:
         _cancel_task(task)
+    return bool(put_off)
+
+
+def _not_to_be_cancelled_yet(waiters: list[Any], look_again: Callable[..., object]) -> set[Any]:
+    """A cancellation goes up to all who wait, and from each down to its groups and tasks.
+
+    One of those may be saving, so it is put off until all of them wait. `look_again` is called as each ends.
+    """
+    stuck = {each for each in _waiting_for(waiters, set(), _asyncios_waiters) if type(each) is Job}
+    at_work: dict[Any, Any] = {}  # for each set, one of its members that does not wait
+
+    def has_work(sets: list[Any]) -> bool:
+        for each in set(sets) - at_work.keys():
+            members = (job for job in each.jobs() if not job._is_task or is_awaited(job))
+            at_work[each] = next((job for job in members if job not in stuck or has_work(led_by(job))), None)
+        return any(at_work[each] for each in sets)
+
+    def led_by(job: Any) -> list[Any]:
+        """A JobGroup that it is leaving lets its other jobs run on."""
+        return [each for each in job._led or () if job._fut_waiter not in each.waiters()]
+
+    def would_end_work(job: Any) -> bool:
+        if not (job._is_task and is_awaited(job)):
+            return has_work(led_by(job))
+        is_body_at_work = job._set.leader not in stuck and is_in_anyio_group(job)
+        return has_work([job._set, *led_by(job)]) or is_body_at_work
+
+    held_back = set(filter(would_end_work, stuck))
+    for job in filter(None, at_work.values()):
+        job.remove_done_callback(look_again)
+        job.add_done_callback(look_again)
+    return set(_awaited_by(held_back, waiters, _asyncios_waiters)) if held_back else set()
 
 
 def pass_wait(job: Job[Any]) -> None:

@@ -8,13 +8,14 @@ import functools
 import glob
 import inspect
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Protocol
 
 from .. import _checks, _platform, _time
 from .._core import (
+    Account,
     Dispatcher,
     GameTimes,
     Job,
@@ -364,11 +365,11 @@ class Savers:
         self.by_life.pop(life, None)
         self._mark_saved(life)
 
-    # The scripts of an engine that is stopping.
+    # The scripts that stand still while a last save is to come.
 
     def spare(self, waiters: list[Any]) -> list[Any]:
         """Of those whose waits only a running engine could end, return the ones that need not stay."""
-        accounts = {each.owner.account for life in self.unsaved for each in life.with_scopes()}
+        accounts = _accounts_near(self.unsaved)
         scripts, rest = [], []
         for job in waiters:
             if _is_saving(job) and not is_stopped(job):
@@ -401,6 +402,7 @@ class Savers:
         """For code that could wait for a spared script of `life` unnoticed, as through an asyncio.Lock."""
         seconds = min(life.timeouts.ignoring, life.timeouts.at_work / 2)
         with Deadline(self._dispatcher, seconds) as self._patience[life]:
+            self._look_soon()
             try:
                 yield
             finally:
@@ -411,14 +413,19 @@ class Savers:
 
         Saves, `stop` hooks and clean-ups run at HIGH, and lend that to the holder of a lock that they need.
         """
-        scripts = [job for job in self.spared if not (job.done() or _is_cleaning_up(job))]
-        for job in (idle := [job for job in scripts if job in self.idle]):
+        if self._dispatcher.stopping:
+            scripts = [job for job in self.spared if not (job.done() or _is_cleaning_up(job))]
+            idle = [job for job in scripts if job in self.idle]
+        else:
+            scripts = idle = self._paused_scripts()
+        for job in idle:
             job.priority = Priority.LOW
         hooks = [job for life in self._patience for job in life.runner.job_owner.jobs()]
         needed = [job for job in idle if job.priority is Priority.HIGH] + holding_up(hooks, idle)
         if not needed and self._dispatcher.policy.is_idle() and not self._pools.have_calls():
             stuck = [life for life, patience in self._patience.items() if patience.passed]
-            accounts = {each.owner.account for life in stuck for each in life.with_scopes()}
+            accounts = _accounts_near(stuck) - {life.owner.account for life in self.unsaved}
+            accounts |= {each.owner.account for life in stuck for each in life.with_scopes()}
             if needed := [job for job in scripts if owner_of(job).account in accounts]:
                 log.warning(
                     "the stop of %s is held up, so its scripts are cancelled before the last save, which may "
@@ -426,15 +433,33 @@ class Savers:
                     stuck[-1].owner.label,
                     count_by_name(needed),
                 )
-        stop_jobs(needed)
+        # Jobs first, since they pass that on to their tasks.
+        stop_jobs([job for job in needed if owner_of(job).role is not Role.TASK] or needed)
         self._next_look = None
-        if scripts:
+        if scripts or self._patience:
             self._look_at_waits()  # a job may have begun to wait for its tasks
             self._look_soon()
+
+    def _paused_scripts(self) -> list[Job[Any]]:
+        """To a scope that closes in mid-game, a pause is what the halt is to a stop. Its snapshot goes on."""
+        owners = [each.owner for life in self._patience for each in life.with_scopes()]
+        paused = {owner for owner in owners if (owner.game_time or self._times.engines).is_held}
+        waiters = [job for job in self._times.waiters() if type(job) is Job] if paused else []
+        accounts = {owner.account for owner in paused}
+        for job in waiters:
+            if self._times.engines.is_held and _is_saving(job) and owner_of(job).account in accounts:
+                pass_wait(job)
+        return [job for job in stuck_with(waiters) if _is_users(job) and owner_of(job) in paused]
 
     def _look_soon(self) -> None:
         if self._next_look is None:
             self._next_look = Deadline(self._dispatcher, _LOOK_AT_SCRIPTS, self._end_needed_scripts)
+
+
+def _accounts_near(lives: Iterable[Life]) -> set[Account]:
+    """Those within them, and around them: a game's job may keep an entity in its level's scope."""
+    within = [each for life in lives for each in life.with_scopes()]
+    return {runner.owner.account for each in within for runner in each.runner.chain}
 
 
 def _is_saving(job: Any) -> bool:

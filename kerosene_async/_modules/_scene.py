@@ -21,8 +21,13 @@ class Hold:
     """
 
     def __init__(self) -> None:
+        self.decided = Latch()  # after a crash: whether the game ends with it is known
         self.reached = Latch()  # the scene has stopped, and the save can be taken
         self.released = Latch()
+
+    def release(self) -> None:
+        self.decided.open()
+        self.released.open()
 
 
 class SceneLifetime(Lifetime):
@@ -123,6 +128,7 @@ class SceneLifetime(Lifetime):
             self.parts.fail_at_exit(self.failure)
             if not frames.stopping:
                 spawn_in(self.parts.housekeeping, self._stop_game(self.failure), Priority.HIGH, "last scene")
+                await self._stand_still()
         else:
             self._release_if_game_goes_on()
         await runner.wait_for_hook()
@@ -133,6 +139,12 @@ class SceneLifetime(Lifetime):
             if not (self.is_closing or self.parts.frames.stopping or self in life.with_scopes()):
                 self._may_start = self.parts.savers.when_saved(life)
                 await self._may_start.wait()
+
+    async def _stand_still(self) -> None:
+        """Its scripts can be spared for the game's last save only once the stop has begun."""
+        if self._hold is not None:
+            self.clock().paused = True
+            await self._hold.decided.wait()
 
     def _is_games_last_scene(self) -> bool:
         has_game = self.parts.modules[-1].entry.phase is Phase.GAME
@@ -146,6 +158,8 @@ class SceneLifetime(Lifetime):
             self.parts.fail(failure.take())
         else:
             self._release_if_game_goes_on()
+        if self._hold is not None:
+            self._hold.decided.open()
 
     # Its close.
 
@@ -174,11 +188,13 @@ class SceneLifetime(Lifetime):
         """For a parent that has had its last save."""
         self._close_with_parent(grace)
         if self._hold is not None:
-            self._hold.released.open()
+            self._hold.release()
         await self.closed.wait()
 
     def _close_with_parent(self, grace: Grace | None) -> None:
         """What is left of the parent's grace serves its drains too."""
+        if self._hold is not None:
+            self._hold.decided.open()
         if grace is None or self._has_closer:
             self.close()
         else:
@@ -198,11 +214,11 @@ class SceneLifetime(Lifetime):
 
     def _hold_for_save(self) -> None:
         self._hold = Hold()
-        self._on_waiter = self._hold.released.open
+        self._on_waiter = self._hold.release
 
     def _release_if_game_goes_on(self) -> None:
         if self._hold is not None and not (self.parent.is_closing or self.parts.dispatcher.stopping):
-            self._hold.released.open()
+            self._hold.release()
 
     def _is_ahead_of_a_save(self) -> bool:
         return self._hold is not None and not self._hold.reached.is_open

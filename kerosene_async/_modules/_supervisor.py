@@ -17,6 +17,8 @@ from ._lifetime import Lifetime
 from ._parts import EngineParts
 from ._runner import Entry, Phase, Runner, out_of_time
 
+_LOOK_AT_WAITS = 0.05  # seconds between two looks, while the end of one is put off
+
 
 class StreamingEntry(Entry):
     """The engine's own module, which starts first. It owns the pool behind `ctx.streaming`."""
@@ -54,6 +56,7 @@ class Supervisor:
         # Now, because any thread may ask for the stop, which closes the scheduler's own owner at once.
         self._dispatcher.root.is_in_grace = self._grace is not None
         self._waits_waker = LoopWaker(self._dispatcher.loop, self._end_halted_waits)
+        self._next_look: Deadline | None = None
 
     def begin(self, on_stopped: Callable[[], object]) -> None:
         self._on_stopped = on_stopped
@@ -80,6 +83,8 @@ class Supervisor:
 
     def _supervised(self, task: asyncio.Task[None]) -> None:
         self._parts.stop()
+        if self._next_look is not None:
+            self._next_look.cancel()
         if not task.cancelled() and (error := task.exception()) is not None:
             self._parts.fail(error)
         for failure in self._parts.failing_at_exit.values():
@@ -158,7 +163,13 @@ class Supervisor:
         waiters = self._parts.savers.spare(self._parts.frames.times.waiters() + parked)
         if self._grace is not None:
             self._grace.leave_out(self._parts.savers.idle)
-        end_halted_waits(self._dispatcher, waiters, self._look_at_waits_soon)
+        if end_halted_waits(self._dispatcher, waiters, self._look_at_waits_soon) and not self._next_look:
+            self._next_look = Deadline(self._dispatcher, _LOOK_AT_WAITS, self._look_at_waits_again)
+
+    def _look_at_waits_again(self) -> None:
+        """Nothing tells when the body of a task group ends, and begins to wait for its tasks."""
+        self._next_look = None
+        self._end_halted_waits()
 
     def _look_at_waits_soon(self, ended_task: object = None) -> None:
         self._waits_waker.wake()

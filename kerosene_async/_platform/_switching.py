@@ -23,7 +23,12 @@ class SwitchInterval:
         self._lock = threading.RLock()  # a signal handler may interrupt its holder
         self._limits: dict[object, float] = {}
         self._programs_own = self._last_set = 0.0
-        in_forked_child(lambda: setattr(self, "_lock", threading.RLock()))
+        in_forked_child(self._forget_askers)
+
+    def _forget_askers(self) -> None:
+        self._lock = threading.RLock()
+        for asker in list(self._limits):
+            self.limit(asker, None)
 
     def limit(self, asker: object, seconds: float | None) -> None:
         """Any thread. None withdraws what `asker` has asked for."""

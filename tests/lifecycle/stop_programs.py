@@ -339,6 +339,18 @@ class Steps:
         finally:
             self.excuse_if_spared(work.runner())
 
+    @contextlib.contextmanager
+    def joining(self, work, other):
+        """Whoever awaits a spared job is spared with it."""
+
+        def has_own_reason(each):
+            return each.has_own_reason or any(map(has_own_reason, each.awaited))
+
+        with work.awaiting(other):
+            yield
+        if has_own_reason(other):
+            self.excuse_if_spared(work.runner())
+
     def excuse_if_spared(self, work):
         """What a stop spares until a last save may get past its wait, and is cancelled all the same."""
         if not self.program.engine.running and any(each.is_saved for each in self.program.places):
@@ -428,7 +440,7 @@ class Steps:
 
     async def gather(self, work, how, children):
         block = self.block_in(work)
-        with work.awaiting(block):
+        with self.joining(work, block):
             if how in ("map", "race"):
                 await getattr(self, how)(block, [script for _, script in children])
                 return
@@ -466,14 +478,12 @@ class Steps:
                 block.cancel()
 
         await ka.race(*map(run, scripts))
-        if any(member.has_own_reason for member in block.awaited):
-            self.excuse_if_spared(block.runner())
 
     async def join(self, work, kind, is_shielded, script):
         child = self.start(kind, work, script)
         if is_shielded and kind == "job":
             child.waiter = None
-        with work.awaiting(child):
+        with self.joining(work, child):
             await (asyncio.shield(child.task) if is_shielded else child.task)
 
     async def lock(self, work, library, script):
@@ -482,7 +492,7 @@ class Steps:
 
     async def timeout(self, work, library, seconds, script):
         block = self.block_in(work)
-        with work.awaiting(block):
+        with self.joining(work, block):
             if library == "anyio":
                 with anyio.move_on_after(seconds) as scope:
                     block.is_cancelled_by_program = lambda: scope.cancel_called

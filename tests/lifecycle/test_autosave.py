@@ -212,6 +212,63 @@ async def test_the_games_last_save_has_the_entities_of_a_scene_that_ends_with_th
     assert (list(path.read_bytes()), cave.bats) == ([2, 0], [])
 
 
+@pytest.mark.parametrize("frames", [4, 10], ids=["stopped meanwhile", "stopped by the crash"])
+async def test_a_crash_of_the_only_scene_saves_the_entities_that_its_scripts_keep(path, frames):
+    async def bat(ctx):
+        async with ctx.scope("bat") as scope:
+            cave.bats.append(scope)
+            scope.on_close(cave.bats.remove, scope)
+            await cave.fly()
+
+    async def crash(frame):
+        if frame.index == 2:
+            raise ValueError("a bug")
+
+    class Caves(ka.Game):
+        async def setup(self, ctx):
+            ctx.autosave(path, cave.snapshot)
+            level = await ctx.start(hooks("level", update=crash))
+            for priority in ka.Priority:
+                level.spawn(bat(level), priority=priority)
+
+    cave = Cave()
+    with pytest.raises(ka.ModuleError, match="a bug"):
+        async with ka.Engine(game=Caves(), fps=None) as engine:
+            await engine.step(frames)
+    assert path.read_bytes() == bytes([3, 0]) and not cave.bats
+
+
+async def test_a_levels_save_has_the_entities_that_the_games_scripts_keep_in_it(path, caplog):
+    cave = Cave()
+    async with ka.Engine([world := hooks()], grace=3600):
+        (await world.ctx.start(hooks("level"))).autosave(path, cave.snapshot)
+        world.ctx.spawn(cave.live(cave.fly))
+        await turns()
+    assert path.read_bytes() == bytes([1, 0]) and not cave.bats and not caplog.records
+
+
+@pytest.mark.parametrize("paused", ["level", "engine"])
+async def test_a_pause_does_not_hold_the_last_save_of_a_level_that_closes(path, paused):
+    async def move():
+        async with lock:
+            await ka.sleep(60)
+
+    async def snapshot():
+        await ka.next_frame()
+        async with lock:
+            return cave.snapshot()
+
+    cave, lock = Cave(), ka.Lock()
+    async with ka.Engine([world := hooks()], stop_timeout=3600) as engine:
+        (level := await world.ctx.start(hooks("level"))).autosave(path, snapshot)
+        level.spawn(move())
+        level.spawn(cave.live(cave.fly))
+        await turns()
+        (level if paused == "level" else engine).clock.paused = True
+        await level.aclose()
+        assert path.read_bytes() == bytes([1, 0])
+
+
 async def test_a_crashed_scene_finishes_closing_if_the_game_goes_on(path):
     async def crash(frame):
         raise ValueError("a bug")

@@ -3,6 +3,7 @@
 import asyncio
 import re
 
+import anyio
 import pytest
 
 import kerosene_async as ka
@@ -549,3 +550,44 @@ async def test_a_bad_grace_is_refused_and_closes_nothing(grace):
             ctx.pool("saves", grace=grace)
         with refused:
             ka.Engine(grace=grace)
+
+
+async def in_games_time():
+    await ka.sleep(60)
+
+
+@pytest.mark.parametrize("group", [ka.JobGroup, asyncio.TaskGroup, anyio.create_task_group])
+@pytest.mark.parametrize("work_is_in", ["body", "member"])
+@pytest.mark.parametrize(
+    "wait",
+    [
+        in_games_time,
+        lambda: ka.spawn(in_games_time()),
+        lambda: ka.race(in_games_time(), in_games_time()),
+        lambda: asyncio.gather(in_games_time(), in_games_time()),
+    ],
+    ids=["directly", "in a job", "in a race", "in a gather"],
+)
+async def test_the_end_of_a_wait_in_game_time_costs_no_work_in_its_group(group, work_is_in, wait, caplog):
+    async def upload():
+        await stop_has_begun.wait()
+        done.append("upload")
+
+    async def script():
+        await wait()
+
+    async def play():
+        body, member = (upload, script) if work_is_in == "body" else (script, upload)
+        async with group() as tasks:
+            if group is anyio.create_task_group:
+                tasks.start_soon(member)
+            else:
+                (tasks.spawn if group is ka.JobGroup else tasks.create_task)(member())
+            await body()
+
+    done, stop_has_begun = [], asyncio.Event()
+    async with ka.Engine(grace=3600) as engine:
+        engine.scheduler.spawn(play())
+        await turns()
+        asyncio.get_running_loop().call_later(0.005, stop_has_begun.set)
+    assert done == ["upload"] and not caplog.records
