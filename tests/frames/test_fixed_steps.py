@@ -1,6 +1,7 @@
 """Fixed steps near the frame rate, and what ends them in the middle of a frame."""
 
 import itertools
+import math
 import random
 
 import pytest
@@ -95,6 +96,8 @@ async def test_steps_catch_up_only_if_they_take_less_time_than_they_simulate(cos
     async with engine:
         while engine.running:
             await turns()
-            timer.advance(PERIOD / 64)
+            # No further, since the engine may notice only when a real timer fires.
+            if timer() < (due := engine.scheduler._dispatcher.policy.frame_due_at) < math.inf:
+                timer.advance(due - timer())
     assert max(map(steps.count, steps)) in steps_after_a_stall
     assert all(abs(game_time - simulated) <= PERIOD for game_time, simulated in times)
