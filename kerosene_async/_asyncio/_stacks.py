@@ -172,7 +172,8 @@ def _held_by(callback: object) -> list[Any]:
 
 def is_in_anyio_group(task: Any) -> bool:
     """To cancel such a task cancels its whole group, with the body."""
-    held = [type(value) for callback, _ in task._callbacks or () for value in _held_by(callback)]
+    callbacks = getattr(task, "_callbacks", None) or ()
+    held = [type(value) for callback, _ in callbacks for value in _held_by(callback)]
     return any(each.__name__ == "TaskGroup" and each.__module__.startswith("anyio.") for each in held)
 
 
