@@ -3,7 +3,7 @@
     python benchmarks/soak.py [--quick]
 
 Each half warms up, then samples the process ten times. The exit status is 1 if resident memory, Python's
-allocated blocks, threads or file descriptors grew. Linux and macOS.
+allocated blocks, threads or file descriptors grew, and did so again in a second pass. Linux and macOS.
 """
 
 import argparse
@@ -258,11 +258,18 @@ async def cycle(number: int) -> None:
 async def watch(
     unit: str, step: Callable[[int], Awaitable[object]], steps: int, size: int, rest: float
 ) -> list[str]:
-    """Run `steps` steps after a warm-up, print samples taken after a `rest`, and return what grew."""
-    names = [field.name for field in fields(Sample)]
-    print(f"\n{unit:>12}", *(f"{name:>12}" for name in names))
+    """Warm up, and return what then keeps growing. A cache that a rare path fills grows only once."""
     for number in range(max(40, steps // 50)):
         await step(number)
+    return await grown(unit, step, steps, size, rest) and await grown(unit, step, steps, size, rest)
+
+
+async def grown(
+    unit: str, step: Callable[[int], Awaitable[object]], steps: int, size: int, rest: float
+) -> list[str]:
+    """Run `steps` steps, print samples taken after a `rest`, and return what grew."""
+    names = [field.name for field in fields(Sample)]
+    print(f"\n{unit:>12}", *(f"{name:>12}" for name in names))
     sample()  # without a GIL, what the first collection frees is still counted until the second
     done = 0
     first: Sample | None = None
