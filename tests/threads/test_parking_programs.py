@@ -218,7 +218,8 @@ def test_a_slow_frame_names_the_call_that_kept_the_gil(tmp_path, hook):
     class Game(ka.Game):
         async def setup(self, ctx):
             self.engine, self.go, self.ended = ctx.engine, threading.Event(), threading.Event()
-            ctx.pool("saves").submit(self.save)
+            await (pool := ctx.pool("saves", 1)).run(int)  # on a slow machine its thread is slow to start
+            pool.submit(self.save)
 
         def save(self):
             add_up(self.go)

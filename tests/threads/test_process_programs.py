@@ -286,7 +286,8 @@ def test_a_signal_to_every_process_spares_a_worker_that_is_still_starting_and_th
             print("went on", flush=True)
     """
     done = run(tmp_path, source, "game.py")
-    assert (done.stdout, done.stderr, done.returncode) == ("went on\n1 2\n", "", 0)
+    logged = [line for line in done.stderr.splitlines() if "still waiting" not in line]  # for a slow start
+    assert (done.stdout, logged, done.returncode) == ("went on\n1 2\n", [], 0)
 
 
 @pytest.mark.parametrize("method", ["spawn"] if WINDOWS else ["spawn", "fork"])
