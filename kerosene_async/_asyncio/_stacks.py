@@ -173,13 +173,18 @@ def _held_by(callback: object) -> list[Any]:
 def is_in_anyio_group(task: Any) -> bool:
     """To cancel such a task cancels its whole group, with the body."""
     callbacks = getattr(task, "_callbacks", None) or ()
-    held = [type(value) for callback, _ in callbacks for value in _held_by(callback)]
-    return any(each.__name__ == "TaskGroup" and each.__module__.startswith("anyio.") for each in held)
+    groups = [group for callback, _ in callbacks for group in _task_groups(_held_by(callback))]
+    return any(type(group).__module__.startswith("anyio.") for group in groups)
+
+
+def _task_groups(values: list[Any]) -> list[Any]:
+    """asyncio's or anyio's, whose class is private."""
+    return [value for value in values if type(value).__name__ == "TaskGroup"]
 
 
 def _futures_woken_by(callback: object) -> list[Any]:
     values = _held_by(callback)
-    for group in [value for value in values if type(value).__name__ == "TaskGroup"]:  # asyncio's or anyio's
+    for group in _task_groups(values):
         values += [getattr(group, name, None) for name in ("_parent_task", "_on_completed_fut")]
     return [value for value in values if asyncio.isfuture(value)]
 

@@ -37,13 +37,15 @@ from ._current import (
     users_job,
 )
 from ._deadlocks import (
+    Standstill,
     end_halted_waits,
     holding_up,
-    idle_with,
+    is_cleaning_up,
     orphans_of,
     pass_wait,
     refuse_waits,
     stuck_with,
+    wait_of,
     wait_only_for,
 )
 from ._failure import Failure, FailureLog
@@ -61,22 +63,7 @@ from ._game_time import (
     StepCounter,
 )
 from ._group import JobGroup, MapGroup, is_finalising, keep_cancellation
-from ._job import (
-    Job,
-    cancel_together,
-    end_now,
-    is_service,
-    is_stopped,
-    is_yet_to_be_told,
-    leave_job_behind,
-    mark_as_service,
-    owner_of,
-    spawned_at,
-    split_for_stop,
-    state_of,
-    stop_jobs,
-    was_cut_short,
-)
+from ._job import Job, is_service, mark_as_service, owner_of, spawned_at, state_of, was_cut_short
 from ._limit import Limit, check_max_wait
 from ._loans import act_for_caller, call_at_end, following_caller, set_own_level, tie_to_frame
 from ._mail import MailPath, Poster, Route
@@ -116,6 +103,15 @@ from ._spawn import (
     spawn_in,
     start_job,
     start_request,
+)
+from ._stopping import (
+    cancel_together,
+    end_now,
+    is_stopped,
+    is_yet_to_be_told,
+    leave_job_behind,
+    split_for_stop,
+    stop_jobs,
 )
 from ._sync import Lock, Queue, Semaphore
 from ._waits import (

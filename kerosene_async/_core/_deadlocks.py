@@ -13,10 +13,11 @@ from typing import Any
 from .._asyncio import is_asyncios_wait, is_in_anyio_group, reached_by
 from .._errors import ClosedError
 from ._game_time import GameTimes, Moment
-from ._job import Job, jobs_parked_on, stop_jobs
+from ._job import Job, jobs_parked_on
 from ._owner import Role
 from ._promise import Promise, is_awaited, parked_on
 from ._run_loop import Dispatcher
+from ._stopping import stop_jobs
 
 
 def holding_up(jobs: list[Job[Any]], candidates: list[Any]) -> list[Any]:
@@ -49,15 +50,55 @@ def stuck_with(waiters: list[Job[Any]]) -> set[Any]:
     return set(_waiting_for(waiters, set(), lambda job: _asyncios_waiters(job) + _creators(job)))
 
 
-def idle_with(waiters: list[Job[Any]], look_again: Callable[..., object]) -> set[Any]:
-    """Those of `stuck_with` that do nothing else, nor have a task that does. Its end calls `look_again`."""
-    stuck = set(_waiting_for(waiters, set(), _asyncios_waiters))
-    members = [each for job in stuck if type(job) is Job for led in job._led or () for each in led.jobs()]
-    at_work = [each for each in members if each._is_task and each not in stuck and is_awaited(each)]
-    for task in at_work:
-        task.remove_done_callback(look_again)
-        task.add_done_callback(look_again)
-    return stuck - stuck_with(at_work)
+class Standstill:
+    """Some waiters, the jobs that wait for them, and what those still have at work in their groups and tasks.
+
+    `look_again` is called as such work ends.
+    """
+
+    def __init__(self, waiters: list[Any], look_again: Callable[..., object]) -> None:
+        self._waiters, self._look_again = waiters, look_again
+        self._stuck = {each for each in _waiting_for(waiters, set(), _asyncios_waiters) if type(each) is Job}
+        self._at_work: dict[Any, bool] = {}  # for each set, whether one of its members does not wait
+
+    def idle(self) -> set[Any]:
+        """The jobs that do nothing else, nor wait for one that does."""
+        busy = [job for job in self._stuck if job._led and self._has_work(_led_by(job))]
+        return self._stuck.difference(_waiting_for(busy, set(), _asyncios_waiters))
+
+    def not_to_be_cancelled_yet(self) -> set[Any]:
+        """A cancellation goes up to all who wait, and from each down to its groups and tasks.
+
+        One of those may be saving, so it is put off until all of them wait.
+        """
+        held_back = set(filter(self._would_end_work, self._stuck))
+        return set(_awaited_by(held_back, self._waiters, _asyncios_waiters)) if held_back else set()
+
+    def _would_end_work(self, job: Any) -> bool:
+        if not (job._is_task and is_awaited(job)):
+            return self._has_work(_led_by(job))
+        is_body_at_work = job._set.leader not in self._stuck and is_in_anyio_group(job)
+        return self._has_work([job._set, *_led_by(job)]) or is_body_at_work
+
+    def _has_work(self, sets: list[Any]) -> bool:
+        for each in sets:
+            if each not in self._at_work:
+                self._at_work[each] = any(map(self._watch_if_at_work, each.jobs()))
+        return any(self._at_work[each] for each in sets)
+
+    def _watch_if_at_work(self, job: Any) -> bool:
+        if job._is_task and not is_awaited(job):
+            return False
+        if job in self._stuck:
+            return self._has_work(_led_by(job))
+        job.remove_done_callback(self._look_again)
+        job.add_done_callback(self._look_again)
+        return True
+
+
+def _led_by(job: Any) -> list[Any]:
+    """A JobGroup that it is leaving lets its other jobs run on."""
+    return [each for each in job._led or () if job._fut_waiter not in each.waiters()]
 
 
 def _asyncios_waiters(job: Any) -> list[Any]:
@@ -111,19 +152,24 @@ _HALTED_WAIT = (
 )
 
 
+def is_cleaning_up(job: Job[Any]) -> bool:
+    return job._is_stopped or (job._owner.role is Role.TASK and job.cancelling() > 0)
+
+
 def end_halted_waits(dispatcher: Dispatcher, waiters: list[Any], look_again: Callable[..., object]) -> bool:
     """A job is cancelled. A hook or a clean-up gets ClosedError, since it must not be cut short in silence.
 
     Return whether it has put any cancellation off.
     """
     ours = [job for job in waiters if type(job) is Job and job._owner.dispatcher is dispatcher]
-    put_off = _not_to_be_cancelled_yet(ours, look_again)
+    put_off = Standstill(ours, look_again).not_to_be_cancelled_yet()
     to_cancel, tasks = [], []
     for job in dict.fromkeys(ours):
         owner = job._owner
-        if owner.role is Role.TASK and not job.cancelling():
+        may_cancel = not is_cleaning_up(job)
+        if may_cancel and owner.role is Role.TASK:
             tasks += [job] if is_awaited(job) and job not in put_off else []
-        elif owner.role is Role.USER and not (job._is_stopped or (owner.closed and not owner.is_in_grace)):
+        elif may_cancel and owner.role is Role.USER and (owner.is_in_grace or not owner.closed):
             to_cancel += [] if job in put_off else [job]
         elif owner.role is not Role.ENGINE:
             job._interrupt(ClosedError(f"{job.get_name()!r} {_HALTED_WAIT}"))
@@ -133,35 +179,9 @@ def end_halted_waits(dispatcher: Dispatcher, waiters: list[Any], look_again: Cal
     return bool(put_off)
 
 
-def _not_to_be_cancelled_yet(waiters: list[Any], look_again: Callable[..., object]) -> set[Any]:
-    """A cancellation goes up to all who wait, and from each down to its groups and tasks.
-
-    One of those may be saving, so it is put off until all of them wait. `look_again` is called as each ends.
-    """
-    stuck = {each for each in _waiting_for(waiters, set(), _asyncios_waiters) if type(each) is Job}
-    at_work: dict[Any, Any] = {}  # for each set, one of its members that does not wait
-
-    def has_work(sets: list[Any]) -> bool:
-        for each in set(sets) - at_work.keys():
-            members = (job for job in each.jobs() if not job._is_task or is_awaited(job))
-            at_work[each] = next((job for job in members if job not in stuck or has_work(led_by(job))), None)
-        return any(at_work[each] for each in sets)
-
-    def led_by(job: Any) -> list[Any]:
-        """A JobGroup that it is leaving lets its other jobs run on."""
-        return [each for each in job._led or () if job._fut_waiter not in each.waiters()]
-
-    def would_end_work(job: Any) -> bool:
-        if not (job._is_task and is_awaited(job)):
-            return has_work(led_by(job))
-        is_body_at_work = job._set.leader not in stuck and is_in_anyio_group(job)
-        return has_work([job._set, *led_by(job)]) or is_body_at_work
-
-    held_back = set(filter(would_end_work, stuck))
-    for job in filter(None, at_work.values()):
-        job.remove_done_callback(look_again)
-        job.add_done_callback(look_again)
-    return set(_awaited_by(held_back, waiters, _asyncios_waiters)) if held_back else set()
+def wait_of(job: Job[Any]) -> object:
+    """What it awaits, or None if that is over."""
+    return None if job._fut_waiter is None or job._fut_waiter.done() else job._fut_waiter
 
 
 def pass_wait(job: Job[Any]) -> None:

@@ -16,7 +16,7 @@ from ._counter import Counter
 from ._current import SLOTS, calling_job, current_owner, no_scheduler, users_job
 from ._failure import Failure, group_of
 from ._fast import read_variable, running
-from ._job import Job, cancel_together, is_stopped, was_cut_short
+from ._job import Job, was_cut_short
 from ._limit import Limit, note_joiners, note_waiter
 from ._loans import level_as_seen, set_own_level, tie_to_frame
 from ._owner import JobSet, Owner
@@ -24,6 +24,7 @@ from ._promise import CANCELLED, PENDING, RESOLVED, CoroutineLike, Latch, Promis
 from ._queue import HIGH, LIMITED, MEDIUM, TIED, Priority, Share, level_of
 from ._run_loop import CARRY_ON, Dispatcher
 from ._spawn import start_job
+from ._stopping import cancel_together, is_stopped
 
 T = TypeVar("T")
 

@@ -1,8 +1,4 @@
-"""Job: a coroutine with a priority that passes for an asyncio.Task, and how a cancellation reaches it.
-
-A job that a close or a stop has cancelled is *stopped*. No later close cancels it again, since that would cut
-its clean-up short, unless the first reached it only through a job of another owner.
-"""
+"""Job: a coroutine with a priority that passes for an asyncio.Task, and how a cancellation reaches it."""
 
 from __future__ import annotations
 
@@ -12,7 +8,6 @@ import traceback
 from asyncio import CancelledError, Future
 from collections.abc import Coroutine
 from contextvars import Context
-from operator import attrgetter
 from types import CoroutineType, FrameType
 from typing import TYPE_CHECKING, Any, TextIO, final
 
@@ -22,7 +17,6 @@ from .._asyncio import (
     await_chain,
     format_frames,
     is_asyncios_wait,
-    leak,
     list_task,
     task_references,
     unlist_task,
@@ -39,7 +33,6 @@ from ._loans import (
     extras_of,
     note_callback,
     note_chooser,
-    raise_for_clean_up,
     review_waits,
     set_own_level,
     update_level,
@@ -544,15 +537,18 @@ def state_of(job: Job[Any]) -> str:
     return ("done", "failed", "cancelled")[job._state - RESOLVED]
 
 
+def was_cut_short(job: Job[Any]) -> bool:
+    """Whether a close or a stop has cancelled the job, or something that it awaited."""
+    is_passed_on = job._state == CANCELLED and not job._cancels
+    return job._is_stopped or (is_passed_on and (job._owner.closed or job._owner.dispatcher.stopping))
+
+
 def is_service(work: object) -> bool:
     return type(work) is Job and work._is_service
 
 
 def mark_as_service(job: Job[Any]) -> None:
     job._is_service = True
-
-
-# Cancelling many jobs, and a job in a stop.
 
 
 @final
@@ -592,64 +588,3 @@ class CancelWave:
                         stack.append((*self.reached_next.pop(), job))
         finally:
             self._dispatcher.cancel_wave = outer
-
-
-def cancel_together(jobs: list[Job[Any]], is_stop: bool) -> None:
-    """Cancel each job once, even where one awaits another."""
-    if jobs:
-        wave = CancelWave(owner_of(jobs[0]).dispatcher, set(jobs), is_stop)
-        for job in jobs:
-            wave.spread(job, None)
-
-
-def stop_jobs(jobs: list[Job[Any]]) -> None:
-    """Cancel jobs for a close or a stop. They clean up at HIGH, so that nothing starves them."""
-    jobs = sorted(jobs, key=attrgetter("_level"))
-    for job in jobs:
-        raise_for_clean_up(job)
-    cancel_together(jobs, True)
-
-
-def split_for_stop(owner: Owner) -> tuple[list[Job[Any]], list[Job[Any]]]:
-    """Its jobs that must be stopped at once, and those that await nothing which would work on meanwhile."""
-    now, later = [], []
-    for job in owner.jobs():
-        is_queued = job._lane is not None and job._place != PARKED
-        is_idle = is_queued or type(job._fut_waiter) is Future or job._is_parked_with_others()
-        if is_idle and not job._is_stopped:
-            later.append(job)
-        else:
-            now.append(job)
-    return now, later
-
-
-def is_stopped(task: object) -> bool:
-    return type(task) is Job and task._is_stopped
-
-
-def was_cut_short(job: Job[Any]) -> bool:
-    """Whether a close or a stop has cancelled the job, or something that it awaited."""
-    is_passed_on = job._state == CANCELLED and not job._cancels
-    return job._is_stopped or (is_passed_on and (job._owner.closed or job._owner.dispatcher.stopping))
-
-
-def is_yet_to_be_told(job: Job[Any]) -> bool:
-    """Whether its cancellation, or the end of its wait, is only waiting for the job's next step."""
-    has_news = job._must_cancel or (job._fut_waiter is not None and job._fut_waiter.done())
-    return bool(has_news) and not (job._has_stepped or job._state != PENDING)
-
-
-def leave_job_behind(job: Job[Any]) -> None:
-    """It counts as cancelled, and its coroutine never runs again."""
-    if job._state == PENDING:
-        leak(job._coroutine)
-        job._detach()
-        job._end(CANCELLED, None)
-
-
-def end_now(job: Job[Any]) -> None:
-    """For a job of ours that has no clean-up, when the loop may never turn again."""
-    if job._state == PENDING and job._lane is not None:
-        job._coroutine.close()
-        job._detach()
-        job._end(CANCELLED, None)

@@ -18,10 +18,11 @@ from typing import TYPE_CHECKING, Any, final
 from .._time import MILLISECOND
 from ._current import OWNER, REQUEST, SHARE, SLOTS, acting_job
 from ._fast import read_variable, thread_id
-from ._job import Job, end_now
+from ._job import Job
 from ._lines import Stay
 from ._owner import JobSet
 from ._queue import HIGH, LIMITED, JobQueue, Lane, ShareLanes
+from ._stopping import end_now
 
 if TYPE_CHECKING:
     from ._run_loop import Dispatcher

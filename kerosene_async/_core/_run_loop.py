@@ -26,12 +26,13 @@ from ..memory import MISC_TAG, swap_tag
 from ._current import calling_job, current_owner
 from ._failure import Failure, FailureLog, TaskFailure
 from ._fast import COMPILED, bind, empty_context, quick_now, resume, running, set_running, thread_id
-from ._job import FUTURE_DONE, CancelWave, Job, stop_jobs
+from ._job import FUTURE_DONE, CancelWave, Job
 from ._lines import Lines
 from ._owner import Account, Owner, Role
 from ._policy import USUAL_SLICE, Policy
 from ._promise import CANCELLED, FAILED, RESOLVED, Promise, is_awaited
 from ._queue import FRAME, HIGH, NOWHERE, RUNNING, TIED
+from ._stopping import stop_jobs
 from ._turns import Turns
 
 if TYPE_CHECKING:

@@ -73,10 +73,18 @@ class Grace:
 
     advice = "Give a longer grace=, or start work that has no end with ctx.service()"
 
-    def __init__(self, dispatcher: Dispatcher, seconds: float, settle: Settle | None = None) -> None:
+    def __init__(
+        self,
+        dispatcher: Dispatcher,
+        seconds: float,
+        settle: Settle | None = None,
+        find_idle: Callable[[], Collection[Any]] = tuple,
+    ) -> None:
+        """`find_idle` gives the jobs that stand still at the moment. They are not waited for, nor named."""
         self._dispatcher = dispatcher
         self._seconds = self._left = seconds
         self._settle = settle
+        self._find_idle = find_idle
         self._exempt: set[Any] = set()
         # The rest describe the wait under way.
         self._over: Latch | None = None
@@ -108,8 +116,10 @@ class Grace:
             jobs += [each for each in parked_on(job) if each not in self._exempt]
         self._look()
 
-    def leave_out(self, jobs: Iterable[Any]) -> None:
-        self._exempt.update(jobs)
+    def look_again(self) -> None:
+        """A job that it waits for may have come to stand still."""
+        self._stop_watching()
+        self._unfinished = []
         self._look()
 
     async def wait(self, find_work: Callable[[], Iterable[Any]]) -> None:
@@ -134,6 +144,11 @@ class Grace:
     def _counts(self, work: Any) -> bool:
         return not (work.done() or work in self._exempt or is_service(work))
 
+    def _unfinished_among(self, work: Iterable[Any]) -> list[Any]:
+        unfinished = list(filter(self._counts, work))
+        idle = self._find_idle() if unfinished else ()
+        return [each for each in unfinished if each not in idle]
+
     def _look(self, ended: object = None) -> None:
         """Watch only the last of the work, which must end before all has. Then list what was begun since."""
         if self._over is None:
@@ -141,7 +156,7 @@ class Grace:
         self._stop_watching()
         while self._unfinished and not self._counts(self._unfinished[-1]):
             self._unfinished.pop()
-        self._unfinished = self._unfinished or list(filter(self._counts, self._find_work()))
+        self._unfinished = self._unfinished or self._unfinished_among(self._find_work())
         if self._unfinished:
             self._unfinished[-1].add_done_callback(self._look)
         else:
@@ -165,7 +180,7 @@ class Grace:
 
     def name_unfinished(self, work: Iterable[Any]) -> None:
         """Warn once of each job that is to be cancelled. Some may have begun since the last wait."""
-        unfinished = list(filter(self._counts, work))
+        unfinished = self._unfinished_among(work)
         self._exempt.update(unfinished)  # they have had their time
         if late := [each for each in unfinished if type(each) is Job and not is_stopped(each)]:
             log.warning(
@@ -237,15 +252,23 @@ class StopTimer:
         """In the next turn of the loop. One callback serves all the scopes that close together."""
         if StopTimer not in self._dispatcher.locals:
             self._dispatcher.call_soon(self._let_all_go_on)
-            self._dispatcher.locals[StopTimer] = []
+            self._dispatcher.locals[StopTimer] = collections.deque()
         self._dispatcher.locals[StopTimer].append(self)
 
     def _let_all_go_on(self) -> None:
-        for timer in self._dispatcher.locals.pop(StopTimer):
+        """As far as the first that must wait. To ask each of a crowd in each turn would take seconds."""
+        line = self._dispatcher.locals[StopTimer]
+        for _ in range(len(line)):
+            timer = line.popleft()
             if timer._later:
                 timer._stop_a_batch()
-            elif not timer._is_cancelled:
-                timer._start_once_all_are_told()
+            elif not (timer._is_cancelled or timer._start_if_all_are_told()):
+                line.append(timer)
+                break
+        if line:
+            self._dispatcher.call_soon(self._let_all_go_on)
+        else:
+            del self._dispatcher.locals[StopTimer]
 
     def _stop_a_batch(self) -> None:
         if not self._dispatcher.policy.ready.frame.count:
@@ -254,14 +277,13 @@ class StopTimer:
         self._owner.is_stopping_jobs = bool(self._later)
         self._go_on_soon()
 
-    def _start_once_all_are_told(self) -> None:
+    def _start_if_all_are_told(self) -> bool:
         untold = self._untold = self._untold or self._owner.jobs()
         while untold and not is_yet_to_be_told(untold[-1]):
             untold.pop()
-        if untold:
-            self._go_on_soon()
-        else:
+        if not untold:
             self.start()
+        return not untold
 
     def _leave_behind(self) -> None:
         jobs = [job for job in self._owner.jobs() if state_of(job) != "running"]

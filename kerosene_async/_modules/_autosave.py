@@ -3,60 +3,34 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import functools
 import glob
 import inspect
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextvars import ContextVar
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from .. import _checks, _platform, _time
 from .._core import (
-    Account,
     Dispatcher,
     GameTimes,
     Job,
     Latch,
-    Owner,
     Priority,
     Role,
-    holding_up,
-    idle_with,
-    is_stopped,
-    owner_of,
-    pass_wait,
     spawn_in,
-    state_of,
-    stop_jobs,
-    stuck_with,
 )
 from .._errors import ClosedError, log
 from .._frames import new_clock
-from .._jobs import Deadline, Timeouts, Timer, close_owner, count_by_name, job_info, reminders
+from .._jobs import Deadline, Timer, close_owner, job_info, reminders
 from .._threads import EnginePools, Pool, PoolSet, core_of
-from ._runner import AwaitedThrough, Runner, out_of_time
+from ._halted import IN_SAVE, HaltedWaits, Life
+from ._runner import AwaitedThrough, out_of_time
 
 _RETRY_AFTER = 1.0
 _LOOK_AT_CHILD = 0.005  # seconds between two looks
-_LOOK_AT_SCRIPTS = 0.1
 _ROOM_FOR_A_SNAPSHOT = 0.75  # the part of a frame's period that must be left when one begins
-_IN_SAVE = ContextVar("kerosene_async.in_save", default=False)  # and in all that a snapshot starts
-
-
-class Life(Protocol):
-    """The Lifetime that an autosave belongs to."""
-
-    owner: Owner
-    runner: Runner
-    timeouts: Timeouts
-
-    @property
-    def is_closing(self) -> bool: ...
-    def with_scopes(self) -> Sequence[Life]: ...
-    def fail(self, what: str, cause: BaseException, *, loses_work: bool) -> None: ...
 
 
 class _Disk:
@@ -109,7 +83,7 @@ class Saver:
         # Not the life's own, since a close cancels no save, nor what a snapshot starts.
         self._jobs = life.owner.with_role(Role.USER)
         self._context = self._jobs.new_context()
-        self._context.run(_IN_SAVE.set, True)
+        self._context.run(IN_SAVE.set, True)
         self._clock = new_clock(self._dispatcher)
         self._timer: Timer | None = None
         self._job: Job[None] | None = None  # None until its first save
@@ -274,22 +248,16 @@ class Saver:
 
 
 class Savers:
-    """The autosaves of one engine, and the scripts that a stop spares until their last saves.
-
-    A script's clean-up may remove an entity. So one that is within a life with a save to come stays parked.
-    """
+    """The autosaves of one engine."""
 
     engines_pools: Callable[[], PoolSet]  # those of the engine's own module, which stops last
 
     def __init__(self, dispatcher: Dispatcher, pools: EnginePools, times: GameTimes) -> None:
-        self._dispatcher, self._pools, self._times = dispatcher, pools, times
+        self._dispatcher = dispatcher
         self._by_path: dict[Path, Saver] = {}  # the newest
         self.by_life: dict[Life, list[Saver]] = {}
         self.unsaved: dict[Life, list[Latch]] = {}  # each until its last save is over; see `when_saved`
-        self.spared: set[Job[Any]] = set()  # with the jobs that wait for them, or have them as tasks
-        self.idle: set[Job[Any]] = set()  # those of the spared that no grace need wait for
-        self._patience: dict[Life, Deadline] = {}
-        self._next_look: Deadline | None = None
+        self.halted = HaltedWaits(dispatcher, pools, times, self.unsaved)
 
     @functools.cached_property
     def _disk(self) -> _Disk:
@@ -330,7 +298,7 @@ class Savers:
             return
         for saver, saved in [(each, each._begin_last(is_world_ending)) for each in savers]:
             if saved is not None:
-                with self.losing_patience(life):
+                with self.halted.losing_patience(life):
                     await saver._wait_for_last(saved)
         if all(each._is_ending for each in self.by_life.get(life, ())):  # else one was opened meanwhile
             self._mark_saved(life)
@@ -347,12 +315,6 @@ class Savers:
     def _mark_saved(self, life: Life) -> None:
         for saved in self.unsaved.pop(life, ()):
             saved.open()
-        if not self.unsaved:
-            self.spared.clear()
-            self.idle.clear()
-            if self._next_look is not None:
-                self._next_look.cancel()
-                self._next_look = None
 
     async def close(self, life: Life) -> None:
         """A save that `stop` began and did not wait for gets its time too."""
@@ -364,111 +326,3 @@ class Savers:
                 del self._by_path[saver._path]
         self.by_life.pop(life, None)
         self._mark_saved(life)
-
-    # The scripts that stand still while a last save is to come.
-
-    def spare(self, waiters: list[Any]) -> list[Any]:
-        """Of those whose waits only a running engine could end, return the ones that need not stay."""
-        accounts = _accounts_near(self.unsaved)
-        scripts, rest = [], []
-        for job in waiters:
-            if _is_saving(job) and not is_stopped(job):
-                pass_wait(job)  # a snapshot that is spread over frames
-            elif _is_users(job) and owner_of(job).account in accounts and not _is_cleaning_up(job):
-                scripts.append(job)
-            else:
-                rest.append(job)
-        self.spared.update(filter(_is_users, stuck_with(scripts)))
-        self.idle.update(filter(_is_users, idle_with(scripts, self._look_at_waits)))
-        if scripts:
-            self._look_soon()
-        return rest
-
-    def _look_at_waits(self, ended_task: object = None) -> None:
-        if self._dispatcher.scripts is not None:
-            self._dispatcher.scripts.note_wait()
-
-    async def let_scripts_park(self, jobs: list[Job[Any]]) -> None:
-        """Bring `spared` up to date for these jobs. While frames go on, no script stands still."""
-        if self._dispatcher.stopping:
-            for job in jobs:
-                if state_of(job) == "ready":  # perhaps a script that is behind with its last step
-                    job.priority = Priority.HIGH
-            await asyncio.sleep(0)
-            self.spare(self._times.waiters())
-
-    @contextlib.contextmanager
-    def losing_patience(self, life: Life) -> Iterator[None]:
-        """For code that could wait for a spared script of `life` unnoticed, as through an asyncio.Lock."""
-        seconds = min(life.timeouts.ignoring, life.timeouts.at_work / 2)
-        with Deadline(self._dispatcher, seconds) as self._patience[life]:
-            self._look_soon()
-            try:
-                yield
-            finally:
-                self._patience.pop(life, None)
-
-    def _end_needed_scripts(self) -> None:
-        """A script stays only while the stop does not wait for it.
-
-        Saves, `stop` hooks and clean-ups run at HIGH, and lend that to the holder of a lock that they need.
-        """
-        if self._dispatcher.stopping:
-            scripts = [job for job in self.spared if not (job.done() or _is_cleaning_up(job))]
-            idle = [job for job in scripts if job in self.idle]
-        else:
-            scripts = idle = self._paused_scripts()
-        for job in idle:
-            job.priority = Priority.LOW
-        hooks = [job for life in self._patience for job in life.runner.job_owner.jobs()]
-        needed = [job for job in idle if job.priority is Priority.HIGH] + holding_up(hooks, idle)
-        if not needed and self._dispatcher.policy.is_idle() and not self._pools.have_calls():
-            stuck = [life for life, patience in self._patience.items() if patience.passed]
-            accounts = _accounts_near(stuck) - {life.owner.account for life in self.unsaved}
-            accounts |= {each.owner.account for life in stuck for each in life.with_scopes()}
-            if needed := [job for job in scripts if owner_of(job).account in accounts]:
-                log.warning(
-                    "the stop of %s is held up, so its scripts are cancelled before the last save, which may "
-                    "then lack their entities: %s. If one holds a lock, make that a kerosene_async.Lock",
-                    stuck[-1].owner.label,
-                    count_by_name(needed),
-                )
-        # Jobs first, since they pass that on to their tasks.
-        stop_jobs([job for job in needed if owner_of(job).role is not Role.TASK] or needed)
-        self._next_look = None
-        if scripts or self._patience:
-            self._look_at_waits()  # a job may have begun to wait for its tasks
-            self._look_soon()
-
-    def _paused_scripts(self) -> list[Job[Any]]:
-        """To a scope that closes in mid-game, a pause is what the halt is to a stop. Its snapshot goes on."""
-        owners = [each.owner for life in self._patience for each in life.with_scopes()]
-        paused = {owner for owner in owners if (owner.game_time or self._times.engines).is_held}
-        waiters = [job for job in self._times.waiters() if type(job) is Job] if paused else []
-        accounts = {owner.account for owner in paused}
-        for job in waiters:
-            if self._times.engines.is_held and _is_saving(job) and owner_of(job).account in accounts:
-                pass_wait(job)
-        return [job for job in stuck_with(waiters) if _is_users(job) and owner_of(job) in paused]
-
-    def _look_soon(self) -> None:
-        if self._next_look is None:
-            self._next_look = Deadline(self._dispatcher, _LOOK_AT_SCRIPTS, self._end_needed_scripts)
-
-
-def _accounts_near(lives: Iterable[Life]) -> set[Account]:
-    """Those within them, and around them: a game's job may keep an entity in its level's scope."""
-    within = [each for life in lives for each in life.with_scopes()]
-    return {runner.owner.account for each in within for runner in each.runner.chain}
-
-
-def _is_saving(job: Any) -> bool:
-    return type(job) is Job and job.get_context().get(_IN_SAVE, False)
-
-
-def _is_cleaning_up(job: Job[Any]) -> bool:
-    return is_stopped(job) or (owner_of(job).role is Role.TASK and job.cancelling() > 0)
-
-
-def _is_users(job: Any) -> bool:
-    return type(job) is Job and owner_of(job).is_users and not _is_saving(job)

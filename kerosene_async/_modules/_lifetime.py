@@ -255,7 +255,7 @@ class Lifetime:
         elif self._grace is not None:
             self._grace.shorten(grace)
         elif not self._has_closer and (self.owner.is_in_grace or not self.owner.closed):
-            self._grace = Grace(self.parts.dispatcher, grace)
+            self._grace = Grace(self.parts.dispatcher, grace, find_idle=self.parts.savers.halted.idle)
             self._refuse_work(is_in_grace=True)
             self._start_closer()
 
@@ -392,7 +392,8 @@ class Lifetime:
             await self._finish_calls()  # or an old save could overwrite the last
             self.owner.closed = False  # `stop` can use jobs
             await self.drain_mail()  # the last words of its threads
-            with self.parts.savers.losing_patience(self) if self._is_ahead_of_a_save() else nullcontext():
+            halted = self.parts.savers.halted
+            with halted.losing_patience(self) if self._is_ahead_of_a_save() else nullcontext():
                 await self.runner.stop()
             await self._wind_down(grace or self.parts.new_grace())  # for what `stop` has begun
         elif self.has_runner:
@@ -445,13 +446,12 @@ class Lifetime:
             for each in unsaved:
                 is_world_ending = bool(each.scopes) or not all(map(is_service, each.owner.jobs()))
                 await self.parts.savers.save_last(each, is_world_ending)
-            self.parts.frames.scripts.note_wait()  # the waits that were spared can end now
+            self.parts.savers.halted.look_soon()  # the waits that were spared can end now
 
     async def _finish_work(self, grace: Grace | None) -> None:
         """Wait for what `stop` hooks have begun, and for the backlogs."""
         if grace is None:
             return
-        grace.leave_out(self.parts.savers.idle)
         await grace.wait(self._work_left)
         if drains := self.all_drains():
             for drain in drains + drains[-2::-1]:  # one service may feed another, older or newer
@@ -461,7 +461,6 @@ class Lifetime:
     def _name_unfinished(self, grace: Grace | None) -> None:
         """Just before they are cancelled, since jobs run on, and spawn, while a save is made."""
         if grace is not None:
-            grace.leave_out(self.parts.savers.idle)
             grace.name_unfinished(self.jobs())
 
     def _work_left(self) -> list[Job[Any]]:

@@ -132,10 +132,11 @@ class EngineParts:
         return self.pools.busy_since(moment) or [thread.name for thread in self.thread_stats()]
 
     def new_grace(self) -> Grace | None:
+        idle = self.savers.halted.idle
         if (given := self.settings.grace) is None:
             seconds = self.settings.default_grace or DEFAULT_GRACE
-            return Grace(self.dispatcher, seconds, self.settle if self.is_stepped else None)
-        return Grace(self.dispatcher, given) if given else None
+            return Grace(self.dispatcher, seconds, self.settle if self.is_stepped else None, idle)
+        return Grace(self.dispatcher, given, None, idle) if given else None
 
     async def settle(self, most: float = math.inf) -> None:
         """Wait for jobs, pool calls and mail to run out, for at `most` seconds of the scheduler's timer."""

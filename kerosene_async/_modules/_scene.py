@@ -228,7 +228,7 @@ class SceneLifetime(Lifetime):
         if self._hold is not None:
             self._hold.reached.open()
             await self._hold.released.wait()
-            await self._wind_down(None)
+            await self._wind_down(grace)
 
     async def _end_the_rest(self, grace: Grace | None) -> None:
         if self._is_ahead_of_a_save():
@@ -239,14 +239,14 @@ class SceneLifetime(Lifetime):
     async def _end_all_but_the_world(self, grace: Grace | None) -> None:
         """End its threads, and its jobs but for the scripts that are spared until the save."""
         self._is_told_to_stop = True
-        await self.parts.savers.let_scripts_park(self.jobs())
+        await self.parts.savers.halted.let_scripts_park(self.jobs())
         self._name_unfinished(grace)
         for each in (scopes := self._own_scopes()):
             each.owner.closed, each.owner.is_in_grace = True, False
             if each is not self:
                 each._on_waiter = each.close
             each._stop_all_but_jobs()
-        stop_jobs(jobs := [job for job in self.jobs() if job not in self.parts.savers.spared])
+        stop_jobs(jobs := [job for job in self.jobs() if job not in self.parts.savers.halted.spared])
         with Deadline(self.parts.dispatcher, self.timeouts.ignoring) as deadline:
             await deadline.wait_for_jobs(jobs)
             leave_jobs_behind([job for job in jobs if not job.done()], deadline.seconds)

@@ -8,16 +8,13 @@ from collections.abc import Callable
 from typing import Any
 
 from .._assets import MOST_STREAMING_WORKERS, open_streaming
-from .._core import Call, Job, JobSet, Latch, Priority, end_halted_waits, orphans_of, spawn_in
+from .._core import Call, Job, JobSet, Latch, Priority, orphans_of, spawn_in
 from .._errors import log
 from .._jobs import Deadline, close_owner, last_call_for_shared_pool, wait_through_cancel
-from .._threads import LoopWaker
 from ._ctx import Ctx
 from ._lifetime import Lifetime
 from ._parts import EngineParts
 from ._runner import Entry, Phase, Runner, out_of_time
-
-_LOOK_AT_WAITS = 0.05  # seconds between two looks, while the end of one is put off
 
 
 class StreamingEntry(Entry):
@@ -55,8 +52,8 @@ class Supervisor:
         self._grace = parts.new_grace()
         # Now, because any thread may ask for the stop, which closes the scheduler's own owner at once.
         self._dispatcher.root.is_in_grace = self._grace is not None
-        self._waits_waker = LoopWaker(self._dispatcher.loop, self._end_halted_waits)
-        self._next_look: Deadline | None = None
+        self._halted = parts.savers.halted
+        self._halted.latches = self._latches_still_shut
 
     def begin(self, on_stopped: Callable[[], object]) -> None:
         self._on_stopped = on_stopped
@@ -83,8 +80,7 @@ class Supervisor:
 
     def _supervised(self, task: asyncio.Task[None]) -> None:
         self._parts.stop()
-        if self._next_look is not None:
-            self._next_look.cancel()
+        self._halted.close()
         if not task.cancelled() and (error := task.exception()) is not None:
             self._parts.fail(error)
         for failure in self._parts.failing_at_exit.values():
@@ -132,8 +128,8 @@ class Supervisor:
         await frames.halt(timeout)
         for scene in list(self._parts.scenes):
             scene.interrupt()
-        frames.scripts.on_wait = self._look_at_waits_soon
-        self._end_halted_waits()
+        frames.scripts.on_wait = self._halted.look_soon
+        self._halted.begin(self._grace)
         if self._grace is not None:
             for drain in [drain for module in self._modules for drain in module.all_drains()]:
                 drain.start()
@@ -156,23 +152,10 @@ class Supervisor:
     def _lifetimes(self) -> list[Lifetime]:
         return [each for module in self._modules for each in module.with_scopes()]
 
-    def _end_halted_waits(self) -> None:
-        """End the waits in game time, for the stop, and for the close of a scope that is still open."""
+    def _latches_still_shut(self) -> list[Latch]:
+        """That of the stop, and those of the scopes that have not begun to close."""
         closes = [each.closed for each in self._lifetimes() if each.parent and not each.is_closing]
-        parked = [job for latch in (self._parts.stopped, *closes) for job in latch.jobs()]
-        waiters = self._parts.savers.spare(self._parts.frames.times.waiters() + parked)
-        if self._grace is not None:
-            self._grace.leave_out(self._parts.savers.idle)
-        if end_halted_waits(self._dispatcher, waiters, self._look_at_waits_soon) and not self._next_look:
-            self._next_look = Deadline(self._dispatcher, _LOOK_AT_WAITS, self._look_at_waits_again)
-
-    def _look_at_waits_again(self) -> None:
-        """Nothing tells when the body of a task group ends, and begins to wait for its tasks."""
-        self._next_look = None
-        self._end_halted_waits()
-
-    def _look_at_waits_soon(self, ended_task: object = None) -> None:
-        self._waits_waker.wake()
+        return [self._parts.stopped, *closes]
 
     def _work(self) -> list[Call | Job[Any]]:
         """What the grace waits for. A hook in which the last frame has stalled counts: it may be saving."""

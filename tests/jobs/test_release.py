@@ -94,12 +94,12 @@ async def test_what_lives_on_keeps_no_cancelled_waiter(jobs, start, target):
 
 def reachable_from(root):
     """How many objects hang on `root`, short of loops, classes and code."""
-    seen, todo = {}, [root]
-    while todo:
-        each = todo.pop()
+    seen, unvisited = {}, [root]
+    while unvisited:
+        each = unvisited.pop()
         if id(each) not in seen and not (callable(each) or isinstance(each, asyncio.AbstractEventLoop | int)):
             seen[id(each)] = each
-            todo += gc.get_referents(each)
+            unvisited += gc.get_referents(each)
     return len(seen)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 
 import pytest
 
@@ -98,3 +99,9 @@ async def context(**options):
     module = Noted([], "m")
     async with ka.Engine([module], **{"workers": 1, **options}):
         yield module.ctx
+
+
+def counting():
+    """A snapshot that gives b"1", then b"2", and so on."""
+    numbers = itertools.count(1)
+    return lambda: b"%d" % next(numbers)

@@ -22,7 +22,8 @@ from anyio._backends._asyncio import _task_states
 
 import kerosene_async as ka
 from tests.lifecycle.stop_plans import plan_for
-from tests.lifecycle.stop_programs import BUSY_STEP, Program
+from tests.lifecycle.stop_programs import Program
+from tests.lifecycle.stop_steps import BUSY_STEP
 from tests.lifecycle.support import Boom
 from tests.virtual import VirtualLoop, default_signals, seldom_collecting
 
@@ -63,12 +64,14 @@ def fails_with(program, words):
 def check_work(program):
     """Jobs, hooks, the adopted tasks that they await, and the items of backlogs."""
     named = names_in(program)
+    counts = re.findall(r"^stop\(\) failed (\d+) more times", "\n".join(program.reports), re.MULTILINE)
+    repeats = itertools.repeat(program.engine.error, sum(map(int, counts)))  # each stands for one scene
     has_no_grace = not program.grace or (program.engine.error and not program.has_run)  # a failed start
 
     def is_reported(work):
         if work.kind == "stop":
-            how = rf"of \w+ '{work.place.name}' failed|failed \d+ more times"
-            return fails_with(program, rf"^(stop|shutdown)\(\) ({how})")
+            is_named = fails_with(program, rf"^(stop|shutdown)\(\) of \w+ '{work.place.name}' failed")
+            return is_named or (work.place.kind == "scene" and next(repeats, False))
         return work.name in named
 
     def may_be_cancelled(work):
@@ -106,8 +109,9 @@ def check_stop_hooks(program):
     saved = [place for place in program.places if place.snapshots is not None]
     for place in program.places:
         assert len(place.stops) == bool(place.started_at), f"{place} stopped {len(place.stops)} times"
-        is_held = any(each.runner() in place.lineage()[1:] for each in saved)  # with its scripts
-        assert is_held or not place.jobs_at_stop, f"{place} stopped before its jobs had ended"
+        is_held = any(each.runner() in place.lineage()[1:] for each in saved)
+        jobs = [job for job in place.jobs_at_stop if not (is_held and job.is_script)]
+        assert not jobs, f"{place} stopped before {jobs} had ended"
     started = [place for place in program.places if place.started_at]
     for earlier, later in itertools.permutations(started, 2):
         if must_stop_first(later, earlier):

@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 import kerosene_async as ka
+from kerosene_async._jobs import _closing
 from tests.frames.support import hooks
 from tests.support import errors
 
@@ -121,3 +122,16 @@ async def test_what_the_jobs_await_is_cancelled_at_once(scope):
     await scope.engine.settle()
     scope.close()
     assert sum(task.cancelling() for task in tasks) == CROWD
+
+
+async def test_a_crowd_of_scopes_closes_without_a_look_at_each_in_every_turn(monkeypatch):
+    looks, is_yet_to_be_told = [], _closing.is_yet_to_be_told
+    monkeypatch.setattr(
+        _closing, "is_yet_to_be_told", lambda job: looks.append(job) or is_yet_to_be_told(job)
+    )
+    ticks = itertools.count(step=0.0001)  # so that a slice has a few steps
+    async with ka.Engine([world := hooks()], fps=None, workers=0, timer=lambda: next(ticks)):
+        level = world.ctx.scope("level")
+        jobs = [level.scope("entity").spawn(asyncio.Event().wait()) for _ in range(CROWD)]
+        await level.aclose()
+    assert all(job.cancelled() for job in jobs) and len(looks) < 5 * CROWD

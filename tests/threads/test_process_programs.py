@@ -279,6 +279,7 @@ def test_a_signal_to_every_process_spares_a_worker_that_is_still_starting_and_th
         if __name__ == "__main__":
             os.setsid()
             signal.signal(signal.{name}, signal.SIG_DFL)
+            ka._jobs._timers._REMINDER = 3600  # a slow machine would be told that `shutdown` still waits
             ka.run(Game(), watchdog=None)
         elif not os.path.exists("sent"):
             open("sent", "w").close()
@@ -286,8 +287,7 @@ def test_a_signal_to_every_process_spares_a_worker_that_is_still_starting_and_th
             print("went on", flush=True)
     """
     done = run(tmp_path, source, "game.py")
-    logged = [line for line in done.stderr.splitlines() if "still waiting" not in line]  # for a slow start
-    assert (done.stdout, logged, done.returncode) == ("went on\n1 2\n", [], 0)
+    assert (done.stdout, done.stderr, done.returncode) == ("went on\n1 2\n", "", 0)
 
 
 @pytest.mark.parametrize("method", ["spawn"] if WINDOWS else ["spawn", "fork"])

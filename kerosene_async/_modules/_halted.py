@@ -1,0 +1,210 @@
+"""What becomes of the waits that only a running engine could end: most are ended, and some are spared.
+
+A script's clean-up may remove an entity. So one that is near a last save stays parked until that is over.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any, Protocol
+
+from .. import _time
+from .._core import (
+    Account,
+    Dispatcher,
+    GameTimes,
+    Job,
+    Latch,
+    Owner,
+    Priority,
+    Role,
+    Standstill,
+    end_halted_waits,
+    holding_up,
+    is_cleaning_up,
+    is_stopped,
+    owner_of,
+    pass_wait,
+    state_of,
+    stop_jobs,
+    stuck_with,
+    wait_of,
+)
+from .._errors import log
+from .._jobs import Deadline, Grace, Timeouts, count_by_name
+from .._threads import EnginePools, LoopWaker
+from ._runner import Runner
+
+_LOOK_AGAIN = 0.05  # seconds. Nothing tells when a job begins to wait for a lock, or for its task group
+_REST_PER_LOOK = 10  # times as long as the last took, or looks at a crowd would leave no time for the save
+IN_SAVE = ContextVar("kerosene_async.in_save", default=False)  # and in all that a snapshot starts
+
+
+class Life(Protocol):
+    """The Lifetime that an autosave belongs to."""
+
+    owner: Owner
+    runner: Runner
+    timeouts: Timeouts
+
+    @property
+    def is_closing(self) -> bool: ...
+    def with_scopes(self) -> Sequence[Life]: ...
+    def fail(self, what: str, cause: BaseException, *, loses_work: bool) -> None: ...
+
+
+class HaltedWaits:
+    """One for each engine. `unsaved` always holds the lives whose last save is still to come."""
+
+    latches: Callable[[], list[Latch]]  # those that open only later in the stop
+
+    def __init__(
+        self, dispatcher: Dispatcher, pools: EnginePools, times: GameTimes, unsaved: Collection[Life]
+    ) -> None:
+        self._dispatcher, self._pools, self._times, self._unsaved = dispatcher, pools, times, unsaved
+        self.spared: set[Job[Any]] = set()  # with the jobs that wait for them, or have them as tasks
+        self._spared_in: dict[Job[Any], object] = {}  # the wait of each script
+        self._patience: dict[Life, Deadline] = {}
+        self._grace: Grace | None = None
+        self._waker: LoopWaker | None = None  # from the halt until the stop is over
+        self._next_look: Deadline | None = None
+        self._look_took = 0.0
+
+    def begin(self, grace: Grace | None) -> None:
+        """The frames have halted."""
+        self._grace, self._waker = grace, LoopWaker(self._dispatcher.loop, self._end_waits)
+        self._end_waits()
+
+    def close(self) -> None:
+        self.spared.clear()
+        self._spared_in.clear()
+        if self._next_look is not None:
+            self._next_look.cancel()
+
+    def look_soon(self, ended_task: object = None) -> None:
+        if self._waker is not None:
+            self._waker.wake()
+
+    def _end_waits(self) -> None:
+        began = _time.now()
+        has_put_off = end_halted_waits(self._dispatcher, self._spare_scripts(), self.look_soon)
+        if self._grace is not None and self.spared:
+            self._grace.look_again()
+        self._look_took = _time.now() - began
+        if has_put_off or self._scripts_in_a_saves_way():
+            self._look_later()
+
+    def _spare_scripts(self) -> list[Any]:
+        """Bring `spared` up to date. Return the waiters that need not stay for a save."""
+        accounts = _accounts_near(self._unsaved)
+        scripts, rest = [], []
+        for job in self._times.waiters() + [job for latch in self.latches() for job in latch.jobs()]:
+            if _is_saving(job) and not is_stopped(job):
+                pass_wait(job)  # a snapshot that is spread over frames
+            elif _is_users(job) and owner_of(job).account in accounts and not is_cleaning_up(job):
+                self._spared_in[job] = wait_of(job)
+                scripts.append(job)
+            else:
+                rest.append(job)
+        self.spared.update(filter(_is_users, stuck_with(scripts)))
+        return rest
+
+    def idle(self) -> set[Job[Any]]:
+        """Those of the spared that stand still now. A timeout or a race can set one going again."""
+        if not (self._dispatcher.stopping and (self._unsaved or self.spared)):
+            return set()
+        self._spare_scripts()
+        scripts = [job for job, wait in self._spared_in.items() if wait and wait is wait_of(job)]
+        return set(filter(_is_users, Standstill(scripts, self.look_soon).idle()))
+
+    async def let_scripts_park(self, jobs: list[Job[Any]]) -> None:
+        """Bring `spared` up to date for these jobs. While frames go on, no script stands still."""
+        if self._dispatcher.stopping:
+            for job in jobs:
+                if state_of(job) == "ready":  # perhaps a script that is behind with its last step
+                    job.priority = Priority.HIGH
+            await asyncio.sleep(0)
+            self._spare_scripts()
+
+    @contextlib.contextmanager
+    def losing_patience(self, life: Life) -> Iterator[None]:
+        """For code that could wait for a spared script of `life` unnoticed, as through an asyncio.Lock."""
+        seconds = min(life.timeouts.ignoring, life.timeouts.at_work / 2)
+        with Deadline(self._dispatcher, seconds) as self._patience[life]:
+            self._look_later()
+            try:
+                yield
+            finally:
+                self._patience.pop(life, None)
+
+    def _look_later(self) -> None:
+        if self._next_look is None:
+            rest = max(_LOOK_AGAIN, _REST_PER_LOOK * self._look_took)
+            self._next_look = Deadline(self._dispatcher, rest, self._look_again)
+
+    def _look_again(self) -> None:
+        self._next_look, began = None, _time.now()
+        if self._dispatcher.stopping:
+            scripts, idle = self._scripts_in_a_saves_way(), self.idle()
+            self._end_needed_scripts(scripts, [job for job in scripts if job in idle])
+        else:
+            self._look_at_paused_scopes()
+        self._look_took = _time.now() - began
+        if self._patience:
+            self._look_later()
+        self.look_soon()
+
+    def _scripts_in_a_saves_way(self) -> list[Job[Any]]:
+        return [job for job in self.spared if self._unsaved and not (job.done() or is_cleaning_up(job))]
+
+    def _look_at_paused_scopes(self) -> None:
+        """To a scope that closes in mid-game, a pause is what the halt is to a stop. Its snapshot goes on."""
+        owners = [each.owner for life in self._patience for each in life.with_scopes()]
+        paused = {owner for owner in owners if (owner.game_time or self._times.engines).is_held}
+        waiters = [job for job in self._times.waiters() if type(job) is Job] if paused else []
+        accounts = {owner.account for owner in paused}
+        for job in waiters:
+            if self._times.engines.is_held and _is_saving(job) and owner_of(job).account in accounts:
+                pass_wait(job)
+        scripts = [job for job in stuck_with(waiters) if _is_users(job) and owner_of(job) in paused]
+        self._end_needed_scripts(scripts, scripts)
+
+    def _end_needed_scripts(self, scripts: list[Job[Any]], idle: list[Job[Any]]) -> None:
+        """A script stays only while the stop does not wait for it.
+
+        Saves, `stop` hooks and clean-ups run at HIGH, and lend that to the holder of a lock that they need.
+        """
+        for job in idle:
+            job.priority = Priority.LOW
+        hooks = [job for life in self._patience for job in life.runner.job_owner.jobs()]
+        needed = [job for job in idle if job.priority is Priority.HIGH] + holding_up(hooks, idle)
+        if not needed and self._dispatcher.policy.is_idle() and not self._pools.have_calls():
+            stuck = [life for life, patience in self._patience.items() if patience.passed]
+            accounts = _accounts_near(stuck) - {life.owner.account for life in self._unsaved}
+            accounts |= {each.owner.account for life in stuck for each in life.with_scopes()}
+            if needed := [job for job in scripts if owner_of(job).account in accounts]:
+                log.warning(
+                    "the stop of %s is held up, so its scripts are cancelled before the last save, which may "
+                    "then lack their entities: %s. If one holds a lock, make that a kerosene_async.Lock",
+                    stuck[-1].owner.label,
+                    count_by_name(needed),
+                )
+        # Jobs first, since they pass that on to their tasks.
+        stop_jobs([job for job in needed if owner_of(job).role is not Role.TASK] or needed)
+
+
+def _accounts_near(lives: Iterable[Life]) -> set[Account]:
+    """Those within them, and around them: a game's job may keep an entity in its level's scope."""
+    within = [each for life in lives for each in life.with_scopes()]
+    return {runner.owner.account for each in within for runner in each.runner.chain}
+
+
+def _is_saving(job: Any) -> bool:
+    return type(job) is Job and job.get_context().get(IN_SAVE, False)
+
+
+def _is_users(job: Any) -> bool:
+    return type(job) is Job and owner_of(job).is_users and not _is_saving(job)
