@@ -41,6 +41,7 @@ from ._deadlocks import (
     end_halted_waits,
     holding_up,
     is_cleaning_up,
+    is_still_in,
     orphans_of,
     pass_wait,
     refuse_waits,

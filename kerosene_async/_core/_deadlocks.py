@@ -180,8 +180,12 @@ def end_halted_waits(dispatcher: Dispatcher, waiters: list[Any], look_again: Cal
 
 
 def wait_of(job: Job[Any]) -> object:
-    """What it awaits, or None if that is over."""
-    return None if job._fut_waiter is None or job._fut_waiter.done() else job._fut_waiter
+    return job._fut_waiter
+
+
+def is_still_in(job: Job[Any], wait: object) -> bool:
+    """Also if a timeout has ended that wait, but the job has yet to take the step that tells it so."""
+    return not job.done() and (job._must_cancel or (wait is not None and job._fut_waiter is wait))
 
 
 def pass_wait(job: Job[Any]) -> None:

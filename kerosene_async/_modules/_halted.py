@@ -22,9 +22,11 @@ from .._core import (
     Priority,
     Role,
     Standstill,
+    calling_job,
     end_halted_waits,
     holding_up,
     is_cleaning_up,
+    is_still_in,
     is_stopped,
     owner_of,
     pass_wait,
@@ -66,7 +68,7 @@ class HaltedWaits:
     ) -> None:
         self._dispatcher, self._pools, self._times, self._unsaved = dispatcher, pools, times, unsaved
         self.spared: set[Job[Any]] = set()  # with the jobs that wait for them, or have them as tasks
-        self._spared_in: dict[Job[Any], object] = {}  # the wait of each script
+        self._spared_in: dict[Job[Any], object] = {}  # the latest such wait of each
         self._patience: dict[Life, Deadline] = {}
         self._grace: Grace | None = None
         self._waker: LoopWaker | None = None  # from the halt until the stop is over
@@ -84,8 +86,18 @@ class HaltedWaits:
         if self._next_look is not None:
             self._next_look.cancel()
 
+    def note_wait(self) -> None:
+        """The calling code begins such a wait. Each step of a snapshot must not cost a look at all."""
+        if (job := calling_job()) is not None and _is_saving(job) and not is_stopped(job):
+            self._dispatcher.loop.call_soon(pass_wait, job)
+            self._look_later()
+        else:
+            self.look_soon()
+
     def look_soon(self, ended_task: object = None) -> None:
-        if self._waker is not None:
+        if self._unsaved and _REST_PER_LOOK * self._look_took > _LOOK_AGAIN and self.spared:
+            self._look_later()
+        elif self._waker is not None:
             self._waker.wake()
 
     def _end_waits(self) -> None:
@@ -105,11 +117,12 @@ class HaltedWaits:
             if _is_saving(job) and not is_stopped(job):
                 pass_wait(job)  # a snapshot that is spread over frames
             elif _is_users(job) and owner_of(job).account in accounts and not is_cleaning_up(job):
-                self._spared_in[job] = wait_of(job)
                 scripts.append(job)
             else:
                 rest.append(job)
         self.spared.update(filter(_is_users, stuck_with(scripts)))
+        waiting = [job for job in scripts + rest if job in self.spared and not is_cleaning_up(job)]
+        self._spared_in.update((job, wait_of(job)) for job in waiting)
         return rest
 
     def idle(self) -> set[Job[Any]]:
@@ -117,7 +130,7 @@ class HaltedWaits:
         if not (self._dispatcher.stopping and (self._unsaved or self.spared)):
             return set()
         self._spare_scripts()
-        scripts = [job for job, wait in self._spared_in.items() if wait and wait is wait_of(job)]
+        scripts = [job for job, wait in self._spared_in.items() if is_still_in(job, wait)]
         return set(filter(_is_users, Standstill(scripts, self.look_soon).idle()))
 
     async def let_scripts_park(self, jobs: list[Job[Any]]) -> None:
@@ -155,7 +168,8 @@ class HaltedWaits:
         self._look_took = _time.now() - began
         if self._patience:
             self._look_later()
-        self.look_soon()
+        if self._waker is not None:
+            self._waker.wake()
 
     def _scripts_in_a_saves_way(self) -> list[Job[Any]]:
         return [job for job in self.spared if self._unsaved and not (job.done() or is_cleaning_up(job))]

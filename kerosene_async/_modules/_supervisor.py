@@ -128,7 +128,7 @@ class Supervisor:
         await frames.halt(timeout)
         for scene in list(self._parts.scenes):
             scene.interrupt()
-        frames.scripts.on_wait = self._halted.look_soon
+        frames.scripts.on_wait = self._halted.note_wait
         self._halted.begin(self._grace)
         if self._grace is not None:
             for drain in [drain for module in self._modules for drain in module.all_drains()]:

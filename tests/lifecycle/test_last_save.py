@@ -147,7 +147,8 @@ async def test_a_spared_script_that_gets_past_its_wait_has_its_grace_and_is_name
     assert path.read_bytes() == bytes([1, ends]) and ("'play'" in caplog.text) != ends
 
 
-async def test_slow_looks_at_the_spared_scripts_leave_the_last_save_its_time(path, monkeypatch):
+@pytest.mark.parametrize("pause", [ka.next_frame, lambda: asyncio.sleep(0)], ids=["frames", "turns"])
+async def test_slow_looks_at_the_spared_scripts_leave_the_last_save_its_time(path, pause, monkeypatch):
     def slowly(scripts):
         looks.append(scripts)
         time.sleep(0.06)
@@ -155,7 +156,7 @@ async def test_slow_looks_at_the_spared_scripts_leave_the_last_save_its_time(pat
 
     async def snapshot():
         for _ in range(50):
-            await asyncio.sleep(0)
+            await pause()
             time.sleep(0.001)
         return cave.snapshot()
 
@@ -166,6 +167,43 @@ async def test_slow_looks_at_the_spared_scripts_leave_the_last_save_its_time(pat
         world.ctx.spawn(cave.live(cave.fly))
         await turns()
     assert path.read_bytes() == bytes([1, 0]) and len(looks) < 25
+
+
+async def test_a_script_that_waits_anew_just_before_its_save_is_over_is_not_named(path, monkeypatch, caplog):
+    async def poll():
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(None) as cave.timeout:
+                await ka.sleep(3600)
+        await ka.sleep(3600)
+
+    async def snapshot():
+        monkeypatch.setattr(_halted.HaltedWaits, "look_soon", lambda *args: None)  # as beside a crowd
+        cave.timeout.reschedule(0)
+        await turns()
+        return cave.snapshot()
+
+    cave = Cave()
+    async with ka.Engine([world := hooks()]):
+        world.ctx.autosave(path, snapshot)
+        world.ctx.spawn(cave.live(poll))
+        await turns()
+    assert path.read_bytes() == bytes([1, 0]) and not caplog.records
+
+
+async def test_scripts_that_time_out_and_wait_again_are_not_named(path, caplog):
+    async def poll():
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(0):
+                    await ka.sleep(3600)
+
+    cave = Cave()
+    async with ka.Engine([world := hooks()]):
+        world.ctx.autosave(path, cave.snapshot)
+        for _ in range(3):
+            world.ctx.spawn(cave.live(poll))
+        await turns()
+    assert path.read_bytes() == bytes([3, 0]) and not caplog.records
 
 
 @pytest.mark.parametrize("wait", [asyncio.gather, asyncio.shield, lambda job: asyncio.wait([job])])
