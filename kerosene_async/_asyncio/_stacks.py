@@ -6,13 +6,14 @@ import asyncio
 import contextlib
 import functools
 import gc
+import itertools
 import os
 import traceback
 import weakref
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager
-from types import AsyncGeneratorType, CoroutineType, FrameType, GeneratorType, MethodType
+from types import AsyncGeneratorType, CoroutineType, FrameType, FunctionType, GeneratorType, MethodType
 from typing import Any
 
 _GENERATOR_STEPS = ("async_generator_asend", "async_generator_athrow")  # awaited, but they show no frame
@@ -57,6 +58,28 @@ def users_line(frames: list[FrameType]) -> str:
         if not (is_anyios or frame.f_code.co_filename.startswith(_PLUMBING)):
             return f"{frame.f_code.co_filename}:{frame.f_lineno}"
     return ""
+
+
+def locks_awaited_by(coro: object) -> set[int]:
+    """The ids of the locks or semaphores, of any library, that it is waiting to acquire."""
+    frames = [each for each in await_chain(coro) if each.f_code.co_name in ("__aenter__", "acquire")]
+    if not frames or frames[-1].f_code.co_name != "acquire":
+        return set()
+    return {id(each.f_locals["self"]) for each in frames if "self" in each.f_locals}
+
+
+def blocks_entered_by(coro: object) -> set[int]:
+    """The ids of the managers of its `async with` blocks. asyncio's locks do not know who holds them."""
+    managers = []
+    for link, _ in _links(coro):
+        # A frame keeps each block's `__aexit__`: bound or, from Python 3.14, followed by its `self`.
+        for held, after in itertools.pairwise([*gc.get_referents(link), None]):
+            if type(held) in (MethodType, FunctionType) and getattr(held, "__name__", "") == "__aexit__":
+                managers.append(held.__self__ if type(held) is MethodType else after)
+    generators = [
+        each.gen for each in managers if type(each).__module__ == "contextlib" and hasattr(each, "gen")
+    ]
+    return set(map(id, managers)).union(*map(blocks_entered_by, generators))
 
 
 _HOLDERS = (CoroutineType, GeneratorType, MethodType, AsyncIterator, AbstractAsyncContextManager)

@@ -24,7 +24,7 @@ from .._core import (
 from .._errors import ClosedError, log
 from .._frames import new_clock
 from .._jobs import Deadline, Timer, close_owner, job_info, reminders
-from .._threads import EnginePools, Pool, PoolSet, core_of
+from .._threads import Pool, PoolSet, core_of
 from ._halted import IN_SAVE, HaltedWaits, Life
 from ._runner import AwaitedThrough, out_of_time
 
@@ -252,12 +252,12 @@ class Savers:
 
     engines_pools: Callable[[], PoolSet]  # those of the engine's own module, which stops last
 
-    def __init__(self, dispatcher: Dispatcher, pools: EnginePools, times: GameTimes) -> None:
+    def __init__(self, dispatcher: Dispatcher, times: GameTimes) -> None:
         self._dispatcher = dispatcher
         self._by_path: dict[Path, Saver] = {}  # the newest
         self.by_life: dict[Life, list[Saver]] = {}
         self.unsaved: dict[Life, list[Latch]] = {}  # each until its last save is over; see `when_saved`
-        self.halted = HaltedWaits(dispatcher, pools, times, self.unsaved)
+        self.halted = HaltedWaits(dispatcher, times, self.unsaved)
 
     @functools.cached_property
     def _disk(self) -> _Disk:
@@ -298,7 +298,7 @@ class Savers:
             return
         for saver, saved in [(each, each._begin_last(is_world_ending)) for each in savers]:
             if saved is not None:
-                with self.halted.losing_patience(life):
+                with self.halted.watching(life):
                     await saver._wait_for_last(saved)
         if all(each._is_ending for each in self.by_life.get(life, ())):  # else one was opened meanwhile
             self._mark_saved(life)

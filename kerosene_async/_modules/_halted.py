@@ -12,6 +12,7 @@ from contextvars import ContextVar
 from typing import Any, Protocol
 
 from .. import _time
+from .._asyncio import blocks_entered_by, locks_awaited_by
 from .._core import (
     Account,
     Dispatcher,
@@ -35,9 +36,8 @@ from .._core import (
     stuck_with,
     wait_of,
 )
-from .._errors import log
-from .._jobs import Deadline, Grace, Timeouts, count_by_name
-from .._threads import EnginePools, LoopWaker
+from .._jobs import Deadline, Grace, Timeouts
+from .._threads import LoopWaker
 from ._runner import Runner
 
 _LOOK_AGAIN = 0.05  # seconds. Nothing tells when a job begins to wait for a lock, or for its task group
@@ -63,13 +63,11 @@ class HaltedWaits:
 
     latches: Callable[[], list[Latch]]  # those that open only later in the stop
 
-    def __init__(
-        self, dispatcher: Dispatcher, pools: EnginePools, times: GameTimes, unsaved: Collection[Life]
-    ) -> None:
-        self._dispatcher, self._pools, self._times, self._unsaved = dispatcher, pools, times, unsaved
+    def __init__(self, dispatcher: Dispatcher, times: GameTimes, unsaved: Collection[Life]) -> None:
+        self._dispatcher, self._times, self._unsaved = dispatcher, times, unsaved
         self.spared: set[Job[Any]] = set()  # with the jobs that wait for them, or have them as tasks
         self._spared_in: dict[Job[Any], object] = {}  # the latest such wait of each
-        self._patience: dict[Life, Deadline] = {}
+        self._watched: list[Life] = []
         self._grace: Grace | None = None
         self._waker: LoopWaker | None = None  # from the halt until the stop is over
         self._next_look: Deadline | None = None
@@ -120,10 +118,13 @@ class HaltedWaits:
                 scripts.append(job)
             else:
                 rest.append(job)
-        self.spared.update(filter(_is_users, stuck_with(scripts)))
+        self._spare([job for job in scripts if job not in self.spared])
         waiting = [job for job in scripts + rest if job in self.spared and not is_cleaning_up(job)]
         self._spared_in.update((job, wait_of(job)) for job in waiting)
         return rest
+
+    def _spare(self, scripts: list[Job[Any]]) -> None:
+        self.spared.update(filter(_is_users, stuck_with(scripts)))
 
     def idle(self) -> set[Job[Any]]:
         """Those of the spared that stand still now. A timeout or a race can set one going again."""
@@ -131,7 +132,8 @@ class HaltedWaits:
             return set()
         self._spare_scripts()
         scripts = [job for job, wait in self._spared_in.items() if is_still_in(job, wait)]
-        return set(filter(_is_users, Standstill(scripts, self.look_soon).idle()))
+        self.spared |= (idle := set(filter(_is_users, Standstill(scripts, self.look_soon).idle())))
+        return idle
 
     async def let_scripts_park(self, jobs: list[Job[Any]]) -> None:
         """Bring `spared` up to date for these jobs. While frames go on, no script stands still."""
@@ -141,17 +143,17 @@ class HaltedWaits:
                     job.priority = Priority.HIGH
             await asyncio.sleep(0)
             self._spare_scripts()
+            self._spare([job for job, wait in self._spared_in.items() if is_still_in(job, wait)])
 
     @contextlib.contextmanager
-    def losing_patience(self, life: Life) -> Iterator[None]:
-        """For code that could wait for a spared script of `life` unnoticed, as through an asyncio.Lock."""
-        seconds = min(life.timeouts.ignoring, life.timeouts.at_work / 2)
-        with Deadline(self._dispatcher, seconds) as self._patience[life]:
-            self._look_later()
-            try:
-                yield
-            finally:
-                self._patience.pop(life, None)
+    def watching(self, life: Life) -> Iterator[None]:
+        """For a last save or a `stop`, which may come to wait for a script that is spared or paused."""
+        self._watched.append(life)
+        self._look_later()
+        try:
+            yield
+        finally:
+            self._watched.remove(life)
 
     def _look_later(self) -> None:
         if self._next_look is None:
@@ -161,12 +163,12 @@ class HaltedWaits:
     def _look_again(self) -> None:
         self._next_look, began = None, _time.now()
         if self._dispatcher.stopping:
-            scripts, idle = self._scripts_in_a_saves_way(), self.idle()
-            self._end_needed_scripts(scripts, [job for job in scripts if job in idle])
+            idle = self.idle()
+            self._end_needed_scripts([job for job in self._scripts_in_a_saves_way() if job in idle])
         else:
             self._look_at_paused_scopes()
         self._look_took = _time.now() - began
-        if self._patience:
+        if self._watched:
             self._look_later()
         if self._waker is not None:
             self._waker.wake()
@@ -176,38 +178,38 @@ class HaltedWaits:
 
     def _look_at_paused_scopes(self) -> None:
         """To a scope that closes in mid-game, a pause is what the halt is to a stop. Its snapshot goes on."""
-        owners = [each.owner for life in self._patience for each in life.with_scopes()]
+        owners = [each.owner for life in self._watched for each in life.with_scopes()]
         paused = {owner for owner in owners if (owner.game_time or self._times.engines).is_held}
         waiters = [job for job in self._times.waiters() if type(job) is Job] if paused else []
         accounts = {owner.account for owner in paused}
         for job in waiters:
             if self._times.engines.is_held and _is_saving(job) and owner_of(job).account in accounts:
                 pass_wait(job)
-        scripts = [job for job in stuck_with(waiters) if _is_users(job) and owner_of(job) in paused]
-        self._end_needed_scripts(scripts, scripts)
+        self._end_needed_scripts(
+            [job for job in stuck_with(waiters) if _is_users(job) and owner_of(job) in paused]
+        )
 
-    def _end_needed_scripts(self, scripts: list[Job[Any]], idle: list[Job[Any]]) -> None:
+    def _end_needed_scripts(self, idle: list[Job[Any]]) -> None:
         """A script stays only while the stop does not wait for it.
 
         Saves, `stop` hooks and clean-ups run at HIGH, and lend that to the holder of a lock that they need.
         """
         for job in idle:
             job.priority = Priority.LOW
-        hooks = [job for life in self._patience for job in life.runner.job_owner.jobs()]
+        self._raise_holders_of_foreign_locks(idle)
+        hooks = [job for life in self._watched for job in life.runner.job_owner.jobs()]
         needed = [job for job in idle if job.priority is Priority.HIGH] + holding_up(hooks, idle)
-        if not needed and self._dispatcher.policy.is_idle() and not self._pools.have_calls():
-            stuck = [life for life, patience in self._patience.items() if patience.passed]
-            accounts = _accounts_near(stuck) - {life.owner.account for life in self._unsaved}
-            accounts |= {each.owner.account for life in stuck for each in life.with_scopes()}
-            if needed := [job for job in scripts if owner_of(job).account in accounts]:
-                log.warning(
-                    "the stop of %s is held up, so its scripts are cancelled before the last save, which may "
-                    "then lack their entities: %s. If one holds a lock, make that a kerosene_async.Lock",
-                    stuck[-1].owner.label,
-                    count_by_name(needed),
-                )
         # Jobs first, since they pass that on to their tasks.
         stop_jobs([job for job in needed if owner_of(job).role is not Role.TASK] or needed)
+
+    def _raise_holders_of_foreign_locks(self, idle: list[Job[Any]]) -> None:
+        """Only our own locks lend a priority by themselves."""
+        jobs = [job for owner in self._dispatcher.owners for job in owner.jobs()] if idle else []
+        urgent = [job for job in jobs if job.priority is Priority.HIGH]
+        if locks := {lock for job in urgent for lock in locks_awaited_by(job.get_coro())}:
+            for job in jobs if self._dispatcher.stopping else idle:
+                if locks & blocks_entered_by(job.get_coro()) - locks_awaited_by(job.get_coro()):
+                    job.priority = Priority.HIGH
 
 
 def _accounts_near(lives: Iterable[Life]) -> set[Account]:

@@ -392,8 +392,7 @@ class Lifetime:
             await self._finish_calls()  # or an old save could overwrite the last
             self.owner.closed = False  # `stop` can use jobs
             await self.drain_mail()  # the last words of its threads
-            halted = self.parts.savers.halted
-            with halted.losing_patience(self) if self._is_ahead_of_a_save() else nullcontext():
+            with self.parts.savers.halted.watching(self) if self._is_ahead_of_a_save() else nullcontext():
                 await self.runner.stop()
             await self._wind_down(grace or self.parts.new_grace())  # for what `stop` has begun
         elif self.has_runner:
@@ -419,7 +418,9 @@ class Lifetime:
         for scene in reversed(list(self._scenes)):
             await scene.stop_in_turn(grace, is_held=holds_scenes)
         await self._finish_work(grace)
-        await self._save_for_the_last_time()
+        if self._unsaved():
+            await self._save_for_the_last_time()
+            await self._finish_work(grace)  # a timeout may have set a script going meanwhile
         await self._end_the_rest(grace)
 
     async def _end_the_rest(self, grace: Grace | None) -> None:

@@ -107,7 +107,7 @@ class EngineParts:
             self._threads_busy_since,
             self.fail,
         )
-        self.savers = Savers(dispatcher, self.pools, self.frames.times)
+        self.savers = Savers(dispatcher, self.frames.times)
         # These three let statistics and `get` do without a walk through every scope.
         self.modules: list[Runner] = []
         self.scenes: dict[Runner, None] = {}

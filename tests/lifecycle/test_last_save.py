@@ -5,6 +5,7 @@ import contextlib
 import sys
 import time
 
+import anyio
 import pytest
 
 import kerosene_async as ka
@@ -406,24 +407,77 @@ async def test_a_stop_that_waits_for_something_which_is_kept_for_the_save_gets_i
     assert (path.read_bytes(), caplog.text) == (b"1", "")
 
 
-@pytest.mark.parametrize("kind", [ka.Lock, asyncio.Lock])
-async def test_a_script_that_holds_a_lock_does_not_hold_the_last_save(path, kind, caplog):
-    async def trade():
+@pytest.mark.parametrize("kind", [ka.Lock, asyncio.Lock, asyncio.Semaphore, asyncio.Condition, anyio.Lock])
+@pytest.mark.parametrize("is_wrapped", [False, True])
+async def test_of_all_scripts_only_the_one_that_holds_a_lock_ends_before_the_last_save(
+    path, kind, is_wrapped, caplog
+):
+    @contextlib.asynccontextmanager
+    async def transaction():
         async with lock:
+            yield
+
+    async def trade():
+        async with transaction() if is_wrapped else lock:
             await ka.sleep(60)
+
+    async def watch(lock):
+        await cave.live(cave.fly)
 
     async def snapshot():
         async with lock:
             return cave.snapshot()
 
-    lock, cave, is_ours = kind(), Cave(), kind is ka.Lock
-    async with ka.Engine([game := hooks()], stop_timeout=10 if is_ours else 1):
+    lock, cave = kind(), Cave()
+    async with ka.Engine([game := hooks()], stop_timeout=10):
         game.ctx.autosave(path, snapshot)
         game.ctx.spawn(trade(), priority=ka.Priority.HIGH)
-        game.ctx.spawn(cave.live(cave.fly), priority=ka.Priority.HIGH)
+        game.ctx.spawn(watch(lock), priority=ka.Priority.HIGH)
         await turns()
-    assert path.read_bytes()[0] == is_ours
-    assert ("may then lack" in caplog.text) != is_ours
+    assert path.read_bytes() == bytes([1, 0]) and not caplog.records
+
+
+async def test_a_last_snapshot_that_waits_for_long_never_costs_the_scripts_their_entities(path):
+    async def snapshot():
+        await emptied.wait()
+        return cave.snapshot()
+
+    async def fly():
+        try:
+            await cave.live(cave.fly)
+        finally:
+            emptied.set()
+
+    cave, emptied = Cave(), asyncio.Event()
+    with pytest.raises(ka.ModuleError, match="the last save"):
+        async with ka.Engine([game := hooks()], stop_timeout=0.3):
+            game.ctx.autosave(path, snapshot)
+            game.ctx.spawn(fly())
+            await turns()
+    assert not path.exists()
+
+
+async def test_work_that_a_script_begins_during_the_last_save_has_what_is_left_of_the_grace(path, caplog):
+    async def play():
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(None) as cave.timeout:
+                await ka.sleep(3600)
+        while not path.exists():
+            await asyncio.sleep(0.001)
+        await asyncio.sleep(0.02)
+        cave.best += 1
+
+    async def snapshot():
+        cave.timeout.reschedule(0)
+        await turns()
+        return b""
+
+    cave = Cave()
+    async with ka.Engine([world := hooks()], grace=3600):
+        world.ctx.autosave(path, snapshot)
+        world.ctx.spawn(play())
+        await turns()
+    assert cave.best == 1 and not caplog.records
 
 
 @pytest.mark.parametrize(
