@@ -103,6 +103,15 @@ class Work:
             raise
 
     @contextlib.contextmanager
+    def standing_still_behind(self, other):
+        """A script may outlive the cancellation of its waiter, and so never get a reason of its own."""
+        try:
+            yield
+        except asyncio.CancelledError:
+            self.has_own_reason |= other.is_script and not other.task.done()
+            raise
+
+    @contextlib.contextmanager
     def excusing(self, errors):
         try:
             yield
@@ -300,6 +309,7 @@ class Steps:
         if how == "close":
             place.ctx.close()
         else:
+            work.note_script()  # a stop may hold this close for a last save
             with work.excusing((asyncio.CancelledError, ka.ClosedError)):
                 await place.ctx.aclose(0 if how == "aclose" else 0.3)
 
@@ -466,7 +476,7 @@ class Steps:
         child = self.start(kind, work, script)
         if is_shielded and kind == "job":
             child.waiter, child.shielded_from = None, work
-        with work.awaiting(child):
+        with work.awaiting(child), work.standing_still_behind(child):
             await (asyncio.shield(child.task) if is_shielded else child.task)
 
     async def lock(self, work, library, script):
