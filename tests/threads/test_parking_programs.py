@@ -93,11 +93,16 @@ def test_a_profile_counts_every_call(tmp_path):
         def own_step(number):
             return number + 1
 
+        def count(depth):
+            # In Python 3.12 all threads share the profile's stack, and a call is lost if they empty that.
+            number = count(depth - 1) if depth else 0
+            while len(parks) < 100:
+                number = own_step(number)
+            return number
+
         def profiled():
-            number = 0
             with cProfile.Profile() as profile:
-                while len(parks) < 100:
-                    number = own_step(number)
+                number = count(50)
             counts = [each.callcount for each in profile.getstats() if each.code is own_step.__code__]
             return counts == [number]
 
