@@ -204,7 +204,14 @@ class Carrier:
             self._dispatcher.carry(*before)
             del error, before
 
-    async def carry(self) -> None:
+    def carry(self) -> Coroutine[Any, Any, None]:
+        """Already started: the task may end, and the loop close, before the job's first turn."""
+        coro = self._carry()
+        coro.send(None)
+        return coro
+
+    async def _carry(self) -> None:
+        await asyncio.sleep(0)
         while (ticket := self._ticket) is not None:
             self._ticket = None
             await ticket.wait()

@@ -425,6 +425,21 @@ async def test_an_eager_factory_still_starts_tasks_at_once_and_anyio_still_avoid
             assert await jobs.spawn(body()) == await body() == plain
 
 
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="needs eager tasks")
+def test_eager_tasks_that_end_just_before_the_loop_does_leave_no_warning(recwarn):
+    async def body():
+        return [asyncio.create_task(priority()) for _ in range(30)]
+
+    async def main():
+        asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
+        async with ka.Scheduler(time_slice=0) as jobs:
+            return [task.result() for task in await jobs.spawn(body())]
+
+    assert asyncio.run(main()) == [MEDIUM] * 30
+    gc.collect()
+    assert not [each for each in recwarn if "never awaited" in str(each.message)]
+
+
 async def test_a_task_counts_under_its_module_and_its_scope_does_not_cancel_it(timer):
     event = asyncio.Event()
 
