@@ -85,7 +85,7 @@ class HaltedWaits:
             self._next_look.cancel()
 
     def note_wait(self) -> None:
-        """The calling code begins such a wait. Each step of a snapshot must not cost a look at all."""
+        """The calling code begins such a wait. A step of a snapshot must not cost a look at every wait."""
         if (job := calling_job()) is not None and _is_saving(job) and not is_stopped(job):
             self._dispatcher.loop.call_soon(pass_wait, job)
             self._look_later()
@@ -126,13 +126,17 @@ class HaltedWaits:
     def _spare(self, scripts: list[Job[Any]]) -> None:
         self.spared.update(filter(_is_users, stuck_with(scripts)))
 
+    def _parked_scripts(self) -> list[Job[Any]]:
+        return [job for job, wait in self._spared_in.items() if is_still_in(job, wait)]
+
     def idle(self) -> set[Job[Any]]:
         """Those of the spared that stand still now. A timeout or a race can set one going again."""
         if not (self._dispatcher.stopping and (self._unsaved or self.spared)):
             return set()
         self._spare_scripts()
-        scripts = [job for job, wait in self._spared_in.items() if is_still_in(job, wait)]
-        self.spared |= (idle := set(filter(_is_users, Standstill(scripts, self.look_soon).idle())))
+        self.spared |= (
+            idle := set(filter(_is_users, Standstill(self._parked_scripts(), self.look_soon).idle()))
+        )
         return idle
 
     async def let_scripts_park(self, jobs: list[Job[Any]]) -> None:
@@ -143,7 +147,7 @@ class HaltedWaits:
                     job.priority = Priority.HIGH
             await asyncio.sleep(0)
             self._spare_scripts()
-            self._spare([job for job, wait in self._spared_in.items() if is_still_in(job, wait)])
+            self._spare(self._parked_scripts())
 
     @contextlib.contextmanager
     def watching(self, life: Life) -> Iterator[None]:

@@ -105,3 +105,36 @@ def counting():
     """A snapshot that gives b"1", then b"2", and so on."""
     numbers = itertools.count(1)
     return lambda: b"%d" % next(numbers)
+
+
+class Cave:
+    """A world whose entities leave it in each of the usual ways. `best` is what a scene's `stop` writes."""
+
+    def __init__(self):
+        self.bats, self.best = [], 0
+
+    def snapshot(self):
+        return bytes([len(self.bats), self.best])
+
+    async def live(self, wait):
+        self.bats.append(bat := object())
+        try:
+            await wait()
+        finally:
+            self.bats.remove(bat)
+
+    async def fill(self, ctx, has_scripts=True):
+        for scope in (ctx, ctx.scope("bat").scope("wing")):
+            self.bats.append(bat := object())
+            scope.on_close(self.bats.remove, bat)
+            if has_scripts:
+                scope.spawn(self.live(lambda: ka.race(ka.sleep(60), ka.Signal().wait())))
+                scope.spawn(self.live(self.fly), priority=ka.Priority.LOW)
+
+    async def fly(self):
+        while True:
+            await ka.next_frame()
+
+    async def score(self, ctx):
+        await asyncio.sleep(0.001)
+        self.best += 1

@@ -20,11 +20,6 @@ from tests.support import errors, python_command, run_python, turns
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="only there does it fork")
 
 
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "saves" / "save.bin"
-
-
 def full_disk(descriptor):
     raise OSError(28, "No space left on device")
 
