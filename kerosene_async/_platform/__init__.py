@@ -49,7 +49,15 @@ from ._stops import (
     undone_in_forked_child,
 )
 from ._switching import SHORT_SWITCH_INTERVAL, short_switch_interval, switch_interval
-from ._terminal import STATE_DIRECTORY, is_usable, keep_ctrl_c_a_signal, make_blocking, quote, read_input
+from ._terminal import (
+    STATE_DIRECTORY,
+    is_usable,
+    join_halves,
+    keep_ctrl_c_a_signal,
+    make_blocking,
+    quote,
+    read_input,
+)
 
 if sys.platform == "linux":
     import resource

@@ -55,6 +55,11 @@ def make_blocking(fd: int) -> None:
         os.set_blocking(fd, True)
 
 
+def join_halves(text: str) -> str:
+    """A Windows console sends a character beyond U+FFFF, such as an emoji, as two keys."""
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "surrogatepass")
+
+
 async def read_input(stream: TextIO, most: int) -> bytes:
     """What comes next; nothing at the end. It polls, since a loop cannot watch every kind of input."""
     with contextlib.suppress(*_NO_FILE):
@@ -63,7 +68,7 @@ async def read_input(stream: TextIO, most: int) -> bytes:
             if not _has_input(stream):
                 await asyncio.sleep(0.02)
             elif sys.platform == "win32" and is_usable(stream):  # a console's own editing of a line blocks
-                line = line[:-1] if (key := msvcrt.getwch()) == "\b" else line + key
+                line = line[:-1] if (key := msvcrt.getwch()) == "\b" else join_halves(line + key)
                 for echo in {"\b": "\b \b", "\r": "\r\n"}.get(key, key):
                     msvcrt.putwch(echo)
             else:

@@ -14,7 +14,9 @@ from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from prompt_toolkit import PromptSession
+from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.completion import WordCompleter
+from prompt_toolkit.document import Document
 from prompt_toolkit.history import FileHistory
 from prompt_toolkit.input import DummyInput, create_input
 from prompt_toolkit.output import create_output
@@ -22,6 +24,7 @@ from prompt_toolkit.output import create_output
 from .._platform import (
     STATE_DIRECTORY,
     is_usable,
+    join_halves,
     keep_ctrl_c_a_signal,
     make_blocking,
     undone_in_forked_child,
@@ -44,6 +47,12 @@ class _History(FileHistory):
         with suppress(OSError, UnicodeError):
             Path(os.fsdecode(self.filename)).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             super().store_string(string)
+
+
+def _join_typed_halves(buffer: Buffer) -> None:
+    typed = buffer.document.text_before_cursor
+    if (whole := join_halves(typed)) != typed:
+        buffer.document = Document(whole + buffer.document.text_after_cursor, len(whole))
 
 
 class Screen:
@@ -74,6 +83,8 @@ class Screen:
             erase_when_done=True,
             interrupt_exception=EOFError,
         )
+        for buffer in (self._prompt.default_buffer, self._prompt.search_buffer):
+            buffer.on_text_insert += _join_typed_halves
         self._prompts = prompts
         self._app = self._prompt.app
         self._app.before_render += self._before_render

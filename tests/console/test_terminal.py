@@ -173,12 +173,12 @@ def test_with_its_output_redirected_it_takes_typed_lines_and_none_after_the_end(
         term.expect("ready")
         term.type("say éx\x7f")
         term.expect(r"say é\Z")
-        term.type("\rquit\r")
+        term.type("🚀\rquit\r")
         term.expect("over")
         term.type("next\r")
         assert term.wait() == 0 and term.state() == term.state_before
         assert "nextnext" in term.screen
-    assert log.read_text("utf-8") == "said é\nStopping.\n"
+    assert log.read_text("utf-8") == "said é🚀\nStopping.\n"
 
 
 def under_a_shell(source, foreground, shell):

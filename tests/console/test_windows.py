@@ -13,6 +13,12 @@ from tests.console.test_terminal import PROMPT, game
 
 pytestmark = pytest.mark.skipif(sys.platform != "win32", reason="needs a Windows console")
 
+# As prompt_toolkit reads a modern console, and a legacy one whenever the halves come in two reads.
+NEVER_JOINS = (
+    "from prompt_toolkit.input import win32; "
+    "win32.ConsoleInputReader._merge_paired_surrogates = staticmethod(iter)"
+)
+
 
 @pytest.mark.slow
 def test_a_console_without_escape_sequences_is_sent_none(tmp_path):
@@ -30,6 +36,15 @@ def test_the_history_is_kept_in_the_local_application_data(tmp_path):
         term.type("quit\r")
         assert term.wait() == 0
     assert "quit" in (tmp_path / "kerosene" / "history").read_text()
+
+
+@pytest.mark.slow
+def test_a_character_that_arrives_in_halves_is_one_character(tmp_path):
+    with Terminal(game(NEVER_JOINS).replace('" ".join(words)', "ascii(words)"), tmp_path) as term:
+        term.expect(PROMPT)
+        term.type("say 🚀🚀\x7f\r")
+        term.expect(re.escape(f"said {('🚀',)!a}\n") + PROMPT)
+    assert "+say 🚀\n" in (tmp_path / "kerosene" / "history").read_text("utf-8")
 
 
 @pytest.mark.slow
