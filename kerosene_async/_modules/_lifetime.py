@@ -418,9 +418,7 @@ class Lifetime:
         for scene in reversed(list(self._scenes)):
             await scene.stop_in_turn(grace, is_held=holds_scenes)
         await self._finish_work(grace)
-        if self._unsaved():
-            await self._save_for_the_last_time()
-            await self._finish_work(grace)  # a timeout may have set a script going meanwhile
+        await self._save_for_the_last_time()
         await self._end_the_rest(grace)
 
     async def _end_the_rest(self, grace: Grace | None) -> None:
@@ -443,6 +441,10 @@ class Lifetime:
             await self._workers.threads.wait(deadline)
 
     async def _save_for_the_last_time(self) -> None:
+        """It ends the grace: work that was finished after it would be lost in silence.
+
+        Nor is it made again for such work, since by then the halt may have timed out the scripts.
+        """
         while unsaved := self._unsaved():
             for each in unsaved:
                 is_world_ending = bool(each.scopes) or not all(map(is_service, each.owner.jobs()))

@@ -248,24 +248,40 @@ async def test_a_last_snapshot_that_waits_for_long_never_costs_the_scripts_their
     assert not path.exists()
 
 
-async def test_work_that_a_script_begins_during_the_last_save_has_what_is_left_of_the_grace(path, caplog):
+async def test_work_that_a_script_begins_too_late_for_the_last_save_is_named(path, caplog):
     async def play():
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(None) as cave.timeout:
                 await ka.sleep(3600)
-        while not path.exists():
-            await asyncio.sleep(0.001)
-        await asyncio.sleep(0.02)
-        cave.best += 1
+        await asyncio.Event().wait()
 
     async def snapshot():
         cave.timeout.reschedule(0)
         await turns()
-        return b""
+        return cave.snapshot()
 
     cave = Cave()
     async with ka.Engine([world := hooks()], grace=3600):
         world.ctx.autosave(path, snapshot)
-        world.ctx.spawn(play())
+        world.ctx.spawn(cave.live(play), name="play")
         await turns()
-    assert cave.best == 1 and not caplog.records
+    assert path.read_bytes() == bytes([1, 0]) and "'play'" in caplog.text
+
+
+async def test_a_script_that_times_out_while_the_last_save_is_written_keeps_its_entity_in_it(path):
+    async def walk():
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(None) as cave.timeout:
+                await ka.sleep(3600)
+
+    def snapshot():
+        if cave.bats:
+            cave.timeout.reschedule(0)
+        return cave.snapshot()
+
+    cave = Cave()
+    async with ka.Engine([world := hooks()], grace=3600):
+        world.ctx.autosave(path, snapshot)
+        world.ctx.spawn(cave.live(walk))
+        await turns()
+    assert path.read_bytes() == bytes([1, 0])
