@@ -103,12 +103,13 @@ class Work:
             raise
 
     @contextlib.contextmanager
-    def standing_still_behind(self, other):
+    def standing_still_behind(self, *others):
         """A script may outlive the cancellation of its waiter, and so never get a reason of its own."""
         try:
             yield
         except asyncio.CancelledError:
-            self.has_own_reason |= other.is_script and not other.task.done()
+            left = [each for each in others if not each.task.done()]
+            self.has_own_reason |= bool(left) and all(each.is_script for each in left)
             raise
 
     @contextlib.contextmanager
@@ -445,7 +446,8 @@ class Steps:
                 if how == "gather":
                     await asyncio.gather(*tasks)
                 else:
-                    await asyncio.wait(tasks)
+                    with work.standing_still_behind(*members):
+                        await asyncio.wait(tasks)
             except Exception:  # the program leaves the other tasks to themselves
                 for member in members:
                     member.is_expendable = member.kind == "task"

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 
 import anyio
 import pytest
@@ -12,6 +11,7 @@ from kerosene_async._modules import _halted
 from tests.frames.support import hooks
 from tests.lifecycle.support import Cave
 from tests.support import turns
+from tests.virtual import VirtualLoop
 
 
 @pytest.mark.parametrize("where", ["module", "scene"])
@@ -92,24 +92,30 @@ async def test_a_spared_script_that_gets_past_its_wait_has_its_grace_and_is_name
 
 
 @pytest.mark.parametrize("pause", [ka.next_frame, lambda: asyncio.sleep(0)], ids=["frames", "turns"])
-async def test_slow_looks_at_the_spared_scripts_leave_the_last_save_its_time(path, pause, monkeypatch):
+def test_slow_looks_at_the_spared_scripts_leave_the_last_save_its_time(path, pause, monkeypatch):
     def slowly(scripts):
         looks.append(scripts)
-        time.sleep(0.06)
+        loop.advance(0.06)
         return stuck_with(scripts)
 
     async def snapshot():
         for _ in range(50):
             await pause()
-            time.sleep(0.001)
+            loop.advance(0.001)
         return cave.snapshot()
 
-    cave, looks, stuck_with = Cave(), [], _halted.stuck_with
+    async def play():
+        async with ka.Engine([world := hooks()]):
+            world.ctx.autosave(path, snapshot)
+            world.ctx.spawn(cave.live(cave.fly))
+            await turns()
+
+    cave, looks, stuck_with, loop = Cave(), [], _halted.stuck_with, VirtualLoop()
     monkeypatch.setattr(_halted, "stuck_with", slowly)
-    async with ka.Engine([world := hooks()]):
-        world.ctx.autosave(path, snapshot)
-        world.ctx.spawn(cave.live(cave.fly))
-        await turns()
+    monkeypatch.setattr("kerosene_async._time.now", loop.time)
+    monkeypatch.setenv("KEROSENE_THREADS", "0")
+    with contextlib.closing(loop):
+        loop.run_until_complete(play())
     assert path.read_bytes() == bytes([1, 0]) and len(looks) < 25
 
 
