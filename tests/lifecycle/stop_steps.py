@@ -358,7 +358,7 @@ class Steps:
         elif how in ("wait_closed", "wait_stopped"):
             engine, ctx = self.program.engine, work.place.ctx
             await (ctx.scope("never closed").wait_closed() if how == "wait_closed" else engine.wait_stopped())
-            work.has_own_reason = True  # the close that ends this wait cancels the job too
+            work.has_own_reason = work.runner().has_own_reason = True  # that close cancels the job too
         elif how == "timeout":
             async with ka.timeout(1000):
                 await ka.sleep(100)
