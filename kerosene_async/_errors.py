@@ -16,6 +16,8 @@ REACH_THE_LOOP = (
 class ClosedError(RuntimeError):
     """Work was given to a scheduler, group, module, scope, pool or mailbox that is not open."""
 
+    _is_halt = False
+
 
 class QueueFullError(RuntimeError):
     """Work was refused, and never ran: its queue was full, or it had waited there for too long."""
@@ -35,6 +37,19 @@ class ModuleError(RuntimeError):
 
 class EngineThreadError(ModuleError):
     """A managed thread or a ticker crashed. `__cause__` is the original exception."""
+
+
+def halt_error(message: str) -> ClosedError:
+    """For code that needs the game to go on. Like a cancellation, it says nothing of lost work."""
+    error = ClosedError(message)
+    error._is_halt = True
+    return error
+
+
+def is_halt(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(is_halt, error.exceptions))
+    return isinstance(error, ClosedError) and error._is_halt
 
 
 # Tracebacks and pickles then show the public name.

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, final
 
 from .. import _checks
 from .._asyncio import current_loop
-from .._errors import ClosedError, WrongThreadError
+from .._errors import WrongThreadError, halt_error
 from ._current import SLOTS, calling_job
 from ._failure import Failure, group_of
 from ._fast import new_lock, read_variable, running
@@ -173,10 +173,10 @@ class Counter:
         if failures is not None:
             forgotten = self._old - _MOST_OLD_FAILURES
             more = f", and {forgotten} more that were read or logged earlier" if forgotten > 0 else ""
-            closed = [Failure("", ClosedError(_COUNTED_JOBS_WERE_STOPPED))] if stopped else []
+            closed = [Failure("", halt_error(_COUNTED_JOBS_WERE_STOPPED))] if stopped else []
             raise group_of(f"jobs on this counter failed{more}", [*failures, *closed])
         if stopped:
-            raise ClosedError(_COUNTED_JOBS_WERE_STOPPED)
+            raise halt_error(_COUNTED_JOBS_WERE_STOPPED)
 
 
 def check_counter(counter: object) -> None:

@@ -39,7 +39,7 @@ class Failure:
         self.error = error
         self.seen = False  # someone has read it
         self.logged = False
-        self.is_repeat: Callable[[BaseException], bool] | None = None  # set for that of a script
+        self.is_repeat: Callable[[BaseException], bool] | None = None  # set where many may fail alike
         self.is_promised = False  # its group is sure to raise it, however long that takes
         self.counter: weakref.ref[Any] | None = None
         self._readers: list[weakref.ref[Any]] = []  # the callbacks of each gather() or wait() of it

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextvars import Context
 from typing import TYPE_CHECKING, Any, final
 
-from .._errors import ClosedError
+from .._errors import ClosedError, is_halt
 from ..memory import swap_tag, tag_for
 from ._current import OWNER, STARTED_BY_STOP, acting_job
 from ._fast import running
@@ -199,6 +199,15 @@ class Owner(JobSet):
         else:
             only_closed = isinstance(error, ClosedError) and not isinstance(error.__context__, ClosedError)
         return only_closed and (self.closed or self.dispatcher.stopping) and not context.get(STARTED_BY_STOP)
+
+    def excuses_job(self, error: BaseException, context: Context) -> bool:
+        """As `excuses`. But a task, or a job in a grace, is meant to finish: its refused work is a loss."""
+        is_meant_to_finish = self.role is Role.TASK or (self.is_counted and self.has_grace())
+        return self.excuses(error, context) and (is_halt(error) or not is_meant_to_finish)
+
+    def has_grace(self) -> bool:
+        """Once it is closing, or the engine is stopping: whether its jobs may still finish."""
+        return self.is_in_grace or (self.dispatcher.root.is_in_grace and not self.closed)
 
     def with_role(self, role: Role) -> Owner:
         """A new owner, under the same name and account, for the jobs that run this one's hooks."""

@@ -250,14 +250,17 @@ class Dispatcher:
 
     def _fail(self, job: Job[Any], error: BaseException, has_run: bool) -> None:
         owner = job._owner
+        met_a_close = not job._is_stopped and owner.excuses(error, job._context)
         if job._is_task:
             failure: Failure = TaskFailure(job, error)
         else:
             of_module = "" if owner.account.module is None else f" of {owner.label}"
             failure = Failure(f"job {job.get_name()!r}{of_module}", error, self.failures, job._context)
-            if self.scripts is not None and (self.scripts.woken or self.policy._picked.level == FRAME):
+            scripts = self.scripts
+            is_script = scripts is not None and (scripts.woken or self.policy._picked.level == FRAME)
+            if is_script or met_a_close:
                 failure.is_repeat = functools.partial(self.failures.is_repeat, f"job {job.get_name()!r}")
-        failure.seen = not job._is_stopped and owner.excuses(error, job._context)
+        failure.seen = met_a_close and (job._is_service or owner.excuses_job(error, job._context))
         counts: bool = owner.is_counted and not failure.seen
         self.failed += counts and has_run
         was_awaited = is_awaited(job) or (job._counter is not None and job._counter._is_awaited())

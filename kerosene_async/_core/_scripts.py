@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, final
 
-from .._errors import ClosedError
+from .._errors import halt_error
 from ._calls import Call
 from ._current import (
     OWNER,
@@ -171,7 +171,7 @@ class Scripts:
                 "Spawn the work with ctx.spawn(), or use asyncio.sleep()."
             )
         if self.is_closed:
-            raise ClosedError(f"{what} cannot return, because the engine has stopped")
+            raise halt_error(f"{what} cannot return, because the engine has stopped")
         owner: Owner | None = job._owner if job is not None and job._owner.is_counted else OWNER.get()
         return owner if owner is not None and owner.dispatcher is self.dispatcher else self.dispatcher.root
 

@@ -441,7 +441,7 @@ def make_task(factory: TaskFactory, loop: Any, coro: Any, **options: Any) -> Any
         for variable in (SLOTS, REQUEST):
             own.run(variable.set, variable.get() if context is None else context.get(variable))
         job = adoption.start(creator, carrier.carry(), own, carrier.name)
-        return carrier.make_task(job, job._owner.excuses, factory, options)
+        return carrier.make_task(job, job._owner.excuses_job, factory, options)
     context = copy_context() if context is None else context
     job = adoption.start(creator, coro, context, None if name is None else str(name))
     adoption.enrol(job)

@@ -10,7 +10,7 @@ from math import floor, inf
 from typing import Any, Self, final
 
 from .._asyncio import running_loop
-from .._errors import ClosedError
+from .._errors import ClosedError, halt_error
 from ._current import (
     STARTED_BY_STOP,
     acting_job,
@@ -209,7 +209,7 @@ class Timeout:
         try:
             await moment
         except ClosedError:
-            self._error = ClosedError("the wait under timeout() is ended, because the engine has stopped")
+            self._error = halt_error("the wait under timeout() is ended, because the engine has stopped")
         except RuntimeError as deadlock:
             self._error = deadlock.with_traceback(None)
         else:

@@ -30,7 +30,7 @@ from .._core import (
     stop_jobs,
     wait_only_for,
 )
-from .._errors import ClosedError, log
+from .._errors import halt_error, log
 from .._gate import FrameGate
 from .._jobs import Deadline, Timer, call_after, close_owner
 from .._threads import MailQueue, ThreadSet
@@ -245,7 +245,7 @@ class Frames:
         """The engine has stopped."""
         self.scripts.is_closed = True
         self.times.refuse(
-            lambda _: ClosedError("a wait in game time cannot return, because the engine has stopped")
+            lambda _: halt_error("a wait in game time cannot return, because the engine has stopped")
         )
 
     async def cancel_hook(self, timeout: float) -> None:

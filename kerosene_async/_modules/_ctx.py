@@ -29,7 +29,7 @@ from .._core import (
     mark_as_service,
     running_dispatcher,
 )
-from .._errors import ClosedError, EngineThreadError, ModuleError, WrongThreadError, log
+from .._errors import ClosedError, EngineThreadError, ModuleError, WrongThreadError, halt_error, log
 from .._frames import Clock, Signal, Ticker, listen
 from .._jobs import check_grace
 from .._threads import MAX_QUEUED, Mailbox, Pool, Registry, StopToken, close_registry
@@ -361,7 +361,7 @@ class Ctx(Spawner):
             if not (is_stopped(calling_job()) or self._parts.dispatcher.stopping):
                 scene.close()
             raise
-        raise scope.error or ClosedError(f"{scene.owner.label} was closed before it had started")
+        raise scope.error or halt_error(f"{scene.owner.label} was closed before it had started")
 
     def _check(self, what: str, name: str = "-") -> None:
         _checks.name(what, name)

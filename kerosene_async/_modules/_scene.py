@@ -7,7 +7,7 @@ from contextvars import Context
 
 from .._assets import CURRENT
 from .._core import Failure, Latch, Priority, spawn_in, stop_jobs
-from .._errors import ClosedError
+from .._errors import ClosedError, halt_error
 from .._frames import wait_frames
 from .._jobs import Deadline, Grace, leave_jobs_behind
 from ._lifetime import Lifetime
@@ -45,7 +45,7 @@ class SceneLifetime(Lifetime):
         if parent.is_closing or parts.dispatcher.stopping:
             closed = f"{parent.owner.label} is closed"
             why = closed if parent.owner.closed else "the engine or its scope is stopping"
-            raise ClosedError(
+            raise halt_error(
                 f"cannot start scene {entry.name!r}: {why}. Start it from a Ctx that stays open."
             )
         super().__init__(parts, parent, entry)

@@ -203,8 +203,7 @@ def _ends_the_job(owner: Owner, run: Job[Any] | None, error: BaseException) -> b
     """A cancellation of something that the function awaited is a failure like any other."""
     job: Any = asyncio.current_task()
     if isinstance(error, asyncio.CancelledError):
-        is_in_grace = owner.is_in_grace or (owner.dispatcher.root.is_in_grace and not owner.closed)
-        return bool(job.cancelling()) or (_is_closing(owner) and (is_stopped(run) or not is_in_grace))
+        return bool(job.cancelling()) or (_is_closing(owner) and (is_stopped(run) or not owner.has_grace()))
     return bool(job.cancelling()) or owner.excuses(error, job.get_context())
 
 

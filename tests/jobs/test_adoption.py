@@ -308,22 +308,26 @@ def test_the_end_of_asyncio_run_leaves_an_engines_jobs_to_its_stop():
 
 
 @pytest.mark.parametrize("factory", [None, own_factory])
-async def test_a_tasks_unread_closed_error_is_quiet_once_the_engine_is_stopping(factory):
+async def test_a_task_that_outlives_the_engine_reports_refused_work_but_not_the_end_of_game_time(factory):
     told, stopped = [], asyncio.Event()
     asyncio.get_running_loop().set_exception_handler(lambda _, details: told.append(details["exception"]))
 
-    async def late(error):
+    async def spawn_late():
         await stopped.wait()
-        raise error()
+        ctx.spawn(turns())
+
+    async def wait_in_game_time():
+        await ka.sleep(1000)
 
     with installed(factory):
         async with context() as ctx:
-            for error in (ka.ClosedError, KeyError):
-                await adopted(ctx, late(error))
+            await adopted(ctx, spawn_late())
+            await adopted(ctx, wait_in_game_time())
+            await turns()
         stopped.set()
         await turns()
     gc.collect()
-    assert [type(error) for error in told] == [KeyError]
+    assert [str(error).partition(":")[0] for error in told] == ["cannot spawn turns"]
 
 
 async def test_anyio_can_wait_until_jobs_are_blocked(jobs):

@@ -277,3 +277,47 @@ async def test_a_service_that_ends_by_a_cancellation_meant_for_something_else_ha
             await service
         assert (ctx.engine.running, scope.error is not None) == (True, logs)
     assert ["service 'consume' of scope 's'" in text for text in warnings(caplog)] == [True] * logs
+
+
+async def write_late(pool, stopping):
+    await stopping.wait()
+    await pool.run(int)
+
+
+@pytest.mark.parametrize("closing", ["engine", "scope"])
+async def test_jobs_whose_work_is_refused_in_a_grace_fail_aloud_with_one_traceback(closing, caplog):
+    stopping = asyncio.Event()
+    async with ka.Engine([module := Noted([], "a")], workers=1, grace=60) as engine:
+        scope = module.ctx.scope("room")
+        async with ka.Pool("disk", 1) as pool:
+            for _ in range(3):
+                scope.spawn(write_late(pool, stopping))
+        asyncio.get_running_loop().call_soon(stopping.set)
+        if closing == "scope":
+            await scope.aclose(grace=60)
+        else:
+            engine.stop()
+    assert engine.stats().jobs.failed == 3
+    assert [type(each.exc_info[1]) for each in errors(caplog) if each.exc_info] == [ka.ClosedError]
+    assert "pool 'disk' is closed" in caplog.text
+    assert "failed 2 more times" in caplog.text
+
+
+@pytest.mark.parametrize("needed", ["scripts", "scene"])
+async def test_a_job_in_the_grace_that_needs_the_halted_world_ends_quietly(needed, caplog):
+    stopping = asyncio.Event()
+
+    async def job(ctx):
+        scripts = ka.Counter()
+        ctx.spawn(ka.sleep(1000), counter=scripts)
+        await stopping.wait()
+        await (scripts.wait() if needed == "scripts" else ctx.start(Noted([], "next")))
+
+    async with context(grace=60) as ctx:
+        ended = ctx.spawn(job(ctx))
+        await turns()
+        ctx.engine.stop()
+        stopping.set()
+    assert ctx.engine.stats().jobs.failed == 0
+    assert warnings(caplog) == []
+    assert isinstance(ended.exception(), ka.ClosedError)
