@@ -6,7 +6,7 @@ import numbers
 import reprlib
 import sys
 from collections.abc import Callable, Coroutine
-from types import BuiltinFunctionType, FunctionType, MethodType
+from types import BuiltinFunctionType, CoroutineType, FunctionType, MethodType
 
 
 def describe(value: object) -> str:
@@ -98,6 +98,13 @@ def plain_function(where: str, value: object) -> None:
             f"{where} needs a plain function, but {describe(value)} is `async def`: "
             "make it a plain `def`, or run it as a job with spawn()"
         )
+
+
+def plain_result(fn: object, result: object, advice: str = "give it to spawn()") -> None:
+    """What `plain_function` cannot see before the call: a lambda or a wrapper around an `async def`."""
+    if type(result) is CoroutineType:
+        discard(result)
+        raise TypeError(f"{describe(fn)} returned a coroutine, which nothing would await: {advice}")
 
 
 def is_async_def(fn: object) -> bool:

@@ -9,7 +9,6 @@ from collections.abc import Callable, Coroutine, Hashable
 from contextvars import Context
 from dataclasses import dataclass
 from threading import get_ident
-from types import CoroutineType
 from typing import Any, TypeVar, TypeVarTuple, overload
 
 from .. import _checks
@@ -474,12 +473,7 @@ class Cache:
             if isinstance(error, Exception) and not isinstance(error, StopIteration):
                 raise
             raise RuntimeError(f"{_checks.describe(fn)} raised {type(error).__name__}") from error
-        if isinstance(result, CoroutineType):
-            result.close()
-            raise TypeError(
-                f"{_checks.describe(fn)} returned a coroutine, which nothing would await: "
-                "make it a plain function, and await in an `async def` load"
-            )
+        _checks.plain_result(fn, result, "make it a plain function, and await in an `async def` load")
         return result
 
     def stats(self) -> AssetStats:

@@ -95,7 +95,8 @@ class MailPath:
             handled += 1
             context = route.new_context()
             try:
-                call_in(context, route.handler, message)
+                if (result := call_in(context, route.handler, message)) is not None:
+                    _checks.plain_result(route.handler, result)
             except BaseException as error:
                 context.run(self.handler_failed, message, error)
         return handled

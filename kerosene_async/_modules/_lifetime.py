@@ -8,7 +8,6 @@ import re
 from collections.abc import Callable
 from contextlib import nullcontext
 from contextvars import Context, copy_context
-from types import CoroutineType
 from typing import Any, Protocol
 
 from .. import _checks
@@ -126,9 +125,8 @@ class Lifetime:
 
     def clean_up(self, fn: Callable[..., object], args: tuple[Any, ...]) -> None:
         try:
-            if type(result := self.owner.call(self.owner.new_context(), fn, *args)) is CoroutineType:
-                result.close()
-                raise TypeError("it returned a coroutine: await that in `stop`, or in the `finally` of a job")
+            result = self.owner.call(self.owner.new_context(), fn, *args)
+            _checks.plain_result(fn, result, "await that in `stop`, or in the `finally` of a job")
         except BaseException as error:
             self.fail(f"the clean-up {_checks.describe(fn)}", error, loses_work=True)
 

@@ -123,7 +123,9 @@ class Request:
     def answer(self, where: str, failures: FailureLog) -> None:
         try:
             if self.reply.set_running_or_notify_cancel():
-                self.reply.set_result(self.owner.call(self.context, self.fn, *self.args))
+                result = self.owner.call(self.context, self.fn, *self.args)
+                _checks.plain_result(self.fn, result, "give it to spawn(), on the main thread")
+                self.reply.set_result(result)
         except (SystemExit, KeyboardInterrupt):
             self.reply.set_exception(ClosedError(f"{_checks.describe(self.fn)} asked the program to exit"))
             raise

@@ -381,3 +381,28 @@ async def test_each_message_and_the_log_of_its_failure_have_a_context_of_their_o
     finally:
         caplog.handler.removeFilter(note_user)
     assert (seen, logged_as) == (["guest", "guest"], ["ann", "bob"])
+
+
+@BOTH_MODES
+@pytest.mark.parametrize("way", ["post", "call", "unload"])
+async def test_mail_that_only_makes_a_coroutine_fails_with_the_way_out(workers, way, caplog):
+    async def save(value):
+        raise AssertionError("nothing awaits it")
+
+    def forgetful(value):
+        return save(value)
+
+    async with hosted(workers=workers) as ctx:
+        if way == "post":
+            ctx.mailbox.on(Note, forgetful)
+            ctx.mailbox.post(Note(0))
+        elif way == "call":
+            ctx.mailbox.call(forgetful, 0)
+        else:
+            registry = ctx.registry()
+            registry.unload(registry.add(Note(0), on_unload=forgetful))
+        await ctx.engine.settle()
+        assert ctx.engine.running
+    (logged,) = errors(caplog)
+    assert "forgetful returned a coroutine" in str(logged.exc_info[1])
+    assert "spawn" in str(logged.exc_info[1])
