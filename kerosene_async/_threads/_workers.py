@@ -62,6 +62,7 @@ class _KeeperLoop(asyncio.SelectorEventLoop):
     def __init__(self, at_work: set[threading.Thread]) -> None:
         super().__init__()
         self._at_work = at_work
+        self._waking = threading.RLock()  # a finaliser may close the pool in the middle of a wake-up
 
     def call_soon_threadsafe(self, *args: Any, **options: Any) -> asyncio.Handle:  # type: ignore[override]
         if threading.current_thread() in self._at_work:
@@ -69,7 +70,8 @@ class _KeeperLoop(asyncio.SelectorEventLoop):
                 "anyio.from_thread cannot find your event loop from a pool call: "
                 "pass it token=, or use mailbox.call() or asyncio.run_coroutine_threadsafe()"
             )
-        return super().call_soon_threadsafe(*args, **options)
+        with self._waking:  # Wine refuses a send that overlaps another, and asyncio then loses that wake-up
+            return super().call_soon_threadsafe(*args, **options)
 
 
 class WorkerThreads:

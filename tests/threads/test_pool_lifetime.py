@@ -3,12 +3,14 @@
 import asyncio
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import kerosene_async as ka
 from kerosene_async import Priority
+from kerosene_async._threads._workers import _KeeperLoop
 from tests.support import FAST_LOOP, errors, run_python, turns, until
 from tests.threads.support import (
     Gate,
@@ -88,6 +90,23 @@ async def test_a_pool_whose_threads_cannot_start_fails_its_calls(monkeypatch, ca
             with pytest.raises(ka.ClosedError):
                 await pool.run(int)
     assert "could not start a worker" in errors(caplog)[0].getMessage()
+
+
+async def test_no_two_threads_wake_the_keeper_at_once(monkeypatch):
+    send, sending, was_alone = _KeeperLoop._write_to_self, threading.Lock(), []
+
+    def slow_send(loop):
+        was_alone.append(alone := sending.acquire(blocking=False))
+        if alone:
+            time.sleep(0.01)  # leaves room for another thread to come in
+            sending.release()
+        send(loop)
+
+    monkeypatch.setattr(_KeeperLoop, "_write_to_self", slow_send)
+    together = threading.Barrier(2)
+    async with ka.Pool("p", 2) as pool:
+        await asyncio.gather(pool.run(together.wait, 50), pool.run(together.wait, 50))
+    assert set(was_alone) == {True}
 
 
 async def test_a_pool_carries_on_with_the_workers_that_could_start(monkeypatch, caplog):
