@@ -229,7 +229,10 @@ class Collector:
         self._catch_up(gauge)
         self._collect_young()
         with self._pauses.measuring():
-            gauge.read(0 if passes is None else passes.slicer.size)
+            if passes is None:
+                gauge.read()
+            else:
+                gauge.read(passes.slicer.size, passes.live_part)
         if (passes is None or passes.keep_failing) and gauge.is_overgrown():
             gc.collect()
             self._catch_up(gauge)

@@ -62,6 +62,7 @@ class HeapGauge:
         self._trim = find_malloc_trim()
         self._blocks = _Measure(sys.getallocatedblocks())
         self._resident = _Measure(resident() or 0)
+        self._live_part = 1.0  # of what the pass began with, as of the last count of blocks
 
     @property
     def can_measure(self) -> bool:
@@ -78,13 +79,17 @@ class HeapGauge:
         """How many blocks the heap may gain."""
         return math.inf if self._growth == math.inf else self._blocks.live * (self._growth - 1)
 
-    def read(self, own_size: int = 0) -> None:
-        """Cheap at any rate of calls. `own_size` is the bytes that the collector itself holds."""
+    def read(self, own_size: int = 0, live_part: float = 1.0) -> None:
+        """Cheap at any rate of calls. `own_size` is the bytes that the collector itself holds.
+
+        `live_part` is kept only with a new count, or what was freed since the last would pass for growth.
+        """
         now, blocks, in_ram = _time.now(), self._blocks, self._resident
         if self._growth == math.inf:
             return
         if blocks.live and now - blocks.read_at >= _WAIT_PER_BLOCK * blocks.size:
             blocks.note(sys.getallocatedblocks())
+            self._live_part = live_part
         if in_ram.live and now - in_ram.read_at >= _RESIDENT_EVERY:
             in_ram.note(max((resident() or in_ram.size) - own_size, 1))
 
@@ -95,17 +100,19 @@ class HeapGauge:
         return max(self._blocks.growth, self._resident.growth) >= self._growth_at(_EARLY)
 
     def pass_began(self) -> None:
+        self._live_part = 1.0
         for each in (self._blocks, self._resident):
             each.at_start = each.peak = each.size
 
-    def pressure(self, live_part: float) -> float:
+    @property
+    def pressure(self) -> float:
         """The part of its room that the program has filled since the pass began.
 
         What the pass has freed makes no new room, or the next would begin with more garbage than this one.
         """
-        blocks, most = self._blocks, 0.0
-        filled = blocks.size - live_part * blocks.at_start, self._resident.peak - self._resident.at_start
-        for each, growth in zip((blocks, self._resident), filled, strict=True):
+        blocks, in_ram, most = self._blocks, self._resident, 0.0
+        filled = blocks.size - self._live_part * blocks.at_start, in_ram.peak - in_ram.at_start
+        for each, growth in zip((blocks, in_ram), filled, strict=True):
             if each.live:
                 limit = self._growth * max(each.live, each.at_start / self._growth_at(_LATE))
                 most = max(most, growth / (limit - each.at_start))

@@ -120,13 +120,13 @@ class Passes:
         slicer.guard_until(self._kept_up_at + _GUARD)
 
     def _seconds_owed(self, program_ran: float) -> float:
-        """The pass must keep ahead of the heap: it should be done when three quarters of the room are used.
+        """The pass keeps an even pace with the heap, so as to be done when half of the room is used.
 
-        It catches up gently while there is room, and at the limit takes nearly all of the time.
+        Its cost is a guess. If that was too low, it takes nearly all of the time as the limit nears.
         """
-        used = self._gauge.pressure(self._live_part())
+        used = self._gauge.pressure
         urgency = math.inf if used >= 1 else used / (1 - used)
-        behind = urgency * used / 2 * self._seconds_per_block * self._blocks - self._spent
+        behind = used * max(2, urgency / 2) * self._seconds_per_block * self._blocks - self._spent
         return min(behind, min(urgency, _MOST_FORCED) * program_ran)
 
     async def _use_spare_time(self) -> None:
@@ -158,7 +158,8 @@ class Passes:
         pauses.slice_seconds += took
         pauses.other_seconds += took - (pauses.seconds - in_collections)
 
-    def _live_part(self) -> float:
+    @property
+    def live_part(self) -> float:
         """Of the objects that the pass began with, as far as it knows yet."""
         return 1 - self.slicer.freed / (self.slicer.walked + 1)
 
@@ -170,4 +171,4 @@ class Passes:
         self._pauses.passes, self._abandoned = slicer.passes, 0
         self._seconds_per_block = self._spent / blocks
         with self._pauses.measuring():
-            self._gauge.pass_ended(self._live_part())
+            self._gauge.pass_ended(self.live_part)
